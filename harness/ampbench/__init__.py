@@ -1,0 +1,24 @@
+"""Benchmark mixed precision against fp32.
+
+Workers import this package too, so everything that needs pandas is loaded on first use.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from ampbench.errors import Unsupported, UsageError
+from ampbench.protocols.task import Task
+from ampbench.protocols.workload import Size, Workload
+from ampbench.version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from ampbench.api import Run, load, run
+
+__all__ = ["Run", "Size", "Task", "Unsupported", "UsageError", "Workload", "load", "run"]
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        import ampbench.api
+
+        return getattr(ampbench.api, name)
+    raise AttributeError(f"module 'ampbench' has no attribute {name!r}")

@@ -1,0 +1,33 @@
+"""How numbers are written, the same in sentences, tables and plots."""
+
+import math
+
+
+def significant(value: float, digits: int = 3) -> str:
+    decimals = max(0, digits - 1 - math.floor(math.log10(abs(value)))) if value else 0
+    return f"{value:,.{decimals}f}"
+
+
+def ratio(value: float, low: float | None, high: float | None) -> tuple[str, str | None]:
+    """A ratio and its interval, with enough digits to keep the bounds apart and on their side of 1."""
+    decimals = 2 if 0.8 < value < 2 else max(0, 1 - math.floor(math.log10(value)))
+    if low is None or high is None:
+        return f"{value:.{decimals}f}", None
+
+    def misleads(places: int) -> bool:
+        bounds = round(low, places), round(high, places)
+        return bounds[0] == bounds[1] or bounds[0] == 0 or (1 in bounds and not low <= 1 <= high)
+
+    most = decimals + 2
+    while decimals < most and misleads(decimals):
+        decimals += 1
+    return f"{value:.{decimals}f}", f"{low:.{decimals}f} to {high:.{decimals}f}"
+
+
+def ratio_with_interval(value: float, low: float | None, high: float | None) -> str:
+    figure, interval = ratio(value, low, high)
+    return f"{figure}x ({interval})" if interval else f"{figure}x"
+
+
+def size(count: float) -> str:
+    return f"{significant(count / 2**30)} GiB" if count >= 2**30 else f"{significant(count / 2**20)} MiB"

@@ -1,0 +1,49 @@
+"""One file a command: parse, call, print. Each imports its work late, to keep --help quick."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from ampbench.cli.list import list_command
+from ampbench.cli.report import report_command
+from ampbench.cli.run import run_command
+from ampbench.errors import UsageError
+from ampbench.text import printable
+from ampbench.version import __version__
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+app.command("run")(run_command)
+app.command("report")(report_command)
+app.command("list")(list_command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"ampbench {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Benchmark mixed precision (AMP) against fp32."""
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="ampbench")
+    except (UsageError, OSError) as error:
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -1,0 +1,77 @@
+"""Options that several commands share. Values are checked in the plan, as they are from Python."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def _option(*flags: str, metavar: str, help: str) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=help, show_default=False)
+
+
+Targets = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[TARGET]...",
+        help="A workload's name, or your own file.py:function. Default: resnet50.",
+        show_default=False,
+    ),
+]
+Framework = Annotated[
+    list[str] | None,
+    _option("-f", "--framework", metavar="NAME,...", help="See `ampbench list`. Default: torch."),
+]
+Precision = Annotated[
+    list[str] | None,
+    _option(
+        "-p",
+        "--precision",
+        metavar="NAME,...",
+        help="fp32, tf32, fp16, bf16. fp32 is always added. Default: all that the device can run.",
+    ),
+]
+Mode = Annotated[list[str] | None, _option("--mode", metavar="train,infer", help="Default: train.")]
+BatchSize = Annotated[
+    list[str] | None, _option("-b", "--batch-size", metavar="N,...", help="Default: the workload's own.")
+]
+Shape = Annotated[
+    list[str] | None,
+    _option("--shape", metavar="KEY=VALUE,...", help="Change the workload's size, as in image_size=128."),
+]
+Device = Annotated[
+    str | None, _option("--device", metavar="auto|cpu|cuda|cuda:N", help="Default: the best one present.")
+]
+Rounds = Annotated[
+    int | None,
+    _option(
+        "--rounds", metavar="N", help="More rounds narrow the interval. Default: 3 on a GPU, 5 on a CPU."
+    ),
+]
+Control = Annotated[bool, typer.Option("--control", help="Add a second fp32 cell, to show the noise floor.")]
+Schedule = Annotated[
+    str | None,
+    _option(
+        "--schedule",
+        metavar="auto|turns|alone",
+        help="Whether a round's workers take turns. Default: alone on a GPU or with a live loader.",
+    ),
+]
+Seconds = Annotated[
+    float | None,
+    _option(
+        "--seconds", metavar="S", help="Timed, for each cell in each round. Default: 5 on a GPU, 2 on a CPU."
+    ),
+]
+Timeout = Annotated[
+    float | None,
+    _option("--timeout", metavar="S", help="For each of a worker's stages, such as warm-up. Default: 300."),
+]
+Out = Annotated[
+    Path | None, _option("--out", metavar="DIR", help="The run folder. Default: results/DATE-NAME.")
+]
+Resume = Annotated[
+    bool,
+    typer.Option("--resume", help="Finish the run in --out, or else the newest unfinished one in results/."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]

@@ -1,0 +1,31 @@
+"""CPU time and resident memory of a worker and its descendants, such as data loaders."""
+
+from contextlib import suppress
+
+import psutil
+
+from ampbench.protocols.collector import Missing, Readings
+from ampbench.protocols.device import Device
+
+
+class ProcessCollector:
+    def __init__(self, device: Device) -> None:
+        self._most_cpu_seconds = 0.0
+
+    def read(self, pids: frozenset[int]) -> Readings:
+        cpu_seconds, rss_bytes = 0.0, 0
+        for pid in pids:
+            with suppress(psutil.Error):
+                process = psutil.Process(pid)
+                times, rss = process.cpu_times(), process.memory_info().rss
+                # A child that has ended lives on in its parent's totals.
+                cpu_seconds += times.user + times.system + times.children_user + times.children_system
+                rss_bytes += rss
+        if not rss_bytes:
+            return dict.fromkeys(("cpu_seconds", "rss_bytes"), Missing("the worker had ended"))
+        # A child that ends between two reads is briefly in nobody's totals.
+        self._most_cpu_seconds = max(self._most_cpu_seconds, cpu_seconds)
+        return {"cpu_seconds": round(self._most_cpu_seconds, 3), "rss_bytes": rss_bytes}
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,1 @@
+"""Devices: one file a vendor, for discovery, abilities and sensor readings."""

@@ -1,0 +1,49 @@
+"""The host's processor."""
+
+import os
+import platform
+from pathlib import Path
+
+import psutil
+
+from ampbench.protocols.device import Device, Discovery
+
+# Instruction sets that do arithmetic in the format, as Linux names them on x86 and Arm.
+NATIVE_FLAGS = {
+    "bf16": {"avx512_bf16", "amx_bf16", "bf16"},
+    "fp16": {"avx512_fp16", "amx_fp16", "asimdhp"},
+}
+
+# Otherwise glibc returns and re-maps large buffers every step, which doubles the spread between runs.
+STEADY_MALLOC = {"MALLOC_TRIM_THRESHOLD_": str(2**40), "MALLOC_MMAP_MAX_": "0"}
+
+
+class CpuVendor:
+    def discover(self) -> Discovery:
+        info = _cpu_info()
+        flags = set((info.get("flags") or info.get("Features") or "").split())
+        emulated = [name for name, native in NATIVE_FLAGS.items() if flags and not native & flags]
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        device = Device(
+            id="cpu",
+            kind="cpu",
+            name=info.get("model name") or f"{platform.machine()} processor",
+            accelerator=False,
+            memory_bytes=psutil.virtual_memory().total,
+            formats=dict.fromkeys(("fp64", "fp32", "fp16", "bf16"))
+            | {"tf32": "TF32 needs an NVIDIA GPU of compute capability 8.0 or later."},
+            facts={"cores": str(cores)},
+            variables={"CUDA_VISIBLE_DEVICES": "", **STEADY_MALLOC},
+            caveats=dict.fromkeys(emulated, "this CPU has no instructions for the format and emulates it"),
+        )
+        return Discovery((device,))
+
+    def sensors(self, device: Device) -> None:
+        return None
+
+
+def _cpu_info() -> dict[str, str]:
+    path = Path("/proc/cpuinfo")
+    first_core = path.read_text().split("\n\n")[0] if path.exists() else ""
+    fields = (line.partition(":") for line in first_core.splitlines())
+    return {key.strip(): value.strip() for key, _, value in fields}

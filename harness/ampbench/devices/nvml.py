@@ -1,0 +1,96 @@
+"""Readings from NVIDIA's management library. Each query may fail alone."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import pynvml
+
+from ampbench.protocols.collector import Missing, Readings
+
+# Idleness, application clocks, sync boost and display settings are not throttling.
+THROTTLE_BITS = {
+    0x04: "power cap",
+    0x08: "hardware slowdown",
+    0x20: "software thermal slowdown",
+    0x40: "hardware thermal slowdown",
+    0x80: "power brake",
+}
+
+
+def installed_driver() -> tuple[str | None, list[str]]:
+    """The driver's version and the names of its cards, as far as NVML can tell."""
+    version, names = None, []
+    with suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        try:
+            version = pynvml.nvmlSystemGetDriverVersion()
+            for index in range(pynvml.nvmlDeviceGetCount()):
+                names.append(pynvml.nvmlDeviceGetName(pynvml.nvmlDeviceGetHandleByIndex(index)))
+        finally:
+            pynvml.nvmlShutdown()
+    return version, names
+
+
+class NvmlSensors:
+    def __init__(self, uuid: str) -> None:
+        self._started = False
+        self._card: Any
+        try:
+            pynvml.nvmlInit()
+            self._started = True
+            self._card = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+        except pynvml.NVMLError as error:
+            self._card = Missing(f"NVML cannot open the card: {error}")
+
+    def read(self, pids: frozenset[int]) -> Readings:
+        queries: dict[str, Callable[[Any], float | str | Missing]] = {
+            "gpu_util": lambda card: pynvml.nvmlDeviceGetUtilizationRates(card).gpu,
+            "device_memory_bytes": _memory_in_use,
+            "process_device_memory_bytes": lambda card: _memory_of(card, pids),
+            "power_w": lambda card: pynvml.nvmlDeviceGetPowerUsage(card) / 1000,
+            "energy_j": lambda card: pynvml.nvmlDeviceGetTotalEnergyConsumption(card) / 1000,
+            "sm_clock_mhz": lambda card: pynvml.nvmlDeviceGetClockInfo(card, pynvml.NVML_CLOCK_SM),
+            "memory_clock_mhz": lambda card: pynvml.nvmlDeviceGetClockInfo(card, pynvml.NVML_CLOCK_MEM),
+            "temperature_c": lambda card: pynvml.nvmlDeviceGetTemperature(card, pynvml.NVML_TEMPERATURE_GPU),
+            "throttle_reasons": _throttle_reasons,
+        }
+        return {name: self._ask(query) for name, query in queries.items()}
+
+    def close(self) -> None:
+        if self._started:
+            with suppress(pynvml.NVMLError):
+                pynvml.nvmlShutdown()
+
+    def _ask(self, query: Callable[[Any], float | str | Missing]) -> float | str | Missing:
+        if isinstance(self._card, Missing):
+            return self._card
+        try:
+            return query(self._card)
+        except pynvml.NVMLError as error:
+            return Missing(f"NVML: {error}")
+
+
+def _memory_in_use(card: Any) -> float:
+    try:
+        memory = pynvml.nvmlDeviceGetMemoryInfo(card, version=pynvml.nvmlMemory_v2)
+    except pynvml.NVMLError:
+        # Older drivers cannot tell their own reserve apart.
+        return float(pynvml.nvmlDeviceGetMemoryInfo(card).used)
+    # Drivers disagree on whether `used` includes the reserve.
+    return float(memory.total - memory.free - memory.reserved)
+
+
+def _memory_of(card: Any, pids: frozenset[int]) -> float | Missing:
+    ours = [entry for entry in pynvml.nvmlDeviceGetComputeRunningProcesses(card) if entry.pid in pids]
+    if not ours:
+        return Missing("NVML does not list the worker's process id, as is usual in a container")
+    return sum(entry.usedGpuMemory or 0 for entry in ours) or Missing("NVML gives no memory by process here")
+
+
+def _throttle_reasons(card: Any) -> str:
+    try:
+        bits = pynvml.nvmlDeviceGetCurrentClocksEventReasons(card)
+    except pynvml.NVMLError_FunctionNotFound:
+        bits = pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(card)
+    return ", ".join(name for bit, name in THROTTLE_BITS.items() if bits & bit)

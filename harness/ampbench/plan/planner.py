@@ -1,0 +1,175 @@
+"""Expands a request into comparisons and cells."""
+
+from dataclasses import dataclass
+
+from ampbench import plugins
+from ampbench.devices.selection import select_device
+from ampbench.errors import UsageError
+from ampbench.plan import spelling, targets
+from ampbench.plan.cell import Cell, Plan, Role
+from ampbench.plan.request import MAX_BATCH_SIZE, Request
+from ampbench.plan.targets import Target
+from ampbench.protocols.device import Device
+from ampbench.protocols.precision import Precision
+from ampbench.protocols.workload import ShapeValue, Size
+from ampbench.text import slug
+
+DEFAULT_TARGET = "resnet50"
+DEFAULT_FRAMEWORK = "torch"
+DEFAULT_TIMEOUT = 300.0
+MAX_CELLS = 1000
+# A shared CPU is noisier than a card, so it gets more rounds, and shorter ones.
+CPU_ROUNDS, CPU_SECONDS = 5, 2.0
+ACCELERATOR_ROUNDS = 3
+ACCELERATOR_SECONDS = 5.0  # also the least: sensors average over as much as a second
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """What the cells of one comparison have in common."""
+
+    target: Target
+    framework: str
+    environment: str
+    device: Device
+    mode: str
+    size: Size
+
+    @property
+    def offered(self) -> tuple[Precision, ...]:
+        return self.target.workload.precisions or plugins.frameworks[self.framework].precisions
+
+
+def make_plan(request: Request) -> Plan:
+    chosen = [targets.resolve(name) for name in request.targets or [DEFAULT_TARGET]]
+    _check_shape_keys(request, chosen)
+    device, no_accelerator = select_device(request.device or "auto")
+    frameworks = request.framework or (DEFAULT_FRAMEWORK,)
+    frameworks = tuple(plugins.frameworks) if "all" in frameworks else frameworks
+    comparisons = [
+        Comparison(target, framework, framework, device, mode, size)
+        for target in chosen
+        for mode in request.mode or target.workload.modes[:1]
+        for size in _sizes(request, target, device)
+        for framework in frameworks
+    ]
+    wanted = _wanted_precisions(request, comparisons)
+
+    cells: list[Cell] = []
+    for number, comparison in enumerate(comparisons, start=1):
+        cells += _cells(number, comparison, wanted, request.control)
+        if len(cells) > MAX_CELLS:
+            raise UsageError(f"This makes over {MAX_CELLS:,} cells, the most for one run. Split it.")
+    own_files = {
+        builder for target in chosen if target.own_file for builder in target.workload.builders.values()
+    }
+    return Plan(
+        cells=tuple(cells),
+        devices={device.id: device},
+        rounds=request.rounds or (ACCELERATOR_ROUNDS if device.accelerator else CPU_ROUNDS),
+        schedule=request.schedule or "auto",
+        seconds=_seconds(request, device),
+        timeout=request.timeout or DEFAULT_TIMEOUT,
+        no_accelerator=no_accelerator,
+        file_digests={builder: targets.file_digest(builder) for builder in own_files},
+    )
+
+
+def _seconds(request: Request, device: Device) -> float:
+    if not device.accelerator:
+        return request.seconds or CPU_SECONDS
+    if request.seconds and request.seconds < ACCELERATOR_SECONDS:
+        raise UsageError(
+            f"--seconds must be at least {ACCELERATOR_SECONDS:g} on {device.id}, "
+            "whose sensors average over as much as a second."
+        )
+    return request.seconds or ACCELERATOR_SECONDS
+
+
+def _check_shape_keys(request: Request, chosen: list[Target]) -> None:
+    if any(target.own_file for target in chosen):
+        return
+    known = dict.fromkeys(key for target in chosen for key in target.workload.standard.shape)
+    for key in request.shape or {}:
+        if key not in known:
+            raise UsageError(f"Unknown --shape key {key!r}. Choose from: {', '.join(known) or 'none'}.")
+
+
+def _sizes(request: Request, target: Target, device: Device) -> list[Size]:
+    size = target.workload.standard if device.accelerator else target.workload.small
+    shape = dict(size.shape)
+    for key, value in (request.shape or {}).items():
+        if target.own_file:
+            shape[key] = value
+        elif key in shape:
+            shape[key] = _like(shape[key], key, value)
+    return [Size(batch_size, shape) for batch_size in request.batch_size or [size.batch_size]]
+
+
+def _like(default: ShapeValue, key: str, value: ShapeValue) -> ShapeValue:
+    if isinstance(default, int):
+        return spelling.whole_number(f"--shape {key}", value, MAX_BATCH_SIZE)
+    if isinstance(default, float) and isinstance(value, str):
+        raise UsageError(f"--shape {key} must be a number, not {value!r}.")
+    return type(default)(value)
+
+
+def _wanted_precisions(request: Request, comparisons: list[Comparison]) -> list[Precision] | None:
+    if request.precision is None:
+        return None
+    known = {precision.name: precision for each in comparisons for precision in each.offered}
+    names = {spelling.choose("precision", typed, known) for typed in request.precision}
+    return [precision for name, precision in known.items() if name in names]
+
+
+def _cells(number: int, comparison: Comparison, wanted: list[Precision] | None, control: bool) -> list[Cell]:
+    workload, size, offered = comparison.target.workload, comparison.size, comparison.offered
+    if wanted is None:
+        wanted = [
+            each for each in offered if each.by_default and not comparison.device.cannot_run(each.format)
+        ]
+    baseline = offered[0]
+    others = [precision for precision in wanted if precision.name != baseline.name]
+    entries: list[tuple[str, Precision, Role]] = [(baseline.name, baseline, "baseline")]
+    entries += [("control", baseline, "control")] * control
+    entries += [(each.name, each, "reference" if each.reference else "candidate") for each in others]
+
+    # The number keeps ids apart where two names have the same slug.
+    name = slug(comparison.target.name.rpartition("/")[2])
+    comparison_id = f"{number}-{name}-{slug(comparison.environment)}-{comparison.mode}-b{size.batch_size}"
+    ids = {label: f"{comparison_id}-{slug(label)}" for label, _, _ in entries}
+    reference_id = next((ids[label] for label, _, role in entries if role == "reference"), None)
+    return [
+        Cell(
+            cell_id=ids[label],
+            comparison_id=comparison_id,
+            baseline_id=ids[baseline.name],
+            reference_id=reference_id if role == "candidate" else None,
+            role=role,
+            workload=comparison.target.name,
+            framework=comparison.framework,
+            environment=comparison.environment,
+            device=comparison.device.id,
+            mode=comparison.mode,
+            precision=label,
+            runs_as=precision.name,
+            format=precision.format,
+            batch_size=size.batch_size,
+            shape=dict(size.shape),
+            builder=workload.builders.get(comparison.framework, ""),
+            arguments=dict(workload.arguments),
+            unsupported=_why_unsupported(comparison, precision),
+        )
+        for label, precision, role in entries
+    ]
+
+
+def _why_unsupported(comparison: Comparison, precision: Precision) -> str | None:
+    target, title = comparison.target, plugins.frameworks[comparison.framework].title
+    if comparison.framework not in target.workload.builders:
+        return f"{target.name} is not written for {title}."
+    if comparison.mode not in target.workload.modes:
+        return f"{target.name} has no {comparison.mode} mode."
+    if precision.name not in (each.name for each in comparison.offered):
+        return f"{target.name if target.workload.precisions else title} has no {precision.name}."
+    return comparison.device.cannot_run(precision.format)

@@ -1,0 +1,127 @@
+"""What the user asked for, validated on construction. None means "not said"."""
+
+import os
+import re
+import shlex
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeVar
+
+import attrs
+from attrs.converters import optional
+
+from ampbench import plugins
+from ampbench.errors import UsageError
+from ampbench.plan import spelling
+from ampbench.plan.targets import target_name
+from ampbench.protocols.workload import MODES, ShapeValue
+
+SCHEDULES = ("auto", "turns", "alone")
+MAX_BATCH_SIZE = 2**20
+MAX_ROUNDS = 1000
+MAX_SECONDS = 86_400
+
+Item = TypeVar("Item")
+
+
+def _each(flag: str, value: object, read: Callable[[str], Item]) -> tuple[Item, ...]:
+    if not (items := spelling.split(value)):
+        raise UsageError(f"{flag} is empty.")
+    return tuple(dict.fromkeys(map(read, items)))
+
+
+def _targets(value: Any) -> tuple[str, ...]:
+    names: list[str] = []
+    for typed in map(os.fspath, value):
+        # A file's name may hold a comma.
+        names += [typed] if ".py" in typed else _each("The target", typed, str)
+    return tuple(dict.fromkeys(map(target_name, names)))
+
+
+def _frameworks(value: object) -> tuple[str, ...]:
+    choices = [*plugins.frameworks, "all"]
+    return _each("--framework", value, lambda typed: spelling.choose("framework", typed, choices))
+
+
+def _precisions(value: object) -> tuple[str, ...]:
+    # Checked in the plan, since a workload may bring its own.
+    return _each("--precision", value, str)
+
+
+def _modes(value: object) -> tuple[str, ...]:
+    return _each("--mode", value, lambda typed: spelling.choose("mode", typed, MODES))
+
+
+def _batch_sizes(value: object) -> tuple[int, ...]:
+    return _each("--batch-size", value, partial(spelling.whole_number, "--batch-size", most=MAX_BATCH_SIZE))
+
+
+def _shape(value: object) -> dict[str, ShapeValue]:
+    if isinstance(value, Mapping):
+        value = [f"{key}={item}" for key, item in value.items()]
+    shape: dict[str, ShapeValue] = {}
+    for item in _each("--shape", value, str):
+        match = re.fullmatch(r"([A-Za-z_][\w-]*)\s*=\s*(.+)", item)
+        if not match:
+            raise UsageError(f"--shape takes KEY=VALUE, such as image_size=128, not {item!r}.")
+        key = match[1].replace("-", "_")
+        if key in shape:
+            raise UsageError(f"--shape gives {key} two values; a run takes one.")
+        shape[key] = spelling.scalar(match[2])
+    return shape
+
+
+def _device(value: object) -> str:
+    return re.sub(r"^gpu\b", "cuda", str(value).strip().lower())
+
+
+def _rounds(value: object) -> int:
+    return spelling.whole_number("--rounds", value, MAX_ROUNDS)
+
+
+def _schedule(value: object) -> str:
+    return spelling.choose("schedule", str(value), SCHEDULES)
+
+
+def _seconds(value: object) -> float:
+    return spelling.duration("--seconds", value, MAX_SECONDS)
+
+
+def _timeout(value: object) -> float:
+    return spelling.duration("--timeout", value, MAX_SECONDS)
+
+
+@attrs.frozen
+class Request:
+    """Apart from `targets`, each field is the flag of the same name."""
+
+    targets: tuple[str, ...] = attrs.field(default=(), converter=_targets)
+    framework: tuple[str, ...] | None = attrs.field(default=None, converter=optional(_frameworks))
+    precision: tuple[str, ...] | None = attrs.field(default=None, converter=optional(_precisions))
+    mode: tuple[str, ...] | None = attrs.field(default=None, converter=optional(_modes))
+    batch_size: tuple[int, ...] | None = attrs.field(default=None, converter=optional(_batch_sizes))
+    shape: dict[str, ShapeValue] | None = attrs.field(default=None, converter=optional(_shape))
+    device: str | None = attrs.field(default=None, converter=optional(_device))
+    rounds: int | None = attrs.field(default=None, converter=optional(_rounds))
+    control: bool = False
+    schedule: str | None = attrs.field(default=None, converter=optional(_schedule))
+    seconds: float | None = attrs.field(default=None, converter=optional(_seconds))
+    timeout: float | None = attrs.field(default=None, converter=optional(_timeout))
+
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in attrs.asdict(self).items() if value}
+
+    def command(self, verb: str = "run") -> str:
+        """The shell command that makes this request."""
+        words = ["ampbench", verb]
+        for name, value in self.given().items():
+            flag = "--" + name.replace("_", "-")
+            if name == "targets":
+                words += [f"./{target}" if target.startswith("-") else target for target in value]
+            elif value is True:
+                words.append(flag)
+            elif isinstance(value, dict):
+                words += [flag, ",".join(f"{key}={item}" for key, item in value.items())]
+            else:
+                words += [flag, ",".join(spelling.split(f"{value:g}" if isinstance(value, float) else value))]
+        return shlex.join(words)

@@ -1,0 +1,70 @@
+"""Reads names and numbers as people type them."""
+
+import difflib
+import math
+import re
+from collections.abc import Iterable
+
+from ampbench.errors import UsageError
+from ampbench.protocols.workload import ShapeValue
+
+SYNONYMS = {
+    "float32": "fp32",
+    "float16": "fp16",
+    "half": "fp16",
+    "bfloat16": "bf16",
+    "pytorch": "torch",
+    "training": "train",
+    "inference": "infer",
+}
+
+
+def split(value: object) -> list[str]:
+    """The items of "a, b", of ["a", "b"] or of ["a,b", "c"]."""
+    parts = value if isinstance(value, (list, tuple)) else [value]
+    return [item.strip() for part in parts for item in str(part).split(",") if item.strip()]
+
+
+def choose(what: str, typed: str, choices: Iterable[str], hint: str = "") -> str:
+    """The choice that was meant, whatever its case and punctuation."""
+    choices = list(choices)
+    if typed in choices:
+        return typed
+    by_key = {_key(choice): choice for choice in choices}
+    key = _key(typed)
+    for spelling in (key, SYNONYMS.get(key)):
+        if spelling in by_key:
+            return by_key[spelling]
+    near = difflib.get_close_matches(key, by_key, n=1)
+    guess = f" Did you mean {by_key[near[0]]}?" if near else ""
+    raise UsageError(f"Unknown {what} {typed!r}.{guess} Choose from: {', '.join(choices)}{hint}.")
+
+
+def whole_number(what: str, typed: object, most: int) -> int:
+    text = str(typed).strip()
+    if not re.fullmatch(r"[0-9]{1,18}", text) or not 1 <= int(text) <= most:
+        raise UsageError(f"{what} must be a whole number from 1 to {most:,}, not {text!r}.")
+    return int(text)
+
+
+def duration(what: str, typed: object, most: int) -> float:
+    value = scalar(str(typed))
+    if isinstance(value, str) or not 0 < value <= most:
+        raise UsageError(
+            f"{what} must be a number of seconds above 0 and up to {most:,}, not {str(typed)!r}."
+        )
+    return float(value)
+
+
+def scalar(text: str) -> ShapeValue:
+    for number in (int, float):
+        try:
+            if math.isfinite(value := number(text)):
+                return value
+        except (ValueError, OverflowError):
+            pass
+    return text
+
+
+def _key(text: str) -> str:
+    return re.sub(r"[-_\s]", "", text.lower())

@@ -1,0 +1,1 @@
+"""What plugins implement. Standard library only: both the harness and its workers import these."""

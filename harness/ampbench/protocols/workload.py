@@ -1,0 +1,35 @@
+"""Workload plugins: entry-point group `ampbench.workloads`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ampbench.protocols.precision import Precision
+
+ShapeValue = int | float | str
+MODES = ("train", "infer")
+
+
+@dataclass(frozen=True)
+class Size:
+    """A batch size, and the builder's keyword arguments that `--shape` may change."""
+
+    batch_size: int
+    shape: Mapping[str, ShapeValue] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Workload:
+    """The description of a workload. The module that holds it must not import a framework.
+
+    `builders` maps a framework's name to "module:function". A worker calls it as
+    `function(batch_size, **arguments, **shape)`, and it returns a Task or a Stepper.
+    """
+
+    summary: str
+    builders: Mapping[str, str]
+    standard: Size  # on accelerators
+    small: Size  # on CPUs
+    arguments: Mapping[str, ShapeValue] = field(default_factory=dict)
+    modes: tuple[str, ...] = MODES
+    # In place of the framework's own; the first is the baseline.
+    precisions: tuple[Precision, ...] = ()

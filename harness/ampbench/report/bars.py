@@ -1,0 +1,152 @@
+"""Plots with one line a cell: throughput, speed-up and memory."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, NullLocator
+
+from ampbench.analysis import figures
+from ampbench.analysis.answer import ACTIVITIES, Answer, environment_title
+from ampbench.analysis.notes import trustworthy
+from ampbench.analysis.summary import Row
+from ampbench.report.style import FAINT, INK, Plot, colour, label, pages, stacked, to_png
+from ampbench.store.manifest import Manifest
+
+LINE_INCHES = 0.32
+GROUP_GAP = 0.5
+RATIO_TICKS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100)
+CLOSE_RATIO_TICKS = (0.25, 0.33, 0.5, 0.67, 0.8, 0.9, 1, 1.1, 1.25, 1.5, 2, 3, 4)
+
+
+class Line(NamedTuple):
+    position: float
+    name: str
+    row: Row
+
+
+class Panel(NamedTuple):
+    title: str
+    lines: list[Line]
+
+
+def bar_plots(answers: list[Answer], manifest: Manifest) -> Iterator[Plot]:
+    panels = _panels(answers, manifest)
+    kinds: list[tuple[str, str, str, str, Callable[[Axes, list[Line]], None]]] = [
+        ("throughput", "Throughput", "throughput", "Whiskers are 95% intervals over rounds.", _throughput),
+        (
+            "speedup",
+            "Speed-up",
+            "speedup",
+            "Each cell against its baseline in the same rounds, with its 95% interval. "
+            "An interval that crosses 1x shows no measurable difference.",
+            _speedup,
+        ),
+        ("memory", "Peak memory", "peak_memory_bytes", "The highest reading while timed.", _memory),
+    ]
+    for name, title, key, caption, draw in kinds:
+        drawable = [panel for panel in panels if any(line.row[key] is not None for line in panel.lines)]
+        for page_name, page in pages(name, drawable):
+            figure, axes = stacked(title, [LINE_INCHES * (panel.lines[-1].position + 1.4) for panel in page])
+            for ax, panel in zip(axes, page, strict=True):
+                _frame(ax, panel, key)
+                draw(ax, [line for line in panel.lines if line.row[key] is not None])
+            yield Plot(page_name, title, caption, to_png(figure))
+
+
+def _panels(answers: list[Answer], manifest: Manifest) -> list[Panel]:
+    """Comparisons that differ only in framework or environment share a panel, and so a scale."""
+    planned = {cell.cell_id: cell for cell in manifest.plan.cells}
+    groups: dict[object, list[Answer]] = {}
+    for answer in answers:
+        cell = planned[answer.rows[0]["cell_id"]]
+        groups.setdefault((cell.workload, cell.mode, cell.batch_size, cell.device), []).append(answer)
+    panels = []
+    for group in groups.values():
+        first = group[0].rows[0]
+        subject = group[0].subject if len(group) == 1 else f"{first['workload']} {ACTIVITIES[first['mode']]}"
+        lines: list[Line] = []
+        for index, answer in enumerate(group):
+            for row in answer.rows:
+                prefix = f"{environment_title(row, manifest)}  " if len(group) > 1 else ""
+                lines.append(Line(len(lines) + GROUP_GAP * index, prefix + row["precision"], row))
+        panels.append(Panel(f"{label(subject, 80)}\n{label(group[0].setting, 80)}", lines))
+    return panels
+
+
+def _frame(ax: Axes, panel: Panel, key: str) -> None:
+    ax.set_title(panel.title, color=FAINT)
+    ax.set_yticks([line.position for line in panel.lines], [label(line.name, 45) for line in panel.lines])
+    ax.set_ylim(panel.lines[-1].position + 0.7, -0.7)
+    ax.tick_params(axis="y", length=0)
+    ax.grid(axis="x")
+    for line in panel.lines:
+        if line.row[key] is None:
+            status = "not available" if line.row["status"] == "ok" else line.row["status"]
+            where = ax.get_yaxis_transform()
+            ax.text(0.01, line.position, status, transform=where, va="center", color=FAINT, style="italic")
+
+
+def _annotate(ax: Axes, x: float, line: Line, text: str) -> None:
+    text += "" if trustworthy(line.row) else "  (wrong numbers)"
+    backing = {"facecolor": "white", "edgecolor": "none", "pad": 1}
+    ax.annotate(text, (x, line.position), (8, 0), textcoords="offset points", va="center", bbox=backing)
+
+
+def _bar(ax: Axes, line: Line, value: float) -> None:
+    hatch = None if trustworthy(line.row) else "///"
+    ax.barh(line.position, value, 0.66, color=colour(line.row["precision"]), hatch=hatch, edgecolor="white")
+
+
+def _throughput(ax: Axes, lines: list[Line]) -> None:
+    # Two noisy rounds can give an interval that would dwarf every bar.
+    farthest = 2 * max(line.row["throughput"] for line in lines)
+    ends = []
+    for line in lines:
+        value, low, high = (line.row[key] for key in ("throughput", "throughput_low", "throughput_high"))
+        _bar(ax, line, value)
+        ends.append(min(high or value, farthest))
+        if low is not None:
+            ax.plot([low, ends[-1]], [line.position] * 2, color=INK, linewidth=1, marker="|", markevery=[0])
+            ax.plot(ends[-1], line.position, color=INK, marker="|" if high <= farthest else ">")
+        _annotate(ax, ends[-1], line, figures.significant(value))
+    ax.set_xlim(0, 1.18 * max(ends))
+    ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+    ax.set_xlabel("samples a second (more is better)")
+
+
+def _speedup(ax: Axes, lines: list[Line]) -> None:
+    extremes = [1.0]
+    for line in lines:
+        value, low, high = (line.row[key] for key in ("speedup", "speedup_low", "speedup_high"))
+        shade = colour(line.row["precision"])
+        if low is not None:
+            ax.plot([low, high], [line.position] * 2, color=shade, linewidth=2.5, marker="|", markersize=11)
+        ax.plot(value, line.position, "o" if trustworthy(line.row) else "X", color=shade, markersize=7)
+        baseline = line.row["role"] == "baseline"
+        _annotate(
+            ax, high or value, line, "baseline" if baseline else figures.ratio_with_interval(value, low, high)
+        )
+        extremes += [low or value, high or value]
+    span = max(max(extremes) / min(extremes), 1.3)
+    left, right = min(extremes) / span**0.15, max(extremes) * span**0.5
+    ax.axvline(1, color=INK, linewidth=0.8, zorder=1)
+    ax.set_xscale("log")
+    ticks = [tick for tick in (RATIO_TICKS if span > 3 else CLOSE_RATIO_TICKS) if left <= tick <= right]
+    ax.set_xticks(ticks, [f"{tick:g}x" for tick in ticks])
+    ax.xaxis.set_minor_locator(NullLocator())
+    ax.set_xlim(left, right)
+    ax.set_xlabel("throughput over the baseline's (right of 1x is faster; log scale)")
+
+
+def _memory(ax: Axes, lines: list[Line]) -> None:
+    most = max(line.row["peak_memory_bytes"] for line in lines)
+    unit, scale = ("GiB", 2**30) if most >= 2**30 else ("MiB", 2**20)
+    meters = dict.fromkeys(line.row["memory_meter"] for line in lines)
+    for line in lines:
+        peak = line.row["peak_memory_bytes"]
+        _bar(ax, line, peak / scale)
+        meter = f" ({line.row['memory_meter']})" if len(meters) > 1 else ""
+        _annotate(ax, peak / scale, line, figures.size(peak) + meter)
+    ax.set_xlim(0, 1.18 * most / scale)
+    ax.set_xlabel(f"{unit}, {' or '.join(meters)} (less is better)")

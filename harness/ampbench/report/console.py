@@ -1,0 +1,36 @@
+"""Prints lines and tables so that users' text stays text."""
+
+from typing import NamedTuple
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ampbench.text import printable
+
+PIPED_WIDTH = 160
+
+
+class Grid(NamedTuple):
+    headings: list[str]
+    lines: list[list[str]]
+
+
+def make_console(stderr: bool = False) -> Console:
+    console = Console(stderr=stderr)
+    return console if console.is_terminal else Console(stderr=stderr, width=PIPED_WIDTH)
+
+
+def say(console: Console, text: str = "", style: str = "") -> None:
+    """As Text, so that brackets in a name are not read as markup."""
+    console.print(Text(printable(text), style=style), soft_wrap=True)
+
+
+def print_grid(console: Console, grid: Grid, numbers: bool = True) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, heading in enumerate(grid.headings):
+        table.add_column(Text(heading), justify="right" if index and numbers else "left", overflow="fold")
+    for line in grid.lines:
+        table.add_row(*(Text(printable(value)) for value in line))
+    console.print(table)

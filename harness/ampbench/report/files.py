@@ -1,0 +1,28 @@
+"""Writes everything that is derived from a run's records."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from ampbench.analysis.answer import answers
+from ampbench.report.bars import bar_plots
+from ampbench.report.export import write_csv
+from ampbench.report.page import render_page
+from ampbench.report.style import styled
+from ampbench.report.timelines import timeline_plots
+from ampbench.store.tables import StoredRun
+
+PAGE = "report.html"
+
+
+def write_report(run: StoredRun, summary: pd.DataFrame, out: Path) -> Path:
+    """Writes summary.csv, plots/*.png and the page, and returns the page's path."""
+    (out / "plots").mkdir(parents=True, exist_ok=True)
+    write_csv(summary, out / "summary.csv")
+    found = answers(summary, run.manifest)
+    with styled():
+        plots = [*bar_plots(found, run.manifest), *timeline_plots(found, run)]
+    for plot in plots:
+        (out / "plots" / f"{plot.name}.png").write_bytes(plot.png)
+    (out / PAGE).write_text(render_page(run, found, plots), encoding="utf-8")
+    return out / PAGE

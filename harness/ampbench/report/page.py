@@ -1,0 +1,77 @@
+"""report.html: one file that works offline."""
+
+import base64
+from datetime import datetime
+
+import jinja2
+
+from ampbench.analysis import figures
+from ampbench.analysis.answer import Answer
+from ampbench.report.columns import detail_table, main_table
+from ampbench.report.context import failures, notices
+from ampbench.report.style import Plot, colour
+from ampbench.store.tables import StoredRun
+from ampbench.text import assignments, counted, listed, printable
+
+READING_NAMES = {
+    "gpu_util": "GPU utilisation",
+    "cpu_util": "CPU utilisation",
+    "power_w": "power",
+    "energy_j_per_sample": "energy",
+    "peak_memory_bytes": "peak memory",
+    "device_memory_bytes": "the device's memory",
+    "process_device_memory_bytes": "the process's device memory",
+    "sm_clock_mhz": "SM clock",
+    "memory_clock_mhz": "memory clock",
+    "temperature_c": "temperature",
+    "throttle_reasons": "throttle reasons",
+}
+
+
+def render_page(run: StoredRun, answers: list[Answer], plots: list[Plot]) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("ampbench.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    templates.filters |= {"colour": colour, "counted": counted, "size": figures.size}
+    manifest = run.manifest
+    return templates.get_template("report.html").render(
+        manifest=manifest,
+        plan=manifest.plan,
+        date=datetime.fromisoformat(manifest.started).strftime("%Y-%m-%d %H:%M UTC"),
+        workloads=listed(dict.fromkeys(cell.workload for cell in manifest.plan.cells)),
+        hardware=listed(device.name for device in manifest.plan.devices.values()),
+        notices=notices(run),
+        answers=answers,
+        plots=[(plot, base64.b64encode(plot.png).decode()) for plot in plots],
+        main_table=main_table,
+        detail_table=detail_table,
+        unread=_unread,
+        failures=failures(run),
+        settings=_settings(run),
+    )
+
+
+def _unread(answer: Answer) -> list[str]:
+    by_reason: dict[str, dict[str, None]] = {}
+    for row in answer.rows:
+        for name, reason in row["missing"].items():
+            by_reason.setdefault(reason, {})[READING_NAMES.get(name, name)] = None
+    return [f"No reading of {listed(names, 'or')}: {reason}." for reason, names in by_reason.items()]
+
+
+def _settings(run: StoredRun) -> dict[str, str]:
+    """What the harness set and the framework read back, for each environment and precision."""
+    cells = {cell.cell_id: cell for cell in run.manifest.plan.cells}
+    found = {}
+    for worker in run.workers[run.workers["status"] == "ok"].drop_duplicates("cell_id").to_dict("records"):
+        cell = cells[worker["cell_id"]]
+        variables = {
+            name: "(unset)" if value is None else value for name, value in worker["variables"].items()
+        }
+        found[f"{cell.environment}, {cell.runs_as}"] = assignments(worker["settings"] | variables)
+    return found

@@ -1,0 +1,1 @@
+"""Runs a plan: environments, worker processes, rounds and time limits."""

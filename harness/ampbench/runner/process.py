@@ -1,0 +1,144 @@
+"""One worker process, with a time limit on every command and no way to outlive the harness."""
+
+import json
+import os
+import re
+import select
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+TICK_SECONDS = 0.2
+EXIT_SECONDS = 3.0
+
+# Leads the worker's process group. Its input closes however the harness ends, even by SIGKILL.
+GUARDIAN = ["/bin/sh", "-c", "trap '' HUP INT TERM; read _; kill -KILL 0"]
+
+
+class WorkerFailure(Exception):
+    def __init__(self, status: str, reason: str, traceback: str | None = None) -> None:
+        super().__init__(reason)
+        self.record = {"status": status, "reason": reason} | ({"traceback": traceback} if traceback else {})
+
+
+class WorkerProcess:
+    def __init__(self, command: Sequence[str], variables: Mapping[str, str], log: Path) -> None:
+        self._oom_kills = _oom_kills()
+        self._guardian = subprocess.Popen(GUARDIAN, stdin=subprocess.PIPE, process_group=0)
+        command_reader, command_writer = os.pipe()
+        reply_reader, reply_writer = os.pipe()
+        self._commands = os.fdopen(command_writer, "wb", buffering=0)
+        self._replies = os.fdopen(reply_reader, "rb", buffering=0)
+        try:
+            with log.open("ab") as output:
+                self._process = subprocess.Popen(
+                    [*command, str(command_reader), str(reply_writer)],
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    env=variables,
+                    pass_fds=(command_reader, reply_writer),
+                    process_group=self._guardian.pid,
+                )
+        except BaseException:
+            self._release()
+            raise
+        finally:
+            os.close(command_reader)
+            os.close(reply_writer)
+        self.pid = self._process.pid
+
+    def send(self, name: str, **arguments: Any) -> None:
+        with suppress(BrokenPipeError):  # `receive` says how it ended
+            self._commands.write(json.dumps({"name": name, "arguments": arguments}).encode() + b"\n")
+
+    def receive(self, stage: str, limit: float, tick: Callable[[], None]) -> dict[str, Any]:
+        """Sleeps until the reply comes, calling `tick` a few times a second."""
+        deadline = time.monotonic() + limit
+        received = b""
+        while not received.endswith(b"\n"):
+            if select.select([self._replies], [], [], TICK_SECONDS)[0]:
+                chunk = self._replies.read(2**16)
+                if not chunk:
+                    raise self._ended(stage)
+                received += chunk
+            elif self._process.poll() is not None:  # its children may hold the pipe open
+                raise self._ended(stage)
+            elif time.monotonic() > deadline:
+                raise self._timed_out(stage, limit)
+            else:
+                tick()
+        reply = json.loads(received)
+        if "failure" in reply:
+            raise WorkerFailure(**reply["failure"])
+        return dict(reply["result"])
+
+    def dismiss(self) -> None:
+        """Lets the worker run its own clean-up, and then ends whatever is left of it."""
+        if not self._commands.closed:
+            descendants = self._descendants()
+            self._commands.close()
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(EXIT_SECONDS)
+            self.kill(descendants)
+
+    def kill(self, descendants: Sequence[psutil.Process] = ()) -> None:
+        # Descendants that started a session of their own are out of the guardian's reach.
+        for process in (*descendants, *self._descendants()):
+            with suppress(psutil.Error):
+                process.kill()
+        self._process.kill()
+        self._release()
+        self._process.wait()
+
+    def _release(self) -> None:
+        self._commands.close()
+        self._replies.close()
+        if self._guardian.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self._guardian.pid, signal.SIGKILL)
+            self._guardian.communicate()
+
+    def _descendants(self) -> list[psutil.Process]:
+        with suppress(psutil.Error):
+            if self._process.poll() is None:
+                return psutil.Process(self.pid).children(recursive=True)
+        return []
+
+    def _timed_out(self, stage: str, limit: float) -> WorkerFailure:
+        self._process.send_signal(signal.SIGUSR1)  # makes it write its stack to the log
+        time.sleep(TICK_SECONDS)
+        return WorkerFailure(
+            "timeout", f"The worker was still {stage} after {limit:g} s. If it is only slow, raise --timeout."
+        )
+
+    def _ended(self, stage: str) -> WorkerFailure:
+        try:
+            code = self._process.wait(EXIT_SECONDS)
+        except subprocess.TimeoutExpired:
+            return WorkerFailure("failed", f"The worker closed its pipe while {stage}.")
+        if code >= 0:
+            return WorkerFailure("failed", f"The worker exited with status {code} while {stage}.")
+        if -code == signal.SIGKILL and _oom_kills() > self._oom_kills:
+            return WorkerFailure(
+                "oom",
+                f"Out of memory; try a smaller --batch-size. The system killed the worker while {stage}.",
+            )
+        name = next((each.name for each in signal.Signals if each == -code), f"signal {-code}")
+        return WorkerFailure(
+            "failed", f"The worker was ended by {name} ({signal.strsignal(-code)}) while {stage}."
+        )
+
+
+def _oom_kills() -> int:
+    """How many processes Linux has ended for want of memory."""
+    with suppress(OSError):
+        if match := re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE):
+            return int(match[1])
+    return 0

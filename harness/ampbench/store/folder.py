@@ -1,0 +1,62 @@
+"""Claims a run folder for writing. A stored run is never overwritten."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+
+import filelock
+
+from ampbench.errors import UsageError
+from ampbench.store.manifest import MANIFEST
+from ampbench.text import slug
+
+RESULTS = Path("results")
+LOCK = ".lock"
+LOGS = "logs"
+
+
+def new_folder(workload: str) -> Path:
+    """Makes results/DATE-TIME-NAME."""
+    stem = f"{datetime.now():%Y%m%d-%H%M%S}-{slug(workload.rpartition('/')[2])}"
+    for attempt in itertools.count(1):
+        folder = RESULTS / (stem if attempt == 1 else f"{stem}-{attempt}")
+        try:
+            folder.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise UsageError(f"Cannot make {folder}: {error.strerror}. Choose a folder with --out.") from None
+        break
+    return folder
+
+
+def stored_runs() -> list[Path]:
+    """Under results/, newest first."""
+    manifests = sorted(RESULTS.glob(f"*/{MANIFEST}"), key=lambda path: path.stat().st_mtime, reverse=True)
+    return [path.parent for path in manifests]
+
+
+def check_unused(folder: Path) -> None:
+    if (folder / MANIFEST).exists():
+        raise UsageError(f"{folder} already holds a run. Choose another --out, or finish it with --resume.")
+    # Logs alone are left by a run that was stopped before it had anything to store.
+    if folder.is_dir() and any(path.name not in (LOCK, LOGS) for path in folder.iterdir()):
+        raise UsageError(f"{folder} is not empty. --out takes a new or empty folder.")
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    lock = filelock.FileLock(folder / LOCK, blocking=False)
+    try:
+        (folder / LOGS).mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise UsageError(f"Another ampbench is writing to {folder}.") from None
+    except OSError as error:
+        raise UsageError(f"Cannot write to {folder}: {error.strerror}.") from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,54 @@
+"""A run folder as pandas tables."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from ampbench.store.manifest import Manifest, read_manifest
+from ampbench.store.records import Ledger, Record, finished_records
+
+KEYS = ["cell_id", "round", "rank", "node", "device", "time"]
+COLUMNS = {
+    "worker": [*KEYS, "status", "reason", "traceback", "log", "schedule"],
+    "block": [*KEYS, "steps", "samples", "seconds", "finite", "loss", "loss_scale", "skipped_steps"],
+    "sample": [*KEYS, "window", "elapsed", "edge"],
+    "missing": [*KEYS, "reading", "reason"],
+}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class StoredRun:
+    folder: Path
+    manifest: Manifest
+    complete: bool
+    workers: pd.DataFrame  # one row for each cell in each round
+    blocks: pd.DataFrame
+    telemetry: pd.DataFrame
+    missing: pd.DataFrame  # why a reading could not be had
+
+
+def read_run(folder: Path) -> StoredRun:
+    manifest = read_manifest(folder)
+    ledger = Ledger(manifest.plan)
+    rows: dict[str, list[Record]] = defaultdict(list)
+    for record in finished_records(folder):
+        ledger.note(record)
+        rows[record.pop("kind")].append(record)
+    tables = {kind: _table(rows[kind], columns) for kind, columns in COLUMNS.items()}
+    return StoredRun(
+        folder,
+        manifest,
+        ledger.complete,
+        tables["worker"],
+        tables["block"],
+        tables["sample"],
+        tables["missing"],
+    )
+
+
+def _table(rows: list[Record], columns: list[str]) -> pd.DataFrame:
+    table = pd.DataFrame(rows)
+    table = table.reindex(columns=[*columns, *(name for name in table if name not in columns)])
+    return table.sort_values("round", kind="stable", ignore_index=True)

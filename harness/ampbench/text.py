@@ -1,0 +1,38 @@
+"""Small helpers for putting users' names and paths into messages, file names and records."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+
+def slug(text: str) -> str:
+    """A short name that is valid on any file system. Different texts may share one."""
+    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:48].strip("-") or "x"
+
+
+def printable(text: str) -> str:
+    """The text with control characters spelt out, so that it cannot steer a terminal."""
+    return "".join(
+        ascii(char)[1:-1] if char != "\n" and unicodedata.category(char) in ("Cc", "Cs") else char
+        for char in text
+    )
+
+
+def without_home(text: str) -> str:
+    """The text with the home folder written as ~, since run folders get shared."""
+    home = str(Path.home()).rstrip("/")
+    return re.sub(rf"(?<![\w./-]){re.escape(home)}(?=/)", "~", text) if home else text
+
+
+def listed(words: Iterable[str], conjunction: str = "and") -> str:
+    *others, last = words
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def assignments(values: Mapping[str, object]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in values.items())

@@ -1,0 +1,32 @@
+"""Turns an exception in a worker into a cell's status, reason and traceback."""
+
+import traceback
+from pathlib import Path
+
+from ampbench.errors import TaskError, Unsupported
+from ampbench.protocols.framework import Adapter
+
+HARNESS = str(Path(__file__).parents[1]) + "/"
+REASON_LENGTH = 400
+
+
+def describe_failure(error: BaseException, adapter: type[Adapter] | None) -> dict[str, str]:
+    if isinstance(error, Unsupported):
+        return {"status": "unsupported", "reason": str(error)}
+    if isinstance(error, TaskError):
+        return {"status": "failed", "reason": str(error)}
+    message = " ".join(str(error).split())
+    if len(message) > REASON_LENGTH:
+        message = message[:REASON_LENGTH] + "..."
+    reason = f"{type(error).__name__}: {message}" if message else type(error).__name__
+    if isinstance(error, MemoryError) or (adapter and adapter.is_out_of_memory(error)):
+        return {"status": "oom", "reason": f"Out of memory; try a smaller --batch-size. {reason}"}
+    return {"status": "failed", "reason": reason, "traceback": _their_traceback(error)}
+
+
+def _their_traceback(error: BaseException) -> str:
+    """Without the harness's own frames, which the log still has."""
+    report = traceback.TracebackException.from_exception(error)
+    theirs = [frame for frame in report.stack if not frame.filename.startswith((HARNESS, "<frozen"))]
+    report.stack[:] = theirs
+    return "".join(report.format())

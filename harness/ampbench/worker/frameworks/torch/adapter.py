@@ -1,0 +1,98 @@
+"""PyTorch's device, flags and memory meters."""
+
+from typing import Any
+
+import torch
+import torch._dynamo  # optimisers import it on first use; here it overlaps with other workers' start
+
+from ampbench.errors import TaskError, Unsupported
+from ampbench.protocols.framework import Facts, Setting
+from ampbench.protocols.task import Stepper, Task
+from ampbench.worker.frameworks.torch.steppers import InferenceStepper, TrainingStepper
+
+OUT_OF_MEMORY_MESSAGES = ("out of memory", "can't allocate memory", "_ALLOC_FAILED", "std::bad_alloc")
+backends: Any = torch.backends  # its flags are made at run time
+
+
+class TorchAdapter:
+    def __init__(self, setting: Setting) -> None:
+        self._setting = setting
+        self._device = torch.device(setting.device_kind)
+        self._runtime = torch.get_device_module(self._device)
+        if self._device.type == "cuda":
+            _open_card(setting.device_uuid)
+        self._set_flags()
+        torch.manual_seed(setting.seed)
+
+    @staticmethod
+    def describe_build() -> Facts:
+        return {
+            "version": str(torch.__version__),
+            "commit": torch.version.git_version[:12],
+            "CUDA": torch.version.cuda or "none",
+            "cuDNN": str(torch.backends.cudnn.version() or "none"),
+            "CPU kernels": torch.backends.cpu.get_cpu_capability(),
+            "oneDNN": "yes" if torch.backends.mkldnn.is_available() else "no",
+        }
+
+    def settings(self) -> Facts:
+        settings = {"threads": str(torch.get_num_threads())}
+        if self._device.type == "cuda":
+            settings["cudnn.benchmark"] = str(torch.backends.cudnn.benchmark)
+        return settings | {f"{name}.fp32_precision": value for name, value in _fp32_precisions().items()}
+
+    def stepper(self, task: Task) -> Stepper:
+        if not isinstance(task.model, torch.nn.Module):
+            raise TaskError(f"Task.model must be a torch.nn.Module, not {type(task.model).__name__}.")
+        self._set_flags()  # again: many models' files switch TF32 on as they are imported
+        kind = TrainingStepper if self._setting.mode == "train" else InferenceStepper
+        return kind(task, self._device, self._setting.format)
+
+    def reset_memory_peaks(self) -> None:
+        if hasattr(self._runtime, "reset_peak_memory_stats"):
+            self._runtime.reset_peak_memory_stats()
+
+    def memory_peaks(self) -> dict[str, int]:
+        if not hasattr(self._runtime, "max_memory_allocated"):
+            return {}
+        return {
+            "allocator_peak_bytes": self._runtime.max_memory_allocated(),
+            "allocator_pool_bytes": self._runtime.max_memory_reserved(),
+        }
+
+    @staticmethod
+    def is_out_of_memory(error: BaseException) -> bool:
+        return isinstance(error, torch.OutOfMemoryError) or (
+            isinstance(error, RuntimeError) and any(text in str(error) for text in OUT_OF_MEMORY_MESSAGES)
+        )
+
+    def _set_flags(self) -> None:
+        tf32 = self._setting.format == "tf32"
+        torch.backends.cudnn.benchmark = True
+        # The older switches set the newer ones too and leave both readable, which Inductor needs.
+        # What they leave at "none" inherits from these parents.
+        backends.fp32_precision = backends.cudnn.fp32_precision = "none"
+        torch.set_float32_matmul_precision("highest")
+        torch.backends.cuda.matmul.allow_tf32 = tf32
+        torch.backends.cudnn.allow_tf32 = tf32
+
+
+def _fp32_precisions() -> Facts:
+    flags = {
+        "cuda.matmul": backends.cuda.matmul,
+        "cudnn.conv": backends.cudnn.conv,
+        "cudnn.rnn": backends.cudnn.rnn,
+        "mkldnn.matmul": backends.mkldnn.matmul,
+    }
+    return {name: flag.fp32_precision.replace("none", "ieee") for name, flag in flags.items()}
+
+
+def _open_card(uuid: str | None) -> None:
+    if not torch.backends.cuda.is_built():
+        raise Unsupported(
+            f"PyTorch {torch.__version__} was built without CUDA. Install a CUDA build, or pass --device cpu."
+        )
+    torch.cuda.init()
+    opened = str(torch.cuda.get_device_properties(0).uuid)
+    if uuid and uuid.startswith("GPU-") and opened.removeprefix("GPU-") != uuid.removeprefix("GPU-"):
+        raise TaskError(f"PyTorch opened the card {opened}, but the sensors watch {uuid}.")

@@ -1,0 +1,103 @@
+"""A training step and an inference step, as PyTorch's AMP recipe writes them."""
+
+from typing import Any
+
+import torch
+
+from ampbench.errors import TaskError
+from ampbench.protocols.task import Health, Prepared, Task
+from ampbench.worker.feed import Feed, arrays_in
+from ampbench.worker.frameworks import LEARNING_RATE, MOMENTUM
+
+AUTOCAST_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+class TorchStepper:
+    def __init__(self, task: Task, device: torch.device, number_format: str) -> None:
+        self.task = task
+        self.device = device
+        self.dtype = AUTOCAST_DTYPES.get(number_format)
+        self.model: torch.nn.Module = task.model.to(device)
+        self.feed = Feed(task, self._place, _queue_depth(task.data))
+        self._runtime = torch.get_device_module(device)
+
+    def prepare(self) -> Prepared:
+        return self.feed.prepared
+
+    def synchronise(self) -> None:
+        self._runtime.synchronize()
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype is not None)
+
+    def _place(self, array: Any) -> torch.Tensor:
+        return torch.as_tensor(array).to(self.device, non_blocking=True)
+
+
+class TrainingStepper(TorchStepper):
+    def __init__(self, task: Task, device: torch.device, number_format: str) -> None:
+        super().__init__(task, device, number_format)
+        if task.loss is None:
+            raise TaskError("Training needs Task(loss=...). Give one, or pass --mode infer.")
+        self.loss_function = task.loss.to(device) if isinstance(task.loss, torch.nn.Module) else task.loss
+        self.model.train()
+        self.optimizer = self._optimizer()
+        self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
+        self._loss: torch.Tensor | None = None
+
+    def step(self) -> int:
+        batch = next(self.feed)
+        self.optimizer.zero_grad(set_to_none=True)
+        with self.autocast():
+            loss = self.loss_function(self.model(*batch.args, **batch.kwargs), batch.targets)
+        self.scaler.scale(loss).backward()
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self._loss = loss.detach()
+        return batch.samples
+
+    def check(self) -> Health:
+        scaler = self.scaler.state_dict()
+        return Health(
+            finite=self._loss is None or bool(self._loss.isfinite()),
+            loss=None if self._loss is None else float(self._loss),
+            loss_scale=scaler.get("scale"),
+            clean_steps=scaler.get("_growth_tracker"),
+            input_shape=self.feed.sample_shape,
+        )
+
+    def _optimizer(self) -> torch.optim.Optimizer:
+        optimizer = self.task.optimizer
+        if optimizer is None:
+            return torch.optim.SGD(self.model.parameters(), lr=LEARNING_RATE, momentum=MOMENTUM)
+        if not isinstance(optimizer, torch.optim.Optimizer):
+            raise TaskError(f"Task.optimizer must be a torch.optim.Optimizer instance, not {optimizer!r}.")
+        if optimizer.state:
+            optimizer.load_state_dict(optimizer.state_dict())  # moves its state to the weights' device
+        return optimizer
+
+
+class InferenceStepper(TorchStepper):
+    def __init__(self, task: Task, device: torch.device, number_format: str) -> None:
+        super().__init__(task, device, number_format)
+        self.model.eval()
+        self._outputs: Any = None
+
+    def step(self) -> int:
+        batch = next(self.feed)
+        self._outputs = None  # or two steps' outputs would count in the memory peak
+        with torch.inference_mode(), self.autocast():
+            self._outputs = self.model(*batch.args, **batch.kwargs)
+        return batch.samples
+
+    def check(self) -> Health:
+        # The maximum shows NaN and +inf, passes a mask's -inf, and allocates next to nothing.
+        outputs = [out for out in arrays_in(self._outputs) if out.is_floating_point() and out.numel()]
+        finite = all(bool(output.max().isfinite()) for output in outputs)
+        return Health(finite=finite, input_shape=self.feed.sample_shape)
+
+
+def _queue_depth(data: object) -> int:
+    if isinstance(data, torch.utils.data.DataLoader):
+        return data.num_workers * (data.prefetch_factor or 0)
+    return 0

@@ -1,0 +1,100 @@
+"""The one timed loop, for every framework and workload."""
+
+import gc
+import math
+from time import perf_counter
+from typing import Any
+
+from ampbench.protocols.task import Health, Stepper
+
+# Fewer than the 2,000 clean steps after which loss scalers grow, so a block holds at most one growth.
+MAX_BLOCK_STEPS = 1000
+# A loss scale that has not settled by now never will: it has been halved to below 1e-4.
+MAX_SKIPPED_WARMUP_STEPS = 30
+SETTLED_STEPS = 2
+
+
+def skipped_steps(before: Health, after: Health, steps: int) -> int:
+    """How many of the steps between two checks the loss scaler threw away.
+
+    Read from the scale, which halves at each, so that a timed block needs no counter. If the scale
+    also doubled in the block, the count may be one too low, but never 0 when a step was skipped.
+    """
+    if before.loss_scale is None or after.loss_scale is None:
+        return 0
+    if not before.loss_scale or not after.loss_scale:
+        return steps  # halved until nothing was left
+    halvings = round(math.log2(before.loss_scale / after.loss_scale))
+    if halvings:
+        return max(halvings, 0)
+    if before.clean_steps is None or after.clean_steps is None:
+        return 0
+    return int(after.clean_steps != before.clean_steps + steps)
+
+
+class TimedLoop:
+    def __init__(self, stepper: Stepper) -> None:
+        self._stepper = stepper
+        self.prepared = stepper.prepare()
+        self._health = stepper.check()
+        self._block_steps = 1
+
+    def warm_up(self, seconds: float, block_seconds: float) -> dict[str, Any]:
+        """Steps until the step time is known and the loss scale and the loader have settled."""
+        started = perf_counter()
+        first = self._block(1)
+        input_shape = self._health.input_shape
+        # A full collection of the framework's many objects would otherwise land in some block.
+        gc.collect()
+        gc.freeze()
+        steps, skipped = 1, first["skipped_steps"]
+        clean_steps, steady_seconds = 1 - skipped, 0.0
+        while True:
+            block = self._block(self._block_steps)
+            steps += block["steps"]
+            skipped += block["skipped_steps"]
+            clean_steps = 0 if block["skipped_steps"] else clean_steps + block["steps"]
+            steady_seconds += block["seconds"]
+            fitting = round(block_seconds * block["steps"] / block["seconds"])
+            self._block_steps = max(1, min(fitting, MAX_BLOCK_STEPS))
+            settled = clean_steps >= SETTLED_STEPS or skipped >= MAX_SKIPPED_WARMUP_STEPS
+            if settled and steady_seconds >= seconds and steps > self.prepared.warmup_steps:
+                break
+        return {
+            "first_step_seconds": first["seconds"],
+            "warmup_seconds": perf_counter() - started,
+            "warmup_steps": steps,
+            "warmup_skipped_steps": skipped,
+            "batch_size": first["samples"],
+            "input_shape": input_shape,
+        }
+
+    def measure(self, seconds: float) -> list[dict[str, Any]]:
+        """Blocks back to back for this long; at least one."""
+        ends = perf_counter() + seconds
+        blocks = [self._block(self._block_steps)]
+        while perf_counter() < ends:
+            blocks.append(self._block(self._block_steps))
+        return blocks
+
+    def _block(self, steps: int) -> dict[str, Any]:
+        step, synchronise = self._stepper.step, self._stepper.synchronise
+        samples = 0
+        synchronise()
+        started = perf_counter()
+        for _ in range(steps):
+            samples += step()
+        synchronise()
+        seconds = perf_counter() - started
+
+        before, self._health = self._health, self._stepper.check()
+        loss = self._health.loss
+        return {
+            "steps": steps,
+            "samples": samples,
+            "seconds": seconds,
+            "finite": self._health.finite,
+            "loss": loss if loss is not None and math.isfinite(loss) else None,
+            "loss_scale": self._health.loss_scale,
+            "skipped_steps": skipped_steps(before, self._health, steps),
+        }

@@ -1,0 +1,13 @@
+"""A small convnet: three 3x3 convolutions with batch norm, global average pooling and a linear head."""
+
+from ampbench import Size, Workload
+
+# Each convolution's channels, as a multiple of `width`, and its stride.
+LAYERS = ((1, 1), (2, 2), (4, 2))
+
+CNN = Workload(
+    summary="A small convnet that runs in seconds",
+    builders={"torch": "ampbench_workloads.cnn.torch:build"},
+    standard=Size(256, {"image_size": 64, "width": 64, "classes": 10}),
+    small=Size(16, {"image_size": 16, "width": 16, "classes": 10}),
+)
