@@ -1,0 +1,11 @@
+import pytest
+from hypothesis import settings
+
+pytest.register_assert_rewrite("support")
+settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

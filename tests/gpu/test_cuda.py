@@ -1,0 +1,63 @@
+"""PyTorch on a real card."""
+
+from pathlib import Path
+
+import pytest
+
+from support import by_precision, cli
+
+pytestmark = pytest.mark.gpu
+ONCE = ["--device", "cuda", "--rounds", 1, "--json"]
+
+PROBE = """
+import torch
+from ampbench import Task
+
+torch.set_float32_matmul_precision("high")
+
+def error(function, *shapes):
+    operands = [torch.randn(shape, device="cuda") for shape in shapes]
+    exact = function(*(operand.double() for operand in operands))
+    return float((function(*operands) - exact).norm() / exact.norm())
+
+class Net(torch.nn.Linear):
+    first = True
+
+    def forward(self, x):
+        if self.first:
+            self.first = False
+            print("errors", error(torch.matmul, (1024, 1024), (1024, 1024)),
+                  error(torch.conv2d, (32, 128, 32, 32), (128, 128, 3, 3)))
+            torch.empty(2**30, dtype=torch.uint8, device="cuda")
+        return super().forward(x)
+
+def build(batch_size):
+    return Task(Net(8, 8), [(torch.randn(batch_size, 8), None)])
+"""
+
+
+def test_tf32_is_off_in_fp32_and_warm_up_is_not_in_the_memory_peak():
+    Path("probe.py").write_text(PROBE)
+    rows = by_precision(cli("run", "probe.py:build", *ONCE, "-p", "tf32", "--mode", "infer", "--out", "run"))
+
+    def errors(precision):
+        log = Path("run", rows[precision]["log"]).read_text()
+        return [float(word) for word in log.partition("errors")[2].split()[:2]]
+
+    assert max(errors("fp32")) < 2e-5
+    assert rows["tf32"]["status"] == "unsupported" or min(errors("tf32")) > 1e-4
+    assert 0 < rows["fp32"]["allocator_peak_bytes"] < 2**29
+
+
+def test_amp_trains_in_less_memory_with_the_sensors_read():
+    rows = by_precision(cli("run", "cnn", *ONCE, "-p", "fp16"))
+    assert rows["fp16"]["peak_memory_bytes"] < rows["fp32"]["peak_memory_bytes"]
+    for row in rows.values():
+        assert (row["status"], row["finite"], row["memory_meter"]) == ("ok", True, "allocator peak")
+        assert row["allocator_peak_bytes"] <= row["allocator_pool_bytes"]
+        assert "gpu_util" in row["missing"] or 10 < row["gpu_util"] <= 100
+
+
+def test_running_out_of_device_memory_is_a_status():
+    Path("big.py").write_text("import torch\ndef build(batch_size):\n    torch.empty(2**40, device='cuda')\n")
+    assert by_precision(cli("run", "big.py:build", *ONCE, "-p", "fp32", status=1))["fp32"]["status"] == "oom"

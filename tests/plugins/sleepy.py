@@ -1,0 +1,95 @@
+"""A framework that starts at once and sleeps in place of arithmetic, for tests of the runner."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from ampbench import Size, Workload
+from ampbench.protocols.framework import Framework
+from ampbench.protocols.precision import STANDARD_PRECISIONS
+from ampbench.protocols.task import Health, Prepared
+
+FRAMEWORK = Framework(
+    title="Sleepy",
+    module="sleepy",
+    adapter="sleepy:Adapter",
+    precisions=STANDARD_PRECISIONS,
+    variables=lambda setting: {"SLEEPY_PRECISION": setting.precision},
+)
+SIZE = Size(4, {"live": 0.0, "fault": "none"})
+NAP = Workload("Sleeps", {"sleepy": "sleepy:Nap"}, standard=SIZE, small=SIZE)
+PAUSE = [sys.executable, "-c", "import time; time.sleep(120)"]
+
+
+def diary(event):
+    if path := os.environ.get("SLEEPY_DIARY"):
+        with Path(path).open("a") as file:
+            print(os.environ["SLEEPY_PRECISION"], os.getpid(), event, file=file)
+
+
+class Adapter:
+    def __init__(self, setting):
+        pass
+
+    @staticmethod
+    def describe_build():
+        return {"version": os.environ.get("SLEEPY_VERSION", "1")}
+
+    def settings(self):
+        return {"visible": os.environ["CUDA_VISIBLE_DEVICES"]}
+
+    def reset_memory_peaks(self):
+        diary("warm")
+
+    def memory_peaks(self):
+        diary("finish")
+        return {}
+
+    @staticmethod
+    def is_out_of_memory(error):
+        return False
+
+
+class Nap:
+    def __init__(self, batch_size, live, fault):
+        self.batch_size, self.live = batch_size, bool(live)
+        self.fault = fault if os.environ["SLEEPY_PRECISION"] == "fp16" else "none"
+        diary("build")
+        if fault == "child":
+            diary(f"child={subprocess.Popen(PAUSE).pid}")
+
+    def prepare(self):
+        return Prepared(live_data=self.live)
+
+    def step(self):
+        if self.fault == "hang":
+            time.sleep(120)
+        if self.fault == "exit":
+            os._exit(3)
+        if self.fault == "orphan":
+            if not os.fork():
+                time.sleep(120)  # keeps the reply pipe open
+            os.abort()
+        time.sleep(0.002)
+        return self.batch_size
+
+    def synchronise(self):
+        pass
+
+    def check(self):
+        return Health()
+
+
+class FanCollector:
+    def __init__(self, device):
+        pass
+
+    def read(self, pids):
+        if os.environ.get("SLEEPY_BROKEN_FAN"):
+            raise RuntimeError("stuck")
+        return {"fan_rpm": 1200}
+
+    def close(self):
+        pass

@@ -1,0 +1,138 @@
+"""Runs the command as a user does, and writes run folders from chosen figures."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+
+import ampbench
+from ampbench.plan.planner import make_plan
+from ampbench.plan.request import Request
+from ampbench.protocols.device import Device
+from ampbench.store.manifest import Environment, Manifest, write_manifest
+from ampbench.store.records import RoundWriter
+
+ROOT = Path(__file__).parents[1]
+COMMAND = [sys.executable, "-m", "ampbench"]
+BRIEF = ["--device", "cpu", "--rounds", "1", "--seconds", "0.1"]
+NAP = ["run", "nap", "-f", "sleepy"]
+
+
+def with_sleepy(**variables):
+    paths = [str(ROOT / "tests/plugins"), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {"PYTHONPATH": os.pathsep.join(paths)} | {name: str(value) for name, value in variables.items()}
+
+
+def cli(*arguments, cwd=None, env=None, status=0):
+    done = subprocess.run(
+        [*COMMAND, *map(str, arguments)],
+        cwd=cwd,
+        env=os.environ | (env or {}),
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def by_precision(done):
+    return {row["precision"]: row for row in json.loads(done.stdout)}
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+
+
+def alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+CARD = Device("cuda:0", "cuda", "Test card", True, 2**34, {}, "GPU-0", sensor_lag_seconds=1.0)
+WORKER = {
+    "status": "ok",
+    "log": "logs/x.log",
+    "schedule": "alone",
+    "batch_size": 16,
+    "input_shape": [3, 16, 16],
+    "build_seconds": 1.0,
+    "first_step_seconds": 2.0,
+    "warmup_seconds": 3.0,
+    "warmup_steps": 4,
+    "settings": {},
+    "variables": {},
+}
+
+
+def made_up_run(folder, throughputs, *, gpu=True, workers=None, blocks=None, samples=None, workload="cnn"):
+    """`throughputs` gives each precision's samples a second by round; the others override records."""
+    precisions = [name for name in throughputs if name != "control"]
+    rounds = len(throughputs["fp32"])
+    request = Request(
+        ["cnn"], precision=precisions, control="control" in throughputs, device="cpu", rounds=rounds
+    )
+    plan = make_plan(request)
+    device = CARD if gpu else replace(plan.devices["cpu"], caveats={})
+    cells = tuple(replace(cell, device=device.id, unsupported=None, workload=workload) for cell in plan.cells)
+    plan = replace(plan, cells=cells, devices={device.id: device})
+    environments = {"torch": Environment("torch", "PyTorch", {"version": "9.9"})}
+    folder.mkdir(parents=True, exist_ok=True)
+    started = "2026-01-02T03:04:05+00:00"
+    write_manifest(
+        folder, Manifest("0", started, f"ampbench run {workload}", {}, plan, {"cores": "2"}, environments)
+    )
+    for number in range(1, rounds + 1):
+        with closing(RoundWriter(folder, cells[0].comparison_id, number)) as writer:
+            for cell in cells:
+                name = cell.precision
+                block = {"steps": 10, "samples": 160, "seconds": 160 / throughputs[name][number - 1]}
+                block |= {"finite": True, "loss": 1.0, "loss_scale": None, "skipped_steps": 0}
+                writer.write(cell, "block", block | (blocks or {}).get(name, {}))
+                for sample in (samples or {}).get(name, []):
+                    writer.write(cell, "sample", sample)
+                writer.write(cell, "worker", WORKER | (workers or {}).get(name, {}))
+            writer.finish(1.0)
+    return ampbench.load(folder)
+
+
+def card_samples(utilisation, watts):
+    """Five timed seconds on a card whose sensors still show the idle time before them for one."""
+    return [
+        {
+            "window": 1,
+            "elapsed": tick / 2,
+            "edge": tick in (0, 10),
+            "gpu_util": utilisation if 2 <= tick < 10 else 0,
+            "power_w": 1.0,
+            "energy_j": 5000 + watts * max(tick / 2 - 1, 0),
+            "cpu_seconds": 30 + 1.4 * tick / 2,
+            "rss_bytes": 2**30,
+            "throttle_reasons": "",
+        }
+        for tick in range(11)
+    ]
+
+
+def card_run(folder, **changes):
+    throughputs = {
+        "fp32": [1000, 1010, 990],
+        "tf32": [1500, 1525, 1480],
+        "fp16": [1900, 1960, 1850],
+        "bf16": [2100, 2160, 2040],
+    }
+    peaks = {"fp32": 100, "tf32": 100, "fp16": 55, "bf16": 54}
+    workers = {name: {"allocator_peak_bytes": peak * 2**26} for name, peak in peaks.items()}
+    samples = {name: card_samples(99 - 5 * index, 300) for index, name in enumerate(throughputs)}
+    return made_up_run(folder, throughputs, workers=workers, samples=samples, **changes)

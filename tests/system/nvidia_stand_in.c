@@ -1,0 +1,94 @@
+/* Stands in for libnvidia-ml and libcuda. NVML lists the T4 first; CUDA lists the faster A100 first.
+ * STAND_IN holds words that switch faults on. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, DRIVER_NOT_LOADED = 9, GPU_LOST = 15, CUDA_NO_DEVICE = 100 };
+#define GIB (1ULL << 30)
+
+typedef struct { const char *name, *uuid; unsigned char uuid_byte; int major, minor; unsigned busy, watts; } Card;
+static Card cards[] = {
+    {"Stand-in T4", "GPU-11111111-1111-1111-1111-111111111111", 0x11, 7, 5, 11, 60},
+    {"Stand-in A100", "GPU-22222222-2222-2222-2222-222222222222", 0x22, 8, 0, 87, 250},
+};
+
+static int has(const char *word) { const char *words = getenv("STAND_IN"); return words && strstr(words, word); }
+
+int nvmlInitWithFlags(unsigned flags) { return has("no-nvml") ? DRIVER_NOT_LOADED : OK; }
+int nvmlShutdown(void) { return OK; }
+const char *nvmlErrorString(int code) { return "Stand-in error"; }
+int nvmlSystemGetDriverVersion(char *text, unsigned size) { snprintf(text, size, "580.65.06"); return OK; }
+int nvmlDeviceGetCount_v2(unsigned *count) { *count = 2; return OK; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, Card **card) { *card = &cards[index]; return OK; }
+int nvmlDeviceGetName(Card *card, char *text, unsigned size) { snprintf(text, size, "%s", card->name); return OK; }
+int nvmlDeviceGetHandleByUUID(const char *uuid, Card **card) {
+    for (int i = 0; i < 2; i++)
+        if (!strcmp(uuid, cards[i].uuid)) { *card = &cards[i]; return OK; }
+    return NOT_FOUND;
+}
+int nvmlDeviceGetUtilizationRates(Card *card, unsigned *rates) {
+    rates[0] = card->busy; rates[1] = 1;
+    return has("unsupported") ? NOT_SUPPORTED : OK;
+}
+int nvmlDeviceGetMemoryInfo(Card *card, unsigned long long *memory) {
+    memory[0] = 16 * GIB; memory[1] = 10 * GIB; memory[2] = 6 * GIB;
+    return OK;
+}
+typedef struct { unsigned version; unsigned long long total, reserved, free, used; } MemoryV2;
+int nvmlDeviceGetMemoryInfo_v2(Card *card, MemoryV2 *memory) {
+    *memory = (MemoryV2){memory->version, 16 * GIB, GIB, 10 * GIB, 6 * GIB};
+    return has("unsupported") ? NOT_SUPPORTED : OK;
+}
+int nvmlDeviceGetPowerUsage(Card *card, unsigned *milliwatts) { *milliwatts = 900 * card->watts; return OK; }
+int nvmlDeviceGetTotalEnergyConsumption(Card *card, unsigned long long *millijoules) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    *millijoules = card->watts * (now.tv_sec * 1e3 + now.tv_nsec / 1e6);
+    return has("unsupported") ? NOT_SUPPORTED : OK;
+}
+int nvmlDeviceGetClockInfo(Card *card, int clock, unsigned *mhz) { *mhz = clock == 1 ? 1410 : 1215; return OK; }
+int nvmlDeviceGetTemperature(Card *card, int sensor, unsigned *degrees) {
+    *degrees = 64;
+    return has("unsupported") ? GPU_LOST : OK;
+}
+/* Only the older name, as on drivers before 535. Idle and power cap. */
+int nvmlDeviceGetCurrentClocksThrottleReasons(Card *card, unsigned long long *bits) { *bits = 0x5; return OK; }
+
+typedef struct { unsigned pid; unsigned long long bytes; unsigned gpu_instance, compute_instance; } Process;
+/* A stranger, and the last worker in the diary unless process ids are hidden. */
+int nvmlDeviceGetComputeRunningProcesses_v3(Card *card, unsigned *count, Process *processes) {
+    if (*count < 2) { *count = 2; return 7; /* insufficient size */ }
+    unsigned worker = 0;
+    FILE *diary = fopen(getenv("SLEEPY_DIARY"), "r");
+    while (diary && fscanf(diary, "%*s %u %*s", &worker) == 1) {}
+    if (diary) fclose(diary);
+    processes[0] = (Process){0x7ffffff0, 3 * GIB};
+    processes[1] = (Process){has("hidden-pids") ? 0x7ffffff1 : worker, has("zero-bytes") ? 0 : 2 * GIB};
+    *count = 2;
+    return OK;
+}
+
+static int visible(int *order) {
+    const char *list = getenv("CUDA_VISIBLE_DEVICES");
+    if (!list) { order[0] = 1; order[1] = 0; return 2; }
+    order[0] = !strcmp(list, "0") || !strcmp(list, cards[1].uuid);
+    return *list != 0;
+}
+int cuInit(unsigned flags) {
+    int order[2];
+    if (has("crash")) abort();
+    return has("mismatch") ? 803 : visible(order) ? OK : CUDA_NO_DEVICE;
+}
+int cuDriverGetVersion(int *version) { *version = 13000; return OK; }
+int cuDeviceGetCount(int *count) { int order[2]; *count = visible(order); return OK; }
+int cuDeviceGet(int *card, int ordinal) { int order[2]; visible(order); *card = order[ordinal]; return OK; }
+int cuDeviceGetName(char *text, int size, int card) { snprintf(text, size, "%s", cards[card].name); return OK; }
+int cuDeviceTotalMem_v2(size_t *bytes, int card) { *bytes = 16 * GIB; return OK; }
+int cuDeviceGetUuid(char *uuid, int card) { memset(uuid, cards[card].uuid_byte, 16); return OK; }
+int cuDeviceGetUuid_v2(char *uuid, int card) { memset(uuid, has("mig") ? 0x33 : cards[card].uuid_byte, 16); return OK; }
+int cuDeviceGetAttribute(int *value, int attribute, int card) {
+    *value = attribute == 75 ? cards[card].major : cards[card].minor;
+    return OK;
+}

@@ -1,0 +1,105 @@
+"""The NVIDIA code, through the real nvidia-ml-py, against compiled stand-ins for the driver's libraries."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import ampbench
+from support import NAP, by_precision, cli, with_sleepy
+
+pytestmark = pytest.mark.system
+GIB = 2**30
+T4, A100 = "GPU-11111111-1111-1111-1111-111111111111", "GPU-22222222-2222-2222-2222-222222222222"
+ONE_CELL = [*NAP, "-p", "fp32", "--rounds", 1, "--json", "--out", "run"]
+
+
+@pytest.fixture(scope="module")
+def libraries(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("driver")
+    source = Path(__file__).with_name("nvidia_stand_in.c")
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", folder / "libnvidia-ml.so.1", source], check=True)
+    shutil.copy(folder / "libnvidia-ml.so.1", folder / "libcuda.so.1")
+    return folder
+
+
+@pytest.fixture
+def driver(libraries, tmp_path, monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    return lambda faults="", **variables: with_sleepy(
+        LD_LIBRARY_PATH=libraries, STAND_IN=faults, SLEEPY_DIARY=tmp_path / "diary", **variables
+    )
+
+
+def cards(env):
+    devices = json.loads(cli("list", "--json", env=env).stdout)["devices"]
+    return {device["id"]: device for device in devices if device["id"] != "cpu"}
+
+
+def test_cards_are_numbered_as_cuda_numbers_them(driver):
+    found = cards(driver())
+    assert (found["cuda:0"]["uuid"], found["cuda:1"]["uuid"]) == (A100, T4)
+    assert {"tf32", "bf16"} <= set(found["cuda:0"]["formats"])
+    assert found["cuda:1"]["formats"] == ["fp64", "fp32", "fp16"]
+    assert [card["uuid"] for card in cards(driver(CUDA_VISIBLE_DEVICES="1")).values()] == [T4]
+    assert cards(driver("mig"))["cuda:0"]["uuid"].startswith("MIG-3333")
+
+
+def test_the_best_card_is_chosen_and_its_own_sensors_are_read(driver):
+    row = by_precision(cli(*ONE_CELL, env=driver()))["fp32"]
+    assert (row["device"], row["schedule"], row["gpu_util"]) == ("cuda:0", "alone", 87)
+    assert row["power_w"] == pytest.approx(250, rel=0.05)
+    assert row["energy_j_per_sample"] == pytest.approx(row["power_w"] / row["throughput"])
+    assert (row["sm_clock_mhz"], row["memory_clock_mhz"], row["temperature_c"]) == (1410, 1215, 64)
+    assert row["throttle_reasons"] == "power cap"
+    assert (row["peak_memory_bytes"], row["memory_meter"]) == (2 * GIB, "process on device")
+    assert (row["device_memory_bytes"], row["missing"]) == (5 * GIB, {})
+    run = ampbench.load("run")
+    assert run.workers["settings"][0] == {"visible": A100}
+    assert run.telemetry["elapsed"].max() >= 5
+    assert Path("run/plots/gpu-utilisation.png").is_file()
+
+
+def test_each_query_fails_alone_on_the_second_card(driver):
+    rows = by_precision(cli(*ONE_CELL, "-p", "bf16", "--device", "cuda:1", env=driver("unsupported")))
+    row = rows["fp32"]
+    assert (row["gpu_util"], row["temperature_c"]) == (None, None)
+    assert "Not Supported" in row["missing"]["gpu_util"]
+    assert "GPU is lost" in row["missing"]["temperature_c"]
+    assert (row["power_w"], row["device_memory_bytes"], row["sm_clock_mhz"]) == (54, 6 * GIB, 1410)
+    assert rows["bf16"]["reason"] == "bf16 needs compute capability 8.0; Stand-in T4 has 7.5."
+
+
+@pytest.mark.parametrize(("fault", "reason"), [("hidden-pids", "process id"), ("zero-bytes", "no memory")])
+def test_hidden_processes_are_unknown_and_not_zero(driver, fault, reason):
+    row = by_precision(cli(*ONE_CELL, env=driver(fault)))["fp32"]
+    assert row["process_device_memory_bytes"] is None
+    assert reason in row["missing"]["process_device_memory_bytes"]
+    assert (row["peak_memory_bytes"], row["memory_meter"]) == (5 * GIB, "whole device")
+
+
+def test_a_card_without_nvml_is_still_timed(driver):
+    row = by_precision(cli(*ONE_CELL, env=driver("no-nvml")))["fp32"]
+    assert (row["device"], row["status"], row["peak_memory_bytes"]) == ("cuda:0", "ok", None)
+    assert "Driver Not Loaded" in row["missing"]["gpu_util"]
+
+
+@pytest.mark.parametrize(
+    ("faults", "variables", "arguments", "expected"),
+    [
+        ("", {}, ["--device", "cuda:2"], "cuda:0 (Stand-in A100), cuda:1 (Stand-in T4)"),
+        ("", {"CUDA_VISIBLE_DEVICES": ""}, ["--device", "cuda"], "CUDA_VISIBLE_DEVICES=''"),
+        ("mismatch", {}, ["--device", "cuda"], "error 803, although NVML lists Stand-in T4, Stand-in A100"),
+        ("crash", {}, ["--device", "cuda"], "crashed"),
+        ("", {}, ["--seconds", "1"], "at least 5"),
+    ],
+)
+def test_an_unusable_choice_is_refused_with_its_cause(driver, faults, variables, arguments, expected):
+    assert expected in cli(*NAP, *arguments, env=driver(faults, **variables), status=2).stderr
+
+
+def test_pytorch_never_falls_back_to_the_cpu_under_a_cards_name(driver):
+    rows = by_precision(cli("run", "cnn", "-p", "fp32", "--rounds", 1, "--json", env=driver(), status=1))
+    assert (rows["fp32"]["device"], rows["fp32"]["throughput"]) == ("cuda:0", None)
