@@ -1,25 +1,25 @@
 PYTHON ?= python3
-BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
+# `run` has only the harness, which then fetches the PyTorch that suits this machine's driver.
+BIN := .venv-dev/bin
 GPU_SITE := build/gpu-check
 
 .PHONY: run test lint test-system gpu-check
 
 # For example: make run ARGS="resnet18 --mode infer"
-run: .venv/.run
-	$(BIN)/ampbench run $(ARGS)
+run: .venv/.installed
+	.venv/bin/ampbench run $(ARGS)
 
 test: lint
 	$(BIN)/pytest -m "not system and not gpu"
 
-lint: .venv/.dev
+lint: .venv-dev/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
 # Needs a C compiler and Chromium.
-test-system: .venv/.dev
+test-system: .venv-dev/.installed
 	$(BIN)/pytest -m system
 
 # Uses the packages that $(PYTHON) already has, and no network.
@@ -30,14 +30,9 @@ gpu-check:
 	$(PYTHON) -m ampbench run resnet50 --device cuda $(ARGS)
 	$(PYTHON) -m pytest -m gpu tests/gpu
 
-$(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "ampbench needs Python 3.11 or later: make PYTHON=python3.11")'
-	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
-
-.venv/.run: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) ".[torch]"
+.venv-dev/.installed: EXTRAS := [torch,timm,hf,dev]
+.venv/.installed .venv-dev/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "ampbench needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --constraint constraints.txt --editable ".$(EXTRAS)"
 	touch $@
-
-.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) ".[torch,dev]"
-	touch $@ .venv/.run

@@ -7,6 +7,7 @@ import sys
 import time
 from contextlib import closing
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -16,12 +17,12 @@ from ampbench.plan.planner import make_plan
 from ampbench.plan.request import Request
 from ampbench.protocols.device import Device
 from ampbench.store.manifest import Environment, Manifest, write_manifest
-from ampbench.store.records import RoundWriter
+from ampbench.store.records import AUDIT, RoundWriter
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "ampbench"]
 BRIEF = ["--device", "cpu", "--rounds", "1", "--seconds", "0.1"]
-NAP = ["run", "nap", "-f", "sleepy"]
+NAP = ["run", "nap", "-f", "sleepy", "--no-audit"]
 
 
 def with_sleepy(**variables):
@@ -76,7 +77,9 @@ WORKER = {
 }
 
 
-def made_up_run(folder, throughputs, *, gpu=True, workers=None, blocks=None, samples=None, workload="cnn"):
+def made_up_run(
+    folder, throughputs, *, gpu=True, workers=None, blocks=None, samples=None, workload="cnn", audits=None
+):
     """`throughputs` gives each precision's samples a second by round; the others override records."""
     precisions = [name for name in throughputs if name != "control"]
     rounds = len(throughputs["fp32"])
@@ -86,7 +89,7 @@ def made_up_run(folder, throughputs, *, gpu=True, workers=None, blocks=None, sam
     plan = make_plan(request)
     device = CARD if gpu else replace(plan.devices["cpu"], caveats={})
     cells = tuple(replace(cell, device=device.id, unsupported=None, workload=workload) for cell in plan.cells)
-    plan = replace(plan, cells=cells, devices={device.id: device})
+    plan = replace(plan, audit=bool(audits), cells=cells, devices={device.id: device})
     environments = {"torch": Environment("torch", "PyTorch", {"version": "9.9"})}
     folder.mkdir(parents=True, exist_ok=True)
     started = "2026-01-02T03:04:05+00:00"
@@ -104,7 +107,37 @@ def made_up_run(folder, throughputs, *, gpu=True, workers=None, blocks=None, sam
                     writer.write(cell, "sample", sample)
                 writer.write(cell, "worker", WORKER | (workers or {}).get(name, {}))
             writer.finish(1.0)
+    if audits:
+        with closing(RoundWriter(folder, cells[0].comparison_id, AUDIT)) as writer:
+            for cell in cells:
+                writer.write(cell, "audit", healthy_audit(cell) | audits.get(cell.precision, {}))
+            writer.finish(1.0)
     return ampbench.load(folder)
+
+
+def layer(name, error=0.003, sensitivity=0.003, peak=10.0, dtype="float16"):
+    return {
+        "name": name,
+        "dtype": dtype,
+        "peak": peak,
+        "small": 0.01,
+        "error": error,
+        "sensitivity": sensitivity,
+    }
+
+
+def healthy_audit(cell):
+    dtype = {"fp16": "float16", "bf16": "bfloat16"}.get(cell.format, "float32")
+    audit = {"status": "ok", "log": "logs/x.log", "parameters": 7, "macs": 100, "trace_notes": []}
+    audit |= {"operators": [{"layer": "a", "dtype": dtype, "macs": 100}], "steps": 8, "batches": 2}
+    audit |= {"skipped_steps": 0, "steps_finite": True, "outputs_finite": True, "scale_settled": True}
+    audit |= {"loss_scales": [65536.0] * 9 if cell.format == "fp16" else []}
+    if dtype == "float32":
+        audit |= dict.fromkeys(("matmul_error", "convolution_error"), 3e-4 if cell.format == "tf32" else 3e-7)
+    if cell.role != "baseline":
+        audit |= {"compared": True, "output_error": 0.003, "output_sensitivity": 0.003}
+        audit |= {"gradient_error": 0.01, "gradient_sensitivity": 0.01, "layers": [layer("a"), layer("b")]}
+    return audit
 
 
 def card_samples(utilisation, watts):
@@ -136,3 +169,20 @@ def card_run(folder, **changes):
     workers = {name: {"allocator_peak_bytes": peak * 2**26} for name, peak in peaks.items()}
     samples = {name: card_samples(99 - 5 * index, 300) for index, name in enumerate(throughputs)}
     return made_up_run(folder, throughputs, workers=workers, samples=samples, **changes)
+
+
+@cache
+def interpreter(framework):
+    """The one that a run would use, made now if need be."""
+    if framework == "torch":
+        return sys.executable
+    return cli("env", "create", framework, "--device", "cpu").stdout.strip().partition("=")[2]
+
+
+def in_framework(framework, script, *arguments):
+    """Runs a script of tests/frameworks in that framework's interpreter, and returns what it printed."""
+    env = os.environ | {"PYTHONPATH": f"{ROOT}/harness:{ROOT}/workloads", "CUDA_VISIBLE_DEVICES": ""}
+    command = [interpreter(framework), ROOT / "tests/frameworks" / script, *arguments]
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout

@@ -74,7 +74,7 @@ def test_a_baseline_that_does_not_fit_leaves_throughput_but_no_speed_up(tmp_path
     run = made_up_run(tmp_path, {"fp32": [1, 1], "bf16": [200, 200]}, workers=failure)
     assert (row(run, "fp32")["throughput"], row(run, "bf16")["speedup"]) == (None, None)
     assert run.answers[0].verdict == (
-        "There is no speed-up to give: bf16 trains at 200 samples/s and fp32 ran out of memory."
+        "There is no speed-up to give: bf16 trains at 200 samples/s; fp32 ran out of memory."
     )
 
 

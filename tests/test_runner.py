@@ -73,6 +73,12 @@ def test_a_faulty_worker_costs_one_cell(env, fault, status, reason, logged):
     assert not any(alive(int(pid)) for _, pid, _ in diary())
 
 
+def test_a_stepper_that_cannot_be_audited_is_still_timed_and_says_so(env):
+    row = by_precision(cli("run", "nap", "-f", "sleepy", *BRIEF, "--json", env=env))["bf16"]
+    assert (row["status"], row["numerics"], row["engaged"]) == ("ok", "inconclusive", None)
+    assert "own stepper" in row["numerics_reason"]
+
+
 def test_a_faulty_collector_costs_only_its_readings(env):
     rows = by_precision(cli(*NAP, *BRIEF, "--json", env=env | {"SLEEPY_BROKEN_FAN": "1"}))
     assert "stuck" in rows["fp32"]["missing"]["fan"]
@@ -135,7 +141,7 @@ def test_resume_notices_an_edited_model(env):
     Path("m.py").write_text(
         "from sleepy import Nap\ndef build(batch_size):\n    return Nap(batch_size, 0, '')\n"
     )
-    cli("run", "m.py:build", "-f", "sleepy", *BRIEF, "--out", "run", env=env)
+    cli("run", "m.py:build", "-f", "sleepy", "--no-audit", *BRIEF, "--out", "run", env=env)
     next(Path().glob("run/records/*/*")).write_text("")
     Path("m.py").write_text("def build(batch_size): ...")
     assert "m.py has changed" in cli("run", "--resume", "--out", "run", env=env, status=2).stderr

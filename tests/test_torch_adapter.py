@@ -65,7 +65,7 @@ def test_an_overflow_in_inference_shows():
 def test_tf32_is_as_the_cell_says_whatever_the_users_file_sets(precision, expected, in_users_file):
     framework = adapter(precision)
     in_users_file()
-    framework.stepper(linear_task())
+    framework.enforce_precision()
     settings = framework.settings()
     assert {settings[f"{name}.fp32_precision"] for name in ("cuda.matmul", "cudnn.conv", "cudnn.rnn")} == {
         expected

@@ -25,6 +25,8 @@ def test_every_precision_is_measured_with_an_interval(run):
         assert row["speedup"] == pytest.approx(row["throughput"] / summary.loc["fp32", "throughput"])
     assert (summary["cpu_util"] > 0).all()
     assert summary["gpu_util"].isna().all()
+    assert summary["numerics"].eq("ok").all() and summary["engaged"].all()
+    assert summary["low_precision_share"].dropna().to_dict() == {"fp16": 1, "bf16": 1}
     assert set(summary["shape"]) == {"image_size=16, width=16, classes=10"}
 
 
@@ -39,7 +41,7 @@ def test_the_folder_is_whole_and_says_that_it_ran_on_the_cpu(run):
     assert stored["environments"]["torch"]["build"]["version"].startswith("2.")
     assert all((run.folder / log).is_file() for log in run.workers["log"])
     assert "This ran on the CPU" in (run.folder / "report.html").read_text()
-    assert len(list(run.folder.glob("plots/*.png"))) == 4
+    assert len(list(run.folder.glob("plots/*.png"))) == 7
     assert ampbench.load(run.folder).summary.equals(run.summary)
 
 
@@ -101,7 +103,9 @@ def build(batch_size):
 
 def test_each_kind_of_fault_costs_one_cell_and_a_mistake_shows_its_traceback():
     Path("faulty.py").write_text(FAULTY)
-    done = cli("run", "faulty.py:build", *BRIEF, "-b", "1,2", "--json", "--out", "run", status=1)
+    done = cli(
+        "run", "faulty.py:build", *BRIEF, "-b", "1,2", "--no-audit", "--json", "--out", "run", status=1
+    )
     fp32, oom, killed, fp32_again, segfault, mistake = rows = json.loads(done.stdout)
     assert [row["status"] for row in rows] == ["ok", "oom", "failed", "ok", "failed", "failed"]
     assert fp32["throughput"] > 0 and fp32_again["throughput"] > 0

@@ -1,19 +1,21 @@
-"""`ampbench.run` and `ampbench.load`. pandas is imported late, so a wrong call is refused at once."""
+"""The commands, as Python functions. pandas is imported late, so a wrong call is refused at once."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ampbench.errors import UsageError
-from ampbench.plan.planner import make_plan
 from ampbench.plan.request import Request
 from ampbench.protocols.workload import ShapeValue
-from ampbench.runner import execution, resuming
+from ampbench.runner import execution
 from ampbench.runner.progress import Progress
 from ampbench.store import folder as folders
 from ampbench.store.manifest import MANIFEST, read_manifest
+from ampbench.studies import resuming
+from ampbench.studies.catalogue import plan_study, prepared
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,6 +38,8 @@ class Run:
         self.blocks: pd.DataFrame = self.stored.blocks
         self.telemetry: pd.DataFrame = self.stored.telemetry
         self.workers: pd.DataFrame = self.stored.workers
+        self.audits: pd.DataFrame = self.stored.audits
+        self.epochs: pd.DataFrame = self.stored.epochs
 
     @cached_property
     def summary(self) -> "pd.DataFrame":
@@ -87,9 +91,11 @@ def run(
     device: str | None = None,
     rounds: int | None = None,
     control: bool = False,
+    python: Mapping[str, PathLike | Sequence[PathLike]] | Names | None = None,
     schedule: str | None = None,
     seconds: float | None = None,
     timeout: float | None = None,
+    no_audit: bool = False,
     out: PathLike | None = None,
     resume: bool = False,
     quiet: bool = False,
@@ -98,42 +104,58 @@ def run(
 
     A wrong call raises UsageError. A cell that fails does not raise: see `summary.status`.
     """
-    request = Request(
-        targets=[name for each in targets for name in (each if isinstance(each, (list, tuple)) else [each])],
-        framework=framework,
-        precision=precision,
-        mode=mode,
-        batch_size=batch_size,
-        shape=shape,
-        device=device,
-        rounds=rounds,
-        control=control,
-        schedule=schedule,
-        seconds=seconds,
-        timeout=timeout,
-    )
-    given = Path(out).expanduser() if out else None
+    flags = dict(locals())
+    return conduct_study("run", flags.pop("targets"), **flags)
+
+
+def check(*targets: Names, **flags: Any) -> Run:
+    """Does what `ampbench check` does, with `run`'s arguments. See `summary.numerics`."""
+    return conduct_study("check", targets, **flags)
+
+
+def converge(*workloads: Names, **flags: Any) -> Run:
+    """Does what `ampbench converge` does; each argument is the flag of the same name."""
+    return conduct_study("converge", workloads, **flags)
+
+
+def conduct_study(
+    study: str,
+    targets: Sequence[Names],
+    out: PathLike | None = None,
+    resume: bool = False,
+    quiet: bool = False,
+    **flags: Any,
+) -> Run:
+    names = [name for each in targets for name in (each if isinstance(each, (list, tuple)) else [each])]
+    request = Request(names, **flags)
+    folder = Path(out).expanduser() if out else None
+    manifest = None
     if resume:
-        folder = given or resuming.find_unfinished(request)
+        folder = folder or resuming.find_unfinished(study, request)
         manifest = read_manifest(folder)
-        resuming.check_same_request(manifest, request)
-    else:
-        plan = make_plan(request)
-        folder = given or folders.new_folder(plan.cells[0].workload)
+        resuming.check_same_request(manifest, study, request)
+    elif folder:
         folders.check_unused(folder)
 
-    try:
-        with folders.claimed(folder):
+    with prepared(manifest.plan if manifest else plan_study(study, request)) as (plan, conduct):
+        folder = folder or folders.new_folder(plan.cells[0].workload)
+        with _resumable(folder), folders.claimed(folder):
             with Progress(quiet) as progress:
-                if resume:
-                    execution.resume(manifest, folder, progress)
+                if manifest:
+                    execution.resume(manifest, folder, progress, conduct)
                 else:
                     folders.check_unused(folder)  # again, now that nobody else can take it
-                    execution.start(request, plan, folder, progress)
+                    execution.start(request, plan, folder, progress, conduct)
             result = Run(folder)
             result.report()
+    return result
+
+
+@contextmanager
+def _resumable(folder: Path) -> Iterator[None]:
+    try:
+        yield
     except KeyboardInterrupt:
         if (folder / MANIFEST).exists():
             raise Interrupted(folder) from None
         raise
-    return result

@@ -1,9 +1,10 @@
-"""PyTorch on a real card."""
+"""On a real card."""
 
 from pathlib import Path
 
 import pytest
 
+from ampbench.plan.interpreters import is_installed
 from support import by_precision, cli
 
 pytestmark = pytest.mark.gpu
@@ -61,3 +62,22 @@ def test_amp_trains_in_less_memory_with_the_sensors_read():
 def test_running_out_of_device_memory_is_a_status():
     Path("big.py").write_text("import torch\ndef build(batch_size):\n    torch.empty(2**40, device='cuda')\n")
     assert by_precision(cli("run", "big.py:build", *ONCE, "-p", "fp32", status=1))["fp32"]["status"] == "oom"
+
+
+def test_the_audit_sees_tf32_and_tensor_cores_only_where_they_are():
+    rows = by_precision(cli("check", "cnn", "--device", "cuda", "--json"))
+    assert all(row["engaged"] and row["numerics"] == "ok" for row in rows.values())
+    assert rows["fp32"]["tf32_active"] is False
+    if "tf32" in rows:  # and so the card has tensor cores
+        assert rows["tf32"]["tf32_active"]
+        assert rows["fp32"]["tensor_core_share"] < 0.01 < rows["fp16"]["tensor_core_share"]
+
+
+@pytest.mark.parametrize("framework", ["tensorflow", "mxnet", "jax"])
+def test_another_framework_runs_amp_on_the_card(framework):
+    if not is_installed(framework):
+        pytest.skip(f"{framework} is not in this interpreter, and this check fetches nothing")
+    rows = by_precision(cli("run", "cnn", "-f", framework, *ONCE, "-p", "fp16"))
+    for row in rows.values():
+        assert (row["status"], row["engaged"], row["numerics"]) == ("ok", True, "ok")
+        assert row["peak_memory_bytes"] > 0

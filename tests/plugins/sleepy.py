@@ -13,7 +13,7 @@ from ampbench.protocols.task import Health, Prepared
 
 FRAMEWORK = Framework(
     title="Sleepy",
-    module="sleepy",
+    modules=("sleepy",),
     adapter="sleepy:Adapter",
     precisions=STANDARD_PRECISIONS,
     variables=lambda setting: {"SLEEPY_PRECISION": setting.precision},
@@ -36,6 +36,9 @@ class Adapter:
     @staticmethod
     def describe_build():
         return {"version": os.environ.get("SLEEPY_VERSION", "1")}
+
+    def enforce_precision(self):
+        pass
 
     def settings(self):
         return {"visible": os.environ["CUDA_VISIBLE_DEVICES"]}

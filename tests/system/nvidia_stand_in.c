@@ -56,6 +56,25 @@ int nvmlDeviceGetTemperature(Card *card, int sensor, unsigned *degrees) {
 /* Only the older name, as on drivers before 535. Idle and power cap. */
 int nvmlDeviceGetCurrentClocksThrottleReasons(Card *card, unsigned long long *bits) { *bits = 0x5; return OK; }
 
+/* Tensor activity. A sample holds the time at which it was taken. */
+typedef struct { unsigned id, status; double value; } Metric;
+typedef struct { unsigned version, count; double *first, *second; Metric metric; } MetricsRequest;
+int nvmlGpmQueryDeviceSupport(Card *card, unsigned *support) { support[1] = card->major >= 8; return OK; }
+int nvmlGpmSampleAlloc(double **sample) { *sample = calloc(1, sizeof(double)); return OK; }
+int nvmlGpmSampleFree(double *sample) { free(sample); return OK; }
+int nvmlGpmSampleGet(Card *card, double *sample) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    *sample = now.tv_sec + now.tv_nsec / 1e9;
+    return OK;
+}
+int nvmlGpmMetricsGet(MetricsRequest *request) {
+    int apart = *request->first > 0 && *request->second - *request->first > 0.1;
+    request->metric.status = apart && request->metric.id == 5 ? OK : 2; /* invalid argument */
+    request->metric.value = 42;
+    return OK;
+}
+
 typedef struct { unsigned pid; unsigned long long bytes; unsigned gpu_instance, compute_instance; } Process;
 /* A stranger, and the last worker in the diary unless process ids are hidden. */
 int nvmlDeviceGetComputeRunningProcesses_v3(Card *card, unsigned *count, Process *processes) {

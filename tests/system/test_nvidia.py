@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import ampbench
-from support import NAP, by_precision, cli, with_sleepy
+from support import NAP, by_precision, cli, interpreter, with_sleepy
 
 pytestmark = pytest.mark.system
 GIB = 2**30
@@ -53,7 +53,7 @@ def test_the_best_card_is_chosen_and_its_own_sensors_are_read(driver):
     assert row["power_w"] == pytest.approx(250, rel=0.05)
     assert row["energy_j_per_sample"] == pytest.approx(row["power_w"] / row["throughput"])
     assert (row["sm_clock_mhz"], row["memory_clock_mhz"], row["temperature_c"]) == (1410, 1215, 64)
-    assert row["throttle_reasons"] == "power cap"
+    assert (row["throttle_reasons"], row["tensor_util"]) == ("power cap", 42)
     assert (row["peak_memory_bytes"], row["memory_meter"]) == (2 * GIB, "process on device")
     assert (row["device_memory_bytes"], row["missing"]) == (5 * GIB, {})
     run = ampbench.load("run")
@@ -66,6 +66,7 @@ def test_each_query_fails_alone_on_the_second_card(driver):
     rows = by_precision(cli(*ONE_CELL, "-p", "bf16", "--device", "cuda:1", env=driver("unsupported")))
     row = rows["fp32"]
     assert (row["gpu_util"], row["temperature_c"]) == (None, None)
+    assert "Hopper" in row["missing"]["tensor_util"]
     assert "Not Supported" in row["missing"]["gpu_util"]
     assert "GPU is lost" in row["missing"]["temperature_c"]
     assert (row["power_w"], row["device_memory_bytes"], row["sm_clock_mhz"]) == (54, 6 * GIB, 1410)
@@ -100,6 +101,10 @@ def test_an_unusable_choice_is_refused_with_its_cause(driver, faults, variables,
     assert expected in cli(*NAP, *arguments, env=driver(faults, **variables), status=2).stderr
 
 
-def test_pytorch_never_falls_back_to_the_cpu_under_a_cards_name(driver):
-    rows = by_precision(cli("run", "cnn", "-p", "fp32", "--rounds", 1, "--json", env=driver(), status=1))
+@pytest.mark.parametrize("framework", ["torch", "tensorflow", "mxnet", "jax"])
+def test_no_framework_falls_back_to_the_cpu_under_a_cards_name(driver, framework):
+    python = f"{framework}={interpreter(framework)}"
+    rows = by_precision(
+        cli("run", "cnn", "--python", python, "-p", "fp32", "--rounds", 1, "--json", env=driver(), status=1)
+    )
     assert (rows["fp32"]["device"], rows["fp32"]["throughput"]) == ("cuda:0", None)

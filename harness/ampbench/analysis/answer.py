@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from ampbench.analysis import figures
-from ampbench.analysis.notes import notes_on, trustworthy
+from ampbench.analysis import convergence, evidence, figures
+from ampbench.analysis.notes import notes_on, shared_lines, trustworthy
 from ampbench.analysis.summary import HOST_METERS, Row, comparisons
 from ampbench.store.manifest import Manifest
 from ampbench.text import listed
@@ -13,6 +13,8 @@ from ampbench.text import listed
 VERBS = {"train": "trains", "infer": "infers"}
 ACTIVITIES = {"train": "training", "infer": "inference"}
 SAME_MEMORY = 0.03
+
+Finding = tuple[str, str, list[str]]  # the verdict, its tone, and sentences on the other cells
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Answer:
     verdict: str
     tone: str  # "gain", "loss", "neutral" or "problem"
     others: list[str]  # the cells that the verdict leaves out
+    evidence: list[str]  # from the audits
     notes: list[str]
 
 
@@ -34,21 +37,22 @@ def environment_title(row: Row, manifest: Manifest) -> str:
     environment = manifest.environments.get(row["environment"])
     if not environment:
         return str(row["environment"])
-    return f"{environment.title} {environment.build.get('version', '')}".strip()
+    title = f"{environment.title} {environment.build.get('version', '')}".strip()
+    return title if row["environment"] == row["framework"] else f"{title} [{row['environment']}]"
 
 
 def _answer(rows: list[Row], manifest: Manifest) -> Answer:
-    baseline = rows[0]
+    baseline, plan = rows[0], manifest.plan
     described = next((row for row in rows if row["status"] == "ok"), baseline)
-    device = manifest.plan.devices[baseline["device"]]
-    usable = [row for row in rows[1:] if row["role"] != "control" and trustworthy(row)]
-    usable.sort(key=lambda row: (row["role"] != "candidate", -row["throughput"]))
-    sentences = [_sentence(row, rows) for row in usable]
-    if not trustworthy(baseline) or not usable:
-        verdict, tone = _no_comparison(rows)
-        sentences = [] if not trustworthy(baseline) else sentences
+    device = plan.devices[baseline["device"]]
+    sentences: list[str]
+    if all(row["status"] != "ok" for row in rows):
+        verdict, tone, sentences = f"Nothing was measured. {baseline['reason']}", "problem", []
+    elif plan.study == "converge":
+        verdict, tone, sentences = _on_convergence(rows, plan.study_options["target"])
     else:
-        verdict, tone = sentences.pop(0), _tone(usable[0])
+        verdict, tone, sentences = _on_speed(rows) if plan.rounds else _on_audits(rows)
+    warnings = evidence.problems(rows)
     activity = f"{baseline['workload']} {ACTIVITIES[baseline['mode']]}"
     place = device.name if device.accelerator else f"the CPU ({device.name})"
     sizes = ", ".join(filter(None, (f"batch {described['batch_size']}", described["shape"])))
@@ -56,11 +60,49 @@ def _answer(rows: list[Row], manifest: Manifest) -> Answer:
         rows=rows,
         subject=f"{activity}, {environment_title(baseline, manifest)}",
         setting=f"{sizes}, on {place}",
-        verdict=verdict,
-        tone=tone,
+        verdict=" ".join([*warnings, verdict]).strip(),
+        tone="problem" if warnings else tone,
         others=sentences,
+        evidence=shared_lines((row, evidence.findings(row)) for row in rows),
         notes=notes_on(rows, manifest.plan),
     )
+
+
+def _on_speed(rows: list[Row]) -> Finding:
+    usable = [row for row in rows[1:] if row["role"] != "control" and trustworthy(row)]
+    if not trustworthy(rows[0]) or not usable:
+        return (*_no_comparison(rows), [])
+    usable.sort(
+        key=lambda row: (
+            row["engaged"] is False,
+            row["numerics"] == "drift",
+            row["role"] != "candidate",
+            -row["throughput"],
+        )
+    )
+    best, *others = (_sentence(row, rows) for row in usable)
+    return best, _tone(usable[0]), others
+
+
+def _on_audits(rows: list[Row]) -> Finding:
+    judged = [row for row in rows[1:] if row["status"] == "ok"] or rows[:1]
+    sound = [row for row in judged if row["numerics"] == "ok" and row["engaged"] is not False]
+    unsure = [row["precision"] for row in rows if row["numerics"] == "inconclusive"]
+    lost = _fates([row for row in rows if row["status"] != "ok"])
+    sentences = shared_lines((row, row["numerics_reason"].lower()) for row in sound)
+    sentences += [f"The audit of {listed(unsure)} is inconclusive."] if unsure else []
+    sentences += [f"{'; '.join(lost)}."] if lost else []
+    return " ".join(sentences), "gain" if sound == judged else "neutral", []
+
+
+def _on_convergence(rows: list[Row], target: float) -> Finding:
+    """The least accurate cell leads."""
+    baseline, *trained = rows
+    trained = sorted((row for row in trained if row["status"] == "ok"), key=lambda row: row["accuracy"])
+    trained += [baseline] * (baseline["status"] == "ok")
+    worst, *others = (convergence.sentence(row, baseline, target) for row in trained)
+    worse = any((row["accuracy_change_high"] or 0) < 0 or row["seconds_to_target"] is None for row in trained)
+    return worst, "loss" if worse else "gain", others
 
 
 def _tone(row: Row) -> str:
@@ -108,22 +150,31 @@ def _memory(row: Row, baseline: Row) -> str:
 
 
 def _no_comparison(rows: list[Row]) -> tuple[str, str]:
-    baseline = rows[0]
     ran = [row for row in rows if trustworthy(row) and row["role"] != "control"]
     lost = [row for row in rows if not trustworthy(row) and row["role"] != "control"]
-    if all(row["status"] != "ok" for row in rows):
-        return f"Nothing was measured. {baseline['reason']}", "problem"
     facts = [
         f"{row['precision']} {VERBS[row['mode']]} at {figures.significant(row['throughput'])} samples/s"
         for row in ran
     ]
-    facts += [f"{row['precision']} {_what_went_wrong(row)}" for row in lost]
+    facts += _fates(lost)
     tone = "problem" if any(row["status"] != "unsupported" for row in lost) else "neutral"
-    return f"There is no speed-up to give: {listed(facts)}.", tone
+    return f"There is no speed-up to give: {'; '.join(facts)}.", tone
+
+
+def _fates(rows: list[Row]) -> list[str]:
+    by_fate: dict[str, list[str]] = {}
+    for row in rows:
+        by_fate.setdefault(_what_went_wrong(row), []).append(row["precision"])
+    return [
+        f"{listed(names)} {fate.replace('is ', 'are ') if len(names) > 1 else fate}"
+        for fate, names in by_fate.items()
+    ]
 
 
 def _what_went_wrong(row: Row) -> str:
     if row["status"] == "ok":
+        if row["numerics"] == "broken":
+            return "is broken"
         return "skipped most of its steps" if row["finite"] else "gave NaN or infinity"
     outcomes = {"oom": "ran out of memory", "timeout": "timed out", "unsupported": "is unsupported"}
     return outcomes.get(row["status"], "failed")

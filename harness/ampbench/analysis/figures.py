@@ -31,3 +31,12 @@ def ratio_with_interval(value: float, low: float | None, high: float | None) -> 
 
 def size(count: float) -> str:
     return f"{significant(count / 2**30)} GiB" if count >= 2**30 else f"{significant(count / 2**20)} MiB"
+
+
+def percent(share: float) -> str:
+    """Only all of it is 100%, and only none of it 0%."""
+    if share in (0, 1) or share > 1:
+        return f"{share:,.0%}"
+    if share > 0.99:
+        return f"{math.floor(share * 1000) / 10:g}%"
+    return "under 0.001%" if share < 1e-5 else f"{significant(100 * share, 2)}%"

@@ -15,17 +15,22 @@ class Estimate(NamedTuple):
     low: float | None = None
     high: float | None = None
 
+    def named(self, name: str) -> dict[str, float | None]:
+        return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
+
+
+def mean(values: Iterable[float]) -> Estimate:
+    """With Student's interval. One value has none."""
+    values = list(values)
+    if len(values) < 2:
+        return Estimate(*values)
+    half_width = stdtrit(len(values) - 1, (1 + CONFIDENCE) / 2) * stdev(values) / math.sqrt(len(values))
+    centre = fmean(values)
+    return Estimate(centre, centre - half_width, centre + half_width)
+
 
 def geometric_mean(values: Iterable[float]) -> Estimate:
-    """With Student's interval on the logarithms. One value has no interval."""
-    logs = [math.log(value) for value in values]
-    if not logs:
-        return Estimate()
-    centre = fmean(logs)
-    if len(logs) == 1:
-        return Estimate(math.exp(centre))
-    half_width = stdtrit(len(logs) - 1, (1 + CONFIDENCE) / 2) * stdev(logs) / math.sqrt(len(logs))
-    return Estimate(math.exp(centre), math.exp(centre - half_width), math.exp(centre + half_width))
+    return Estimate(*(None if log is None else math.exp(log) for log in mean(map(math.log, values))))
 
 
 def paired_ratio(cell: Mapping[int, float], baseline: Mapping[int, float]) -> Estimate:

@@ -1,6 +1,6 @@
 """What a reader must know before relying on a comparison's figures."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ampbench.analysis import figures
 from ampbench.analysis.summary import Row
@@ -10,29 +10,40 @@ from ampbench.text import counted, listed
 
 def trustworthy(row: Row) -> bool:
     """Whether the cell did the work that it was timed for. Only such a cell is ever recommended."""
-    return bool(row["status"] == "ok" and row["finite"] and 2 * row["skipped_steps"] < row["steps"])
+    if row["status"] != "ok" or row["finite"] is False or row["numerics"] == "broken":
+        return False
+    return not row["steps"] or bool(2 * row["skipped_steps"] < row["steps"])
 
 
 def notes_on(rows: list[Row], plan: Plan) -> list[str]:
-    """Cells with the same note share one line."""
     cells = {cell.cell_id: cell for cell in plan.cells}
-    device = plan.devices[rows[0]["device"]]
+    caveats = plan.devices[rows[0]["device"]].caveats
+    return shared_lines(
+        (row, note)
+        for row in rows
+        for note in _cell_notes(
+            row, cells[row["cell_id"]].batch_size, caveats.get(cells[row["cell_id"]].format)
+        )
+    )
+
+
+def shared_lines(remarks: Iterable[tuple[Row, str | None]]) -> list[str]:
+    """Cells with the same remark share one line."""
     shared: dict[str, list[str]] = {}
-    for row in rows:
-        cell = cells[row["cell_id"]]
-        for note in _cell_notes(row, cell.batch_size, device.caveats.get(cell.format)):
-            shared.setdefault(note, []).append(row["precision"])
-    return [f"{listed(precisions)}: {note}" for note, precisions in shared.items()]
+    for row, remark in remarks:
+        if remark:
+            shared.setdefault(remark, []).append(row["precision"])
+    return [f"{listed(precisions)}: {remark}" for remark, precisions in shared.items()]
 
 
 def _cell_notes(row: Row, planned_batch: int, caveat: str | None) -> Iterator[str]:
     if row["status"] != "ok":
         yield f"{row['status']}. {row['reason']}"
         return
-    if not row["finite"]:
+    if row["finite"] is False and row["numerics"] != "broken":
         what = "loss" if row["mode"] == "train" else "output"
-        yield f"the {what} was NaN or infinite while being timed, so the speed is of no use."
-    if row["skipped_steps"]:
+        yield f"the {what} was NaN or infinite, so its figures are of no use."
+    if row["skipped_steps"] and row["throughput"]:
         yield (
             f"the loss scaler skipped {row['skipped_steps']:,} of {counted(row['steps'], 'timed step')}. "
             "A skipped step updates no weight, and takes less time."
@@ -44,7 +55,7 @@ def _cell_notes(row: Row, planned_batch: int, caveat: str | None) -> Iterator[st
         )
     if row["throttle_reasons"]:
         yield f"the device's clocks were held back at times ({row['throttle_reasons']})."
-    if caveat:
+    if caveat and row["speedup"] is not None and (row["speedup_low"] or row["speedup"]) <= 1:
         yield f"{caveat}, so expect no gain here."
     if row["role"] == "control" and row["speedup_low"] is not None:
         measured = figures.ratio_with_interval(row["speedup"], row["speedup_low"], row["speedup_high"])

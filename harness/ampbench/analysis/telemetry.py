@@ -12,7 +12,7 @@ SHORTEST_RATE_SECONDS = 0.1
 COUNTERS = ("cpu_seconds", "energy_j")
 PEAKS = ("rss_bytes", "device_memory_bytes", "process_device_memory_bytes")
 # What the card does as a whole says nothing of one worker while others use it too.
-WHOLE_DEVICE = ["gpu_util", "power_w", "energy_j", "device_memory_bytes"]
+WHOLE_DEVICE = ["gpu_util", "tensor_util", "power_w", "energy_j", "device_memory_bytes"]
 
 
 def attributable(samples: pd.DataFrame, shared: bool) -> pd.DataFrame:

@@ -6,6 +6,9 @@ from typing import Annotated
 
 import typer
 
+from ampbench.cli.check import check_command
+from ampbench.cli.converge import converge_command
+from ampbench.cli.env import env_app
 from ampbench.cli.list import list_command
 from ampbench.cli.report import report_command
 from ampbench.cli.run import run_command
@@ -21,8 +24,11 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 app.command("run")(run_command)
+app.command("check")(check_command)
+app.command("converge")(converge_command)
 app.command("report")(report_command)
 app.command("list")(list_command)
+app.add_typer(env_app, name="env")
 
 
 def _print_version(asked: bool) -> None:

@@ -34,7 +34,11 @@ def _inventory() -> dict[str, list[Any]]:
 
     return {
         "workloads": [
-            {"name": name, "summary": each.summary, "frameworks": list(each.builders)}
+            {
+                "name": name + ":NAME" * each.takes_name,
+                "summary": each.summary,
+                "frameworks": list(each.builders),
+            }
             | {"standard": asdict(each.standard), "small": asdict(each.small)}
             for name, each in loadable(plugins.workloads).items()
         ],

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 
-def _option(*flags: str, metavar: str, help: str) -> Any:
+def option(*flags: str, metavar: str, help: str) -> Any:
     return typer.Option(*flags, metavar=metavar, help=help, show_default=False)
 
 
@@ -14,44 +14,53 @@ Targets = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="[TARGET]...",
-        help="A workload's name, or your own file.py:function. Default: resnet50.",
+        help="A workload's name, timm:NAME, hf:NAME, or your own file.py:function. Default: resnet50.",
         show_default=False,
     ),
 ]
 Framework = Annotated[
     list[str] | None,
-    _option("-f", "--framework", metavar="NAME,...", help="See `ampbench list`. Default: torch."),
+    option(
+        "-f",
+        "--framework",
+        metavar="NAME,...",
+        help="torch, tensorflow, mxnet, jax, or all. Default: torch, or the one that your file imports.",
+    ),
 ]
 Precision = Annotated[
     list[str] | None,
-    _option(
+    option(
         "-p",
         "--precision",
         metavar="NAME,...",
         help="fp32, tf32, fp16, bf16. fp32 is always added. Default: all that the device can run.",
     ),
 ]
-Mode = Annotated[list[str] | None, _option("--mode", metavar="train,infer", help="Default: train.")]
+Mode = Annotated[list[str] | None, option("--mode", metavar="train,infer", help="Default: train.")]
 BatchSize = Annotated[
-    list[str] | None, _option("-b", "--batch-size", metavar="N,...", help="Default: the workload's own.")
+    list[str] | None, option("-b", "--batch-size", metavar="N,...", help="Default: the workload's own.")
 ]
 Shape = Annotated[
     list[str] | None,
-    _option("--shape", metavar="KEY=VALUE,...", help="Change the workload's size, as in image_size=128."),
+    option("--shape", metavar="KEY=VALUE,...", help="Change the workload's size, as in image_size=128."),
 ]
 Device = Annotated[
-    str | None, _option("--device", metavar="auto|cpu|cuda|cuda:N", help="Default: the best one present.")
+    str | None, option("--device", metavar="auto|cpu|cuda|cuda:N", help="Default: the best one present.")
 ]
 Rounds = Annotated[
     int | None,
-    _option(
-        "--rounds", metavar="N", help="More rounds narrow the interval. Default: 3 on a GPU, 5 on a CPU."
-    ),
+    option("--rounds", metavar="N", help="More rounds narrow the interval. Default: 3 on a GPU, 5 on a CPU."),
 ]
 Control = Annotated[bool, typer.Option("--control", help="Add a second fp32 cell, to show the noise floor.")]
+Python = Annotated[
+    list[str] | None,
+    option(
+        "--python", metavar="FRAMEWORK=PATH", help="That framework's interpreter. Give two to compare builds."
+    ),
+]
 Schedule = Annotated[
     str | None,
-    _option(
+    option(
         "--schedule",
         metavar="auto|turns|alone",
         help="Whether a round's workers take turns. Default: alone on a GPU or with a live loader.",
@@ -59,16 +68,17 @@ Schedule = Annotated[
 ]
 Seconds = Annotated[
     float | None,
-    _option(
+    option(
         "--seconds", metavar="S", help="Timed, for each cell in each round. Default: 5 on a GPU, 2 on a CPU."
     ),
 ]
 Timeout = Annotated[
     float | None,
-    _option("--timeout", metavar="S", help="For each of a worker's stages, such as warm-up. Default: 300."),
+    option("--timeout", metavar="S", help="For each of a worker's stages, such as warm-up. Default: 300."),
 ]
+NoAudit = Annotated[bool, typer.Option("--no-audit", help="Only time: do not check engagement or numerics.")]
 Out = Annotated[
-    Path | None, _option("--out", metavar="DIR", help="The run folder. Default: results/DATE-NAME.")
+    Path | None, option("--out", metavar="DIR", help="The run folder. Default: results/DATE-NAME.")
 ]
 Resume = Annotated[
     bool,

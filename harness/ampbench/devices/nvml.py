@@ -1,13 +1,15 @@
 """Readings from NVIDIA's management library. Each query may fail alone."""
 
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import pynvml
 
-from ampbench.protocols.collector import Missing, Readings
+from ampbench.protocols.collector import Missing, Reading, Readings
 
+GPM_SECONDS = 0.11  # its two samples must be over 100 ms apart
 # Idleness, application clocks, sync boost and display settings are not throttling.
 THROTTLE_BITS = {
     0x04: "power cap",
@@ -32,9 +34,44 @@ def installed_driver() -> tuple[str | None, list[str]]:
     return version, names
 
 
+class TensorActivity:
+    """The share of time that tensor cores were busy, between one reading and the next. Hopper and later."""
+
+    def __init__(self) -> None:
+        self._samples: list[Any] = []
+        self._sampled_at = 0.0
+
+    def read(self, card: Any) -> float | Missing | None:
+        if not self._samples:
+            if not pynvml.nvmlGpmQueryDeviceSupport(card).isSupportedDevice:
+                return Missing("NVML reads tensor activity only on Hopper and later cards")
+            self._samples = [pynvml.nvmlGpmSampleAlloc() for _ in range(2)]
+        if time.monotonic() - self._sampled_at < GPM_SECONDS:
+            return None
+        older, newer = self._samples
+        pynvml.nvmlGpmSampleGet(card, newer)
+        self._samples.reverse()
+        first, self._sampled_at = not self._sampled_at, time.monotonic()
+        if first:
+            return None
+        request = pynvml.c_nvmlGpmMetricsGet_t()
+        request.version, request.numMetrics = pynvml.NVML_GPM_METRICS_GET_VERSION, 1
+        request.sample1, request.sample2 = older, newer
+        request.metrics[0].metricId = pynvml.NVML_GPM_METRIC_ANY_TENSOR_UTIL
+        pynvml.nvmlGpmMetricsGet(request)
+        if status := request.metrics[0].nvmlReturn:
+            raise pynvml.NVMLError(status)
+        return float(request.metrics[0].value)
+
+    def close(self) -> None:
+        while self._samples:
+            pynvml.nvmlGpmSampleFree(self._samples.pop())
+
+
 class NvmlSensors:
     def __init__(self, uuid: str) -> None:
         self._started = False
+        self._tensor_activity = TensorActivity()
         self._card: Any
         try:
             pynvml.nvmlInit()
@@ -44,8 +81,9 @@ class NvmlSensors:
             self._card = Missing(f"NVML cannot open the card: {error}")
 
     def read(self, pids: frozenset[int]) -> Readings:
-        queries: dict[str, Callable[[Any], float | str | Missing]] = {
+        queries: dict[str, Callable[[Any], Reading]] = {
             "gpu_util": lambda card: pynvml.nvmlDeviceGetUtilizationRates(card).gpu,
+            "tensor_util": self._tensor_activity.read,
             "device_memory_bytes": _memory_in_use,
             "process_device_memory_bytes": lambda card: _memory_of(card, pids),
             "power_w": lambda card: pynvml.nvmlDeviceGetPowerUsage(card) / 1000,
@@ -60,9 +98,11 @@ class NvmlSensors:
     def close(self) -> None:
         if self._started:
             with suppress(pynvml.NVMLError):
+                self._tensor_activity.close()
+            with suppress(pynvml.NVMLError):
                 pynvml.nvmlShutdown()
 
-    def _ask(self, query: Callable[[Any], float | str | Missing]) -> float | str | Missing:
+    def _ask(self, query: Callable[[Any], Reading]) -> Reading:
         if isinstance(self._card, Missing):
             return self._card
         try:

@@ -29,17 +29,30 @@ class Cell:
     builder: str
     arguments: dict[str, ShapeValue] = field(default_factory=dict)
     options: dict[str, ShapeValue] = field(default_factory=dict)
+    fresh: bool = False  # its weights are untrained
     unsupported: str | None = None  # the reason, where it is known without starting a worker
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    framework: str
+    source: Literal["named", "current", "managed"]
+    path: str | None = None  # if named
+    packages: list[str] = field(default_factory=list)  # that a managed one needs beside the framework
 
 
 @dataclass(frozen=True)
 class Plan:
     cells: tuple[Cell, ...]
+    interpreters: dict[str, Interpreter]  # by environment
     devices: dict[str, Device]
     rounds: int
     schedule: str
     seconds: float  # timed, for each cell in each round
     timeout: float
+    study: str = "run"  # the command that made it
+    study_options: dict[str, Any] = field(default_factory=dict)
+    audit: bool = True
     seed: int = 0
     no_accelerator: str = ""  # why the run fell to the CPU
     file_digests: dict[str, str] = field(default_factory=dict)  # by builder, of users' files
@@ -48,7 +61,8 @@ class Plan:
     def from_json(cls, stored: dict[str, Any]) -> "Plan":
         cells = tuple(Cell(**cell) for cell in stored["cells"])
         devices = {name: Device(**device) for name, device in stored["devices"].items()}
-        return replace(cls(**stored), cells=cells, devices=devices)
+        interpreters = {name: Interpreter(**each) for name, each in stored["interpreters"].items()}
+        return replace(cls(**stored), cells=cells, devices=devices, interpreters=interpreters)
 
     def comparisons(self) -> dict[str, list[Cell]]:
         grouped: dict[str, list[Cell]] = {}

@@ -6,7 +6,8 @@ from ampbench import plugins
 from ampbench.devices.selection import select_device
 from ampbench.errors import UsageError
 from ampbench.plan import spelling, targets
-from ampbench.plan.cell import Cell, Plan, Role
+from ampbench.plan.cell import Cell, Interpreter, Plan, Role
+from ampbench.plan.interpreters import choose_interpreters, why_not_installable
 from ampbench.plan.request import MAX_BATCH_SIZE, Request
 from ampbench.plan.targets import Target
 from ampbench.protocols.device import Device
@@ -15,7 +16,6 @@ from ampbench.protocols.workload import ShapeValue, Size
 from ampbench.text import slug
 
 DEFAULT_TARGET = "resnet50"
-DEFAULT_FRAMEWORK = "torch"
 DEFAULT_TIMEOUT = 300.0
 MAX_CELLS = 1000
 # A shared CPU is noisier than a card, so it gets more rounds, and shorter ones.
@@ -29,11 +29,15 @@ class Comparison:
     """What the cells of one comparison have in common."""
 
     target: Target
-    framework: str
     environment: str
+    interpreter: Interpreter
     device: Device
     mode: str
     size: Size
+
+    @property
+    def framework(self) -> str:
+        return self.interpreter.framework
 
     @property
     def offered(self) -> tuple[Precision, ...]:
@@ -44,14 +48,18 @@ def make_plan(request: Request) -> Plan:
     chosen = [targets.resolve(name) for name in request.targets or [DEFAULT_TARGET]]
     _check_shape_keys(request, chosen)
     device, no_accelerator = select_device(request.device or "auto")
-    frameworks = request.framework or (DEFAULT_FRAMEWORK,)
-    frameworks = tuple(plugins.frameworks) if "all" in frameworks else frameworks
+    frameworks = {target.name: request.frameworks() or (target.default_framework,) for target in chosen}
+    interpreters: dict[str, Interpreter] = {}
+    for framework in dict.fromkeys(name for names in frameworks.values() for name in names):
+        packages = {package for target in chosen for package in target.workload.packages.get(framework, ())}
+        interpreters |= choose_interpreters(framework, request.python or (), tuple(sorted(packages)))
     comparisons = [
-        Comparison(target, framework, framework, device, mode, size)
+        Comparison(target, environment, interpreter, device, mode, size)
         for target in chosen
         for mode in request.mode or target.workload.modes[:1]
         for size in _sizes(request, target, device)
-        for framework in frameworks
+        for environment, interpreter in interpreters.items()
+        if interpreter.framework in frameworks[target.name]
     ]
     wanted = _wanted_precisions(request, comparisons)
 
@@ -65,11 +73,13 @@ def make_plan(request: Request) -> Plan:
     }
     return Plan(
         cells=tuple(cells),
+        interpreters=interpreters,
         devices={device.id: device},
         rounds=request.rounds or (ACCELERATOR_ROUNDS if device.accelerator else CPU_ROUNDS),
         schedule=request.schedule or "auto",
         seconds=_seconds(request, device),
         timeout=request.timeout or DEFAULT_TIMEOUT,
+        audit=not request.no_audit,
         no_accelerator=no_accelerator,
         file_digests={builder: targets.file_digest(builder) for builder in own_files},
     )
@@ -89,7 +99,11 @@ def _seconds(request: Request, device: Device) -> float:
 def _check_shape_keys(request: Request, chosen: list[Target]) -> None:
     if any(target.own_file for target in chosen):
         return
-    known = dict.fromkeys(key for target in chosen for key in target.workload.standard.shape)
+    known = dict.fromkeys(
+        key
+        for target in chosen
+        for key in {**target.workload.standard.shape, **target.workload.optional_shape}
+    )
     for key in request.shape or {}:
         if key not in known:
             raise UsageError(f"Unknown --shape key {key!r}. Choose from: {', '.join(known) or 'none'}.")
@@ -98,11 +112,14 @@ def _check_shape_keys(request: Request, chosen: list[Target]) -> None:
 def _sizes(request: Request, target: Target, device: Device) -> list[Size]:
     size = target.workload.standard if device.accelerator else target.workload.small
     shape = dict(size.shape)
+    examples = {**target.workload.optional_shape, **shape}
     for key, value in (request.shape or {}).items():
         if target.own_file:
             shape[key] = value
-        elif key in shape:
-            shape[key] = _like(shape[key], key, value)
+        elif key in examples:
+            shape[key] = _like(examples[key], key, value)
+    if target.workload.check_shape and (problem := target.workload.check_shape(shape)):
+        raise UsageError(f"--shape: for {target.name}, {problem}.")
     return [Size(batch_size, shape) for batch_size in request.batch_size or [size.batch_size]]
 
 
@@ -158,6 +175,7 @@ def _cells(number: int, comparison: Comparison, wanted: list[Precision] | None, 
             shape=dict(size.shape),
             builder=workload.builders.get(comparison.framework, ""),
             arguments=dict(workload.arguments),
+            fresh=workload.fresh,
             unsupported=_why_unsupported(comparison, precision),
         )
         for label, precision, role in entries
@@ -172,4 +190,8 @@ def _why_unsupported(comparison: Comparison, precision: Precision) -> str | None
         return f"{target.name} has no {comparison.mode} mode."
     if precision.name not in (each.name for each in comparison.offered):
         return f"{target.name if target.workload.precisions else title} has no {precision.name}."
+    if comparison.interpreter.source == "managed" and (
+        reason := why_not_installable(comparison.framework, comparison.device)
+    ):
+        return reason
     return comparison.device.cannot_run(precision.format)

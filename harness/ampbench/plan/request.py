@@ -13,8 +13,10 @@ from attrs.converters import optional
 from ampbench import plugins
 from ampbench.errors import UsageError
 from ampbench.plan import spelling
+from ampbench.plan.interpreters import read_python_option
 from ampbench.plan.targets import target_name
 from ampbench.protocols.workload import MODES, ShapeValue
+from ampbench.text import without_home
 
 SCHEDULES = ("auto", "turns", "alone")
 MAX_BATCH_SIZE = 2**20
@@ -33,14 +35,21 @@ def _each(flag: str, value: object, read: Callable[[str], Item]) -> tuple[Item, 
 def _targets(value: Any) -> tuple[str, ...]:
     names: list[str] = []
     for typed in map(os.fspath, value):
-        # A file's name may hold a comma.
-        names += [typed] if ".py" in typed else _each("The target", typed, str)
+        # A file's or a model's name may hold a comma.
+        names += [typed] if ".py" in typed or ":" in typed else _each("The target", typed, str)
     return tuple(dict.fromkeys(map(target_name, names)))
 
 
 def _frameworks(value: object) -> tuple[str, ...]:
     choices = [*plugins.frameworks, "all"]
     return _each("--framework", value, lambda typed: spelling.choose("framework", typed, choices))
+
+
+def _pythons(value: Any) -> tuple[str, ...]:
+    if isinstance(value, Mapping):
+        paths = {name: each if isinstance(each, (list, tuple)) else [each] for name, each in value.items()}
+        value = [f"{name}={path}" for name, each in paths.items() for path in each]
+    return tuple(dict.fromkeys(map(read_python_option, [value] if isinstance(value, str) else value)))
 
 
 def _precisions(value: object) -> tuple[str, ...]:
@@ -91,6 +100,35 @@ def _timeout(value: object) -> float:
     return spelling.duration("--timeout", value, MAX_SECONDS)
 
 
+def _seeds(value: object) -> int:
+    return spelling.whole_number("--seeds", value, MAX_ROUNDS)
+
+
+def _epochs(value: object) -> int:
+    return spelling.whole_number("--epochs", value, MAX_ROUNDS)
+
+
+def _data(value: Any) -> str:
+    return without_home(os.fspath(value))
+
+
+def _target(value: object) -> float:
+    text = str(value).strip()
+    number = spelling.scalar(text.removesuffix("%"))
+    if not isinstance(number, str):
+        fraction = number / 100 if text.endswith("%") or number > 1 else float(number)
+        if 0 < fraction <= 1:
+            return fraction
+    raise UsageError(f"--target must be an accuracy such as 0.95 or 95%, not {text!r}.")
+
+
+def _learning_rate(value: object) -> float:
+    number = spelling.scalar(str(value))
+    if isinstance(number, str) or number <= 0:
+        raise UsageError(f"--learning-rate must be a number above 0, not {str(value)!r}.")
+    return float(number)
+
+
 @attrs.frozen
 class Request:
     """Apart from `targets`, each field is the flag of the same name."""
@@ -104,9 +142,27 @@ class Request:
     device: str | None = attrs.field(default=None, converter=optional(_device))
     rounds: int | None = attrs.field(default=None, converter=optional(_rounds))
     control: bool = False
+    python: tuple[str, ...] | None = attrs.field(default=None, converter=optional(_pythons))
     schedule: str | None = attrs.field(default=None, converter=optional(_schedule))
     seconds: float | None = attrs.field(default=None, converter=optional(_seconds))
     timeout: float | None = attrs.field(default=None, converter=optional(_timeout))
+    no_audit: bool = False
+    data: str | None = attrs.field(default=None, converter=optional(_data))
+    seeds: int | None = attrs.field(default=None, converter=optional(_seeds))
+    epochs: int | None = attrs.field(default=None, converter=optional(_epochs))
+    target: float | None = attrs.field(default=None, converter=optional(_target))
+    learning_rate: float | None = attrs.field(default=None, converter=optional(_learning_rate))
+
+    def with_defaults(self, **defaults: Any) -> "Request":
+        return Request(**defaults | self.given())
+
+    def frameworks(self) -> tuple[str, ...]:
+        """Those asked for by --framework or, without it, by --python."""
+        named = tuple(dict.fromkeys(option.partition("=")[0] for option in self.python or ()))
+        asked = tuple(plugins.frameworks) if "all" in (self.framework or ()) else self.framework or named
+        if unused := [name for name in named if name not in asked]:
+            raise UsageError(f"--python names {unused[0]}, which --framework leaves out.")
+        return asked
 
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in attrs.asdict(self).items() if value}
@@ -118,6 +174,10 @@ class Request:
             flag = "--" + name.replace("_", "-")
             if name == "targets":
                 words += [f"./{target}" if target.startswith("-") else target for target in value]
+            elif name == "python":
+                words += [word for option in value for word in (flag, option)]
+            elif isinstance(value, str):
+                words += [flag, value]
             elif value is True:
                 words.append(flag)
             elif isinstance(value, dict):

@@ -14,6 +14,10 @@ SYNONYMS = {
     "half": "fp16",
     "bfloat16": "bf16",
     "pytorch": "torch",
+    "tf": "tensorflow",
+    "keras": "tensorflow",
+    "flax": "jax",
+    "gluon": "mxnet",
     "training": "train",
     "inference": "infer",
 }

@@ -2,7 +2,7 @@
 
 import ast
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ampbench import plugins
@@ -11,6 +11,7 @@ from ampbench.plan import spelling
 from ampbench.protocols.workload import Size, Workload
 from ampbench.text import without_home
 
+DEFAULT_FRAMEWORK = "torch"
 FILE_BATCH_SIZE = 32
 MAX_FILE_BYTES = 2**20
 
@@ -20,6 +21,7 @@ class Target:
     name: str
     workload: Workload
     own_file: bool = False  # its function takes whatever --shape gives
+    default_framework: str = DEFAULT_FRAMEWORK
 
 
 def target_name(typed: str) -> str:
@@ -27,18 +29,57 @@ def target_name(typed: str) -> str:
         return without_home(typed)
     if typed.removesuffix(":").endswith(".py"):
         raise UsageError(f"Name the function that builds the Task, as in {typed.removesuffix(':')}:build.")
-    return spelling.choose("workload", typed, plugins.workloads, hint=", or your own file.py:function")
+    family, colon, model = typed.partition(":")
+    family = spelling.choose("workload", family, plugins.workloads, hint=", or your own file.py:function")
+    if not plugins.workloads[family].takes_name:
+        if colon:
+            raise UsageError(f"{family} takes no name after it; {typed!r} has one.")
+        return family
+    if not model.strip():
+        raise UsageError(f"Name the model, as in {family}:NAME.")
+    return f"{family}:{without_home(model.strip())}"
 
 
 def resolve(name: str) -> Target:
-    if name in plugins.workloads:
-        return Target(name, plugins.workloads[name])
     file, _, function = name.rpartition(":")
+    if file.endswith(".py"):
+        return _own_file(name, file, function)
+    family, _, model = name.partition(":")
+    workload = plugins.workloads[family]
+    if model:
+        folder = Path(model).expanduser()
+        if model.startswith(("/", ".", "~")) and not folder.is_dir():
+            raise UsageError(f"There is no folder {model}.")
+        model = without_home(str(folder.absolute())) if folder.is_dir() else model
+        workload = replace(workload, arguments={**workload.arguments, "name": model})
+    written_for = list(workload.builders)
+    return Target(
+        name, workload, False, DEFAULT_FRAMEWORK if DEFAULT_FRAMEWORK in written_for else written_for[0]
+    )
+
+
+def _own_file(name: str, file: str, function: str) -> Target:
     path = Path(file).expanduser().absolute()
-    _check_function(_read(path), file, function)
+    source = _read(path)
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):
+        tree = ast.parse(
+            "from anywhere import *"
+        )  # the worker's Python may differ; if not, it shows the error
+    _check_function(tree, file, function)
     size = Size(FILE_BATCH_SIZE)
     builders = dict.fromkeys(plugins.frameworks, f"{without_home(str(path))}:{function}")
-    return Target(name, Workload(name, builders, standard=size, small=size), own_file=True)
+    return Target(name, Workload(name, builders, standard=size, small=size), True, _framework_of(tree))
+
+
+def _framework_of(tree: ast.Module) -> str:
+    """The one framework that the file imports, if there is just one."""
+    imported = {alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names}
+    imported |= {node.module or "" for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
+    packages = {module.partition(".")[0] for module in imported}
+    found = [name for name in plugins.frameworks if packages & set(plugins.frameworks[name].modules)]
+    return found[0] if len(found) == 1 else DEFAULT_FRAMEWORK
 
 
 def file_digest(builder: str) -> str:
@@ -53,12 +94,8 @@ def _read(path: Path) -> bytes:
     return path.read_bytes()
 
 
-def _check_function(source: bytes, file: str, function: str) -> None:
+def _check_function(tree: ast.Module, file: str, function: str) -> None:
     """Catches a misspelt function without running the file, which only a worker may do."""
-    try:
-        tree = ast.parse(source)
-    except (SyntaxError, ValueError):
-        return  # the worker's Python may differ; if it agrees, it shows the error
     bound = set()
     for node in ast.walk(tree):
         if isinstance(node, (ast.FunctionDef, ast.ClassDef)):

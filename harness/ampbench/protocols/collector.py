@@ -14,7 +14,8 @@ class Missing:
     reason: str
 
 
-Readings = dict[str, float | str | Missing]
+Reading = float | str | Missing | None  # None: not this time, as for the first sample of a rate
+Readings = dict[str, Reading]
 
 
 class Collector(Protocol):

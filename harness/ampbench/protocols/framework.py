@@ -1,10 +1,12 @@
 """Framework plugins: entry-point group `ampbench.frameworks`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from ampbench.protocols.device import Device
 from ampbench.protocols.precision import Precision
+from ampbench.protocols.subject import Subject
 from ampbench.protocols.task import Stepper, Task
 
 Facts = dict[str, str]
@@ -21,6 +23,19 @@ class Setting:
     precision: str
     format: str
     seed: int
+    learning_rate: float = 1e-3  # of the default optimiser, SGD with momentum
+
+
+@dataclass(frozen=True)
+class Wheels:
+    """One way to install a framework."""
+
+    kind: str  # "cpu", "cuda12", ...; ways of the same kind give the same environment
+    packages: tuple[str, ...]  # pinned
+    download: str  # its rough size
+    pythons: tuple[str, ...] = ("3.13", "3.12", "3.11")
+    installer_flags: tuple[str, ...] = ()
+    library_folders: str | None = None  # a pattern under site-packages, for LD_LIBRARY_PATH
 
 
 @dataclass(frozen=True)
@@ -28,31 +43,40 @@ class Framework:
     """The description of a framework. The module that holds it must not import the framework."""
 
     title: str
-    module: str  # its import name
+    modules: tuple[str, ...]  # what an interpreter must have
     adapter: str  # "module:class" of its Adapter
     precisions: tuple[Precision, ...]  # the first is the baseline
     variables: Callable[[Setting], Variables]  # set before a worker starts
+    # The ways to install it for a device, to be tried in order. Raises Unsupported if none would run.
+    wheels: Callable[[Device], Sequence[Wheels]] | None = None
+    channels_last: bool = False  # how its image workloads lay out a batch
 
 
 class Adapter(Protocol):
     """Runs in the worker. Importing its module must leave the device alone."""
 
     def __init__(self, setting: Setting) -> None:
-        """Set the precision and the seed, before the workload is built. May raise Unsupported."""
+        """Open the device, and set the precision and the seed. May raise Unsupported."""
 
     @staticmethod
     def describe_build() -> Facts:
         """The framework's version, under "version", and whatever else tells two builds apart."""
+
+    def enforce_precision(self) -> None:
+        """Set the precision's flags again: many models' files change them."""
 
     def settings(self) -> Facts:
         """The flags and thread counts in force, as read back from the framework."""
 
     def stepper(self, task: Task) -> Stepper: ...
 
+    def subject(self, task: Task, mode: str) -> Subject:
+        """The task, opened for audits. May raise Unsupported."""
+
     def reset_memory_peaks(self) -> None: ...
 
     def memory_peaks(self) -> dict[str, int]:
-        """Whichever of `allocator_peak_bytes` and `allocator_pool_bytes` the framework can tell."""
+        """Whichever it can tell of `allocator_peak_bytes`, `allocator_pool_bytes`, `program_peak_bytes`."""
 
     @staticmethod
     def is_out_of_memory(error: BaseException) -> bool: ...

@@ -1,6 +1,7 @@
 """Precisions: how a cell does its arithmetic."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -18,3 +19,18 @@ TF32 = Precision("tf32", "tf32", "fp32 with TF32 matmuls and convolutions", refe
 FP16 = Precision("fp16", "fp16", "AMP with fp32 master weights and dynamic loss scaling")
 BF16 = Precision("bf16", "bf16", "AMP with fp32 master weights and no loss scaling")
 STANDARD_PRECISIONS = (FP32, TF32, FP16, BF16)
+
+
+class Format(NamedTuple):
+    dtype: str | None  # of operands that are stored in it; TF32 is not
+    bits: int  # of the significand, the implied one included
+    largest: float
+    smallest_normal: float
+
+
+FORMATS = {
+    "fp32": Format(None, 24, 3.4028235e38, 2.0**-126),
+    "tf32": Format(None, 11, 3.4011621e38, 2.0**-126),
+    "fp16": Format("float16", 11, 65504.0, 2.0**-14),
+    "bf16": Format("bfloat16", 8, 3.3895314e38, 2.0**-126),
+}

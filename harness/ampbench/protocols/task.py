@@ -1,8 +1,9 @@
 """What a workload's builder returns: a Task, or a Stepper of its own."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, SupportsFloat, runtime_checkable
 
 
 @dataclass
@@ -39,6 +40,17 @@ class Health:
     loss_scale: float | None = None
     clean_steps: int | None = None  # since the loss scale last changed
     input_shape: tuple[int, ...] = ()  # of one sample
+
+    @classmethod
+    def of_loss(
+        cls,
+        loss: SupportsFloat | None,
+        loss_scale: float | None,
+        clean_steps: int | None,
+        input_shape: tuple[int, ...],
+    ) -> "Health":
+        value = None if loss is None else float(loss)
+        return cls(value is None or math.isfinite(value), value, loss_scale, clean_steps, input_shape)
 
 
 @runtime_checkable

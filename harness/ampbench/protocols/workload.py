@@ -1,6 +1,6 @@
 """Workload plugins: entry-point group `ampbench.workloads`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from ampbench.protocols.precision import Precision
@@ -33,3 +33,10 @@ class Workload:
     modes: tuple[str, ...] = MODES
     # In place of the framework's own; the first is the baseline.
     precisions: tuple[Precision, ...] = ()
+    # Keys that `--shape` may give although the sizes leave them out, each with an example of its type.
+    optional_shape: Mapping[str, ShapeValue] = field(default_factory=dict)
+    check_shape: Callable[[Mapping[str, ShapeValue]], str | None] | None = None  # says what is wrong
+    takes_name: bool = False  # its target is "plugin:NAME", and the builder gets `name=NAME`
+    # By framework, the pinned packages that it needs beside that framework.
+    packages: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    fresh: bool = False  # its weights are untrained, so audits take a few fp32 steps first

@@ -7,9 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, NullLocator
 
 from ampbench.analysis import figures
-from ampbench.analysis.answer import ACTIVITIES, Answer, environment_title
+from ampbench.analysis.answer import Answer, environment_title
 from ampbench.analysis.notes import trustworthy
 from ampbench.analysis.summary import Row
+from ampbench.report.side_by_side import alike, group_title
 from ampbench.report.style import FAINT, INK, Plot, colour, label, pages, stacked, to_png
 from ampbench.store.manifest import Manifest
 
@@ -56,21 +57,14 @@ def bar_plots(answers: list[Answer], manifest: Manifest) -> Iterator[Plot]:
 
 def _panels(answers: list[Answer], manifest: Manifest) -> list[Panel]:
     """Comparisons that differ only in framework or environment share a panel, and so a scale."""
-    planned = {cell.cell_id: cell for cell in manifest.plan.cells}
-    groups: dict[object, list[Answer]] = {}
-    for answer in answers:
-        cell = planned[answer.rows[0]["cell_id"]]
-        groups.setdefault((cell.workload, cell.mode, cell.batch_size, cell.device), []).append(answer)
     panels = []
-    for group in groups.values():
-        first = group[0].rows[0]
-        subject = group[0].subject if len(group) == 1 else f"{first['workload']} {ACTIVITIES[first['mode']]}"
+    for group in alike(answers, manifest):
         lines: list[Line] = []
         for index, answer in enumerate(group):
             for row in answer.rows:
                 prefix = f"{environment_title(row, manifest)}  " if len(group) > 1 else ""
                 lines.append(Line(len(lines) + GROUP_GAP * index, prefix + row["precision"], row))
-        panels.append(Panel(f"{label(subject, 80)}\n{label(group[0].setting, 80)}", lines))
+        panels.append(Panel(f"{label(group_title(group), 80)}\n{label(group[0].setting, 80)}", lines))
     return panels
 
 
@@ -88,7 +82,10 @@ def _frame(ax: Axes, panel: Panel, key: str) -> None:
 
 
 def _annotate(ax: Axes, x: float, line: Line, text: str) -> None:
-    text += "" if trustworthy(line.row) else "  (wrong numbers)"
+    if not trustworthy(line.row):
+        text += "  (wrong numbers)"
+    elif line.row["engaged"] is False and line.row["role"] != "baseline":
+        text += "  (not engaged)"
     backing = {"facecolor": "white", "edgecolor": "none", "pad": 1}
     ax.annotate(text, (x, line.position), (8, 0), textcoords="offset points", va="center", bbox=backing)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ampbench.analysis import figures
+from ampbench.analysis import convergence, figures
 from ampbench.analysis.summary import Row
 from ampbench.report.console import Grid
 
@@ -48,7 +48,32 @@ def _columns(rows: list[Row]) -> list[Column]:
         _number("GPU", "gpu_util", _percent),
         _number("CPU", "cpu_util", _percent),
         _number("J/sample", "energy_j_per_sample", figures.significant),
+        Column("Accuracy (95%)", "accuracy", convergence.accuracy_text),
+        Column("Change, points", "accuracy_change", convergence.change_text),
+        Column(
+            "Seeds at target", "seeds_at_target", lambda row: f"{row['seeds_at_target']} of {row['rounds']}"
+        ),
+        _number("Time to target", "seconds_to_target", _seconds),
     ]
+
+
+def _audit_columns(everything: bool) -> list[Column]:
+    main = [
+        Column("Numerics", "numerics", lambda row: row["numerics"]),
+        _number("In format", "low_precision_share", figures.percent),
+        _number("On tensor cores", "tensor_core_share", figures.percent),
+        _number("Output error", "output_error", figures.percent),
+        _number("Gradient cosine", "gradient_cosine", lambda cosine: f"{cosine:.4f}"),
+    ]
+    more = [
+        _number("Gradient size", "gradient_norm_ratio", lambda ratio: f"{ratio:.3f}x"),
+        _number("Gradient underflow", "gradient_underflow", figures.percent),
+        _number("Loss", "loss", lambda loss: f"{loss:.5g}"),
+    ]
+    headroom = _number(
+        "Headroom", "headroom", lambda room: "over 1e9x" if room > 1e9 else f"{figures.significant(room, 2)}x"
+    )
+    return [*main, *more * everything, headroom]
 
 
 def _detail_columns() -> list[Column]:
@@ -59,28 +84,31 @@ def _detail_columns() -> list[Column]:
         _number("Allocator pool", "allocator_pool_bytes", figures.size),
         _number("Whole device", "device_memory_bytes", figures.size),
         _number("Host RSS", "rss_bytes", figures.size),
+        _number("Tensor activity", "tensor_util", _percent),
         _number("Power", "power_w", lambda watts: f"{watts:.0f} W"),
         _number("SM clock", "sm_clock_mhz", lambda clock: f"{clock:,.0f} MHz"),
         _number("Temperature", "temperature_c", lambda degrees: f"{degrees:.0f} °C"),
     ]
 
 
-def main_table(rows: list[Row]) -> Grid:
-    return _grid(rows, _columns(rows))
-
-
-def detail_table(rows: list[Row]) -> Grid:
-    return _grid([row for row in rows if row["status"] == "ok"], _detail_columns())
+def tables(rows: list[Row], everything: bool) -> list[Grid]:
+    """The measurements, the audits and, with `everything`, the details. The first shows every cell."""
+    groups = [_columns(rows), _audit_columns(everything), *[_detail_columns()] * everything]
+    filled = [
+        each for each in groups if any(row.get(column.key) is not None for column in each for row in rows)
+    ]
+    ran = [row for row in rows if row["status"] == "ok"]
+    return [_grid(ran if index else rows, columns) for index, columns in enumerate(filled or [[]])]
 
 
 def _grid(rows: list[Row], columns: list[Column]) -> Grid:
     """Columns with nothing in them are left out. A cell that did not run shows its status."""
-    shown = [column for column in columns if any(row[column.key] is not None for row in rows)]
+    shown = [column for column in columns if any(row.get(column.key) is not None for row in rows)]
     headings = ["Precision", *([column.heading for column in shown] or ["Status"])]
     lines = []
     for row in rows:
         if row["status"] == "ok":
-            values = [ABSENT if row[column.key] is None else column.write(row) for column in shown]
+            values = [ABSENT if row.get(column.key) is None else column.write(row) for column in shown]
         else:
             values = [row["status"], *[""] * (len(shown) - 1)]
         lines.append([row["precision"], *values])

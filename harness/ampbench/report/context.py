@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import pandas as pd
+
 from ampbench.store.tables import StoredRun
 
 
@@ -14,9 +16,10 @@ def notices(run: StoredRun) -> list[str]:
     plan = run.manifest.plan
     found = []
     if not any(device.accelerator for device in plan.devices.values()):
-        found.append(
-            f"This ran on the CPU, and says nothing of speed on a GPU. {plan.no_accelerator}".strip()
-        )
+        caution = "says nothing of speed on a GPU" if plan.rounds else "a GPU's kernels may round differently"
+        found.append(f"This ran on the CPU, and {caution}. {plan.no_accelerator}".strip())
+    if plan.study == "run" and run.audits.empty and not run.blocks.empty:
+        found.append("No audit was made, so whether AMP engaged and its numbers are right is not known.")
     if not run.complete:
         found.append(
             "The run is unfinished, and the figures are from its finished rounds. --resume completes it."
@@ -26,7 +29,10 @@ def notices(run: StoredRun) -> list[str]:
 
 def failures(run: StoredRun) -> list[Failure]:
     """An error in a model's file fails every cell alike, and is shown once."""
-    failed = run.workers[~run.workers["status"].isin(["ok", "unsupported"])]
+    workers = pd.concat(
+        [table[["status", "traceback", "log"]].astype(object) for table in (run.workers, run.audits)]
+    )
+    failed = workers[~workers["status"].isin(["ok", "unsupported"])]
     logs: dict[str, list[str]] = {}
     for traceback, log in zip(failed["traceback"].fillna(""), failed["log"], strict=True):
         if log not in logs.setdefault(traceback, []):

@@ -6,7 +6,9 @@ import pandas as pd
 
 from ampbench.analysis.answer import answers
 from ampbench.report.bars import bar_plots
+from ampbench.report.curves import curve_plots
 from ampbench.report.export import write_csv
+from ampbench.report.numerics_plots import numerics_plots
 from ampbench.report.page import render_page
 from ampbench.report.style import styled
 from ampbench.report.timelines import timeline_plots
@@ -21,7 +23,9 @@ def write_report(run: StoredRun, summary: pd.DataFrame, out: Path) -> Path:
     write_csv(summary, out / "summary.csv")
     found = answers(summary, run.manifest)
     with styled():
-        plots = [*bar_plots(found, run.manifest), *timeline_plots(found, run)]
+        plots = [*bar_plots(found, run.manifest), *timeline_plots(found, run), *numerics_plots(found, run)]
+        if run.manifest.plan.study == "converge":
+            plots += curve_plots(found, run)
     for plot in plots:
         (out / "plots" / f"{plot.name}.png").write_bytes(plot.png)
     (out / PAGE).write_text(render_page(run, found, plots), encoding="utf-8")

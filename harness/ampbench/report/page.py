@@ -7,14 +7,16 @@ import jinja2
 
 from ampbench.analysis import figures
 from ampbench.analysis.answer import Answer
-from ampbench.report.columns import detail_table, main_table
+from ampbench.report.columns import tables
 from ampbench.report.context import failures, notices
+from ampbench.report.side_by_side import UNPAIRED, build_tables, overviews
 from ampbench.report.style import Plot, colour
 from ampbench.store.tables import StoredRun
 from ampbench.text import assignments, counted, listed, printable
 
 READING_NAMES = {
     "gpu_util": "GPU utilisation",
+    "tensor_util": "tensor activity",
     "cpu_util": "CPU utilisation",
     "power_w": "power",
     "energy_j_per_sample": "energy",
@@ -47,9 +49,11 @@ def render_page(run: StoredRun, answers: list[Answer], plots: list[Plot]) -> str
         hardware=listed(device.name for device in manifest.plan.devices.values()),
         notices=notices(run),
         answers=answers,
+        overviews=list(overviews(answers, manifest)),
+        unpaired=UNPAIRED,
+        build_tables=list(build_tables(manifest)),
         plots=[(plot, base64.b64encode(plot.png).decode()) for plot in plots],
-        main_table=main_table,
-        detail_table=detail_table,
+        tables=tables,
         unread=_unread,
         failures=failures(run),
         settings=_settings(run),

@@ -3,11 +3,13 @@
 from rich.console import Console
 
 from ampbench.analysis.answer import Answer
-from ampbench.report.columns import main_table
+from ampbench.report.columns import tables
 from ampbench.report.console import print_grid, say
 from ampbench.report.context import failures, notices
+from ampbench.report.side_by_side import build_tables, overviews
 from ampbench.store.tables import StoredRun
 
+DIFFERENCES_SHOWN = 10
 STYLES = {"gain": "bold green", "loss": "bold yellow", "neutral": "bold", "problem": "bold red"}
 
 
@@ -16,9 +18,23 @@ def print_run(console: Console, run: StoredRun, answers: list[Answer], page: str
         say(console)
         say(console, answer.subject, "bold")
         say(console, answer.setting, "dim")
-        print_grid(console, main_table(answer.rows))
-        for note in answer.notes:
+        for index, grid in enumerate(tables(answer.rows, everything=False)):
+            if index:
+                say(console)
+            print_grid(console, grid)
+        for note in (*answer.evidence, *answer.notes):
             say(console, f"- {note}")
+    for title, setting, grid in overviews(answers, run.manifest):
+        say(console)
+        say(console, f"{title}, in samples a second", "bold")
+        say(console, setting, "dim")
+        print_grid(console, grid)
+    for title, grid in build_tables(run.manifest):
+        say(console)
+        say(console, title, "bold")
+        print_grid(console, grid._replace(lines=grid.lines[:DIFFERENCES_SHOWN]), numbers=False)
+        if len(grid.lines) > DIFFERENCES_SHOWN:
+            say(console, f"The report lists {len(grid.lines) - DIFFERENCES_SHOWN} more.", "dim")
     for failure in failures(run):
         say(console)
         if failure.traceback:
@@ -33,4 +49,7 @@ def print_run(console: Console, run: StoredRun, answers: list[Answer], page: str
         if len(answers) > 1:
             say(console)
             say(console, f"{answer.subject}, batch {answer.rows[0]['batch_size']}:")
+        if run.manifest.plan.study == "converge":
+            for sentence in reversed(answer.others):
+                say(console, sentence)
         say(console, answer.verdict, STYLES[answer.tone])

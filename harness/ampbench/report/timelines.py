@@ -37,7 +37,7 @@ def timeline_plots(answers: list[Answer], run: StoredRun) -> Iterator[Plot]:
         )
         for answer in answers
         for row in answer.rows
-        if row["status"] == "ok"
+        if row["throughput"]
     }
     for key, (name, title, unit, caption) in KINDS.items():
         drawable = [answer for answer in answers if any(row[key] is not None for row in answer.rows)]

@@ -5,31 +5,61 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from ampbench import plugins
 from ampbench.plan.cell import Cell, Plan
 from ampbench.protocols.framework import Setting, Variables
+from ampbench.runner import environments
 from ampbench.runner.process import WorkerFailure, WorkerProcess
+from ampbench.runner.progress import Progress
 
 # Run as a script, it puts its own folder on the path, and not the current one.
 ENTRY = "ampbench_worker.py"
-ENTRY_SOURCE = 'if __name__ == "__main__":\n    from ampbench.worker.main import main\n\n    main()\n'
+ENTRY_SOURCE = """\
+import sys
+
+if sys.version_info < (3, 10):
+    sys.exit("A worker needs Python 3.10 or later, not %d.%d." % sys.version_info[:2])
+if __name__ == "__main__":
+    from ampbench.worker.main import main
+
+    main()
+"""
 START_SECONDS = 300.0  # to import a framework; --timeout is for the workload
 
 
+class Installation(NamedTuple):
+    python: str
+    variables: Variables
+
+
 class Launcher:
-    def __init__(self, plan: Plan, stage: Path) -> None:
+    def __init__(self, plan: Plan, stage: Path, cleanup: ExitStack) -> None:
         self.plan = plan
         self._stage = stage
+        self._cleanup = cleanup
+        self._installations: dict[str, Installation] = {}
+
+    def install(self, cell: Cell, progress: Progress) -> None:
+        """Finds or makes the cell's environment. Must come before `start`."""
+        interpreter = self.plan.interpreters[cell.environment]
+        if interpreter.source == "current":
+            found = Installation(sys.executable, {})
+        elif interpreter.path:
+            found = Installation(str(Path(interpreter.path).expanduser()), _foreign_variables())
+        else:
+            found = self._managed(cell, interpreter.packages, progress)
+        self._installations[cell.environment] = found
 
     def setting(self, cell: Cell) -> Setting:
         device = self.plan.devices[cell.device]
         return Setting(device.kind, device.uuid, cell.mode, cell.runs_as, cell.format, self.plan.seed)
 
     def variables(self, cell: Cell) -> Variables:
-        """Everything that the harness changes in a worker's environment."""
+        """What the harness sets for the cell, apart from the paths of its environment."""
         return {
             "PYTHONUNBUFFERED": "1",  # or a crash loses the end of the log
             **self.plan.devices[cell.device].variables,
@@ -38,24 +68,50 @@ class Launcher:
 
     def start(self, cell: Cell, log: Path) -> WorkerProcess:
         """Starts a worker on importing its framework, and does not wait for its reply."""
-        merged = {**os.environ, **self.variables(cell), "PYTHONSAFEPATH": None}
+        installation = self._installations[cell.environment]
+        merged = {**os.environ, **installation.variables, **self.variables(cell), "PYTHONSAFEPATH": None}
         variables = {name: value for name, value in merged.items() if value is not None}
         try:
-            worker = WorkerProcess([sys.executable, str(self._stage / ENTRY)], variables, log)
+            worker = WorkerProcess([installation.python, str(self._stage / ENTRY)], variables, log)
         except OSError as error:
             raise WorkerFailure("failed", f"The worker could not be started: {error}.") from None
         worker.send("load", adapter=plugins.frameworks[cell.framework].adapter)
         return worker
 
+    def _managed(self, cell: Cell, packages: list[str], progress: Progress) -> Installation:
+        wheels = plugins.frameworks[cell.framework].wheels
+        assert wheels
+        ways = wheels(self.plan.devices[cell.device])
+        try:
+            environment = environments.ensure(cell.framework, ways, packages, progress)
+        except environments.InstallError as error:
+            raise WorkerFailure("failed", f"Its environment could not be made. {error}") from None
+        self._cleanup.enter_context(environment.held())
+        variables = dict(_foreign_variables())
+        if pattern := ways[0].library_folders:
+            folders = sorted(map(str, environment.folder.glob(f"lib/python*/site-packages/{pattern}")))
+            variables["LD_LIBRARY_PATH"] = os.pathsep.join([*folders, *_search_path("LD_LIBRARY_PATH")])
+        return Installation(str(environment.python), variables)
+
 
 @contextmanager
 def launching(plan: Plan) -> Iterator[Launcher]:
-    with tempfile.TemporaryDirectory(prefix="ampbench-") as directory:
-        stage = Path(directory)
+    with ExitStack() as cleanup:
+        stage = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="ampbench-")))
         (stage / ENTRY).write_text(ENTRY_SOURCE)
         for source in _plugin_sources(plan):
             (stage / source.name).symlink_to(source)
-        yield Launcher(plan, stage)
+        yield Launcher(plan, stage, cleanup)
+
+
+def _search_path(variable: str) -> list[str]:
+    return [entry for entry in os.environ.get(variable, "").split(os.pathsep) if entry]
+
+
+def _foreign_variables() -> Variables:
+    """Another interpreter keeps the user's PYTHONPATH, except what would give it the harness's numpy."""
+    kept = [entry for entry in _search_path("PYTHONPATH") if not Path(entry, "numpy").is_dir()]
+    return {"PYTHONPATH": os.pathsep.join(kept) or None, "PYTHONHOME": None}
 
 
 def _plugin_sources(plan: Plan) -> list[Path]:
@@ -65,7 +121,6 @@ def _plugin_sources(plan: Plan) -> list[Path]:
     for package in {reference.partition(":")[0].partition(".")[0] for reference in references}:
         # A package that is not here may be in the worker's own environment.
         if spec := importlib.util.find_spec(package):
-            sources.append(
-                Path(next(iter(spec.submodule_search_locations or []), str(spec.origin))).absolute()
-            )
+            location = next(iter(spec.submodule_search_locations or []), str(spec.origin))
+            sources.append(Path(location).absolute())
     return sources

@@ -11,7 +11,7 @@ from ampbench.runner.process import WorkerFailure
 from ampbench.runner.progress import Progress
 from ampbench.store.folder import LOGS
 from ampbench.store.manifest import Environment
-from ampbench.text import slug
+from ampbench.text import slug, without_home
 
 
 def describe_machine() -> dict[str, str]:
@@ -32,16 +32,20 @@ def describe_environments(launcher: Launcher, folder: Path, progress: Progress) 
 def _probe(launcher: Launcher, cell: Cell, folder: Path, progress: Progress) -> Environment:
     title = plugins.frameworks[cell.framework].title
     log = f"{LOGS}/{slug(cell.environment)}.probe.log"
-    progress.doing(f"starting {title}")
+    (folder / log).touch()
     try:
+        launcher.install(cell, progress)
+        progress.doing(f"starting {title}")
         worker = launcher.start(cell, folder / log)
         try:
             worker.receive(f"importing {title}", START_SECONDS, progress.tick)
             worker.send("probe")
-            build = worker.receive(f"describing {title}", START_SECONDS, progress.tick)
+            found = worker.receive(f"describing {title}", START_SECONDS, progress.tick)
         finally:
             worker.kill()
     except WorkerFailure as failure:
-        reason = f"{title} did not start. {failure}"
-        return Environment(cell.framework, title, {}, {"status": "failed", "reason": reason, "log": log})
-    return Environment(cell.framework, title, build)
+        reason = without_home(f"{title} did not start. {failure}")
+        return Environment(
+            cell.framework, title, {}, failure={"status": "failed", "reason": reason, "log": log}
+        )
+    return Environment(cell.framework, title, found["build"], found["packages"])

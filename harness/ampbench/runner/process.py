@@ -14,11 +14,10 @@ from typing import Any
 
 import psutil
 
+from ampbench.runner.guardian import Guardian
+
 TICK_SECONDS = 0.2
 EXIT_SECONDS = 3.0
-
-# Leads the worker's process group. Its input closes however the harness ends, even by SIGKILL.
-GUARDIAN = ["/bin/sh", "-c", "trap '' HUP INT TERM; read _; kill -KILL 0"]
 
 
 class WorkerFailure(Exception):
@@ -30,7 +29,8 @@ class WorkerFailure(Exception):
 class WorkerProcess:
     def __init__(self, command: Sequence[str], variables: Mapping[str, str], log: Path) -> None:
         self._oom_kills = _oom_kills()
-        self._guardian = subprocess.Popen(GUARDIAN, stdin=subprocess.PIPE, process_group=0)
+        self._guardian = Guardian()
+        self._log = log
         command_reader, command_writer = os.pipe()
         reply_reader, reply_writer = os.pipe()
         self._commands = os.fdopen(command_writer, "wb", buffering=0)
@@ -44,7 +44,7 @@ class WorkerProcess:
                     stderr=output,
                     env=variables,
                     pass_fds=(command_reader, reply_writer),
-                    process_group=self._guardian.pid,
+                    process_group=self._guardian.group,
                 )
         except BaseException:
             self._release()
@@ -100,10 +100,7 @@ class WorkerProcess:
     def _release(self) -> None:
         self._commands.close()
         self._replies.close()
-        if self._guardian.returncode is None:
-            with suppress(ProcessLookupError):
-                os.killpg(self._guardian.pid, signal.SIGKILL)
-            self._guardian.communicate()
+        self._guardian.close()
 
     def _descendants(self) -> list[psutil.Process]:
         with suppress(psutil.Error):
@@ -124,7 +121,9 @@ class WorkerProcess:
         except subprocess.TimeoutExpired:
             return WorkerFailure("failed", f"The worker closed its pipe while {stage}.")
         if code >= 0:
-            return WorkerFailure("failed", f"The worker exited with status {code} while {stage}.")
+            return WorkerFailure(
+                "failed", f"The worker exited with status {code} while {stage}.{self._last_words()}"
+            )
         if -code == signal.SIGKILL and _oom_kills() > self._oom_kills:
             return WorkerFailure(
                 "oom",
@@ -134,6 +133,12 @@ class WorkerProcess:
         return WorkerFailure(
             "failed", f"The worker was ended by {name} ({signal.strsignal(-code)}) while {stage}."
         )
+
+    def _last_words(self) -> str:
+        with self._log.open("rb") as log:
+            log.seek(max(0, self._log.stat().st_size - 300))
+            last_line = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+        return f" Its log ends: {last_line}" if last_line else ""
 
 
 def _oom_kills() -> int:

@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ampbench.plan.cell import Cell
-from ampbench.store.records import Ledger
+from ampbench.store.records import AUDIT, Ledger
 from ampbench.text import printable
 
 REFRESH_SECONDS = 1.0
@@ -19,7 +19,7 @@ GUESSED_START_SECONDS = 6.0  # for each worker, until a round has been seen
 
 def seconds_left(ledger: Ledger) -> float:
     def expected(cells: list[Cell]) -> float:
-        seen = ledger.seconds.get(cells[0].comparison_id)
+        seen = ledger.seconds.get(cells[0].comparison_id)  # an audit takes about as long as a round
         return (
             fmean(seen.values())
             if seen
@@ -60,9 +60,8 @@ class Progress:
     def begin_round(self, ledger: Ledger, number: int, cell: Cell) -> None:
         left = seconds_left(ledger)
         self._ends = time.monotonic() + left
-        self._round = (
-            f"Round {number} of {ledger.plan.rounds}, {cell.workload} ({cell.environment}, {cell.mode})"
-        )
+        what = "Audit" if number == AUDIT else f"Round {number} of {ledger.plan.rounds}"
+        self._round = f"{what}, {cell.workload} ({cell.environment}, {cell.mode})"
         if not self._console.is_terminal:
             self.say(f"{self._round}: {about(left)} left")
 

@@ -1,7 +1,7 @@
 """run.json: what was planned, and on which machine."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ class Environment:
     framework: str
     title: str
     build: dict[str, str]  # empty if the framework did not start
+    packages: dict[str, str] = field(default_factory=dict)
     failure: dict[str, str] | None = None
 
 

@@ -14,6 +14,7 @@ from ampbench.plan.cell import Cell, Plan
 from ampbench.store.folder import LOGS
 
 RECORDS = "records"
+AUDIT = 0  # the round number of a comparison's audit
 Record = dict[str, Any]
 
 
@@ -26,11 +27,11 @@ class RoundWriter:
         self._comparison_id = comparison_id
         directory = folder / RECORDS / comparison_id
         directory.mkdir(parents=True, exist_ok=True)
-        self._stem = f"round-{number}"
+        self._stem = name = "audit" if number == AUDIT else f"round-{number}"
         attempt = 1
         while (directory / f"{self._stem}.jsonl").exists():
             attempt += 1
-            self._stem = f"round-{number}-attempt-{attempt}"
+            self._stem = f"{name}-attempt-{attempt}"
         self._file = (directory / f"{self._stem}.jsonl").open("x", encoding="utf-8", buffering=1)
 
     def log_name(self, cell: Cell) -> str:
@@ -96,9 +97,9 @@ class Ledger:
             self.dropped.add(record["cell_id"])
 
     def pending(self) -> Iterator[tuple[int, list[Cell]]]:
-        """Round 1 of every comparison comes first, so that a drifting machine treats them all alike."""
+        """Round 1 of every comparison comes first, so that drift treats them alike. Audits come last."""
         comparisons = self.plan.comparisons()
-        for number in range(1, self.plan.rounds + 1):
+        for number in [*range(1, self.plan.rounds + 1), *[AUDIT] * self.plan.audit]:
             for comparison_id, cells in comparisons.items():
                 live = [cell for cell in cells if not cell.unsupported and cell.cell_id not in self.dropped]
                 if live and number not in self.seconds.get(comparison_id, {}):

@@ -14,6 +14,8 @@ COLUMNS = {
     "worker": [*KEYS, "status", "reason", "traceback", "log", "schedule"],
     "block": [*KEYS, "steps", "samples", "seconds", "finite", "loss", "loss_scale", "skipped_steps"],
     "sample": [*KEYS, "window", "elapsed", "edge"],
+    "audit": [*KEYS, "status", "reason", "traceback", "log"],
+    "epoch": [*KEYS, "epoch", "seconds", "steps", "loss", "finite", "skipped_steps", "accuracy"],
     "missing": [*KEYS, "reading", "reason"],
 }
 
@@ -27,6 +29,8 @@ class StoredRun:
     blocks: pd.DataFrame
     telemetry: pd.DataFrame
     missing: pd.DataFrame  # why a reading could not be had
+    audits: pd.DataFrame  # one row a cell
+    epochs: pd.DataFrame
 
 
 def read_run(folder: Path) -> StoredRun:
@@ -37,15 +41,8 @@ def read_run(folder: Path) -> StoredRun:
         ledger.note(record)
         rows[record.pop("kind")].append(record)
     tables = {kind: _table(rows[kind], columns) for kind, columns in COLUMNS.items()}
-    return StoredRun(
-        folder,
-        manifest,
-        ledger.complete,
-        tables["worker"],
-        tables["block"],
-        tables["sample"],
-        tables["missing"],
-    )
+    in_order = (tables[kind] for kind in ("worker", "block", "sample", "missing", "audit", "epoch"))
+    return StoredRun(folder, manifest, ledger.complete, *in_order)
 
 
 def _table(rows: list[Record], columns: list[str]) -> pd.DataFrame:

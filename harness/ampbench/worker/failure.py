@@ -21,6 +21,8 @@ def describe_failure(error: BaseException, adapter: type[Adapter] | None) -> dic
     reason = f"{type(error).__name__}: {message}" if message else type(error).__name__
     if isinstance(error, MemoryError) or (adapter and adapter.is_out_of_memory(error)):
         return {"status": "oom", "reason": f"Out of memory; try a smaller --batch-size. {reason}"}
+    if isinstance(error, ModuleNotFoundError):
+        reason += ". Install it for this cell's interpreter, or name one that has it with --python."
     return {"status": "failed", "reason": reason, "traceback": _their_traceback(error)}
 
 

@@ -1,22 +1,16 @@
 """Hands a Task's batches to a stepper, in any framework."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from ampbench.errors import TaskError
+from ampbench.protocols.subject import Batch
 from ampbench.protocols.task import Prepared, Task
 
 # A prefetch queue fills during the slow first step and drains only gradually afterwards.
 QUEUE_PASSES = 3
-
-
-class Batch(NamedTuple):
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    targets: Any
-    samples: int
-    sample_shape: tuple[int, ...]
 
 
 def map_arrays(function: Callable[[Any], Any], value: Any) -> Any:
@@ -35,6 +29,11 @@ def arrays_in(value: Any) -> list[Any]:
     found: list[Any] = []
     map_arrays(found.append, value)
     return found
+
+
+def outputs_are_finite(outputs: Any, read: Callable[[Any], Any]) -> bool:
+    """Judged by each one's maximum, which shows NaN and +inf and passes a mask's -inf."""
+    return all(math.isfinite(read(output).max()) for output in arrays_in(outputs) if math.prod(output.shape))
 
 
 class Feed:

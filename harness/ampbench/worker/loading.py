@@ -1,9 +1,11 @@
-"""Imports a workload's builder, from a package or from the user's own file, and calls it."""
+"""Imports a workload's builder, from a package or from the user's own file."""
 
 import importlib.util
 import inspect
 import random
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from types import ModuleType
@@ -12,7 +14,7 @@ from typing import Any
 from ampbench.errors import TaskError
 
 
-def call_builder(reference: str, batch_size: int, arguments: dict[str, Any]) -> object:
+def import_builder(reference: str, batch_size: int, arguments: dict[str, Any]) -> Callable[[], object]:
     """`reference` is "module:function" or "file.py:function"."""
     source, _, name = reference.rpartition(":")
     if source.endswith(".py"):
@@ -26,7 +28,7 @@ def call_builder(reference: str, batch_size: int, arguments: dict[str, Any]) -> 
     except TypeError as error:
         wanted = ", ".join(["batch_size", *(f"{key}=..." for key in arguments)])
         raise TaskError(f"{name}() must be callable as {name}({wanted}): {error}.") from None
-    return builder(batch_size, **arguments)
+    return partial(builder, batch_size, **arguments)
 
 
 def seed_python(seed: int) -> None:

@@ -42,7 +42,7 @@ class TimedLoop:
     def warm_up(self, seconds: float, block_seconds: float) -> dict[str, Any]:
         """Steps until the step time is known and the loss scale and the loader have settled."""
         started = perf_counter()
-        first = self._block(1)
+        first = self.block(1)
         input_shape = self._health.input_shape
         # A full collection of the framework's many objects would otherwise land in some block.
         gc.collect()
@@ -50,7 +50,7 @@ class TimedLoop:
         steps, skipped = 1, first["skipped_steps"]
         clean_steps, steady_seconds = 1 - skipped, 0.0
         while True:
-            block = self._block(self._block_steps)
+            block = self.block(self._block_steps)
             steps += block["steps"]
             skipped += block["skipped_steps"]
             clean_steps = 0 if block["skipped_steps"] else clean_steps + block["steps"]
@@ -72,12 +72,12 @@ class TimedLoop:
     def measure(self, seconds: float) -> list[dict[str, Any]]:
         """Blocks back to back for this long; at least one."""
         ends = perf_counter() + seconds
-        blocks = [self._block(self._block_steps)]
+        blocks = [self.block(self._block_steps)]
         while perf_counter() < ends:
-            blocks.append(self._block(self._block_steps))
+            blocks.append(self.block(self._block_steps))
         return blocks
 
-    def _block(self, steps: int) -> dict[str, Any]:
+    def block(self, steps: int) -> dict[str, Any]:
         step, synchronise = self._stepper.step, self._stepper.synchronise
         samples = 0
         synchronise()

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from ampbench import Size, Workload
+from ampbench_workloads import in_every_framework
 
 STEM_CHANNELS = 64
 BLOCKS_PER_STAGE = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3)}
@@ -52,10 +53,11 @@ def blocks(depth: int) -> list[Block]:
 def _resnet(summary: str, depth: int, standard_batch: int, small_batch: int) -> Workload:
     return Workload(
         summary=summary,
-        builders={"torch": "ampbench_workloads.resnet.torch:build"},
+        builders=in_every_framework("resnet"),
         standard=Size(standard_batch, {"image_size": 224, "classes": 1000}),
         small=Size(small_batch, {"image_size": 64, "classes": 1000}),
         arguments={"depth": depth},
+        fresh=True,
     )
 
 

@@ -1,21 +1,35 @@
 """PyTorch."""
 
-from ampbench.protocols.framework import Framework, Setting, Variables
+from ampbench.protocols.device import Device
+from ampbench.protocols.framework import Framework, Setting, Variables, Wheels
 from ampbench.protocols.precision import STANDARD_PRECISIONS
+from ampbench.worker.frameworks import cuda_major, tf32_override
+
+PACKAGES = ("torch==2.14.1", "torchvision==0.29.1", "numpy==2.4.6")
 
 
 def _variables(setting: Setting) -> Variables:
-    return {
-        # NVIDIA's libraries obey this whatever a model's own code switches on.
-        "NVIDIA_TF32_OVERRIDE": None if setting.format == "tf32" else "0",
-        "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": None,
-    }
+    return {**tf32_override(setting), "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": None}
+
+
+def _wheels(device: Device) -> list[Wheels]:
+    """The default index has only the CUDA 13 build, which also runs on a CPU. The rest are on PyTorch's."""
+    cuda = cuda_major(device, "PyTorch", oldest=12, lowest_capability=5.0)
+    if cuda is None:
+        return [
+            Wheels("cpu", PACKAGES, "250 MB", installer_flags=("--torch-backend", "cpu")),
+            Wheels("cpu", PACKAGES, "3 GB"),
+        ]
+    if cuda == 13:
+        return [Wheels("cuda13", PACKAGES, "3 GB")]
+    return [Wheels("cuda12", PACKAGES, "3 GB", installer_flags=("--torch-backend", "cu126"))]
 
 
 TORCH = Framework(
     title="PyTorch",
-    module="torch",
+    modules=("torch",),
     adapter="ampbench.worker.frameworks.torch.adapter:TorchAdapter",
     precisions=STANDARD_PRECISIONS,
     variables=_variables,
+    wheels=_wheels,
 )

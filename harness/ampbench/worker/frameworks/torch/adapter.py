@@ -7,9 +7,15 @@ import torch._dynamo  # optimisers import it on first use; here it overlaps with
 
 from ampbench.errors import TaskError, Unsupported
 from ampbench.protocols.framework import Facts, Setting
+from ampbench.protocols.subject import Subject
 from ampbench.protocols.task import Stepper, Task
 from ampbench.worker.frameworks.torch.steppers import InferenceStepper, TrainingStepper
+from ampbench.worker.frameworks.torch.subject import TorchSubject
 
+STEPPERS: dict[str, type[TrainingStepper | InferenceStepper]] = {
+    "train": TrainingStepper,
+    "infer": InferenceStepper,
+}
 OUT_OF_MEMORY_MESSAGES = ("out of memory", "can't allocate memory", "_ALLOC_FAILED", "std::bad_alloc")
 backends: Any = torch.backends  # its flags are made at run time
 
@@ -21,7 +27,7 @@ class TorchAdapter:
         self._runtime = torch.get_device_module(self._device)
         if self._device.type == "cuda":
             _open_card(setting.device_uuid)
-        self._set_flags()
+        self.enforce_precision()
         torch.manual_seed(setting.seed)
 
     @staticmethod
@@ -42,11 +48,10 @@ class TorchAdapter:
         return settings | {f"{name}.fp32_precision": value for name, value in _fp32_precisions().items()}
 
     def stepper(self, task: Task) -> Stepper:
-        if not isinstance(task.model, torch.nn.Module):
-            raise TaskError(f"Task.model must be a torch.nn.Module, not {type(task.model).__name__}.")
-        self._set_flags()  # again: many models' files switch TF32 on as they are imported
-        kind = TrainingStepper if self._setting.mode == "train" else InferenceStepper
-        return kind(task, self._device, self._setting.format)
+        return STEPPERS[self._setting.mode](task, self._setting)
+
+    def subject(self, task: Task, mode: str) -> Subject:
+        return TorchSubject(STEPPERS[mode](task, self._setting))
 
     def reset_memory_peaks(self) -> None:
         if hasattr(self._runtime, "reset_peak_memory_stats"):
@@ -66,7 +71,7 @@ class TorchAdapter:
             isinstance(error, RuntimeError) and any(text in str(error) for text in OUT_OF_MEMORY_MESSAGES)
         )
 
-    def _set_flags(self) -> None:
+    def enforce_precision(self) -> None:
         tf32 = self._setting.format == "tf32"
         torch.backends.cudnn.benchmark = True
         # The older switches set the newer ones too and leave both readable, which Inductor needs.

@@ -5,18 +5,21 @@ from typing import Any
 import torch
 
 from ampbench.errors import TaskError
+from ampbench.protocols.framework import Setting
 from ampbench.protocols.task import Health, Prepared, Task
-from ampbench.worker.feed import Feed, arrays_in
-from ampbench.worker.frameworks import LEARNING_RATE, MOMENTUM
+from ampbench.worker.feed import Feed, outputs_are_finite
+from ampbench.worker.frameworks import MOMENTUM, require_loss, wrong_model
 
 AUTOCAST_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
 
 class TorchStepper:
-    def __init__(self, task: Task, device: torch.device, number_format: str) -> None:
+    def __init__(self, task: Task, setting: Setting) -> None:
+        if not isinstance(task.model, torch.nn.Module):
+            raise wrong_model(task, "a torch.nn.Module")
         self.task = task
-        self.device = device
-        self.dtype = AUTOCAST_DTYPES.get(number_format)
+        self.device = device = torch.device(setting.device_kind)
+        self.dtype = AUTOCAST_DTYPES.get(setting.format)
         self.model: torch.nn.Module = task.model.to(device)
         self.feed = Feed(task, self._place, _queue_depth(task.data))
         self._runtime = torch.get_device_module(device)
@@ -35,14 +38,15 @@ class TorchStepper:
 
 
 class TrainingStepper(TorchStepper):
-    def __init__(self, task: Task, device: torch.device, number_format: str) -> None:
-        super().__init__(task, device, number_format)
-        if task.loss is None:
-            raise TaskError("Training needs Task(loss=...). Give one, or pass --mode infer.")
-        self.loss_function = task.loss.to(device) if isinstance(task.loss, torch.nn.Module) else task.loss
+    def __init__(self, task: Task, setting: Setting) -> None:
+        super().__init__(task, setting)
+        require_loss(task, "train")
+        self.loss_function: Any = (
+            task.loss.to(self.device) if isinstance(task.loss, torch.nn.Module) else task.loss
+        )
         self.model.train()
-        self.optimizer = self._optimizer()
-        self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
+        self.optimizer = self._optimizer(setting.learning_rate)
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
         self._loss: torch.Tensor | None = None
 
     def step(self) -> int:
@@ -58,18 +62,14 @@ class TrainingStepper(TorchStepper):
 
     def check(self) -> Health:
         scaler = self.scaler.state_dict()
-        return Health(
-            finite=self._loss is None or bool(self._loss.isfinite()),
-            loss=None if self._loss is None else float(self._loss),
-            loss_scale=scaler.get("scale"),
-            clean_steps=scaler.get("_growth_tracker"),
-            input_shape=self.feed.sample_shape,
+        return Health.of_loss(
+            self._loss, scaler.get("scale"), scaler.get("_growth_tracker"), self.feed.sample_shape
         )
 
-    def _optimizer(self) -> torch.optim.Optimizer:
+    def _optimizer(self, learning_rate: float) -> torch.optim.Optimizer:
         optimizer = self.task.optimizer
         if optimizer is None:
-            return torch.optim.SGD(self.model.parameters(), lr=LEARNING_RATE, momentum=MOMENTUM)
+            return torch.optim.SGD(self.model.parameters(), lr=learning_rate, momentum=MOMENTUM)
         if not isinstance(optimizer, torch.optim.Optimizer):
             raise TaskError(f"Task.optimizer must be a torch.optim.Optimizer instance, not {optimizer!r}.")
         if optimizer.state:
@@ -78,8 +78,8 @@ class TrainingStepper(TorchStepper):
 
 
 class InferenceStepper(TorchStepper):
-    def __init__(self, task: Task, device: torch.device, number_format: str) -> None:
-        super().__init__(task, device, number_format)
+    def __init__(self, task: Task, setting: Setting) -> None:
+        super().__init__(task, setting)
         self.model.eval()
         self._outputs: Any = None
 
@@ -91,9 +91,7 @@ class InferenceStepper(TorchStepper):
         return batch.samples
 
     def check(self) -> Health:
-        # The maximum shows NaN and +inf, passes a mask's -inf, and allocates next to nothing.
-        outputs = [out for out in arrays_in(self._outputs) if out.is_floating_point() and out.numel()]
-        finite = all(bool(output.max().isfinite()) for output in outputs)
+        finite = outputs_are_finite(self._outputs, lambda out: out.abs() if out.is_complex() else out)
         return Health(finite=finite, input_shape=self.feed.sample_shape)
 
 

@@ -1,0 +1,24 @@
+import typer
+
+from ampbench.cli import options
+from ampbench.cli.output import carry_out, exit_status
+
+
+def check_command(
+    targets: options.Targets = None,
+    framework: options.Framework = None,
+    precision: options.Precision = None,
+    mode: options.Mode = None,
+    batch_size: options.BatchSize = None,
+    shape: options.Shape = None,
+    device: options.Device = None,
+    control: options.Control = False,
+    python: options.Python = None,
+    timeout: options.Timeout = None,
+    out: options.Out = None,
+    resume: options.Resume = False,
+    as_json: options.Json = False,
+) -> None:
+    """Audit engagement and numerics without timing. Exits with 1 if a cell is broken."""
+    run = carry_out("check", **locals())
+    raise typer.Exit(1 if "broken" in set(run.summary["numerics"]) else exit_status(run))

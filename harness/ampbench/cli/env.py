@@ -1,0 +1,80 @@
+import json
+import sys
+from typing import Annotated
+
+import typer
+
+from ampbench.cli import options
+from ampbench.errors import UsageError
+from ampbench.text import printable, without_home
+
+env_app = typer.Typer(
+    no_args_is_help=True, rich_markup_mode=None, help="List, create and remove frameworks' environments."
+)
+
+
+@env_app.command("list")
+def list_environments(as_json: options.Json = False) -> None:
+    """List the environments that ampbench has made."""
+    from ampbench.analysis.figures import size
+    from ampbench.report.console import Grid, make_console, print_grid
+    from ampbench.runner import environments
+
+    found = [environment.describe() for environment in environments.existing()]
+    if as_json:
+        print(json.dumps(found, indent=1))
+    elif found:
+        lines = [[each["name"], size(each["bytes"]), without_home(each["python"])] for each in found]
+        print_grid(make_console(), Grid(["Environment", "Size", "Interpreter"], lines), numbers=False)
+    else:
+        print("No environment has been made yet. `ampbench run` makes one when it needs one.")
+
+
+@env_app.command("create")
+def create_environments(
+    frameworks: Annotated[list[str], typer.Argument(metavar="FRAMEWORK...", help="Names, or all.")],
+    device: options.Device = None,
+) -> None:
+    """Make environments ahead of a run, and print their interpreters."""
+    from ampbench import plugins
+    from ampbench.devices.selection import select_device
+    from ampbench.plan.interpreters import why_not_installable
+    from ampbench.plan.request import Request
+    from ampbench.runner import environments
+    from ampbench.runner.progress import Progress
+
+    request = Request(framework=frameworks, device=device)
+    chosen, _ = select_device(request.device or "auto")
+    failed = False
+    for name in request.frameworks():
+        wheels = plugins.frameworks[name].wheels
+        try:
+            if (reason := why_not_installable(name, chosen)) or not wheels:
+                raise environments.InstallError(reason)
+            with Progress(quiet=False) as progress:
+                made = environments.ensure(name, wheels(chosen), (), progress)
+            print(f"{name}={made.python}")
+        except environments.InstallError as error:
+            print(printable(f"Error: {name}: {error}"), file=sys.stderr)
+            failed = True
+    raise typer.Exit(failed)
+
+
+@env_app.command("remove")
+def remove_environments(
+    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="Environments, frameworks, or all.")],
+) -> None:
+    """Remove environments. A later run makes them again."""
+    from ampbench.plan import spelling
+    from ampbench.runner import environments
+
+    found = environments.existing()
+    if not found:
+        raise UsageError("There is no environment to remove.")
+    aliases = {each: (each.folder.name, each.framework, "all") for each in found}
+    choices = dict.fromkeys(alias for each in aliases.values() for alias in each)
+    wanted = {spelling.choose("environment", typed, choices) for typed in spelling.split(names)}
+    for environment in found:
+        if wanted & set(aliases[environment]):
+            environments.remove(environment)
+            print(f"Removed {environment.folder.name}")

@@ -1,0 +1,80 @@
+"""What an adapter gives the audits: a Task that can be looked into, step by step."""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple, Protocol
+
+from ampbench.protocols.task import Stepper
+
+Array = Any  # a numpy array, or the framework's own where it says so
+
+
+class Batch(NamedTuple):
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    targets: Any
+    samples: int
+    sample_shape: tuple[int, ...]
+
+
+class Operator(NamedTuple):
+    """A matmul, a convolution or an attention."""
+
+    layer: str
+    macs: int
+    dtype: str  # of its widest operand: "float32", "bfloat16", ...
+
+
+class Trace(NamedTuple):
+    operators: list[Operator]
+    notes: tuple[str, ...] = ()  # what a reader must know about the count
+
+
+class Observer(Protocol):
+    """Takes numpy arrays, or any that have `reshape`, `min`, `max` and slices, and that `to_host` reads."""
+
+    def layer(self, name: str, dtype: str, output: Array) -> None:
+        """Each layer's first floating-point output, as the layers finish."""
+
+    def output(self, output: Array) -> None: ...
+
+    def loss(self, value: float) -> None: ...
+
+    def gradient(self, name: str, gradient: Array | None) -> None:
+        """Still multiplied by the loss scale."""
+
+
+class Subject(Protocol):
+    stepper: Stepper
+
+    def next_batch(self) -> Batch: ...
+
+    def to_host(self, array: Array) -> Array:
+        """The framework's array as numpy's, with 16-bit floats widened to float32."""
+
+    def place(self, array: Array) -> Array:
+        """The reverse of `to_host`."""
+
+    def weights(self) -> dict[str, Array]:
+        """Copies of all floating-point state, by names that are the same in every precision."""
+
+    def trainable(self) -> Collection[str]: ...
+
+    def load(self, weights: dict[str, Array]) -> None: ...
+
+    def trace(self, batch: Batch) -> Trace:
+        """The forward pass, read from what executes."""
+
+    def evaluate(self, batch: Batch, observer: Observer, loss_scale: float) -> None:
+        """Forward and, in training, backward, with no update. Randomness must not depend on precision."""
+
+    def predict(self, batch: Batch) -> Array:
+        """The first output, in inference mode."""
+
+    def multiply(self, left: Array, right: Array) -> Array:
+        """A float32 matmul under the flags in force."""
+
+    def convolve(self, images: Array, kernels: Array) -> Array:
+        """A float32 convolution, NCHW by OIHW, without padding, under the flags in force."""
+
+    def kernel_seconds(self) -> dict[str, float]:
+        """Time on the device by kernel name over a few steps; empty where it cannot be had."""

@@ -1,0 +1,50 @@
+"""Plots of a convergence study: accuracy and loss as training goes on."""
+
+from collections.abc import Iterator
+
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from ampbench.analysis.answer import Answer
+from ampbench.analysis.summary import ByCell
+from ampbench.report.style import FAINT, INK, Plot, colour, label, pages, stacked, to_png
+from ampbench.store.tables import StoredRun
+
+SEEDS = "The line is the mean over seeds, and the band runs from the worst seed to the best."
+KINDS = (
+    ("accuracy", "Held-out accuracy", "epoch", "accuracy", SEEDS),
+    (
+        "accuracy-by-time",
+        "Held-out accuracy against time",
+        "elapsed",
+        "accuracy",
+        "Compilation and evaluation are left out.",
+    ),
+    ("loss", "Training loss", "epoch", "loss", "Of each epoch's last batch."),
+)
+
+
+def curve_plots(answers: list[Answer], run: StoredRun) -> Iterator[Plot]:
+    epochs = ByCell(run.epochs.assign(elapsed=run.epochs.groupby(["cell_id", "round"])["seconds"].cumsum()))
+    drawable = [answer for answer in answers if any(row["accuracy"] is not None for row in answer.rows)]
+    for name, title, across, key, caption in KINDS:
+        for page_name, page in pages(name, drawable):
+            figure, axes = stacked(title, [2.2] * len(page))
+            for ax, answer in zip(axes, page, strict=True):
+                for row in (row for row in answer.rows if row["accuracy"] is not None):
+                    curve = epochs[row["cell_id"]].astype({key: float}).groupby("epoch", as_index=False)
+                    x, y, shade = curve.mean(numeric_only=True)[across], curve[key], colour(row["precision"])
+                    ax.plot(x, y.mean()[key], color=shade, marker=".", label=label(row["precision"]))
+                    ax.fill_between(x, y.min()[key], y.max()[key], color=shade, alpha=0.15, linewidth=0)
+                if key == "accuracy":
+                    target = run.manifest.plan.study_options["target"]
+                    ax.axhline(target, color=INK, linewidth=0.8, linestyle="--", label="target")
+                    ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+                else:
+                    ax.set_yscale("log")
+                if across == "epoch":
+                    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+                ax.set_title(f"{label(answer.subject, 80)}\n{label(answer.setting, 80)}", color=FAINT)
+                ax.set_xlabel("epochs" if across == "epoch" else "seconds of training")
+                ax.grid(axis="y")
+                ax.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+            yield Plot(page_name, title, caption, to_png(figure))

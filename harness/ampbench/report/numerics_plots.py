@@ -1,0 +1,165 @@
+"""Plots of the audit: each layer's range and error, and the loss scale."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from ampbench.analysis.answer import Answer
+from ampbench.analysis.summary import Row, records
+from ampbench.protocols.precision import FORMATS
+from ampbench.report.style import FAINT, INK, Plot, colour, label, pages, stacked, to_png
+from ampbench.store.tables import StoredRun
+
+ALARM = "#d55e00"
+Audited = list[tuple[Row, dict[str, Any]]]
+
+
+def numerics_plots(answers: list[Answer], run: StoredRun) -> Iterator[Plot]:
+    audits = {audit["cell_id"]: audit for audit in records(run.audits)}
+    kinds: list[tuple[str, str, str, str, float, Callable[[Axes, Audited], None]]] = [
+        (
+            "layer-ranges",
+            "Range of each layer's output",
+            "layers",
+            "In fp32, from the 1st percentile of a layer's non-zero magnitudes to the largest. "
+            "A value above a format's largest overflows if it is held in that format, and one below its "
+            "smallest normal loses digits. The axis is squeezed outside fp16's range.",
+            2.5,
+            _ranges,
+        ),
+        (
+            "layer-errors",
+            "Error of each layer's output",
+            "layers",
+            "Against fp32, from the same weights and batches. The dotted line is the model's sensitivity: "
+            "the error of fp32 with only its weights and inputs rounded to the format.",
+            1.9,
+            _errors,
+        ),
+        (
+            "loss-scale",
+            "Loss scale",
+            "loss_scales",
+            "Over the audit's steps. A skipped step halves it.",
+            1.1,
+            _scales,
+        ),
+    ]
+    for name, title, key, caption, inches, draw in kinds:
+        panels = [
+            (answer, audited)
+            for answer in answers
+            if (
+                audited := [
+                    (row, audits[row["cell_id"]])
+                    for row in answer.rows
+                    if audits.get(row["cell_id"], {}).get(key)
+                ]
+            )
+        ]
+        for page_name, page in pages(name, panels):
+            figure, axes = stacked(title, [inches] * len(page))
+            for ax, (answer, audited) in zip(axes, page, strict=True):
+                ax.set_title(f"{label(answer.subject, 80)}\n{label(answer.setting, 80)}", color=FAINT)
+                ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+                draw(ax, audited)
+            yield Plot(page_name, title, caption, to_png(figure))
+
+
+def _height(magnitude: Any) -> Any:
+    """Decades, with those outside 1e-8 to 1e6 squeezed so that bf16's limits fit too."""
+    return np.interp(np.log10(magnitude), (-45, -8, 6, 39), (-11, -8, 6, 9))
+
+
+def _ranges(ax: Axes, audited: Audited) -> None:
+    layers = audited[0][1]["layers"]
+    drawn = [(number, layer) for number, layer in enumerate(layers, start=1) if layer["peak"]]
+    numbers = [number for number, _ in drawn]
+    tops = _height([layer["peak"] for _, layer in drawn])
+    bottoms = _height([layer["small"] or layer["peak"] for _, layer in drawn])
+    shades = [ALARM if layer["peak"] > FORMATS["fp16"].largest else "#9aa3b2" for _, layer in drawn]
+    ax.bar(numbers, tops - bottoms, 0.7 if len(layers) < 80 else 1.0, bottom=bottoms, color=shades)
+    beside = ax.get_yaxis_transform()
+    for name in ("fp16", "bf16"):
+        for what, limit in (
+            ("largest", FORMATS[name].largest),
+            ("smallest normal", FORMATS[name].smallest_normal),
+        ):
+            ax.axhline(_height(limit), color=colour(name), linewidth=1.2)
+            ax.text(1.01, _height(limit), f"{name} {what}", transform=beside, va="center", color=colour(name))
+    if drawn:
+        number, layer = max(drawn, key=lambda each: each[1]["peak"])
+        _point_at(
+            ax, number, float(_height(layer["peak"])), f"{layer['name']}: {layer['peak']:,.4g}", len(layers)
+        )
+    ticks = (1e-38, 1e-8, 1e-4, 1, 1e4, 1e38)
+    ax.set_yticks(_height(ticks), [f"{tick:.0e}" if tick != 1 else "1" for tick in ticks])
+    ax.set(
+        xlim=(0, len(layers) + 1),
+        ylim=(-11.5, 10),
+        xlabel="layers, in the order that they finish",
+        ylabel="magnitude",
+    )
+
+
+def _errors(ax: Axes, audited: Audited) -> None:
+    ax.set_yscale("log")
+    for row, audit in audited:
+        layers, shade = audit["layers"], colour(row["precision"])
+        numbers = range(1, len(layers) + 1)
+        errors, expected = ([layer[key] or np.nan for layer in layers] for key in ("error", "sensitivity"))
+        exact = all(layer["error"] == 0 for layer in layers)
+        ax.plot(
+            numbers,
+            errors,
+            color=shade,
+            linewidth=1.4,
+            marker=".",
+            markersize=3,
+            label=label(row["precision"]) + ": none" * exact,
+        )
+        ax.plot(numbers, expected, color=shade, linewidth=1, linestyle=":")
+        for number, layer in enumerate(layers, start=1):
+            if layer["name"] == row["first_bad_layer"]:
+                ax.axvline(
+                    number,
+                    color=shade,
+                    linewidth=1,
+                    linestyle="--",
+                    label=f"first bad layer in {row['precision']}",
+                )
+    ax.set(xlabel="layers, in the order that they finish", ylabel="relative error")
+    ax.grid(axis="y")
+    ax.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+
+
+def _scales(ax: Axes, audited: Audited) -> None:
+    exponents = []
+    for row, audit in audited:
+        scales = np.log2(audit["loss_scales"])
+        name = f"{label(row['precision'])}: {audit['skipped_steps']:.0f} skipped"
+        ax.step(
+            range(len(scales)), scales, where="post", color=colour(row["precision"]), marker=".", label=name
+        )
+        exponents += list(scales)
+    ax.set(xlabel="steps", ylabel="power of 2", ylim=(min(exponents) - 1, max(exponents) + 1))
+    ax.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+    ax.grid(axis="y")
+    ax.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+
+
+def _point_at(ax: Axes, x: int, y: float, text: str, count: int) -> None:
+    leftwards = x > count / 2
+    ax.annotate(
+        label(text, 60),
+        (x, y),
+        (-14 if leftwards else 14, 13),
+        textcoords="offset points",
+        ha="right" if leftwards else "left",
+        fontsize=9,
+        annotation_clip=False,
+        arrowprops={"arrowstyle": "-", "color": INK, "linewidth": 0.7},
+    ).set_in_layout(False)

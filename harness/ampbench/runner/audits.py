@@ -1,0 +1,25 @@
+"""The audit of one comparison: the baseline writes a reference, and the other cells read it."""
+
+import tempfile
+from pathlib import Path
+
+from ampbench.runner.participant import Participant
+
+STAGE = "being audited"
+
+
+def audit_comparison(participants: list[Participant]) -> None:
+    formats = sorted({each.cell.format for each in participants if each.cell.role != "baseline"})
+    with tempfile.TemporaryDirectory(prefix="ampbench-audit-") as directory:
+        path, reference = str(Path(directory) / "reference.pickle"), None
+        for each in participants:
+            is_baseline = each.cell.role == "baseline"
+            each.configure()
+            each.record |= each.ask("audit_operators", STAGE, train_first=is_baseline and each.cell.fresh)
+            if is_baseline:
+                each.record |= each.ask("audit_baseline", STAGE, formats=formats, path=path)
+                reference = path if each.worker else None
+            else:
+                each.record |= each.ask("audit_cell", STAGE, path=reference)
+            each.record |= each.ask("audit_kernels", STAGE)
+            each.leave("audit")

@@ -1,0 +1,194 @@
+"""The environments that ampbench makes, in the user's cache folder.
+
+One is built under a temporary name and renamed when whole, so a half-made one is never found.
+"""
+
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+from packaging.requirements import Requirement
+
+from ampbench.errors import UsageError
+from ampbench.protocols.framework import Wheels
+from ampbench.runner.guardian import Guardian
+from ampbench.runner.progress import REFRESH_SECONDS, Progress
+from ampbench.text import listed, slug, without_home
+
+RECORD = "ampbench.json"
+INSTALL_SECONDS = 2 * 3600
+REASON_LINES = 6
+
+
+class InstallError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Managed:
+    folder: Path
+
+    @property
+    def python(self) -> Path:
+        return self.folder / "bin" / "python"
+
+    @property
+    def ready(self) -> bool:
+        # The interpreter is a link, and breaks when the Python behind it is removed.
+        return (self.folder / RECORD).is_file() and self.python.exists()
+
+    @property
+    def framework(self) -> str:
+        return str(json.loads((self.folder / RECORD).read_text())["framework"])
+
+    def describe(self) -> dict[str, Any]:
+        files = (path for path in self.folder.rglob("*") if path.is_file() and not path.is_symlink())
+        return {
+            "name": self.folder.name,
+            **json.loads((self.folder / RECORD).read_text()),
+            "python": str(self.python),
+            "bytes": sum(path.stat().st_size for path in files),
+        }
+
+    @contextmanager
+    def held(self, mode: int = fcntl.LOCK_SH) -> Iterator[None]:
+        """Runs share this lock, and removal needs it alone."""
+        with (self.folder / RECORD).open("r+" if mode & fcntl.LOCK_EX else "r") as record:
+            fcntl.flock(record, mode)
+            yield
+
+
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ampbench"
+    return Path(os.environ.get("AMPBENCH_CACHE_DIR") or default).expanduser().absolute() / "envs"
+
+
+def existing() -> list[Managed]:
+    return [Managed(record.parent) for record in sorted(cache_folder().glob(f"[!.]*/{RECORD}"))]
+
+
+def ensure(framework: str, ways: Sequence[Wheels], extras: Sequence[str], progress: Progress) -> Managed:
+    """The environment with these wheels and extra packages, made now if need be."""
+    digest = hashlib.sha256(repr((ways[0].packages, sorted(extras))).encode()).hexdigest()[:8]
+    environment = Managed(cache_folder() / f"{slug(framework)}-{ways[0].kind}-{digest}")
+    if not environment.ready:
+        try:
+            with _sole_maker(environment, progress):
+                if not environment.ready:
+                    _make(environment, framework, ways, extras, progress)
+        except OSError as error:
+            raise InstallError(
+                f"{error}. AMPBENCH_CACHE_DIR names another folder for environments."
+            ) from None
+    return environment
+
+
+def remove(environment: Managed) -> None:
+    try:
+        with environment.held(fcntl.LOCK_EX | fcntl.LOCK_NB):
+            doomed = tempfile.mkdtemp(prefix=_draft_prefix(environment), dir=cache_folder())
+            environment.folder.replace(doomed)
+    except BlockingIOError:
+        raise UsageError(f"{environment.folder.name} is in use by a run.") from None
+    shutil.rmtree(doomed)
+
+
+def _draft_prefix(environment: Managed) -> str:
+    return f".{environment.folder.name}.draft-"
+
+
+@contextmanager
+def _sole_maker(environment: Managed, progress: Progress) -> Iterator[None]:
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(cache_folder() / f".{environment.folder.name}.lock")
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        progress.say(f"Waiting for another ampbench, which is making {environment.folder.name}.")
+        lock.acquire(poll_interval=0.5)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _make(
+    target: Managed, framework: str, ways: Sequence[Wheels], extras: Sequence[str], progress: Progress
+) -> None:
+    for leftover in [target.folder, *cache_folder().glob(f"{_draft_prefix(target)}*")]:
+        shutil.rmtree(leftover, ignore_errors=True)
+    for wheels in ways:
+        packages = [*wheels.packages, *extras]
+        where = without_home(str(target.folder))
+        names = listed(package.partition(";")[0] for package in packages if _applies(package))
+        progress.say(f"Downloading {names} ({wheels.kind}, about {wheels.download}) into {where}")
+        progress.doing(f"installing {framework}")
+        with tempfile.TemporaryDirectory(prefix=_draft_prefix(target), dir=cache_folder()) as directory:
+            draft = Managed(Path(directory) / "env")
+            try:
+                _uv(
+                    ["venv", "--relocatable", "--python", _python_request(wheels), str(draft.folder)],
+                    progress,
+                )
+                install = ["pip", "install", "--compile-bytecode", "--python", str(draft.python)]
+                _uv([*install, *wheels.installer_flags, *packages], progress)
+            except InstallError as error:
+                if wheels is ways[-1]:
+                    raise
+                progress.say(f"That failed, so trying other wheels. {error}")
+                continue
+            record = {"framework": framework, "kind": wheels.kind, "packages": packages}
+            (draft.folder / RECORD).write_text(json.dumps(record))
+            draft.folder.rename(target.folder)
+            return
+
+
+def _applies(requirement: str) -> bool:
+    marker = Requirement(requirement).marker
+    return marker is None or marker.evaluate()
+
+
+def _python_request(wheels: Wheels) -> str:
+    """This interpreter if it will do. Otherwise uv finds or fetches one."""
+    if "{}.{}".format(*sys.version_info) in wheels.pythons:
+        return sys.executable
+    minors = [int(version.partition(".")[2]) for version in wheels.pythons]
+    return f">=3.{min(minors)},<3.{max(minors) + 1}"
+
+
+def _uv(arguments: list[str], progress: Progress) -> None:
+    try:
+        from uv import find_uv_bin
+    except ImportError:
+        raise InstallError("Making an environment needs uv: pip install uv.") from None
+    # Run from the cache, so that the settings of whatever project the user stands in do not apply.
+    with closing(Guardian()) as guardian:
+        installer = subprocess.Popen(
+            [find_uv_bin(), "--quiet", "--color", "never", *arguments],
+            cwd=cache_folder(),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            text=True,
+            process_group=guardian.group,
+        )
+        for _ in range(int(INSTALL_SECONDS / REFRESH_SECONDS)):
+            with suppress(subprocess.TimeoutExpired):
+                said = installer.communicate(timeout=REFRESH_SECONDS)[1]
+                break
+            progress.tick()
+        else:
+            raise InstallError(f"uv had not finished after {INSTALL_SECONDS // 3600} hours.")
+    if installer.returncode:
+        raise InstallError("uv: " + " ".join(" ".join(said.splitlines()[:REASON_LINES]).split()))

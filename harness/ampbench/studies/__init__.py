@@ -1,0 +1,1 @@
+"""Procedures built on the plan, the runner and the analysis; one file a study."""

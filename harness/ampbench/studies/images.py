@@ -1,0 +1,123 @@
+"""Labelled images for convergence: scikit-learn's digits, or a folder with one subfolder a class."""
+
+import hashlib
+import itertools
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from ampbench.errors import UsageError
+
+DIGITS = "digits"
+SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp")
+HELD_OUT_NAMES = ("val", "valid", "validation", "test")
+HELD_OUT_EVERY = 5
+MAX_IMAGES = 200_000
+MAX_BYTES = 4 * 2**30
+
+Item = tuple[Any, int]  # a file or an array of pixels, and its label
+
+
+class Dataset(NamedTuple):
+    classes: int
+    train: list[Item]
+    test: list[Item]
+
+
+def find_images(source: str) -> Dataset:
+    if source == DIGITS:
+        from sklearn.datasets import load_digits
+
+        digits = load_digits()
+        pixels = (digits.images * 255 / 16).astype(np.uint8)
+        return Dataset(10, *_split(list(zip(pixels, digits.target.tolist(), strict=True))))
+
+    root = Path(source).expanduser()
+    if not root.is_dir():
+        raise UsageError(f"--data: there is no folder {source}.")
+    parts = {folder.name.lower(): folder for folder in _subfolders(root)}
+    held_out = next((parts[name] for name in HELD_OUT_NAMES if name in parts and "train" in parts), None)
+    by_class = _classes(parts.get("train", root) if held_out or len(parts) == 1 else root)
+    if len(by_class) < 2:
+        raise UsageError(f"--data: {source} needs two or more subfolders of images, one for each class.")
+    labels = {name: label for label, name in enumerate(by_class)}
+    items = [(path, labels[name]) for name, paths in by_class.items() for path in paths]
+    if not held_out:
+        return Dataset(len(labels), *_split(items))
+    tested = _classes(held_out)
+    if unknown := sorted(tested.keys() - labels.keys()):
+        raise UsageError(f"--data: the class {unknown[0]!r} is in {held_out.name} but not in train.")
+    return Dataset(
+        len(labels), items, [(path, labels[name]) for name, paths in tested.items() for path in paths]
+    )
+
+
+def check_size(dataset: Dataset, image_size: int, batch_size: int) -> None:
+    count = len(dataset.train) + len(dataset.test)
+    if count * 3 * image_size**2 > MAX_BYTES:
+        raise UsageError(
+            f"{count:,} images at {image_size} px are over 4 GiB. Use fewer, or --shape image_size=N."
+        )
+    if len(dataset.train) < 2 * batch_size or not dataset.test:
+        raise UsageError(
+            f"There are {len(dataset.train)} images to train on and {len(dataset.test)} held out. "
+            f"That is too few for two batches of {batch_size} and a test."
+        )
+
+
+def write_arrays(dataset: Dataset, image_size: int, folder: Path) -> str:
+    """Writes what a worker reads, and returns its digest."""
+    digest = hashlib.sha256()
+    for part, items in (("train", dataset.train), ("test", dataset.test)):
+        labels = np.array([label for _, label in items], np.int64)
+        np.save(folder / f"{part}_labels.npy", labels)
+        digest.update(labels.tobytes())
+        shape = (len(items), image_size, image_size, 3)
+        with (folder / f"{part}_images.npy").open("wb") as file:
+            np.lib.format.write_array_header_1_0(
+                file, {"descr": "|u1", "fortran_order": False, "shape": shape}
+            )
+            for source, _ in items:
+                file.write(pixels := _decode(source, image_size))
+                digest.update(pixels)
+    return digest.hexdigest()
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return sorted(
+        path for path in folder.iterdir() if path.is_dir() and not path.name.startswith((".", "__"))
+    )
+
+
+def _classes(folder: Path) -> dict[str, list[Path]]:
+    found, room = {}, MAX_IMAGES
+    for each in _subfolders(folder):
+        # Hidden files include the "._" companions that macOS leaves beside images.
+        files = (path for path in each.rglob("[!.]*") if path.suffix.lower() in SUFFIXES and path.is_file())
+        if paths := sorted(itertools.islice(files, room + 1)):
+            found[each.name] = paths
+        if (room := room - len(paths)) < 0:
+            raise UsageError(
+                f"--data: {folder} has over {MAX_IMAGES:,} images, the most that converge takes."
+            )
+    return found
+
+
+def _split(items: list[Item]) -> tuple[list[Item], list[Item]]:
+    """Holds out a fifth of each class, the same in every run."""
+    shuffled = [items[index] for index in np.random.default_rng(0).permutation(len(items))]
+    ordered = sorted(shuffled, key=lambda item: item[1])
+    return [item for index, item in enumerate(ordered) if index % HELD_OUT_EVERY], ordered[::HELD_OUT_EVERY]
+
+
+def _decode(source: Any, size: int) -> bytes:
+    try:
+        with Image.open(source) if isinstance(source, Path) else Image.fromarray(source) as opened:
+            image = ImageOps.exif_transpose(opened)
+            if image.mode.startswith("I;16"):  # converting would clip it to white
+                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            return ImageOps.fit(image.convert("RGB"), (size, size), Image.Resampling.BILINEAR).tobytes()
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise UsageError(f"--data: {source} cannot be read as an image: {error}") from None

@@ -1,0 +1,123 @@
+"""How far one evaluation is from the baseline's, pooled over batches."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ampbench.protocols.subject import Array
+from ampbench.worker.audit.observation import MASKED, Digest, Observation
+
+# A gradient this far below the model's largest is rounding noise, as for a bias before batch norm.
+NEGLIGIBLE_GRADIENT = 1e-5
+
+
+def rounded(array: Array, bits: int) -> Array:
+    """float32 values with their significands rounded to this many bits, and their range left alone."""
+    if array.dtype != np.float32:
+        return array
+    fraction, exponent = np.frexp(array)
+    with np.errstate(over="ignore"):
+        result = np.ldexp(np.rint(fraction * 2**bits) / 2**bits, exponent)
+    return np.where(np.isfinite(result), result, array).astype(np.float32)
+
+
+def newly_non_finite(digest: Digest, reference: Digest | None) -> bool:
+    """A mask's -inf is in the baseline too, as itself or as a number that 16 bits cannot hold."""
+    return digest.invalid > (reference.invalid if reference else 0) or bool(
+        reference and digest.masked > reference.masked
+    )
+
+
+@dataclass
+class Sums:
+    reference: float = 0.0  # of squares, as is `own`
+    own: float = 0.0
+    product: float = 0.0
+    difference: float = 0.0
+
+    def add(self, own: Digest | None, reference: Digest) -> None:
+        if not reference.size or (own and own.size != reference.size):
+            return  # routed differently, as in a mixture of experts
+        usable = np.isfinite(reference.sample) & (reference.sample > MASKED)
+        theirs = reference.sample[usable].astype(np.float64)
+        ours = own.sample[usable].astype(np.float64) if own else np.zeros_like(theirs)
+        weight = reference.size / len(reference.sample)
+        with np.errstate(invalid="ignore"):
+            self.reference += weight * float((theirs**2).sum())
+            self.own += weight * float((ours**2).sum())
+            self.product += weight * float((ours * theirs).sum())
+            self.difference += weight * float(((ours - theirs) ** 2).sum())
+
+    @property
+    def error(self) -> float | None:
+        """Relative, in the Euclidean norm."""
+        return _finite(math.sqrt(self.difference / self.reference)) if self.reference else None
+
+
+class Distance:
+    def __init__(self) -> None:
+        self.layers: dict[str, Sums] = defaultdict(Sums)
+        self.outputs: dict[Hashable, Sums] = defaultdict(Sums)
+        self.gradients = Sums()
+
+    def add(self, own: Observation, reference: Observation) -> None:
+        for key, digest in reference.layers.items():
+            if key in own.layers:
+                self.layers[key[0]].add(own.layers[key], digest)
+        for index, (ours, theirs) in enumerate(zip(own.outputs, reference.outputs, strict=True)):
+            self.outputs[index].add(ours, theirs)
+        for name, gradient in reference.gradients.items():
+            if gradient:
+                self.gradients.add(own.gradients.get(name), gradient)
+
+    @property
+    def output_error(self) -> float | None:
+        """Of the worst output, so that a large one cannot hide a small one."""
+        return max((sums.error for sums in self.outputs.values() if sums.error is not None), default=None)
+
+    def gradient_measures(self) -> dict[str, Any]:
+        sums = self.gradients
+        if not sums.reference:
+            return {}
+        return {
+            "gradient_error": sums.error,
+            "gradient_cosine": _finite(sums.product / math.sqrt(sums.own * sums.reference))
+            if sums.own
+            else 0.0,
+            "gradient_norm_ratio": _finite(math.sqrt(sums.own / sums.reference)),
+        }
+
+
+def lost_gradients(own: Observation, reference: Observation) -> set[str]:
+    """Parameters that have a gradient in the baseline, and none at all here."""
+    return {
+        name
+        for name in _significant_gradients(reference)
+        if not (gradient := own.gradients.get(name))
+        or not (gradient.peak or gradient.invalid or gradient.masked)
+    }
+
+
+def underflow(own: Observation, reference: Observation) -> tuple[float, float]:
+    """How many of the baseline's non-zero gradient elements are zero here, and how many there are."""
+    zeroed = total = 0.0
+    for name, theirs in _significant_gradients(reference).items():
+        if ours := own.gradients.get(name):
+            weight, present = theirs.size / len(theirs.sample), theirs.sample != 0
+            zeroed += weight * int((present & (ours.sample == 0)).sum())
+            total += weight * int(present.sum())
+    return zeroed, total
+
+
+def _significant_gradients(reference: Observation) -> dict[str, Digest]:
+    present = {name: digest for name, digest in reference.gradients.items() if digest}
+    floor = NEGLIGIBLE_GRADIENT * max((digest.peak for digest in present.values()), default=0)
+    return {name: digest for name, digest in present.items() if digest.peak > floor}
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None

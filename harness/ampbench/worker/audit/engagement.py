@@ -1,0 +1,66 @@
+"""What arithmetic ran: operators' dtypes, a probe for TF32, and kernels on tensor cores."""
+
+import re
+import traceback
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from ampbench.protocols.subject import Array, Batch, Subject
+
+# Fragments of NVIDIA's kernel names: instruction shapes, and the libraries built on them.
+TENSOR_CORE = re.compile(
+    r"[hsi]884|[hs]1688|16816|16832|i8816|[hgq]mma|imma|wmma|xmma|nvjet|tensorop|flash_(fwd|bwd)|fmha_cutlass._b?f16|_sdpa_"
+)
+# Plain fused multiply-adds, which share those libraries' prefixes.
+NOT_TENSOR_CORE = re.compile("ffma|simt")
+NOT_KERNELS = ("Memcpy", "Memset")
+
+
+def census(subject: Subject, batch: Batch) -> dict[str, Any]:
+    try:
+        trace = subject.trace(batch)
+    except Exception as error:  # the numerics do not depend on it
+        traceback.print_exc()
+        first_line = str(error).strip().partition("\n")[0]
+        return {"trace_error": first_line or type(error).__name__}
+    macs: Counter[tuple[str, str]] = Counter()
+    for operator in trace.operators:
+        macs[operator.layer, operator.dtype] += operator.macs
+    return {
+        "macs": macs.total() // batch.samples,
+        "operators": [
+            {"layer": layer, "dtype": dtype, "macs": count} for (layer, dtype), count in macs.items()
+        ],
+        "trace_notes": list(trace.notes),
+    }
+
+
+def probe_float32(subject: Subject) -> dict[str, float]:
+    """Errors against float64: about 3e-7 in true fp32, and 3e-4 in TF32."""
+    random = np.random.default_rng(0)
+    shapes = (512, 512), (512, 512), (8, 128, 16, 16), (128, 128, 3, 3)
+    left, right, images, kernels = (random.standard_normal(shape, dtype=np.float32) for shape in shapes)
+    windows = np.lib.stride_tricks.sliding_window_view(images.astype(np.float64), (3, 3), axis=(2, 3))
+    exact = np.tensordot(windows, kernels.astype(np.float64), ((1, 4, 5), (1, 2, 3))).transpose(0, 3, 1, 2)
+    return {
+        "matmul_error": _error(subject.multiply(left, right), left.astype(np.float64) @ right),
+        "convolution_error": _error(subject.convolve(images, kernels), exact),
+    }
+
+
+def tensor_core_share(kernel_seconds: dict[str, float]) -> float | None:
+    kernels = {name: seconds for name, seconds in kernel_seconds.items() if not name.startswith(NOT_KERNELS)}
+    if not sum(kernels.values()):
+        return None
+    on_cores = (
+        seconds
+        for name, seconds in kernels.items()
+        if TENSOR_CORE.search(name) and not NOT_TENSOR_CORE.search(name)
+    )
+    return sum(on_cores) / sum(kernels.values())
+
+
+def _error(result: Array, exact: Array) -> float:
+    return float(np.linalg.norm(result - exact) / np.linalg.norm(exact))

@@ -1,0 +1,69 @@
+"""Trains a workload's model on real images, an epoch at a time."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ampbench.protocols.framework import Adapter
+from ampbench.protocols.subject import Array, Batch
+from ampbench.protocols.task import Task
+from ampbench.worker.timing import TimedLoop
+
+# Pixels are stored as bytes, and these bring them to about zero mean and unit deviation.
+PIXEL_MEAN, PIXEL_DEVIATION = 114.0, 64.0
+
+
+class Learner:
+    """`folder` holds train and test images (NHWC) and labels. One seed gives one order in every precision."""
+
+    def __init__(
+        self, adapter: Adapter, task: Task, folder: Path, batch_size: int, channels_last: bool, seed: int
+    ) -> None:
+        self._data = {path.stem: np.load(path, mmap_mode="r") for path in folder.glob("*.npy")}
+        self._batch_size, self._channels_last = batch_size, channels_last
+        self._steps = len(self._data["train_labels"]) // batch_size
+        self._subject = adapter.subject(replace(task, data=self._shuffled(seed)), "train")
+        self._loop = TimedLoop(self._subject.stepper)
+        self._first_step_seconds: float | None = None
+
+    def epoch(self) -> dict[str, Any]:
+        blocks = []
+        if self._first_step_seconds is None:  # it compiles, which is not training time
+            blocks.append(self._loop.block(1))
+            self._first_step_seconds = blocks[0]["seconds"]
+        blocks.append(self._loop.block(self._steps - len(blocks)))
+        return {
+            "seconds": blocks[-1]["seconds"] * self._steps / blocks[-1]["steps"],
+            "first_step_seconds": self._first_step_seconds,
+            "steps": self._steps,
+            "loss": blocks[-1]["loss"],
+            "finite": blocks[-1]["finite"],
+            "skipped_steps": sum(block["skipped_steps"] for block in blocks),
+            "accuracy": self._held_out_accuracy(),
+        }
+
+    def _shuffled(self, seed: int) -> Iterator[tuple[Array, Array]]:
+        random, labels = np.random.default_rng(seed), self._data["train_labels"]
+        while True:
+            order = random.permutation(len(labels))
+            for rows in order[: self._steps * self._batch_size].reshape(self._steps, -1):
+                yield self._inputs(self._data["train_images"][rows]), np.array(labels[rows])
+
+    def _inputs(self, pixels: Array) -> Array:
+        images = (np.asarray(pixels, np.float32) - PIXEL_MEAN) / PIXEL_DEVIATION
+        return images if self._channels_last else np.ascontiguousarray(images.transpose(0, 3, 1, 2))
+
+    def _held_out_accuracy(self) -> float:
+        images, labels = self._data["test_images"], self._data["test_labels"]
+        correct = 0
+        for first in range(0, len(labels), self._batch_size):
+            # The last batch wraps round, so that nothing is compiled for a second shape.
+            rows = np.arange(first, first + self._batch_size)
+            inputs = self._subject.place(self._inputs(images[rows % len(labels)]))
+            scores = self._subject.predict(Batch((inputs,), {}, None, self._batch_size, ()))
+            right = (scores.argmax(-1) == labels[rows % len(labels)]) & np.isfinite(scores).all(-1)
+            correct += int(right[rows < len(labels)].sum())
+        return correct / len(labels)

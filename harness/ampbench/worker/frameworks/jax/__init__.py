@@ -1,0 +1,37 @@
+"""JAX with Flax and Optax."""
+
+from ampbench.protocols.device import Device
+from ampbench.protocols.framework import Framework, Setting, Variables, Wheels
+from ampbench.protocols.precision import STANDARD_PRECISIONS
+from ampbench.worker.frameworks import cuda_major, tf32_override
+
+COMPANIONS = ("flax==0.12.8", "optax==0.2.9", "numpy==2.4.6")
+
+
+def _variables(setting: Setting) -> Variables:
+    return {
+        **tf32_override(setting),
+        # The first platform is the default, and JAX raises if it is missing. Callbacks need the CPU.
+        "JAX_PLATFORMS": ",".join(dict.fromkeys((setting.device_kind, "cpu"))),
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        # The cap of 75% stays even without preallocation. JAX refuses both its names at once.
+        "XLA_CLIENT_MEM_FRACTION": "0.95",
+        "XLA_PYTHON_CLIENT_MEM_FRACTION": None,
+    }
+
+
+def _wheels(device: Device) -> list[Wheels]:
+    if cuda := cuda_major(device, "JAX", oldest=12, lowest_capability=5.2):
+        return [Wheels(f"cuda{cuda}", (f"jax[cuda{cuda}]==0.10.2", *COMPANIONS), "3 GB")]
+    return [Wheels("cpu", ("jax==0.10.2", *COMPANIONS), "200 MB")]
+
+
+JAX = Framework(
+    title="JAX",
+    modules=("jax", "flax", "optax"),
+    adapter="ampbench.worker.frameworks.jax.adapter:JaxAdapter",
+    precisions=STANDARD_PRECISIONS,
+    variables=_variables,
+    wheels=_wheels,
+    channels_last=True,
+)

@@ -1,0 +1,70 @@
+"""JAX's device, flags and memory meters."""
+
+from importlib import metadata
+
+import flax
+import jax
+import optax
+
+from ampbench.errors import Unsupported
+from ampbench.protocols.framework import Facts, Setting
+from ampbench.protocols.subject import Subject
+from ampbench.protocols.task import Stepper, Task
+from ampbench.worker.frameworks.jax.stepper import JaxStepper
+from ampbench.worker.frameworks.jax.subject import JaxSubject
+
+# 16-bit cells keep JAX's default, since any other stops XLA from fusing their matmuls.
+MATMUL_PRECISIONS = {"fp32": "highest", "tf32": "tensorfloat32"}
+
+
+def _cuda_plugins() -> list[str]:
+    return [entry.name for entry in metadata.entry_points(group="jax_plugins") if "cuda" in entry.name]
+
+
+class JaxAdapter:
+    def __init__(self, setting: Setting) -> None:
+        self._setting = setting
+        self._stepper: JaxStepper | None = None
+        if setting.device_kind == "cuda" and not _cuda_plugins():
+            raise Unsupported(
+                "This JAX has no CUDA plugin. Install jax[cuda13] or jax[cuda12], or pass --device cpu."
+            )
+        # Named, since JAX skips a platform whose device files it cannot see.
+        self._device = jax.devices(setting.device_kind)[0]
+        self.enforce_precision()
+
+    @staticmethod
+    def describe_build() -> Facts:
+        return {
+            "version": jax.__version__,
+            "jaxlib": metadata.version("jaxlib"),
+            "Flax": flax.__version__,
+            "Optax": optax.__version__,
+            "CUDA": ", ".join(_cuda_plugins()) or "none",
+        }
+
+    def enforce_precision(self) -> None:
+        jax.config.update("jax_default_matmul_precision", MATMUL_PRECISIONS.get(self._setting.format))
+
+    def settings(self) -> Facts:
+        return {"jax_default_matmul_precision": jax.config.jax_default_matmul_precision or "default"}
+
+    def stepper(self, task: Task) -> Stepper:
+        self._stepper = JaxStepper(task, self._setting, self._setting.mode)
+        return self._stepper
+
+    def subject(self, task: Task, mode: str) -> Subject:
+        return JaxSubject(JaxStepper(task, self._setting, mode))
+
+    def reset_memory_peaks(self) -> None:
+        """JAX cannot, so its allocator's peak would hold autotuning, and is not used."""
+
+    def memory_peaks(self) -> dict[str, int]:
+        peaks = {"program_peak_bytes": self._stepper.program_bytes()} if self._stepper else {}
+        if pool := (self._device.memory_stats() or {}).get("pool_bytes"):
+            peaks["allocator_pool_bytes"] = pool
+        return peaks
+
+    @staticmethod
+    def is_out_of_memory(error: BaseException) -> bool:
+        return "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error)

@@ -1,0 +1,77 @@
+"""Reads matmuls and convolutions from the jaxpr, and checks them against what XLA compiled."""
+
+import math
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+from jax.extend.core import jaxprs_in_params
+
+from ampbench.protocols.subject import Operator, Trace
+
+SCOPE = "layer="
+HLO_TYPES = {"float16": "f16", "bfloat16": "bf16"}
+HLO_VALUE = re.compile(r"%([\w.-]+) = (\w+)\[")
+HLO_HEAVY = re.compile(
+    r"(?: dot| convolution| custom-call(?=.*(?:gemm|matmul|conv)))\((?:\w+\[\S* )?%([\w.-]+)"
+)
+
+
+def in_named_scope(name: str, call: Callable[[], Any]) -> Any:
+    with jax.named_scope(SCOPE + name.replace("/", ".")):
+        return call()
+
+
+def trace_function(function: Any, arguments: tuple[Any, ...]) -> Trace:
+    traced = jax.jit(function).trace(*arguments)
+    notes: set[str] = set()
+    operators = list(_walk(traced.jaxpr.jaxpr, "(model)", 1, notes))
+    for dtype in HLO_TYPES.keys() & {operator.dtype for operator in operators}:
+        traced_narrow = sum(operator.dtype == dtype for operator in operators) / len(operators)
+        if note := _upcast_note(traced.lower().compile().as_text(), HLO_TYPES[dtype], traced_narrow):
+            notes.add(note)
+    return Trace(operators, tuple(sorted(notes)))
+
+
+def _walk(jaxpr: Any, outer_layer: str, repeats: int, notes: set[str]) -> Iterator[Operator]:
+    for equation in jaxpr.eqns:
+        scopes = [part for part in str(equation.source_info.name_stack).split("/") if part.startswith(SCOPE)]
+        layer = scopes[-1].removeprefix(SCOPE) if scopes else outer_layer
+        if macs := _macs(equation):
+            widest = max(
+                (operand.aval.dtype for operand in equation.invars[:2]), key=lambda each: each.itemsize
+            )
+            yield Operator(layer, macs * repeats, widest.name)
+        for inner in jaxprs_in_params(equation.params):
+            found = list(_walk(inner, layer, repeats * equation.params.get("length", 1), notes))
+            if found and equation.primitive.name in ("while", "cond"):
+                notes.add("A loop of unknown length, and each branch of a condition, is counted once.")
+            yield from found
+
+
+def _macs(equation: Any) -> int:
+    name = equation.primitive.name
+    if name not in ("dot_general", "conv_general_dilated"):
+        return 0
+    left, right = (operand.aval.shape for operand in equation.invars)
+    outputs, numbers = math.prod(equation.outvars[0].aval.shape), equation.params["dimension_numbers"]
+    if name == "dot_general":
+        return int(outputs * math.prod(left[axis] for axis in numbers[0][0]))
+    # A transposed convolution spreads its input out with zeros, which are not work.
+    return int(
+        outputs * math.prod(right) // right[numbers.rhs_spec[0]] // math.prod(equation.params["lhs_dilation"])
+    )
+
+
+def _upcast_note(program: str, narrow_type: str, traced_narrow: float) -> str | None:
+    types = dict(HLO_VALUE.findall(program))
+    compiled = [types.get(operand) for operand in HLO_HEAVY.findall(program)]
+    narrow = compiled.count(narrow_type)
+    # Fusion merges and splits operators, so only a clear fall is reported.
+    if not compiled or narrow / len(compiled) >= traced_narrow / 2:
+        return None
+    return (
+        f"XLA upcasts what was traced: {len(compiled) - narrow} of the {len(compiled)} matmuls and "
+        "convolutions in the compiled program have fp32 operands, so expect no gain."
+    )

@@ -1,0 +1,46 @@
+"""MXNet 1.9.1, its last release."""
+
+from ampbench.errors import Unsupported
+from ampbench.protocols.device import Device
+from ampbench.protocols.framework import Framework, Wheels
+from ampbench.protocols.precision import STANDARD_PRECISIONS
+from ampbench.worker.frameworks import cuda_major, tf32_override
+
+# MXNet imports np.bool, which this numpy is the last to have. It has no wheels past Python 3.11.
+NUMPY = "numpy==1.23.5"
+PYTHONS = ("3.11", "3.10")
+CUDA_LIBRARIES = {
+    "cuda-runtime": "11.7.99",
+    "cuda-nvrtc": "11.7.99",
+    "cublas": "11.10.3.66",
+    "cudnn": "8.5.0.96",
+    "cufft": "10.9.0.58",
+    "curand": "10.2.10.91",
+    "cusolver": "11.4.0.1",
+    "cusparse": "11.7.4.91",
+    "nccl": "2.14.3",
+    "nvtx": "11.7.91",
+}
+NO_KERNELS = (
+    "MXNet 1.9.1's wheels hold code for compute capability 5.0 to 8.9 only, and no PTX for later cards."
+)
+
+
+def _wheels(device: Device) -> list[Wheels]:
+    if not cuda_major(device, "MXNet", oldest=11, lowest_capability=5.0):
+        return [Wheels("cpu", ("mxnet==1.9.1", NUMPY), "70 MB", PYTHONS)]
+    if float(capability := device.facts["compute capability"]) >= 9:
+        raise Unsupported(f"{NO_KERNELS} {device.name} has {capability}.")
+    libraries = [f"nvidia-{name}-cu11=={version}" for name, version in CUDA_LIBRARIES.items()]
+    packages = ("mxnet-cu117==1.9.1", NUMPY, *libraries)
+    return [Wheels("cuda11", packages, "2.5 GB", PYTHONS, library_folders="nvidia/*/lib")]
+
+
+MXNET = Framework(
+    title="MXNet",
+    modules=("mxnet",),
+    adapter="ampbench.worker.frameworks.mxnet.adapter:MXNetAdapter",
+    precisions=STANDARD_PRECISIONS,
+    variables=tf32_override,  # its only switch: it asks for TF32 in every fp32 matmul
+    wheels=_wheels,
+)

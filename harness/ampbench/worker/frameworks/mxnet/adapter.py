@@ -1,0 +1,103 @@
+"""MXNet's device and AMP."""
+
+import os
+
+import mxnet as mx
+from mxnet.contrib import amp
+
+from ampbench.errors import Unsupported
+from ampbench.protocols.framework import Facts, Setting
+from ampbench.protocols.subject import Subject
+from ampbench.protocols.task import Stepper, Task
+from ampbench.worker.frameworks.mxnet import NO_KERNELS
+from ampbench.worker.frameworks.mxnet.stepper import GluonStepper
+from ampbench.worker.frameworks.mxnet.subject import GluonSubject
+
+AMP_DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
+
+
+class MXNetAdapter:
+    def __init__(self, setting: Setting) -> None:
+        self._setting = setting
+        self._context = _open_card() if setting.device_kind == "cuda" else mx.Context(setting.device_kind)
+        self._amp_dtype = AMP_DTYPES.get(setting.format)
+        if self._amp_dtype == "bfloat16" and setting.device_kind == "cuda":
+            raise Unsupported("MXNet 1.9.1 has bfloat16 operators only for CPUs.")
+        if self._amp_dtype:
+            amp.init(self._amp_dtype)
+            self._try_amp()
+        mx.random.seed(setting.seed)
+
+    @staticmethod
+    def describe_build() -> Facts:
+        features = mx.runtime.Features()
+        enabled = {
+            name: "yes" if features.is_enabled(name) else "none" for name in ("CUDA", "CUDNN", "MKLDNN")
+        }
+        return {
+            "version": mx.__version__,
+            "CUDA": enabled["CUDA"],
+            "cuDNN": enabled["CUDNN"],
+            "oneDNN": enabled["MKLDNN"],
+        }
+
+    def enforce_precision(self) -> None:
+        """`amp.init` cannot be undone. If a model's file calls it, the audit of the baseline says so."""
+
+    def settings(self) -> Facts:
+        return {
+            "amp": self._amp_dtype or "off",
+            "cuDNN autotune": os.environ.get("MXNET_CUDNN_AUTOTUNE_DEFAULT", "1"),
+        }
+
+    def stepper(self, task: Task) -> Stepper:
+        return GluonStepper(task, self._setting, self._setting.mode, self._context)
+
+    def subject(self, task: Task, mode: str) -> Subject:
+        return GluonSubject(GluonStepper(task, self._setting, mode, self._context))
+
+    def reset_memory_peaks(self) -> None:
+        """MXNet has no meter of its own, so the device's sensors measure it."""
+
+    def memory_peaks(self) -> dict[str, int]:
+        return {}
+
+    @staticmethod
+    def is_out_of_memory(error: BaseException) -> bool:
+        return any(
+            text in str(error) for text in ("out of memory", "Failed to allocate CPU Memory", "bad_alloc")
+        )
+
+    def _try_amp(self) -> None:
+        """Whether AMP runs depends on the processor's instructions, so a tiny network finds out."""
+        network = mx.gluon.nn.HybridSequential()
+        network.add(mx.gluon.nn.Conv2D(8, 3, in_channels=8), mx.gluon.nn.Dense(8, in_units=8))
+        network.initialize(ctx=self._context)
+        network.hybridize()
+        training = self._setting.mode == "train"
+        try:
+            with mx.autograd.record() if training else mx.autograd.predict_mode():
+                output = network(mx.nd.ones((2, 8, 3, 3), self._context)).sum()
+            if training:
+                output.backward()
+            output.asnumpy()
+            mx.nd.waitall()
+        except mx.MXNetError as error:
+            if self.is_out_of_memory(error):
+                raise
+            cause = str(error).strip().splitlines()[-1].removeprefix("MXNetError: ").strip()
+            raise Unsupported(
+                f"MXNet cannot run {self._amp_dtype} AMP on this {self._context.device_type.upper()}: {cause}"
+            ) from None
+
+
+def _open_card() -> mx.Context:
+    if not mx.runtime.Features().is_enabled("CUDA"):
+        raise Unsupported("This MXNet was built without CUDA. Install mxnet-cu117, or pass --device cpu.")
+    try:
+        (mx.nd.ones(8, mx.gpu()) + 1).asnumpy()
+    except mx.MXNetError as error:
+        if "no kernel image" in str(error):
+            raise Unsupported(f"This MXNet has no code for the card. {NO_KERNELS}") from None
+        raise
+    return mx.gpu()

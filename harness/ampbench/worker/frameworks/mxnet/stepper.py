@@ -1,0 +1,99 @@
+"""A hybridised Gluon step, as MXNet's AMP tutorial writes it."""
+
+from contextlib import nullcontext
+from typing import Any
+
+import mxnet as mx
+import numpy as np
+from mxnet.contrib import amp
+
+from ampbench.errors import TaskError
+from ampbench.protocols.framework import Setting
+from ampbench.protocols.subject import Batch
+from ampbench.protocols.task import Health, Prepared, Task
+from ampbench.worker.feed import Feed, arrays_in, outputs_are_finite
+from ampbench.worker.frameworks import MOMENTUM, require_loss, wrong_model
+
+
+def to_numpy(array: Any) -> Any:
+    """numpy has no bfloat16, which MXNet holds as a structure."""
+    narrow = np.dtype(array.dtype).itemsize == 2 and np.dtype(array.dtype).kind in "fV"
+    return (mx.nd.amp_cast(array, dtype="float32") if narrow else array).asnumpy()
+
+
+class GluonStepper:
+    def __init__(self, task: Task, setting: Setting, mode: str, context: Any) -> None:
+        if not isinstance(task.model, mx.gluon.Block):
+            raise wrong_model(task, "a Gluon Block")
+        require_loss(task, mode)
+        self.model = task.model
+        self.training = mode == "train"
+        self.context = context
+        self._loss_function: Any = task.loss
+        for parameter in self.model.collect_params().values():
+            if parameter._data is None and not parameter._deferred_init:
+                parameter.initialize(ctx=context)
+            else:
+                parameter.reset_ctx(context)
+        self.model.hybridize()
+        self.feed = Feed(task, self.place, getattr(task.data, "_prefetch", 0))
+        self._trainer = _trainer(task, setting) if self.training else None
+        self._scaler = getattr(self._trainer, "_amp_loss_scaler", None)
+        self._result: Any = None
+
+    def prepare(self) -> Prepared:
+        return self.feed.prepared
+
+    def step(self) -> int:
+        batch = next(self.feed)
+        previous = self._result
+        if self._trainer:
+            with mx.autograd.record():
+                self._result = self.loss(self.forward(batch), batch.targets)
+                with (
+                    amp.scale_loss(self._result, self._trainer)
+                    if self._scaler
+                    else nullcontext(self._result) as scaled
+                ):
+                    scaled.backward()
+            self._trainer.step(1, ignore_stale_grad=True)
+        else:
+            self._result = self.forward(batch)
+        # MXNet's queue has no bound, and every step in it holds memory. One step ahead keeps the device busy.
+        for array in arrays_in(previous)[:1]:
+            array.wait_to_read()
+        return batch.samples
+
+    def synchronise(self) -> None:
+        mx.nd.waitall()
+
+    def check(self) -> Health:
+        shape, scaler = self.feed.sample_shape, self._scaler
+        if not self.training:
+            return Health(finite=outputs_are_finite(self._result, to_numpy), input_shape=shape)
+        loss = None if self._result is None else to_numpy(self._result).item()
+        # The scale in use trails an overflow by a step; the next one does not.
+        return Health.of_loss(loss, scaler and scaler._next_loss_scale, scaler and scaler._unskipped, shape)
+
+    def place(self, array: Any) -> Any:
+        if isinstance(array, mx.nd.NDArray):
+            return array.as_in_context(self.context)
+        # Gluon holds labels and token ids as float32 too.
+        return mx.nd.array(array, self.context)
+
+    def forward(self, batch: Batch) -> Any:
+        """Gluon takes no keywords, so a dict of inputs is passed in its order."""
+        return self.model(*batch.args, *batch.kwargs.values())
+
+    def loss(self, outputs: Any, targets: Any) -> Any:
+        return self._loss_function(outputs, targets).mean()
+
+
+def _trainer(task: Task, setting: Setting) -> Any:
+    optimizer = task.optimizer or mx.optimizer.SGD(learning_rate=setting.learning_rate, momentum=MOMENTUM)
+    if not isinstance(optimizer, mx.optimizer.Optimizer):
+        raise TaskError(f"Task.optimizer must be an mxnet.optimizer.Optimizer instance, not {optimizer!r}.")
+    trainer = mx.gluon.Trainer(task.model.collect_params(), optimizer, update_on_kvstore=False)
+    if setting.format == "fp16":
+        amp.init_trainer(trainer)
+    return trainer

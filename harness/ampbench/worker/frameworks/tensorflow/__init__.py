@@ -1,0 +1,45 @@
+"""TensorFlow 2 with Keras 3."""
+
+from ampbench.protocols.device import Device
+from ampbench.protocols.framework import Framework, Setting, Variables, Wheels
+from ampbench.protocols.precision import STANDARD_PRECISIONS, Precision
+from ampbench.worker.frameworks import cuda_major, tf32_override
+
+GRAPH_REWRITE = Precision(
+    "fp16-graph",
+    "fp16",
+    "TensorFlow's auto_mixed_precision graph rewrite, with loss scaling",
+    by_default=False,
+)
+COMPANIONS = ("keras==3.16.0", "numpy==2.4.6")
+
+
+def _variables(setting: Setting) -> Variables:
+    return {
+        **tf32_override(setting),
+        "KERAS_BACKEND": "tensorflow",
+        # Either would turn the baseline into something else.
+        "TF_USE_LEGACY_KERAS": None,
+        "TF_ENABLE_AUTO_MIXED_PRECISION": None,
+    }
+
+
+def _wheels(device: Device) -> list[Wheels]:
+    if cuda_major(device, "TensorFlow", oldest=12, lowest_capability=6.0):
+        return [Wheels("cuda12", ("tensorflow[and-cuda]==2.22.0", *COMPANIONS), "4 GB")]
+    builds = (
+        'tensorflow-cpu==2.22.0; platform_machine == "x86_64"',
+        'tensorflow==2.22.0; platform_machine != "x86_64"',
+    )
+    return [Wheels("cpu", (*builds, *COMPANIONS), "350 MB")]
+
+
+TENSORFLOW = Framework(
+    title="TensorFlow",
+    modules=("tensorflow", "keras"),
+    adapter="ampbench.worker.frameworks.tensorflow.adapter:TensorFlowAdapter",
+    precisions=(*STANDARD_PRECISIONS, GRAPH_REWRITE),
+    variables=_variables,
+    wheels=_wheels,
+    channels_last=True,
+)

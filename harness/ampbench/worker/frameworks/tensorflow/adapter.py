@@ -1,0 +1,87 @@
+"""TensorFlow's device, flags and memory meters."""
+
+import keras
+import tensorflow as tf
+
+from ampbench.errors import TaskError, Unsupported
+from ampbench.protocols.framework import Facts, Setting
+from ampbench.protocols.subject import Subject
+from ampbench.protocols.task import Stepper, Task
+from ampbench.worker.frameworks.tensorflow import GRAPH_REWRITE
+from ampbench.worker.frameworks.tensorflow.stepper import KerasStepper
+from ampbench.worker.frameworks.tensorflow.subject import KerasSubject
+
+POLICIES = {"fp16": "mixed_float16", "bf16": "mixed_bfloat16"}
+
+
+class TensorFlowAdapter:
+    def __init__(self, setting: Setting) -> None:
+        self._setting = setting
+        kind = "GPU" if setting.device_kind == "cuda" else setting.device_kind.upper()
+        self._device = f"{kind}:0"
+        if kind != "CPU":
+            _open_accelerator(kind)
+        self.enforce_precision()
+        keras.utils.set_random_seed(setting.seed)
+
+    @staticmethod
+    def describe_build() -> Facts:
+        build = tf.sysconfig.get_build_info()
+        return {
+            "version": tf.__version__,
+            "commit": tf.version.GIT_VERSION,
+            "Keras": keras.__version__,
+            "CUDA": str(build.get("cuda_version", "yes" if build.get("is_cuda_build") else "none")),
+        }
+
+    def enforce_precision(self) -> None:
+        precision = self._setting.precision
+        tf.config.experimental.enable_tensor_float_32_execution(precision == "tf32")
+        tf.config.optimizer.set_experimental_options(
+            {"auto_mixed_precision": precision == GRAPH_REWRITE.name}
+        )
+        tf.config.optimizer.set_jit(False)
+        keras.mixed_precision.set_global_policy(POLICIES.get(precision, "float32"))
+
+    def settings(self) -> Facts:
+        return {
+            "policy": keras.mixed_precision.global_policy().name,
+            "TF32": str(tf.config.experimental.tensor_float_32_execution_enabled()),
+            "auto_mixed_precision": str(
+                tf.config.optimizer.get_experimental_options()["auto_mixed_precision"]
+            ),
+            "XLA": tf.config.optimizer.get_jit() or "off",
+        }
+
+    def stepper(self, task: Task) -> Stepper:
+        return KerasStepper(task, self._setting, self._setting.mode, self._device)
+
+    def subject(self, task: Task, mode: str) -> Subject:
+        return KerasSubject(KerasStepper(task, self._setting, mode, self._device))
+
+    def reset_memory_peaks(self) -> None:
+        if self._device != "CPU:0":
+            tf.config.experimental.reset_memory_stats(self._device)
+
+    def memory_peaks(self) -> dict[str, int]:
+        if self._device == "CPU:0":
+            return {}
+        return {"allocator_peak_bytes": tf.config.experimental.get_memory_info(self._device)["peak"]}
+
+    @staticmethod
+    def is_out_of_memory(error: BaseException) -> bool:
+        return isinstance(error, tf.errors.ResourceExhaustedError)
+
+
+def _open_accelerator(kind: str) -> None:
+    """TensorFlow would otherwise carry on silently on the CPU."""
+    if kind == "GPU" and not tf.test.is_built_with_cuda():
+        raise Unsupported(
+            "This TensorFlow was built without CUDA. Install tensorflow[and-cuda], or pass --device cpu."
+        )
+    devices = tf.config.list_physical_devices(kind)
+    if not devices:
+        raise TaskError(
+            f"TensorFlow finds no {kind}, most often for want of its CUDA libraries. See the log."
+        )
+    tf.config.experimental.set_memory_growth(devices[0], True)

@@ -1,0 +1,106 @@
+"""Reads matmuls and convolutions: sizes from the traced graph, dtypes from the optimised one that ran."""
+
+import math
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.eager import context
+
+from ampbench.protocols.subject import Operator, Trace
+
+HEAVY = re.compile("MatMul|Conv[23]D|DepthwiseConv|Einsum|CudnnRNN")
+FUSED_DEPTH = 3  # a fused operator takes the name of its bias or activation
+LOOP_NOTE = "A loop of unknown length is counted once."
+
+
+def trace_function(function: Any, run: Callable[[], object], owners: dict[str, str]) -> Trace:
+    """`owners` gives the layer that made each operation of the concrete `function`."""
+    context.enable_run_metadata()
+    try:
+        run()
+        graphs = context.export_run_metadata().function_graphs
+    finally:
+        context.disable_run_metadata()
+    executed = {
+        node.name: tf.as_dtype(node.attr["T"].type).name
+        for each in graphs
+        for graph in each.partition_graphs
+        for node in graph.node
+        if HEAVY.search(node.op) and "T" in node.attr
+    }
+    notes: set[str] = set()
+    operators = []
+    for outer in function.graph.get_operations():
+        for prefix, operation, repeats in _expand(outer, "", 1, notes):
+            if macs := _macs(operation):
+                dtype = _executed_dtype(operation, prefix, executed) or operation.get_attr("T").name
+                operators.append(Operator(owners.get(outer.name, "(model)"), macs * repeats, dtype))
+    return Trace(operators, tuple(notes))
+
+
+def _expand(operation: Any, prefix: str, repeats: int, notes: set[str]) -> Iterator[tuple[str, Any, int]]:
+    """The operation itself, or those in the function or loop that it calls."""
+    if operation.type.endswith("PartitionedCall"):
+        attribute = "f"
+    elif operation.type.endswith("While"):
+        attribute = "body"
+        limit = tf.get_static_value(operation.inputs[1])
+        if limit is None or limit < 0:
+            notes.add(LOOP_NOTE)
+        else:
+            repeats *= int(limit)
+    else:
+        yield prefix, operation, repeats
+        return
+    body = operation.graph._get_function(operation.get_attr(attribute).name).graph
+    for inner in body.get_operations():
+        yield from _expand(inner, f"{prefix}{operation.name}/", repeats, notes)
+
+
+def _executed_dtype(operation: Any, prefix: str, executed: dict[str, str]) -> str | None:
+    for _ in range(FUSED_DEPTH + 1):
+        if dtype := executed.get(prefix + operation.name):
+            return dtype
+        consumers = operation.outputs[0].consumers() if operation.outputs else []
+        if not consumers or HEAVY.search(consumers[0].type):
+            return None
+        operation = consumers[0]
+    return None
+
+
+def _macs(operation: Any) -> int:
+    kind = operation.type
+    if not HEAVY.search(kind):
+        return 0
+    inputs = [tensor.shape for tensor in operation.inputs]
+    output = operation.outputs[0].shape
+    if kind == "Einsum":
+        letters = operation.get_attr("equation").decode().partition("->")[0].split(",")
+        return _einsum(letters, inputs) if len(letters) == 2 else 0
+    if "MatMul" in kind:
+        transposed = operation.get_attr("transpose_a" if kind == "MatMul" else "adj_x")
+        return _size([*output, inputs[0][-2 if transposed else -1]])
+    if kind.startswith("CudnnRNN"):
+        return _size([*inputs[0][:2], *inputs[3]])
+    if kind == "DepthwiseConv2dNative":
+        return _size([*output, *inputs[1][:2]])
+    # A transposed convolution is written as the gradient of an ordinary one.
+    return _size([*(inputs[2] if "BackpropInput" in kind else output), *inputs[1][:-1]])
+
+
+def _einsum(letters: list[str], shapes: list[Any]) -> int:
+    sizes: dict[str, int] = {}
+    for subscripts, shape in zip(letters, shapes, strict=True):
+        before, dots, after = subscripts.partition("...")
+        broadcast = [str(axis) for axis in range(len(shape) - len(before + after), 0, -1)] if dots else []
+        for letter, size in zip([*before, *broadcast, *after], shape, strict=True):
+            sizes[letter] = max(sizes.get(letter, 1), _size([size]))
+    return math.prod(sizes.values())
+
+
+def _size(dimensions: list[int | None]) -> int:
+    if None in dimensions:
+        raise ValueError("an operator's shape is not known until it runs")
+    return math.prod(size or 0 for size in dimensions)

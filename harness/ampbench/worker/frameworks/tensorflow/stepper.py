@@ -1,0 +1,108 @@
+"""A `tf.function` step, as Keras's guide to mixed precision writes a custom loop."""
+
+import inspect
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from ampbench.errors import TaskError
+from ampbench.protocols.framework import Setting
+from ampbench.protocols.task import Health, Prepared, Task
+from ampbench.worker.feed import Feed, map_arrays, outputs_are_finite
+from ampbench.worker.frameworks import MOMENTUM, require_loss, wrong_model
+
+# tf.data does not tell how far ahead it reads.
+ASSUMED_PREFETCH = 4
+
+
+def widened(tensor: Any) -> Any:
+    return tf.cast(tensor, tf.float32) if tensor.dtype in (tf.float16, tf.bfloat16) else tensor
+
+
+class KerasStepper:
+    def __init__(self, task: Task, setting: Setting, mode: str, device: str) -> None:
+        if not isinstance(task.model, keras.Layer):
+            raise wrong_model(task, "a keras.Model")
+        require_loss(task, mode)
+        self.model = task.model
+        self.training = mode == "train"
+        self._device = device
+        self._loss_function: Any = task.loss
+        self.feed = Feed(task, self.place, ASSUMED_PREFETCH * isinstance(task.data, tf.data.Dataset))
+        self._optimizer = _optimizer(task, setting) if self.training else None
+        self._step = tf.function(self._train if self.training else self._infer, jit_compile=False)
+        self._result: Any = None
+
+    def prepare(self) -> Prepared:
+        return self.feed.prepared
+
+    def step(self) -> int:
+        batch = next(self.feed)
+        self._result = None  # or two steps' outputs would count in the memory peak
+        self._result = self._step(batch.args, batch.kwargs, batch.targets)
+        return batch.samples
+
+    def synchronise(self) -> None:
+        tf.test.experimental.sync_devices()
+
+    def check(self) -> Health:
+        shape = self.feed.sample_shape
+        if not self.training:
+            return Health(finite=outputs_are_finite(self._result, np.asarray), input_shape=shape)
+        scale, clean_steps = None, None
+        if isinstance(scaler := self._optimizer, keras.optimizers.LossScaleOptimizer):
+            scale = float(scaler.dynamic_scale.numpy() if scaler.built else scaler.initial_scale)
+            clean_steps = int(scaler.step_counter.numpy()) if scaler.built else 0
+        return Health.of_loss(self._result, scale, clean_steps, shape)
+
+    def place(self, array: Any) -> Any:
+        with tf.device(self._device):
+            return tf.identity(array)
+
+    def forward(self, args: Any, kwargs: Any, training: bool) -> Any:
+        """Keras takes several inputs as one list or dict, unless `call` names them one by one."""
+
+        if _takes_one_input(self.model) and (kwargs or len(args) > 1):
+            args, kwargs = [kwargs or list(args)], {}
+        return self.model(*args, **kwargs, training=training)
+
+    def loss(self, outputs: Any, targets: Any) -> Any:
+        outputs, function = map_arrays(widened, outputs), self._loss_function
+        # Keras's own losses take the targets first.
+        is_keras = isinstance(function, keras.Loss) or getattr(function, "__module__", "").startswith(
+            "keras."
+        )
+        loss = function(targets, outputs) if is_keras else function(outputs, targets)
+        return tf.add_n([widened(tf.reduce_mean(term)) for term in (loss, *self.model.losses)])
+
+    def _train(self, args: Any, kwargs: Any, targets: Any) -> Any:
+        assert self._optimizer
+        with tf.GradientTape() as tape:
+            loss = self.loss(self.forward(args, kwargs, training=True), targets)
+            scaled = self._optimizer.scale_loss(loss)
+        weights = self.model.trainable_weights
+        self._optimizer.apply(tape.gradient(scaled, weights), weights)
+        return loss
+
+    def _infer(self, args: Any, kwargs: Any, targets: Any) -> Any:
+        return self.forward(args, kwargs, training=False)
+
+
+def _takes_one_input(model: Any) -> bool:
+    names = [
+        name
+        for name in inspect.signature(model.call).parameters
+        if name not in ("training", "mask", "kwargs")
+    ]
+    return len(names) == 1
+
+
+def _optimizer(task: Task, setting: Setting) -> Any:
+    optimizer = task.optimizer or keras.optimizers.SGD(setting.learning_rate, MOMENTUM)
+    if not isinstance(optimizer, keras.Optimizer):
+        raise TaskError(f"Task.optimizer must be a keras.Optimizer instance, not {optimizer!r}.")
+    # Whether the loss is scaled is the cell's choice.
+    optimizer = getattr(optimizer, "inner_optimizer", optimizer)
+    return keras.optimizers.LossScaleOptimizer(optimizer) if setting.format == "fp16" else optimizer

@@ -1,0 +1,96 @@
+"""Reads matmuls, convolutions and attention from the dispatcher, below autocast."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.modules import module as modules
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ampbench.protocols.subject import Operator
+
+Work = tuple[int, list[Tensor]]  # multiply-accumulates, and the operands
+
+
+def dtype_name(tensor: Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def _product(left: Tensor, right: Tensor) -> Work:
+    return left.numel() * (right.size(-1) if right.dim() > 1 else 1), [left, right]
+
+
+def _convolution(args: Any, output: Tensor) -> Work:
+    images, kernels, transposed = args[0], args[1], args[6]
+    return (images if transposed else output).numel() * (kernels.numel() // kernels.size(0)), [
+        images,
+        kernels,
+    ]
+
+
+def _attention(query: Tensor, key: Tensor, value: Tensor) -> Work:
+    """Counted in full, even where a causal kernel skips half."""
+    pairs = query.numel() // query.size(-1) * key.size(-2)
+    return pairs * (query.size(-1) + value.size(-1)), [query, key, value]
+
+
+def _fused_layer(args: Any, attends: bool) -> Work:
+    """A recurrent layer or an inference fast path: every token meets every weight matrix."""
+    inputs, weights = args[0], [each for each in args[1:] if isinstance(each, Tensor) and each.dim() == 2]
+    sequences = inputs.unbind() if attends else [inputs]
+    macs = inputs.numel() // inputs.size(-1) * sum(weight.numel() for weight in weights)
+    return macs + attends * sum(2 * each.numel() * each.size(0) for each in sequences), [inputs, *weights]
+
+
+FORMULAS: dict[str, Callable[[Any, Any], Work]] = {
+    **dict.fromkeys(("mm", "bmm", "mv", "dot", "_scaled_mm"), lambda args, _: _product(*args[:2])),
+    **dict.fromkeys(
+        ("addmm", "baddbmm", "addbmm", "addmv", "_addmm_activation"), lambda args, _: _product(*args[1:3])
+    ),
+    **dict.fromkeys(("convolution", "_convolution"), _convolution),
+    "mkldnn_rnn_layer": lambda args, _: _fused_layer(args[:3], attends=False),
+    "_cudnn_rnn": lambda args, _: _fused_layer([args[0], *args[1]], attends=False),
+    "_native_multi_head_attention": lambda args, _: _fused_layer([args[0], *args[5:9]], attends=True),
+    "_transformer_encoder_layer_fwd": lambda args, _: _fused_layer(args[:18], attends=True),
+}
+
+
+class OperatorLog(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.operators: list[Operator] = []
+        self.layers = ["(model)"]
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        output = func(*args, **kwargs or {})
+        name = func.overloadpacket.__name__.removesuffix("_") if hasattr(func, "overloadpacket") else ""
+        if name.startswith("_scaled_dot_product"):
+            self._note(*_attention(*args[:3]))
+        elif name in FORMULAS:
+            self._note(*FORMULAS[name](args, output))
+        return output
+
+    def _note(self, macs: int, operands: list[Tensor]) -> None:
+        widest = max(operands, key=Tensor.element_size)
+        self.operators.append(Operator(self.layers[-1], macs, dtype_name(widest)))
+
+
+@contextmanager
+def around_layers(
+    model: torch.nn.Module, enter: Callable[[str], object], leave: Callable[[str, Any], object]
+) -> Iterator[None]:
+    """With global hooks, since hooks on a module switch PyTorch's inference fast paths off."""
+    names = {module: name for name, module in model.named_modules() if name}
+
+    def before(module: torch.nn.Module, args: Any) -> None:
+        if module in names:
+            enter(names[module])
+
+    def after(module: torch.nn.Module, args: Any, output: Any) -> None:
+        if module in names:
+            leave(names[module], output)
+
+    with modules.register_module_forward_pre_hook(before), modules.register_module_forward_hook(after):
+        yield

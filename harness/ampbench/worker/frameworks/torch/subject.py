@@ -1,0 +1,111 @@
+"""A PyTorch task, opened for audits."""
+
+from typing import Any
+
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+from ampbench.protocols.subject import Array, Batch, Observer, Trace
+from ampbench.protocols.task import Stepper
+from ampbench.worker.feed import arrays_in
+from ampbench.worker.frameworks.torch.operators import OperatorLog, around_layers, dtype_name
+from ampbench.worker.frameworks.torch.randomness import NARROW, same_randomness
+from ampbench.worker.frameworks.torch.steppers import InferenceStepper, TrainingStepper
+
+PROFILED_STEPS = 3
+
+
+def _floats_in(value: Any) -> list[torch.Tensor]:
+    tensors = [each for each in arrays_in(value) if isinstance(each, torch.Tensor) and not each.is_nested]
+    return [tensor.detach() for tensor in tensors if tensor.is_floating_point()]
+
+
+class TorchSubject:
+    def __init__(self, stepper: TrainingStepper | InferenceStepper) -> None:
+        self.stepper: Stepper = stepper
+        self._stepper = stepper
+        self._model = stepper.model
+        self._training = isinstance(stepper, TrainingStepper)
+
+    def next_batch(self) -> Batch:
+        return next(self._stepper.feed)
+
+    def to_host(self, array: torch.Tensor) -> Array:
+        return (array.float() if array.dtype in NARROW else array).numpy(force=True).copy()
+
+    def place(self, array: Array) -> torch.Tensor:
+        return torch.tensor(array, device=self._stepper.device)
+
+    def weights(self) -> dict[str, Array]:
+        return {name: self.to_host(tensor) for name, tensor in self._state().items()}
+
+    def trainable(self) -> list[str]:
+        return [name for name, parameter in self._model.named_parameters() if parameter.requires_grad]
+
+    def load(self, weights: dict[str, Array]) -> None:
+        with torch.no_grad():
+            for name, tensor in self._state().items():
+                if name in weights:  # a model may make buffers as it runs
+                    tensor.copy_(torch.tensor(weights[name]))
+
+    def trace(self, batch: Batch) -> Trace:
+        log = OperatorLog()
+        layers = around_layers(self._model, log.layers.append, lambda *_: log.layers.pop())
+        with torch.set_grad_enabled(self._training), self._stepper.autocast(), layers, log:
+            self._model(*batch.args, **batch.kwargs)
+        return Trace(log.operators)
+
+    def evaluate(self, batch: Batch, observer: Observer, loss_scale: float) -> None:
+        def observe(name: str, output: Any) -> None:
+            for tensor in _floats_in(output)[:1]:
+                observer.layer(name, dtype_name(tensor), tensor)
+
+        stepper = self._stepper
+        self._model.zero_grad(set_to_none=True)
+        with torch.set_grad_enabled(self._training), same_randomness(self._model):
+            with stepper.autocast(), around_layers(self._model, lambda _: None, observe):
+                outputs = self._model(*batch.args, **batch.kwargs)
+                for tensor in _floats_in(outputs):
+                    observer.output(tensor)
+                if not isinstance(stepper, TrainingStepper):
+                    return
+                loss = stepper.loss_function(outputs, batch.targets)
+            # Below the function mode, where checkpointed layers are run again without dropout too.
+            torch.autograd.graph._engine_run_backward(
+                (loss * loss_scale,), (torch.ones_like(loss),), False, False, (),
+                allow_unreachable=True, accumulate_grad=True,
+            )  # fmt: skip
+        observer.loss(float(loss.detach()))
+        for name, parameter in self._model.named_parameters():
+            if parameter.requires_grad:
+                observer.gradient(name, None if parameter.grad is None else parameter.grad.to_dense())
+
+    def predict(self, batch: Batch) -> Array:
+        self._model.eval()
+        with torch.no_grad(), self._stepper.autocast():
+            outputs = self._model(*batch.args, **batch.kwargs)
+        self._model.train(self._training)
+        return self.to_host(_floats_in(outputs)[0])
+
+    def multiply(self, left: Array, right: Array) -> Array:
+        return self.to_host(self.place(left) @ self.place(right))
+
+    def convolve(self, images: Array, kernels: Array) -> Array:
+        return self.to_host(torch.conv2d(self.place(images), self.place(kernels)))
+
+    def kernel_seconds(self) -> dict[str, float]:
+        if self._stepper.device.type != "cuda":
+            return {}
+        with profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]) as profiler:
+            for _ in range(PROFILED_STEPS):
+                self.stepper.step()
+            self.stepper.synchronise()
+        seconds: dict[str, float] = {}
+        for event in profiler.events() or []:
+            if event.device_type.name == "CUDA" and not event.is_user_annotation:
+                seconds[event.name] = seconds.get(event.name, 0.0) + event.time_range.elapsed_us() / 1e6
+        return seconds
+
+    def _state(self) -> dict[str, torch.Tensor]:
+        state = dict(self._model.named_parameters()) | dict(self._model.named_buffers())
+        return {name: tensor for name, tensor in state.items() if tensor.is_floating_point()}

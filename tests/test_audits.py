@@ -1,0 +1,75 @@
+"""Audits of real PyTorch models, each with one known property."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from support import BRIEF, ROOT, by_precision, cli
+
+CASES = ROOT / "tests/models/torch_cases.py"
+
+
+def checked(target, *arguments, status=0):
+    return by_precision(cli("check", target, "--device", "cpu", *arguments, "--json", status=status))
+
+
+def test_autocast_switched_off_inside_the_model_is_said_before_any_speed():
+    done = cli("run", f"{CASES}:autocast_off", *BRIEF, "-p", "bf16", "--json")
+    row = by_precision(done)["bf16"]
+    assert row["low_precision_share"] == pytest.approx(10 / 74)
+    assert row["fp32_layers"] == [{"layer": "body", "share": pytest.approx(64 / 74)}]
+    assert done.stderr.splitlines()[-1].startswith("AMP did not engage in bf16: 14% of the arithmetic")
+
+
+def test_a_baseline_that_is_not_fp32_is_found_out():
+    rows = checked(f"{CASES}:autocast_forced", "-p", "bf16")
+    assert (rows["fp32"]["engaged"], rows["fp32"]["stray_low_precision_share"]) == (False, 1)
+    assert rows["fp32"]["matmul_error"] < 1e-5 > rows["fp32"]["convolution_error"]
+    assert rows["bf16"]["numerics"] == "inconclusive"
+
+
+def test_positions_computed_in_16_bits_stay_finite_and_are_named():
+    rows = checked(f"{CASES}:long_positions", status=1)
+    assert (rows["bf16"]["numerics"], rows["bf16"]["first_bad_layer"]) == ("broken", "positions")
+    assert (rows["fp16"]["numerics"], rows["fp16"]["first_bad_layer"]) == ("drift", "positions")
+
+
+def test_dropout_noise_and_masks_are_not_errors():
+    rows = checked(f"{CASES}:dropout_and_masks", "--control")
+    assert {row["numerics"] for row in rows.values()} == {"ok"}
+    assert rows["control"]["output_error"] == rows["control"]["gradient_error"] == 0
+    assert rows["fp16"]["gradient_error"] < 0.01
+    assert rows["fp16"]["headroom"] > 100
+
+
+def test_parameters_that_lose_their_gradient_are_named():
+    row = checked(f"{CASES}:lost_gradient", "-p", "bf16", status=1)["bf16"]
+    assert (row["lost_gradients"], row["first_bad_layer"]) == (["body.bias", "body.weight"], "body")
+
+
+def test_a_default_initialised_resnet50_is_chaotic_and_not_broken():
+    row = checked(f"{CASES}:default_resnet50", "-p", "bf16")["bf16"]
+    assert row["gradient_cosine"] < 0.5
+    assert row["numerics"] == "inconclusive"
+
+
+def test_every_built_in_workload_is_ok_in_both_formats():
+    workloads = ["resnet18", "resnet50", "bert-base", "vit-b16", "gpt2"]  # cnn is audited in a whole run
+    rows = json.loads(cli("check", *workloads, "--device", "cpu", "--json").stdout)
+    assert [(row["numerics"], row["engaged"]) for row in rows] == [("ok", True)] * 15
+    assert {row["low_precision_share"] for row in rows} == {None, 1}
+
+
+def test_flan_t5_overflows_fp16_in_a_feed_forward_layer():
+    rows = checked("hf:google/flan-t5-small", "--mode", "infer", "--out", "run", status=1)
+    assert (rows["fp16"]["numerics"], rows["bf16"]["numerics"]) == ("broken", "ok")
+    assert rows["fp16"]["first_bad_layer"].endswith("DenseReluDense.wo")
+    assert rows["fp16"]["headroom"] < 1
+    assert Path("run/plots/layer-ranges.png").is_file()
+
+
+def test_pretrained_gpt2_trains_ok_in_both_formats():
+    rows = checked("hf:openai-community/gpt2", "--shape", "length=4")
+    assert [row["numerics"] for row in rows.values()] == ["ok"] * 3
+    assert rows["fp32"]["parameters"] == 124_439_808

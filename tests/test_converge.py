@@ -1,0 +1,116 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import ampbench
+from ampbench.analysis.convergence import convergence
+from ampbench.studies import images
+from support import by_precision, cli
+
+
+def test_cnn_reaches_95_percent_on_held_out_digits_in_every_precision():
+    done = cli("converge", "cnn", "--device", "cpu", "--seeds", 1, "--json", "--out", "run")
+    rows = by_precision(done)
+    assert list(rows) == ["fp32", "fp16", "bf16"]
+    for row in rows.values():
+        assert row["accuracy"] >= 0.95
+        assert row["seconds_to_target"] > 0
+    assert {path.stem for path in Path("run/plots").iterdir()} == {"accuracy", "accuracy-by-time", "loss"}
+
+
+@pytest.fixture
+def pictures():
+    """Dark and light classes, in the forms that real folders hold."""
+    random = np.random.default_rng(0)
+    forms = [("RGB", "jpg"), ("L", "PNG"), ("CMYK", "JPEG"), ("P", "png"), ("RGBA", "webp")]
+    for name, level in (("dark", 40), ("light, <b>", 200)):
+        Path("data", name).mkdir(parents=True)
+        for index in range(20):
+            mode, suffix = forms[index % len(forms)]
+            pixels = random.integers(level - 20, level + 20, (12, 9, 3), np.uint8)
+            Image.fromarray(pixels).convert(mode).save(Path("data", name, f"{index}.{suffix}"))
+        Image.fromarray(np.full((8, 8), level << 8, np.uint16)).save(Path("data", name, "deep.png"))
+        for stray in ("Thumbs.db", "._0.jpg", "notes.txt"):
+            Path("data", name, stray).write_text("not an image")
+    Path("data/.ipynb_checkpoints").mkdir()
+
+
+def test_every_form_of_image_keeps_its_brightness_and_is_in_one_part_only(pictures, tmp_path):
+    dataset = images.find_images("data")
+    assert (dataset.classes, len(dataset.train), len(dataset.test)) == (2, 33, 9)
+    assert not set(dataset.train) & set(dataset.test)
+    images.write_arrays(dataset, 8, tmp_path)
+    for part in ("train", "test"):
+        brightness = np.load(f"{part}_images.npy").mean((1, 2, 3))
+        np.testing.assert_allclose(brightness, 40 + 160 * np.load(f"{part}_labels.npy"), atol=10)
+
+
+def test_the_other_frameworks_learn_from_a_folder_and_a_run_resumes(pictures):
+    arguments = [
+        "-f",
+        "mxnet,jax,tensorflow",
+        "-p",
+        "fp32",
+        "--data",
+        "data",
+        "-b",
+        4,
+        "--epochs",
+        6,
+        "--seeds",
+        1,
+    ]
+    cli("converge", "cnn", *arguments, "--out", "run")
+    next(Path().glob("run/records/*mxnet*/*")).write_text("")
+    rows = json.loads(cli("converge", "cnn", *arguments, "--out", "run", "--resume", "--json").stdout)
+    assert [(row["accuracy"], row["shape"]) for row in rows] == [
+        (1, "image_size=16, width=16, classes=2")
+    ] * 3
+    Path("data/dark/0.jpg").unlink()
+    with pytest.raises(ampbench.UsageError, match="have changed"):
+        ampbench.converge(out="run", resume=True)
+
+
+def test_a_run_that_never_reaches_the_target_says_so():
+    done = cli(
+        "converge", "cnn", "-f", "mxnet", "-p", "fp32", "--epochs", 1, "--seeds", 2, "--target", "100%"
+    )
+    assert done.stdout.endswith("held-out accuracy, and never reaches 100%.\n")
+
+
+def test_no_time_is_given_unless_every_seed_arrives():
+    epochs = pd.DataFrame(
+        {
+            "round": [1, 1, 2, 2],
+            "epoch": [1, 2, 1, 2],
+            "accuracy": [0.5, 0.96, 0.91, 0.94],
+            "seconds": [1, 2, 3, 4],
+        }
+    ).assign(steps=1, skipped_steps=0, finite=True)
+    assert "seconds_to_target" not in convergence(epochs, None, 0.95)
+    found = convergence(epochs, epochs.assign(accuracy=epochs["accuracy"] + 0.02), 0.9)
+    assert (found["seconds_to_target"], found["accuracy"], found["accuracy_high"]) == (3, 0.95, 1)
+    assert found["accuracy_change"] == pytest.approx(-0.02)
+
+
+@pytest.mark.parametrize(
+    ("workload", "flags", "message"),
+    [
+        ("gpt2", {}, "image classifiers. Choose from: cnn"),
+        ("cnn", {"data": "absent"}, "no folder"),
+        ("cnn", {"data": "data/dark"}, "two or more subfolders"),
+        ("cnn", {"data": "data"}, "too few"),
+        ("cnn", {"data": "data", "batch_size": 2}, r"broken\.jpg cannot be read"),
+        ("cnn", {"shape": "image_size=2000"}, "4 GiB"),
+        ("cnn", {"target": "950"}, "--target"),
+    ],
+)
+def test_bad_input_is_refused_before_a_folder_is_made(pictures, workload, flags, message):
+    Path("data/dark/broken.jpg").write_bytes(Path("data/dark/0.jpg").read_bytes()[:200])
+    with pytest.raises(ampbench.UsageError, match=message):
+        ampbench.converge(workload, **flags)
+    assert not Path("results").exists()

@@ -1,0 +1,170 @@
+"""Making, sharing and removing environments, with the real uv and a tiny local wheel."""
+
+import json
+import os
+import subprocess
+import sys
+import tomllib
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from ampbench import Unsupported, plugins
+from ampbench.devices.selection import select_device
+from ampbench.protocols.framework import Wheels
+from ampbench.runner import environments
+from ampbench.runner.progress import Progress
+from support import BRIEF, CARD, NAP, ROOT, cli, eventually, interpreter, with_sleepy
+
+QUIET = Progress(quiet=True)
+
+
+@pytest.fixture
+def tiny(tmp_path, monkeypatch):
+    """Wheels that install at once, into an empty cache."""
+    monkeypatch.setenv("AMPBENCH_CACHE_DIR", str(tmp_path / "cache"))
+    with zipfile.ZipFile("tiny-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("tiny.py", "")
+        wheel.writestr("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n")
+        wheel.writestr(
+            "tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+        )
+        wheel.writestr("tiny-1.dist-info/RECORD", "")
+    pythons = ("{}.{}".format(*sys.version_info),)
+    return Wheels("cpu", ("tiny==1",), "1 kB", pythons, ("--no-index", "--find-links", str(tmp_path)))
+
+
+def maker(wheels):
+    code = (
+        "from ampbench.runner import environments, progress; from ampbench.protocols.framework import Wheels;"
+        f"print(environments.ensure('tiny', [{wheels!r}], (), progress.Progress(False)).python)"
+    )
+    return subprocess.Popen(
+        [sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    )
+
+
+def test_an_environment_is_made_with_bytecode_listed_and_removed(tiny):
+    made = environments.ensure("tiny", [tiny], (), QUIET)
+    subprocess.run([made.python, "-c", "import tiny"], check=True)
+    assert list(made.folder.glob("lib/*/site-packages/__pycache__/tiny.*.pyc"))
+    assert [each["packages"] for each in json.loads(cli("env", "list", "--json").stdout)] == [["tiny==1"]]
+    with made.held():
+        assert "in use" in cli("env", "remove", "tiny", status=2).stderr
+    assert "Choose from" in cli("env", "remove", "tinny", status=2).stderr
+    cli("env", "remove", "tiny")
+    assert not made.folder.exists()
+
+
+def test_of_several_concurrent_makers_one_downloads(tiny):
+    outputs = [process.communicate() for process in [maker(tiny) for _ in range(3)]]
+    assert len({python for python, _ in outputs}) == 1
+    assert sum("Downloading tiny==1 (cpu, about 1 kB)" in said for _, said in outputs) == 1
+
+
+def test_a_killed_maker_leaves_nothing_in_use(tiny):
+    os.mkfifo("never.txt")  # uv waits on it, with the environment half made
+    stuck = replace(tiny, installer_flags=("--constraint", str(Path("never.txt").absolute())))
+    process = maker(stuck)
+    eventually(lambda: list(environments.cache_folder().glob(".*draft*/env/bin/python")))
+    process.kill()
+    process.communicate()
+    assert environments.existing() == []
+    assert environments.ensure("tiny", [tiny], (), QUIET).ready
+    assert not list(environments.cache_folder().glob(".*draft*"))
+
+
+def test_unreachable_wheels_give_way_to_the_next_and_the_last_failure_is_told(tiny):
+    unreachable = replace(tiny, installer_flags=("--no-index",))
+    with pytest.raises(environments.InstallError, match=r"uv: .*tiny"):
+        environments.ensure("tiny", [unreachable], (), QUIET)
+    assert environments.existing() == []
+    assert environments.ensure("tiny", [unreachable, tiny], (), QUIET).ready
+
+
+def test_a_failed_environment_costs_only_its_frameworks_cells(tmp_path):
+    env = {"AMPBENCH_CACHE_DIR": str(tmp_path / "cache"), "UV_OFFLINE": "1", "UV_NO_CACHE": "1"}
+    done = cli(
+        "run", "cnn", "-f", "mxnet,torch", "-p", "fp32", *BRIEF, "--no-audit", "--json", env=env, status=1
+    )
+    mxnet, torch = json.loads(done.stdout)
+    assert (mxnet["status"], torch["status"]) == ("failed", "ok")
+    assert "uv:" in mxnet["reason"]
+
+
+def test_two_interpreters_are_an_axis_and_the_report_says_what_differs():
+    other = Path(interpreter("mxnet")).parents[1]
+    pythons = ["--python", f"sleepy={sys.executable}", "--python", f"sleepy={other}"]
+    # The harness's own packages on PYTHONPATH must not reach the other interpreter.
+    env = with_sleepy()
+    env["PYTHONPATH"] += os.pathsep + str(Path(pytest.__file__).parents[1])
+    rows = json.loads(cli(*NAP, *BRIEF, "-p", "bf16", *pythons, "--json", "--out", "run", env=env).stdout)
+    assert [(row["environment"], row["status"]) for row in rows] == [("sleepy-1", "ok")] * 2 + [
+        ("sleepy-2", "ok")
+    ] * 2
+    differences = Path("run/report.html").read_text().partition("What differs between the Sleepy")[2]
+    assert "1.23.5" in differences.partition("package numpy")[2].partition("</tr>")[0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (["--python", "torch"], "FRAMEWORK=PATH"),
+        (["--python", "torch=/no/such/python"], "not an interpreter"),
+        (["--python", "troch=python"], "Did you mean torch"),
+        (["--python", f"jax={sys.executable}", "-f", "torch"], "leaves out"),
+    ],
+)
+def test_a_wrong_python_is_refused(arguments, expected):
+    assert expected in cli("run", *arguments, status=2).stderr
+
+
+def test_an_interpreter_without_the_framework_says_so():
+    done = cli("run", "cnn", "--python", f"torch={interpreter('mxnet')}", *BRIEF, status=1)
+    assert "No module named 'torch'" in done.stdout.splitlines()[-1]
+
+
+def card(capability, driver):
+    return replace(CARD, facts={"compute capability": capability, "driver's CUDA": driver})
+
+
+@pytest.mark.parametrize(
+    ("framework", "capability", "driver", "kind"),
+    [
+        ("torch", "9.0", "13.2", "cuda13"),
+        ("torch", "8.6", "12.4", "cuda12"),
+        ("torch", "7.0", "13.0", "cuda12"),
+        ("jax", "12.0", "13.0", "cuda13"),
+        ("jax", "8.0", "12.2", "cuda12"),
+        ("tensorflow", "8.9", "13.0", "cuda12"),
+        ("mxnet", "8.9", "13.0", "cuda11"),
+    ],
+)
+def test_wheels_suit_the_card_and_its_driver(framework, capability, driver, kind):
+    assert {wheels.kind for wheels in plugins.frameworks[framework].wheels(card(capability, driver))} == {
+        kind
+    }
+
+
+@pytest.mark.parametrize(
+    ("framework", "capability", "driver", "reason"),
+    [
+        ("mxnet", "9.0", "13.0", "no PTX"),
+        ("torch", "7.5", "11.4", "CUDA 11.4"),
+        ("jax", "3.7", "12.0", "has 3.7"),
+    ],
+)
+def test_no_wheels_are_fetched_where_none_would_run(framework, capability, driver, reason):
+    with pytest.raises(Unsupported, match=reason):
+        plugins.frameworks[framework].wheels(card(capability, driver))
+
+
+def test_the_declared_versions_are_the_ones_installed():
+    cpu, _ = select_device("cpu")
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    assert project["dependency-groups"]["mxnet"] == list(plugins.frameworks["mxnet"].wheels(cpu)[0].packages)
+    pinned = {*plugins.frameworks["torch"].wheels(cpu)[0].packages}
+    pinned |= {package for name in ("hf", "timm") for package in plugins.workloads[name].packages["torch"]}
+    assert pinned <= set((ROOT / "constraints.txt").read_text().split())

@@ -1,0 +1,104 @@
+"""TensorFlow, MXNet and JAX, each in the environment that ampbench makes for it."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import BRIEF, ROOT, by_precision, cli, in_framework
+
+MODELS = ROOT / "tests/models"
+
+
+@pytest.mark.parametrize(("framework", "amp"), [("tensorflow", "fp16"), ("jax", "fp16"), ("mxnet", "fp32")])
+def test_an_example_trains_and_infers_in_the_framework_that_it_imports(framework, amp):
+    target = f"{ROOT}/examples/{framework}_model.py:build"
+    rows = json.loads(cli("run", target, *BRIEF, "-p", amp, "--mode", "train,infer", "--json").stdout)
+    assert {row["mode"] for row in rows} == {"train", "infer"}
+    for row in rows:
+        assert (row["framework"], row["status"], row["numerics"], row["engaged"]) == (
+            framework,
+            "ok",
+            "ok",
+            True,
+        )
+        assert row["throughput"] > 0
+        assert row["macs"] == 64 * 256 + 256 * 10
+        assert bool(row["loss_scales"]) == ((row["precision"], row["mode"]) == ("fp16", "train"))
+
+
+def test_a_workload_from_another_package_runs_in_a_managed_environment():
+    shutil.copytree(ROOT / "examples/workload_plugin", "plugin")
+    install = [
+        "pip",
+        "install",
+        "--no-index",
+        "--no-deps",
+        "--no-build-isolation",
+        "--target",
+        "site",
+        "./plugin",
+    ]
+    subprocess.run([sys.executable, "-m", *install], check=True)
+    env = {"PYTHONPATH": str(Path("site").absolute())}
+    assert "autoencoder" in cli("list", env=env).stdout
+    row = by_precision(cli("run", "autoencoder", *BRIEF, "-p", "bf16", "--json", env=env))["bf16"]
+    assert (row["framework"], row["shape"], row["low_precision_share"]) == ("jax", "features=128", 1)
+    assert "XLA upcasts" in row["engagement_notes"][0]
+
+
+def test_mxnet_says_why_its_amp_cannot_run_and_gets_its_own_numpy():
+    rows = by_precision(cli("run", "cnn", "-f", "mxnet", "-p", "fp16", *BRIEF, "--json", "--out", "run"))
+    assert (rows["fp32"]["status"], rows["fp16"]["status"]) == ("ok", "unsupported")
+    assert "MXNet cannot run float16 AMP on this CPU" in rows["fp16"]["reason"]
+    packages = json.loads(Path("run/run.json").read_text())["environments"]["mxnet"]["packages"]
+    assert packages["numpy"] == "1.23.5"
+    assert "pandas" not in packages
+
+
+def test_mxnets_amp_graph_and_loss_scaler():
+    found = json.loads(in_framework("mxnet", "mxnet_amp.py"))
+    assert [dtype for _, dtype in found["resnet50"]] == ["float16"] * 54  # 53 convolutions and the head
+    assert found["resnet50"][0][0] == "stem.conv"
+    # Its softmax is in fp32, and takes the product with the values along.
+    assert [layer for layer, dtype in found["gpt2"] if dtype == "float32"] == [
+        "blocks.0.attention",
+        "blocks.1.attention",
+    ]
+    (scale, skipped), (_, applied) = found["scaler"]
+    assert (scale, skipped) == (32768, 0)
+    assert applied == pytest.approx(-1e-3 / 4)
+
+
+def test_tensorflows_dtypes_are_read_from_the_optimised_graph():
+    plain, rewritten = json.loads(in_framework("tensorflow", "tensorflow_rewrite.py"))
+    assert plain == dict.fromkeys(("conv1", "conv2", "conv3", "head"), "float32")
+    assert rewritten["conv2"] == "bfloat16"
+
+
+def test_keras_layers_fixed_to_float32_and_the_graph_rewrite_on_a_cpu_do_not_engage():
+    done = cli("check", f"{MODELS}/keras_cases.py:fixed_to_float32", "-p", "bf16,fp16-graph", "--json")
+    rows = by_precision(done)
+    assert rows["fp32"]["engaged"]
+    assert rows["bf16"]["low_precision_share"] == pytest.approx(10 / 74)
+    assert [each["layer"] for each in rows["bf16"]["fp32_layers"]] == ["body"]
+    assert (rows["fp16-graph"]["low_precision_share"], rows["fp16-graph"]["loss_scales"][0]) == (0, 32768)
+    assert done.stderr.splitlines()[-1].startswith("AMP did not engage in bf16")
+
+
+def test_one_promoting_operand_in_jax_does_not_engage():
+    row = by_precision(cli("check", f"{MODELS}/jax_cases.py:promoted_by_one_bias", "-p", "bf16", "--json"))[
+        "bf16"
+    ]
+    assert row["engaged"] is False
+    assert [each["layer"] for each in row["fp32_layers"]] == ["wide", "head"]
+
+
+@pytest.mark.parametrize("cases", ["keras_cases", "jax_cases"])
+def test_an_overflow_is_traced_to_its_layer(cases):
+    rows = by_precision(cli("check", f"{MODELS}/{cases}.py:overflow", "--json", status=1))
+    assert (rows["fp16"]["numerics"], rows["fp16"]["first_bad_layer"]) == ("broken", "second")
+    assert rows["bf16"]["numerics"] == "ok"

@@ -1,0 +1,52 @@
+"""timm: and hf: targets."""
+
+import json
+
+import pytest
+import torch
+import transformers
+
+from ampbench import Unsupported
+from ampbench.errors import TaskError
+from ampbench_workloads.huggingface import torch as huggingface
+from ampbench_workloads.timm_models import torch as timm_models
+from support import cli
+
+
+def test_a_timm_model_and_a_local_image_model_run_by_name():
+    config = transformers.ViTConfig(
+        hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=16, image_size=32
+    )
+    transformers.ViTForImageClassification(config).bfloat16().save_pretrained("my vit")
+    transformers.ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained("my vit")
+    timm, vit = json.loads(cli("check", "timm:resnet18", "hf:my vit", "-p", "fp32", "--json").stdout)
+    assert (timm["parameters"], timm["macs"], timm["shape"]) == (11_689_512, 1_814_073_344, "3x224x224")
+    assert (vit["shape"], vit["numerics"], vit["stray_low_precision_share"]) == ("3x32x32", "ok", 0)
+
+
+def test_a_timm_model_of_fixed_size_is_built_for_another():
+    task = timm_models.build(2, "vit_tiny_patch16_224", image_size=32)
+    assert task.model(task.data[0][0]).shape == (2, 1000)
+
+
+def test_a_misspelt_timm_model_names_the_nearest():
+    with pytest.raises(TaskError, match="resnet50"):
+        timm_models.build(1, "resnet5O")
+
+
+def test_a_language_model_gets_real_text_and_its_true_targets():
+    task = huggingface.build(2, "google/flan-t5-small", length=12)
+    inputs, targets = task.data[0]
+    with torch.no_grad():
+        expected = task.model(inputs["input_ids"], labels=targets).loss
+        torch.testing.assert_close(task.loss(task.model(**inputs), targets), expected)
+
+
+def test_a_models_own_code_is_never_run(tmp_path):
+    (tmp_path / "own.py").write_text("open('ran', 'w')")
+    (tmp_path / "config.json").write_text(
+        json.dumps({"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}})
+    )
+    with pytest.raises(Unsupported, match="code of its own"):
+        huggingface.build(1, str(tmp_path))
+    assert not (tmp_path / "ran").exists()

@@ -1,0 +1,28 @@
+"""Ordinary inputs for pretrained models, whose activations on noise are unlike those in use."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+TEXT = (
+    "The ferry leaves the harbour at six each morning, and on most days it reaches the island before eight. "
+    "Last winter a storm kept it in port for nine days, so the shop ran out of flour, milk and batteries. "
+    "What would you have done? The baker borrowed a fishing boat, crossed in the dark, and came back with "
+    "forty sacks. Since then the council has kept a store of food in the old school, enough for three weeks. "
+    "Translate the notice into German and French, because many visitors cannot read it. "
+    "Prices rose by 4.5% in 2019, but the number of passengers kept growing. "
+    "Scientists who study the seabirds say that the colony is larger than at any time in the past century. "
+    "Please close the gate behind you, keep dogs on a lead, and take your rubbish home. "
+)
+
+
+def pictures(count: int, size: int = 256) -> list[NDArray[np.uint8]]:
+    """Random pictures whose contrast falls with spatial frequency, as a photograph's does."""
+    generator = np.random.default_rng(0)
+    frequency = np.hypot(np.fft.fftfreq(size)[:, None], np.fft.rfftfreq(size)) + 1 / size
+    made = []
+    for _ in range(count):
+        noise = generator.standard_normal((1, size, size)) + 0.4 * generator.standard_normal((3, size, size))
+        field = np.fft.irfft2(np.fft.rfft2(noise) / frequency, (size, size))
+        pixels = 120 + 55 * (field - field.mean()) / field.std()
+        made.append(pixels.clip(0, 255).astype(np.uint8).transpose(1, 2, 0).copy())
+    return made

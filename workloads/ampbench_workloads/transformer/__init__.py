@@ -1,0 +1,86 @@
+"""One transformer family: BERT-base, ViT-B/16 and GPT-2 small. No dropout; trained with Adam."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ampbench import Size, Workload
+from ampbench.protocols.workload import ShapeValue
+from ampbench_workloads import in_every_framework
+from ampbench_workloads.synthetic import Batches, image_batches, token_batches
+
+HEAD_WIDTH = 64
+PATCH = 16
+BERT_SEGMENTS, BERT_CLASSES = 2, 2
+POSITIONS = {"bert": 512, "gpt": 1024}
+NORM_EPSILONS = {"bert": 1e-12, "vit": 1e-6, "gpt": 1e-5}
+INITIAL_DEVIATION = 0.02
+LEARNING_RATE, ADAM_EPSILON = 1e-4, 1e-8
+
+
+@dataclass(frozen=True)
+class Spec:
+    """BERT normalises after each residual sum, the others before. GPT is causal, with a tied head."""
+
+    kind: str
+    layers: int
+    width: int
+    length: int = 0
+    vocabulary: int = 0
+    image_size: int = 0
+    classes: int = BERT_CLASSES
+
+    @property
+    def heads(self) -> int:
+        return self.width // HEAD_WIDTH
+
+    @property
+    def epsilon(self) -> float:
+        return NORM_EPSILONS[self.kind]
+
+    @property
+    def tokens(self) -> int:
+        return (self.image_size // PATCH) ** 2 + 1 if self.kind == "vit" else self.length
+
+    @property
+    def positions(self) -> int:
+        return POSITIONS.get(self.kind, self.tokens)
+
+    def batches(self, batch_size: int, channels_last: bool = False) -> Batches:
+        if self.kind == "vit":
+            return image_batches(batch_size, self.image_size, self.classes, channels_last)
+        return token_batches(
+            batch_size, self.length, self.vocabulary, None if self.kind == "gpt" else self.classes
+        )
+
+
+def _transformer(summary: str, kind: str, standard: Size, small: Size) -> Workload:
+    def check(shape: Mapping[str, ShapeValue]) -> str | None:
+        for key, step in (("width", HEAD_WIDTH), ("image_size", PATCH)):
+            if int(shape.get(key, 0)) % step:
+                return f"{key} must be a multiple of {step}"
+        too_long = kind in POSITIONS and int(shape["length"]) > POSITIONS[kind]
+        return f"length must be at most {POSITIONS[kind]}" if too_long else None
+
+    builders = in_every_framework("transformer")
+    return Workload(summary, builders, standard, small, {"kind": kind}, check_shape=check, fresh=True)
+
+
+BASE, SMALL = {"layers": 12, "width": 768}, {"layers": 2, "width": 128}
+BERT_BASE = _transformer(
+    "BERT-base with a two-class head",
+    "bert",
+    Size(32, {**BASE, "length": 128, "vocabulary": 30522}),
+    Size(4, {**SMALL, "length": 32, "vocabulary": 2048}),
+)
+VIT_B16 = _transformer(
+    "ViT-B/16 image classifier",
+    "vit",
+    Size(32, {**BASE, "image_size": 224, "classes": 1000}),
+    Size(4, {**SMALL, "image_size": 64, "classes": 1000}),
+)
+GPT2 = _transformer(
+    "GPT-2 small language model",
+    "gpt",
+    Size(16, {**BASE, "length": 128, "vocabulary": 50257}),
+    Size(4, {**SMALL, "length": 32, "vocabulary": 2048}),
+)
