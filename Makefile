@@ -9,8 +9,9 @@ GPU_SITE := build/gpu-check
 run: .venv/.installed
 	.venv/bin/ampbench run $(ARGS)
 
+# Two files at a time with a thread each, since much of a test is one process starting up.
 test: lint
-	$(BIN)/pytest -m "not system and not gpu"
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not system and not gpu" -n 2 --dist loadfile $(ARGS)
 
 lint: .venv-dev/.installed
 	$(BIN)/ruff check .

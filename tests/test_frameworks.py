@@ -26,6 +26,7 @@ def test_an_example_trains_and_infers_in_the_framework_that_it_imports(framework
             True,
         )
         assert row["throughput"] > 0
+        assert row["low_precision_share"] == (1 if row["precision"] == "fp16" else None)
         assert row["macs"] == 64 * 256 + 256 * 10
         assert bool(row["loss_scales"]) == ((row["precision"], row["mode"]) == ("fp16", "train"))
 
@@ -73,7 +74,8 @@ def test_mxnets_amp_graph_and_loss_scaler():
     assert applied == pytest.approx(-1e-3 / 4)
 
 
-def test_tensorflows_dtypes_are_read_from_the_optimised_graph():
+def test_tensorflows_dtypes_are_read_from_the_optimised_graph(monkeypatch):
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "1")
     plain, rewritten = json.loads(in_framework("tensorflow", "tensorflow_rewrite.py"))
     assert plain == dict.fromkeys(("conv1", "conv2", "conv3", "head"), "float32")
     assert rewritten["conv2"] == "bfloat16"

@@ -3,6 +3,7 @@ import json
 import shutil
 
 import pytest
+from matplotlib.text import Text
 
 import ampbench
 from support import card_run, cli
@@ -37,3 +38,13 @@ def test_a_users_name_stays_text(tmp_path):
     assert "&lt;script&gt;" in page
     with (folder / "summary.csv").open(encoding="utf-8") as file:
         assert next(csv.DictReader(file))["workload"].startswith("'=1+1")
+
+
+def test_no_plot_shows_raw_mathematics(tmp_path, monkeypatch):
+    drawn, draw = [], Text.draw
+    monkeypatch.setattr(
+        Text, "draw", lambda text, renderer: drawn.append(text.get_text()) or draw(text, renderer)
+    )
+    card_run(tmp_path, audits={"fp32": {}}).report()
+    assert "relative error" in drawn
+    assert [text for text in drawn if "$" in text] == []

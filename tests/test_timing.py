@@ -1,6 +1,7 @@
 """The timed loop and the feed, against a clock that only the stepper moves."""
 
 import gc
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from ampbench import Task
 from ampbench.errors import TaskError
 from ampbench.protocols.task import Health, Prepared
 from ampbench.worker import timing
-from ampbench.worker.feed import Feed
+from ampbench.worker.feed import Feed, outputs_are_finite
 
 
 class QueuedDevice:
@@ -128,3 +129,15 @@ def test_unusable_data_is_named(data, message):
     with pytest.raises(TaskError, match=message):
         feed = Feed(Task(None, data), np.asarray)
         next(feed), next(feed)
+
+
+@dataclass(frozen=True)
+class Outputs:
+    scores: object
+
+
+@pytest.mark.parametrize(
+    ("value", "finite"), [(1.0, True), (-np.inf, True), (np.inf, False), (np.nan, False)]
+)
+def test_outputs_are_checked_wherever_they_are_nested_and_a_mask_passes(value, finite):
+    assert outputs_are_finite({"a": [Outputs(np.array([0.0, value]))], "b": None}, np.asarray) == finite

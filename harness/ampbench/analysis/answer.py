@@ -55,7 +55,10 @@ def _answer(rows: list[Row], manifest: Manifest) -> Answer:
     warnings = evidence.problems(rows)
     activity = f"{baseline['workload']} {ACTIVITIES[baseline['mode']]}"
     place = device.name if device.accelerator else f"the CPU ({device.name})"
-    sizes = ", ".join(filter(None, (f"batch {described['batch_size']}", described["shape"])))
+    shape = described["shape"]
+    sizes = f"batch {described['batch_size']}" + (
+        shape and f", {shape if '=' in shape else 'input ' + shape}"
+    )
     return Answer(
         rows=rows,
         subject=f"{activity}, {environment_title(baseline, manifest)}",

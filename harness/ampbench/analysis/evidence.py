@@ -5,6 +5,7 @@ from ampbench.analysis.summary import Row
 from ampbench.text import listed
 
 LAYERS_NAMED = 3
+WORTH_NAMING = 0.01  # of the arithmetic
 
 
 def engagement_problem(row: Row) -> str | None:
@@ -58,9 +59,8 @@ def findings(row: Row) -> str | None:
 
 
 def _left_in_fp32(row: Row) -> str:
-    layers = [
-        f"{each['layer']} ({figures.percent(each['share'])})" for each in row["fp32_layers"][:LAYERS_NAMED]
-    ]
+    heavy = [each for each in row["fp32_layers"] if each["share"] >= WORTH_NAMING or not row["engaged"]]
+    layers = [f"{each['layer']} ({figures.percent(each['share'])})" for each in heavy[:LAYERS_NAMED]]
     return f"; the heaviest left in fp32: {listed(layers)}" if layers else ""
 
 

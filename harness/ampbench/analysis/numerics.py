@@ -78,9 +78,7 @@ def _non_finite(audit: Audit, number_format: Format) -> Verdict | None:
             )
         peak = next((each["peak"] for each in audit.get("layers", []) if each["name"] == layer), 0)
         if peak > number_format.largest:
-            cause = (
-                f"overflows: it reaches {peak:,.0f} in fp32, past the limit of {number_format.largest:,.0f}"
-            )
+            cause = f"overflows, reaching {peak:,.0f} in fp32, past the limit of {number_format.largest:,.0f}"
             return Verdict("broken", f"The layer {layer} {cause}.", layer)
         return Verdict("broken", f"The first layer to give NaN or infinity is {layer}.", layer)
     if gradient := audit.get("non_finite_gradient"):
@@ -125,7 +123,8 @@ def _inaccurate(audit: Audit, number_format: Format) -> Verdict | None:
             found.append(Verdict("inconclusive", reason))
     if lost := audit.get("lost_gradients"):
         reason = f"{counted(len(lost), 'parameter')} lost all gradient, such as {lost[0]}."
-        found.append(Verdict("drift", reason, layer or _layer_of(lost[0])))
+        matters = (audit.get("gradient_error") or 0) > GRADIENT.harmless
+        found.insert(0, Verdict("broken" if matters else "drift", reason, layer or _layer_of(lost[0])))
     severity = ["broken", "drift", "inconclusive"]
     return min(found, key=lambda verdict: severity.index(verdict.numerics), default=None)
 

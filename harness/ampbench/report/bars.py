@@ -11,7 +11,7 @@ from ampbench.analysis.answer import Answer, environment_title
 from ampbench.analysis.notes import trustworthy
 from ampbench.analysis.summary import Row
 from ampbench.report.side_by_side import alike, group_title
-from ampbench.report.style import FAINT, INK, Plot, colour, label, pages, stacked, to_png
+from ampbench.report.style import FAINT, INK, Plot, colour, label, name_panel, pages, stacked, to_png
 from ampbench.store.manifest import Manifest
 
 LINE_INCHES = 0.32
@@ -27,7 +27,8 @@ class Line(NamedTuple):
 
 
 class Panel(NamedTuple):
-    title: str
+    subject: str
+    setting: str
     lines: list[Line]
 
 
@@ -64,12 +65,12 @@ def _panels(answers: list[Answer], manifest: Manifest) -> list[Panel]:
             for row in answer.rows:
                 prefix = f"{environment_title(row, manifest)}  " if len(group) > 1 else ""
                 lines.append(Line(len(lines) + GROUP_GAP * index, prefix + row["precision"], row))
-        panels.append(Panel(f"{label(group_title(group), 80)}\n{label(group[0].setting, 80)}", lines))
+        panels.append(Panel(group_title(group), group[0].setting, lines))
     return panels
 
 
 def _frame(ax: Axes, panel: Panel, key: str) -> None:
-    ax.set_title(panel.title, color=FAINT)
+    name_panel(ax, panel.subject, panel.setting)
     ax.set_yticks([line.position for line in panel.lines], [label(line.name, 45) for line in panel.lines])
     ax.set_ylim(panel.lines[-1].position + 0.7, -0.7)
     ax.tick_params(axis="y", length=0)

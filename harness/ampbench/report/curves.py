@@ -6,7 +6,18 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from ampbench.analysis.answer import Answer
 from ampbench.analysis.summary import ByCell
-from ampbench.report.style import FAINT, INK, Plot, colour, label, pages, stacked, to_png
+from ampbench.report.style import (
+    INK,
+    Plot,
+    colour,
+    label,
+    legend_beside,
+    log_y_axis,
+    name_panel,
+    pages,
+    stacked,
+    to_png,
+)
 from ampbench.store.tables import StoredRun
 
 SEEDS = "The line is the mean over seeds, and the band runs from the worst seed to the best."
@@ -40,11 +51,10 @@ def curve_plots(answers: list[Answer], run: StoredRun) -> Iterator[Plot]:
                     ax.axhline(target, color=INK, linewidth=0.8, linestyle="--", label="target")
                     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
                 else:
-                    ax.set_yscale("log")
+                    log_y_axis(ax)
                 if across == "epoch":
                     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-                ax.set_title(f"{label(answer.subject, 80)}\n{label(answer.setting, 80)}", color=FAINT)
+                name_panel(ax, answer.subject, answer.setting)
                 ax.set_xlabel("epochs" if across == "epoch" else "seconds of training")
-                ax.grid(axis="y")
-                ax.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+                legend_beside(ax)
             yield Plot(page_name, title, caption, to_png(figure))

@@ -8,9 +8,21 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from ampbench.analysis.answer import Answer
+from ampbench.analysis.figures import significant
 from ampbench.analysis.summary import Row, records
 from ampbench.protocols.precision import FORMATS
-from ampbench.report.style import FAINT, INK, Plot, colour, label, pages, stacked, to_png
+from ampbench.report.style import (
+    INK,
+    Plot,
+    colour,
+    label,
+    legend_beside,
+    log_y_axis,
+    name_panel,
+    pages,
+    stacked,
+    to_png,
+)
 from ampbench.store.tables import StoredRun
 
 ALARM = "#d55e00"
@@ -25,8 +37,8 @@ def numerics_plots(answers: list[Answer], run: StoredRun) -> Iterator[Plot]:
             "Range of each layer's output",
             "layers",
             "In fp32, from the 1st percentile of a layer's non-zero magnitudes to the largest. "
-            "A value above a format's largest overflows if it is held in that format, and one below its "
-            "smallest normal loses digits. The axis is squeezed outside fp16's range.",
+            "Red layers pass fp16's largest value, and overflow if they are held in it; values below a "
+            "smallest normal lose digits. The axis is squeezed outside fp16's range.",
             2.5,
             _ranges,
         ),
@@ -63,7 +75,7 @@ def numerics_plots(answers: list[Answer], run: StoredRun) -> Iterator[Plot]:
         for page_name, page in pages(name, panels):
             figure, axes = stacked(title, [inches] * len(page))
             for ax, (answer, audited) in zip(axes, page, strict=True):
-                ax.set_title(f"{label(answer.subject, 80)}\n{label(answer.setting, 80)}", color=FAINT)
+                name_panel(ax, answer.subject, answer.setting)
                 ax.xaxis.set_major_locator(MaxNLocator(integer=True))
                 draw(ax, audited)
             yield Plot(page_name, title, caption, to_png(figure))
@@ -91,10 +103,10 @@ def _ranges(ax: Axes, audited: Audited) -> None:
             ax.axhline(_height(limit), color=colour(name), linewidth=1.2)
             ax.text(1.01, _height(limit), f"{name} {what}", transform=beside, va="center", color=colour(name))
     if drawn:
-        number, layer = max(drawn, key=lambda each: each[1]["peak"])
-        _point_at(
-            ax, number, float(_height(layer["peak"])), f"{layer['name']}: {layer['peak']:,.4g}", len(layers)
-        )
+        bad = {row["first_bad_layer"] for row, _ in audited}
+        number, layer = max(drawn, key=lambda each: (each[1]["name"] in bad, each[1]["peak"]))
+        peak = f"{layer['peak']:.3g}" if layer["peak"] > 1e9 else significant(layer["peak"])
+        _point_at(ax, number, float(_height(layer["peak"])), f"{layer['name']}: {peak}", len(layers))
     ticks = (1e-38, 1e-8, 1e-4, 1, 1e4, 1e38)
     ax.set_yticks(_height(ticks), [f"{tick:.0e}" if tick != 1 else "1" for tick in ticks])
     ax.set(
@@ -106,7 +118,7 @@ def _ranges(ax: Axes, audited: Audited) -> None:
 
 
 def _errors(ax: Axes, audited: Audited) -> None:
-    ax.set_yscale("log")
+    log_y_axis(ax)
     for row, audit in audited:
         layers, shade = audit["layers"], colour(row["precision"])
         numbers = range(1, len(layers) + 1)
@@ -132,8 +144,7 @@ def _errors(ax: Axes, audited: Audited) -> None:
                     label=f"first bad layer in {row['precision']}",
                 )
     ax.set(xlabel="layers, in the order that they finish", ylabel="relative error")
-    ax.grid(axis="y")
-    ax.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    legend_beside(ax)
 
 
 def _scales(ax: Axes, audited: Audited) -> None:
@@ -147,8 +158,7 @@ def _scales(ax: Axes, audited: Audited) -> None:
         exponents += list(scales)
     ax.set(xlabel="steps", ylabel="power of 2", ylim=(min(exponents) - 1, max(exponents) + 1))
     ax.yaxis.set_major_locator(MaxNLocator(4, integer=True))
-    ax.grid(axis="y")
-    ax.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    legend_beside(ax)
 
 
 def _point_at(ax: Axes, x: int, y: float, text: str, count: int) -> None:
@@ -156,8 +166,8 @@ def _point_at(ax: Axes, x: int, y: float, text: str, count: int) -> None:
     ax.annotate(
         label(text, 60),
         (x, y),
-        (-14 if leftwards else 14, 13),
-        textcoords="offset points",
+        (x + count * (-0.02 if leftwards else 0.02), 7.2),
+        va="center",
         ha="right" if leftwards else "left",
         fontsize=9,
         annotation_clip=False,

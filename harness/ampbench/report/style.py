@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
 
 from ampbench.text import printable
 
@@ -73,10 +74,26 @@ def stacked(title: str, heights: Sequence[float]) -> tuple[Figure, list[Axes]]:
     return figure, list(figure.subplots(len(heights), squeeze=False, height_ratios=heights)[:, 0])
 
 
+def log_y_axis(ax: Axes) -> None:
+    """Matplotlib's own labels for it are mathematics, which is switched off."""
+    ax.set_yscale("log")
+    ax.yaxis.set_major_formatter("{x:g}")
+    ax.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(1, 0.4)))
+
+
 def to_png(figure: Figure) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=150, metadata={"Software": None})
     return buffer.getvalue()
+
+
+def name_panel(ax: Axes, subject: str, setting: str) -> None:
+    ax.set_title(f"{label(subject, 80)}\n{label(setting, 80)}", color=FAINT)
+
+
+def legend_beside(ax: Axes) -> None:
+    ax.grid(axis="y")
+    ax.legend(loc="center left", bbox_to_anchor=(1, 0.5))
 
 
 def pages(name: str, panels: Sequence[Item], most: int = 6) -> Iterator[tuple[str, Sequence[Item]]]:

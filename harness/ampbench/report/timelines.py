@@ -8,7 +8,16 @@ from matplotlib.axes import Axes
 from ampbench.analysis import telemetry
 from ampbench.analysis.answer import Answer
 from ampbench.analysis.summary import ByCell
-from ampbench.report.style import FAINT, Plot, colour, label, pages, stacked, to_png
+from ampbench.report.style import (
+    Plot,
+    colour,
+    label,
+    legend_beside,
+    name_panel,
+    pages,
+    stacked,
+    to_png,
+)
 from ampbench.store.tables import StoredRun
 
 PANEL_INCHES = 1.7
@@ -62,9 +71,8 @@ def _draw(ax: Axes, answer: Answer, key: str, series: dict[str, pd.DataFrame]) -
             )
             highest = max(highest, one_round[key].max())
         ax.plot([], [], color=shade, linewidth=3, label=f"{label(row['precision'])}: mean {row[key]:.0f}%")
-    ax.set_title(f"{label(answer.subject, 80)}\n{label(answer.setting, 80)}", color=FAINT)
+    name_panel(ax, answer.subject, answer.setting)
     ax.set_xlim(left=0)
     ax.set_ylim(0, 1.08 * highest)
     ax.set_xlabel("timed seconds")
-    ax.grid(axis="y")
-    ax.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    legend_beside(ax)

@@ -79,7 +79,8 @@ class Worker:
 
     def audit_operators(self, train_first: bool) -> Reply:
         mode = self._setting.mode
-        subject = self._adapter.subject(self._task(), "train" if train_first else mode)
+        task = self._task()
+        subject = self._adapter.subject(task, "train" if train_first else mode)
         for _ in range(FRESH_STEPS * train_first):
             subject.stepper.step()
         weights = subject.weights()

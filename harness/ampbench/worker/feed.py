@@ -1,8 +1,10 @@
 """Hands a Task's batches to a stepper, in any framework."""
 
+import copy
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 from ampbench.errors import TaskError
@@ -14,7 +16,7 @@ QUEUE_PASSES = 3
 
 
 def map_arrays(function: Callable[[Any], Any], value: Any) -> Any:
-    """Applies `function` to everything that has a shape, inside tuples, lists and dicts."""
+    """Applies `function` to everything that has a shape, inside tuples, lists, dicts and dataclasses."""
     if hasattr(value, "shape"):
         return function(value)
     if isinstance(value, Mapping):
@@ -22,6 +24,11 @@ def map_arrays(function: Callable[[Any], Any], value: Any) -> Any:
     if isinstance(value, (tuple, list)):
         items = [map_arrays(function, item) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    if is_dataclass(value) and not isinstance(value, type):
+        changed = copy.copy(value)
+        for field in fields(value):
+            object.__setattr__(changed, field.name, map_arrays(function, getattr(value, field.name)))
+        return changed
     return value
 
 

@@ -178,7 +178,7 @@ def _against(reference: Reference, seen: list[Observation], sensitivity: Distanc
         "output_error": moved.output_error,
         "output_sensitivity": sensitivity.output_error,
         "gradient_sensitivity": sensitivity.gradients.error,
-        "gradient_underflow": zeroed / present if present else None,
+        "gradient_underflow": zeroed / present if present and moved.gradients.error is not None else None,
         "lost_gradients": sorted(set.intersection(*(distance.lost_gradients(*pair) for pair in pairs))),
         "layers": _layer_table(reference, seen[0], moved, sensitivity),
     }

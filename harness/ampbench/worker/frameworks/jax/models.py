@@ -89,6 +89,10 @@ def _from_nnx(model: Any) -> PureModel:
         params: Any, state: Any, key: Any, args: Any, kwargs: Any, training: bool, around: Around | None
     ) -> Any:
         merged = nnx.merge(graph, params, state, copy=True)
+        for _, layer in nnx.iter_modules(merged):
+            # Left unset, its fp32 statistics would promote everything after it.
+            if isinstance(layer, nnx.BatchNorm) and layer.dtype is None and layer.use_scale:
+                layer.dtype = layer.scale[...].dtype
         merged.train() if training else merged.eval()
         with _around_nnx_layers(merged, around) if around else nullcontext():
             outputs = merged(*args, **kwargs, **_mode_flags(merged, training))

@@ -32,6 +32,10 @@ class JaxSubject:
         self.stepper: Stepper = stepper
         self._stepper = stepper
         self._observer: Observer
+        # An NNX model counts its random draws in its state, and steps would move the count on.
+        self._counters = {
+            _name(path): jnp.copy(leaf) for path, leaf in jax.tree.leaves_with_path(stepper.carry.state) if not is_float(leaf)
+        }
         self._evaluate = jax.jit(self._observed_step)
         self._predict = jax.jit(
             lambda carry, args, kwargs: stepper.forward(carry, args, kwargs, training=False)[0]
@@ -57,7 +61,8 @@ class JaxSubject:
 
     def load(self, weights: dict[str, Array]) -> None:
         def loaded(path: Any, leaf: Any) -> Any:
-            return jnp.array(weights[_name(path)], leaf.dtype) if is_float(leaf) else leaf
+            name = _name(path)
+            return jnp.array(weights[name], leaf.dtype) if is_float(leaf) else jnp.copy(self._counters.get(name, leaf))
 
         carry = self._stepper.carry
         params, state = (jax.tree.map_with_path(loaded, tree) for tree in (carry.params, carry.state))
