@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from ampbench.analysis import figures
+from ampbench.analysis.frames import rows
 from ampbench.analysis.intervals import paired_ratio
-from ampbench.analysis.summary import rows
 from support import card_run, card_samples, made_up_run
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from ampbench import Task
 from ampbench.analysis import figures
-from ampbench.analysis.summary import rows
+from ampbench.analysis.frames import rows
 from ampbench.protocols.framework import Setting
 from ampbench.worker.audit import engagement
 from ampbench.worker.audit.distance import Distance, rounded, underflow

@@ -1,18 +1,16 @@
-"""The answer to each comparison, in sentences that claim no more than the rounds show."""
+"""The answer to each comparison: what went wrong first, and then the best cell."""
 
 from dataclasses import dataclass
 
 import pandas as pd
 
-from ampbench.analysis import convergence, evidence, figures
+from ampbench.analysis import convergence, evidence, figures, speed
+from ampbench.analysis.frames import Row, comparisons
 from ampbench.analysis.notes import notes_on, shared_lines, trustworthy
-from ampbench.analysis.summary import HOST_METERS, Row, comparisons
 from ampbench.store.manifest import Manifest
 from ampbench.text import listed
 
-VERBS = {"train": "trains", "infer": "infers"}
 ACTIVITIES = {"train": "training", "infer": "inference"}
-SAME_MEMORY = 0.03
 
 Finding = tuple[str, str, list[str]]  # the verdict, its tone, and sentences on the other cells
 
@@ -83,8 +81,8 @@ def _on_speed(rows: list[Row]) -> Finding:
             -row["throughput"],
         )
     )
-    best, *others = (_sentence(row, rows) for row in usable)
-    return best, _tone(usable[0]), others
+    best, *others = (speed.sentence(row, rows) for row in usable)
+    return best, speed.tone(usable[0]), others
 
 
 def _on_audits(rows: list[Row]) -> Finding:
@@ -108,55 +106,11 @@ def _on_convergence(rows: list[Row], target: float) -> Finding:
     return worst, "loss" if worse else "gain", others
 
 
-def _tone(row: Row) -> str:
-    if row["speedup_low"] is None or row["speedup_low"] <= 1 <= row["speedup_high"]:
-        return "neutral"
-    return "gain" if row["speedup"] > 1 else "loss"
-
-
-def _sentence(row: Row, rows: list[Row]) -> str:
-    baseline, verb = rows[0], VERBS[row["mode"]]
-    if row["speedup"] is None:
-        return ""
-    speed, claims = _against(row, "speedup", baseline["precision"])
-    sentence = f"{row['precision']} {verb if claims else 'shows'} {speed}{_memory(row, baseline)}"
-    reference = next((other for other in rows if other["cell_id"] == row["reference_id"]), None)
-    if reference and trustworthy(reference):
-        speed, differs = _against(row, "reference_speedup", reference["precision"])
-        sentence += (
-            f", and {speed}" if differs and claims else f", and {verb if differs else 'shows'} {speed}"
-        )
-    return sentence + (". One round gives no interval, so this may be noise." if row["rounds"] == 1 else ".")
-
-
-def _against(row: Row, column: str, other: str) -> tuple[str, bool]:
-    """The phrase, and whether it claims a difference."""
-    value, low, high = row[column], row[f"{column}_low"], row[f"{column}_high"]
-    if low is not None and low <= 1 <= high:
-        return f"no measurable difference in speed from {other} ({figures.ratio(value, low, high)[1]})", False
-    direction = "faster" if value >= 1 else "slower"
-    if value < 1:
-        value, low, high = 1 / value, high and 1 / high, low and 1 / low
-    figure, interval = figures.ratio(value, low, high)
-    return f"{figure}x {direction} than {other}" + (f" ({interval})" if interval else ""), True
-
-
-def _memory(row: Row, baseline: Row) -> str:
-    if not row["memory_meter"] or row["memory_meter"] != baseline["memory_meter"]:
-        return ""
-    change = row["peak_memory_bytes"] / baseline["peak_memory_bytes"] - 1
-    # RSS includes the interpreter and its libraries, which no precision shrinks.
-    memory = "process memory" if row["memory_meter"] in HOST_METERS.values() else "memory"
-    if abs(change) < SAME_MEMORY:
-        return f" in about the same {memory}"
-    return f" in {abs(change):.0%} {'less' if change < 0 else 'more'} {memory}"
-
-
 def _no_comparison(rows: list[Row]) -> tuple[str, str]:
     ran = [row for row in rows if trustworthy(row) and row["role"] != "control"]
     lost = [row for row in rows if not trustworthy(row) and row["role"] != "control"]
     facts = [
-        f"{row['precision']} {VERBS[row['mode']]} at {figures.significant(row['throughput'])} samples/s"
+        f"{row['precision']} {speed.VERBS[row['mode']]} at {figures.significant(row['throughput'])} samples/s"
         for row in ran
     ]
     facts += _fates(lost)

@@ -1,14 +1,11 @@
 """Held-out accuracy and time to a target, over seeds. Each seed is a round."""
 
-from typing import Any
-
 import pandas as pd
 
 from ampbench.analysis import figures
+from ampbench.analysis.frames import Row
 from ampbench.analysis.intervals import Estimate, mean
 from ampbench.text import counted
-
-Row = dict[str, Any]
 
 
 def final_accuracies(epochs: pd.DataFrame) -> "pd.Series[float]":

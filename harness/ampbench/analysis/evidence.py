@@ -1,7 +1,7 @@
 """What the audits found, in sentences."""
 
 from ampbench.analysis import figures
-from ampbench.analysis.summary import Row
+from ampbench.analysis.frames import Row
 from ampbench.text import listed
 
 LAYERS_NAMED = 3

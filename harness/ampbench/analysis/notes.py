@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from ampbench.analysis import figures
-from ampbench.analysis.summary import Row
+from ampbench.analysis.frames import Row
 from ampbench.plan.cell import Plan
 from ampbench.text import counted, listed
 

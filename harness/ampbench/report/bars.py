@@ -8,8 +8,8 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 
 from ampbench.analysis import figures
 from ampbench.analysis.answer import Answer, environment_title
+from ampbench.analysis.frames import Row
 from ampbench.analysis.notes import trustworthy
-from ampbench.analysis.summary import Row
 from ampbench.report.side_by_side import alike, group_title
 from ampbench.report.style import FAINT, INK, Plot, colour, label, name_panel, pages, stacked, to_png
 from ampbench.store.manifest import Manifest

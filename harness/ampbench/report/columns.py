@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ampbench.analysis import convergence, figures
-from ampbench.analysis.summary import Row
+from ampbench.analysis.frames import Row
 from ampbench.report.console import Grid
 
 ABSENT = "-"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from ampbench.analysis.answer import Answer
-from ampbench.analysis.summary import ByCell
+from ampbench.analysis.frames import ByCell
 from ampbench.report.style import (
     INK,
     Plot,

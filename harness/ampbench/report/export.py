@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from ampbench.analysis.summary import rows
+from ampbench.analysis.frames import rows
 from ampbench.text import printable
 
 FORMULA_STARTS = ("=", "+", "-", "@")

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ampbench.analysis.answer import Answer
 from ampbench.analysis.figures import significant
-from ampbench.analysis.summary import Row, records
+from ampbench.analysis.frames import Row, records
 from ampbench.protocols.precision import FORMATS
 from ampbench.report.style import (
     INK,

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from ampbench.analysis import figures
 from ampbench.analysis.answer import ACTIVITIES, Answer, environment_title
 from ampbench.analysis.builds import differences
+from ampbench.analysis.frames import Row
 from ampbench.analysis.notes import trustworthy
-from ampbench.analysis.summary import Row
 from ampbench.report.columns import ABSENT
 from ampbench.report.console import Grid
 from ampbench.store.manifest import Manifest

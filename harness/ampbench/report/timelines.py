@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from ampbench.analysis import telemetry
 from ampbench.analysis.answer import Answer
-from ampbench.analysis.summary import ByCell
+from ampbench.analysis.frames import ByCell
 from ampbench.report.style import (
     Plot,
     colour,

@@ -34,7 +34,9 @@ class JaxSubject:
         self._observer: Observer
         # An NNX model counts its random draws in its state, and steps would move the count on.
         self._counters = {
-            _name(path): jnp.copy(leaf) for path, leaf in jax.tree.leaves_with_path(stepper.carry.state) if not is_float(leaf)
+            _name(path): jnp.copy(leaf)
+            for path, leaf in jax.tree.leaves_with_path(stepper.carry.state)
+            if not is_float(leaf)
         }
         self._evaluate = jax.jit(self._observed_step)
         self._predict = jax.jit(
@@ -62,7 +64,11 @@ class JaxSubject:
     def load(self, weights: dict[str, Array]) -> None:
         def loaded(path: Any, leaf: Any) -> Any:
             name = _name(path)
-            return jnp.array(weights[name], leaf.dtype) if is_float(leaf) else jnp.copy(self._counters.get(name, leaf))
+            return (
+                jnp.array(weights[name], leaf.dtype)
+                if is_float(leaf)
+                else jnp.copy(self._counters.get(name, leaf))
+            )
 
         carry = self._stepper.carry
         params, state = (jax.tree.map_with_path(loaded, tree) for tree in (carry.params, carry.state))

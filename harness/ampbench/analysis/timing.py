@@ -1,0 +1,77 @@
+"""The summary's columns that come from timed rounds: speed, memory and sensors."""
+
+import pandas as pd
+
+from ampbench.analysis import telemetry
+from ampbench.analysis.frames import ByCell, Row
+from ampbench.analysis.intervals import geometric_mean, paired_ratio
+from ampbench.plan.cell import Cell
+from ampbench.protocols.device import Device
+from ampbench.store.tables import StoredRun
+
+# Best first. The process's RSS says nothing of an accelerator's memory, so it never stands in there.
+ACCELERATOR_METERS = {
+    "allocator_peak_bytes": "allocator peak",
+    "program_peak_bytes": "compiled program",
+    "process_device_memory_bytes": "process on device",
+    "device_memory_bytes": "whole device",
+}
+HOST_METERS = {"rss_bytes": "host RSS"}
+
+
+def add_timing(run: StoredRun, ran: list[Cell], found: dict[str, Row]) -> None:
+    tables = [ByCell(table) for table in (run.workers, run.blocks, run.telemetry, run.missing)]
+    throughputs: dict[str | None, dict[int, float]] = {}
+    for cell in ran:
+        workers, blocks, samples, missing = (table[cell.cell_id] for table in tables)
+        totals = blocks.groupby("round")[["samples", "seconds"]].sum()
+        throughputs[cell.cell_id] = (totals["samples"] / totals["seconds"]).to_dict()
+        row = found[cell.cell_id]
+        row |= geometric_mean(throughputs[cell.cell_id].values()).named("throughput")
+        row |= _timing(workers, blocks)
+        row |= _readings(row, run.manifest.plan.devices[cell.device], workers, samples, missing)
+    for cell in ran:
+        row = found[cell.cell_id]
+        for name, other in (("speedup", cell.baseline_id), ("reference_speedup", cell.reference_id)):
+            row |= paired_ratio(throughputs[cell.cell_id], throughputs.get(other, {})).named(name)
+        if cell.role == "baseline":
+            row["speedup_low"] = row["speedup_high"] = None
+
+
+def _timing(workers: pd.DataFrame, blocks: pd.DataFrame) -> Row:
+    first = workers.iloc[0]
+    row = {name: workers[name].median() for name in ("build_seconds", "first_step_seconds", "warmup_seconds")}
+    return row | {
+        "schedule": first["schedule"],
+        "rounds": workers["round"].nunique(),
+        "warmup_steps": workers["warmup_steps"].max(),
+        "steps": blocks["steps"].sum(),
+        "step_seconds": blocks["seconds"].sum() / blocks["steps"].sum(),
+        "skipped_steps": blocks["skipped_steps"].sum(),
+        "finite": bool(blocks["finite"].all()),
+    }
+
+
+def _readings(
+    row: Row, device: Device, workers: pd.DataFrame, samples: pd.DataFrame, gaps: pd.DataFrame
+) -> Row:
+    shared = device.accelerator and row["schedule"] == "turns"
+    found = telemetry.averages(telemetry.attributable(samples, shared), device.sensor_lag_seconds)
+    for name in ("allocator_peak_bytes", "allocator_pool_bytes", "program_peak_bytes"):
+        if name in workers and workers[name].notna().any():
+            found[name] = workers[name].max()
+    meters = ACCELERATOR_METERS if device.accelerator else HOST_METERS
+    if best := next((name for name in meters if name in found), None):
+        found |= {"peak_memory_bytes": found[best], "memory_meter": meters[best]}
+    if "power_w" in found:
+        found["energy_j_per_sample"] = found["power_w"] / row["throughput"]
+
+    reasons = dict(zip(gaps["reading"], gaps["reason"], strict=True))
+    if not device.accelerator:
+        otherwise = "the cell ran on the CPU"
+    else:
+        otherwise = "the cells took turns on the device" if shared else "the device gave no such reading"
+    reasons["energy_j_per_sample"] = reasons.pop("energy_j", otherwise)
+    reasons["cpu_util"] = reasons.pop("cpu_seconds", "no sample was taken")
+    reasons = dict.fromkeys(("gpu_util", "power_w", "peak_memory_bytes"), otherwise) | reasons
+    return found | {"missing": {name: reason for name, reason in reasons.items() if name not in found}}
