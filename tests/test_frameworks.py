@@ -104,3 +104,10 @@ def test_an_overflow_is_traced_to_its_layer(cases):
     rows = by_precision(cli("check", f"{MODELS}/{cases}.py:overflow", "--json", status=1))
     assert (rows["fp16"]["numerics"], rows["fp16"]["first_bad_layer"]) == ("broken", "second")
     assert rows["bf16"]["numerics"] == "ok"
+
+
+@pytest.mark.parametrize("framework", ["tensorflow", "jax"])
+def test_the_transformers_run_wholly_in_16_bits(framework):
+    arguments = ["-f", framework, "-p", "fp16", "--shape", "layers=1", "--device", "cpu", "--json"]
+    rows = json.loads(cli("check", "gpt2", "vit-b16", *arguments).stdout)
+    assert [(row["numerics"], row["low_precision_share"]) for row in rows] == [("ok", None), ("ok", 1)] * 2

@@ -22,8 +22,10 @@ class Block(nn.Module):
         spec, gpt = self.spec, self.spec.kind == "gpt"
 
         def attend(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
-            # JAX's own takes its softmax in fp32 and casts back, which Flax's does not.
-            return jax.nn.dot_product_attention(query, key, value, is_causal=gpt)
+            mask = jnp.tri(x.shape[1], dtype=bool) if gpt else None
+            weights = nn.dot_product_attention_weights(query, key, mask=mask, force_fp32_for_softmax=True)
+            # Flax leaves the weights in fp32, which would promote every layer after them.
+            return jnp.einsum("bhqk,bkhd->bqhd", weights.astype(value.dtype), value)
 
         def feed_forward(x: jax.Array) -> jax.Array:
             return Dense(spec.width, name="contract")(

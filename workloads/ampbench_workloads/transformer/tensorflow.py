@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Any
 
 import keras
@@ -48,7 +49,9 @@ class Transformer(keras.Model):
             self.patches = layers.Conv2D(spec.width, PATCH, PATCH, name="patches")
             self.class_token = table(1, "class_token")
         else:
-            embedding = layers.ReversibleEmbedding if spec.kind == "gpt" else layers.Embedding
+            # Without `reverse_dtype`, the tied head stays in fp32.
+            tied = partial(layers.ReversibleEmbedding, reverse_dtype=self.compute_dtype)
+            embedding = tied if spec.kind == "gpt" else layers.Embedding
             self.tokens = embedding(
                 spec.vocabulary, spec.width, embeddings_initializer=normal(), name="tokens"
             )
