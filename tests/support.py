@@ -78,7 +78,16 @@ WORKER = {
 
 
 def made_up_run(
-    folder, throughputs, *, gpu=True, workers=None, blocks=None, samples=None, workload="cnn", audits=None
+    folder,
+    throughputs,
+    *,
+    gpu=True,
+    workers=None,
+    blocks=None,
+    samples=None,
+    workload="cnn",
+    audits=None,
+    experiments=None,
 ):
     """`throughputs` gives each precision's samples a second by round; the others override records."""
     precisions = [name for name in throughputs if name != "control"]
@@ -89,7 +98,9 @@ def made_up_run(
     plan = make_plan(request)
     device = CARD if gpu else replace(plan.devices["cpu"], caveats={})
     cells = tuple(replace(cell, device=device.id, unsupported=None, workload=workload) for cell in plan.cells)
-    plan = replace(plan, audit=bool(audits), cells=cells, devices={device.id: device})
+    plan = replace(
+        plan, audit=bool(audits), experiments=bool(experiments), cells=cells, devices={device.id: device}
+    )
     environments = {"torch": Environment("torch", "PyTorch", {"version": "9.9"})}
     folder.mkdir(parents=True, exist_ok=True)
     started = "2026-01-02T03:04:05+00:00"
@@ -105,6 +116,8 @@ def made_up_run(
                 writer.write(cell, "block", block | (blocks or {}).get(name, {}))
                 for sample in (samples or {}).get(name, []):
                     writer.write(cell, "sample", sample)
+                if experiments:
+                    writer.write(cell, "experiment", {"failures": {}} | experiments[name])
                 writer.write(cell, "worker", WORKER | (workers or {}).get(name, {}))
             writer.finish(1.0)
     if audits:

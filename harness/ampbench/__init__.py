@@ -11,9 +11,24 @@ from ampbench.protocols.workload import Size, Workload
 from ampbench.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from ampbench.api import Run, check, converge, load, run
+    from ampbench.api import Run, check, converge, doctor, explain, load, run, sweep, watch
 
-__all__ = ["Run", "Size", "Task", "Unsupported", "UsageError", "Workload", "check", "converge", "load", "run"]
+__all__ = [
+    "Run",
+    "Size",
+    "Task",
+    "Unsupported",
+    "UsageError",
+    "Workload",
+    "check",
+    "converge",
+    "doctor",
+    "explain",
+    "load",
+    "run",
+    "sweep",
+    "watch",
+]
 
 
 def __getattr__(name: str) -> Any:

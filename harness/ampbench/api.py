@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ampbench.errors import UsageError
 from ampbench.plan.request import Request
+from ampbench.protocols.finding import Finding
 from ampbench.protocols.workload import ShapeValue
 from ampbench.runner import execution
 from ampbench.runner.progress import Progress
@@ -16,6 +17,7 @@ from ampbench.store import folder as folders
 from ampbench.store.manifest import MANIFEST, read_manifest
 from ampbench.studies import resuming
 from ampbench.studies.catalogue import plan_study, prepared
+from ampbench.studies.doctor import examine
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,6 +42,7 @@ class Run:
         self.workers: pd.DataFrame = self.stored.workers
         self.audits: pd.DataFrame = self.stored.audits
         self.epochs: pd.DataFrame = self.stored.epochs
+        self.experiments: pd.DataFrame = self.stored.experiments
 
     @cached_property
     def summary(self) -> "pd.DataFrame":
@@ -96,6 +99,9 @@ def run(
     seconds: float | None = None,
     timeout: float | None = None,
     no_audit: bool = False,
+    data: PathLike | None = None,
+    workers: int | None = None,
+    prefetch: int | None = None,
     out: PathLike | None = None,
     resume: bool = False,
     quiet: bool = False,
@@ -118,6 +124,34 @@ def converge(*workloads: Names, **flags: Any) -> Run:
     return conduct_study("converge", workloads, **flags)
 
 
+def explain(*targets: Names, **flags: Any) -> Run:
+    """Does what `ampbench explain` does, with `run`'s arguments. See `summary.causes`."""
+    return conduct_study("explain", targets, **flags)
+
+
+def sweep(*targets: Names, **flags: Any) -> Run:
+    """Does what `ampbench sweep` does; each argument is the flag of the same name."""
+    return conduct_study("sweep", targets, **flags)
+
+
+def watch(*commands: str, **flags: Any) -> Run:
+    """Does what `ampbench watch` does; each argument is the flag of the same name."""
+    return conduct_study("watch", (), commands=commands, **flags)
+
+
+def doctor(
+    framework: Names | None = None,
+    python: Mapping[str, PathLike | Sequence[PathLike]] | Names | None = None,
+    gpu: str | None = None,
+    timeout: float | None = None,
+    quiet: bool = False,
+) -> list[Finding]:
+    """Does what `ampbench doctor` does; each argument is the flag of the same name."""
+    request = Request(framework=framework, python=python, timeout=timeout)
+    with Progress(quiet) as progress:
+        return examine(request, gpu, progress)
+
+
 def conduct_study(
     study: str,
     targets: Sequence[Names],
@@ -137,15 +171,15 @@ def conduct_study(
     elif folder:
         folders.check_unused(folder)
 
-    with prepared(manifest.plan if manifest else plan_study(study, request)) as (plan, conduct):
-        folder = folder or folders.new_folder(plan.cells[0].workload)
+    with prepared(manifest.plan if manifest else plan_study(study, request), request) as procedure:
+        folder = folder or folders.new_folder(procedure.plan.cells[0].workload)
         with _resumable(folder), folders.claimed(folder):
             with Progress(quiet) as progress:
                 if manifest:
-                    execution.resume(manifest, folder, progress, conduct)
+                    execution.resume(manifest, folder, progress, procedure)
                 else:
                     folders.check_unused(folder)  # again, now that nobody else can take it
-                    execution.start(request, plan, folder, progress, conduct)
+                    execution.start(request, procedure, folder, progress)
             result = Run(folder)
             result.report()
     return result

@@ -10,6 +10,7 @@ from ampbench import Size, Workload
 from ampbench.protocols.framework import Framework
 from ampbench.protocols.precision import STANDARD_PRECISIONS
 from ampbench.protocols.task import Health, Prepared
+from ampbench.worker.experiments.kernels import exact_product
 
 FRAMEWORK = Framework(
     title="Sleepy",
@@ -43,6 +44,9 @@ class Adapter:
     def settings(self):
         return {"visible": os.environ["CUDA_VISIBLE_DEVICES"]}
 
+    def lab(self):
+        return Lab()
+
     def reset_memory_peaks(self):
         diary("warm")
 
@@ -55,11 +59,26 @@ class Adapter:
         return False
 
 
+class Lab:
+    def operation(self, left, right):
+        fault = os.environ.get("SLEEPY_LAB") if os.environ["SLEEPY_PRECISION"] == "fp16" else None
+        time.sleep(120 * (fault == "hang"))
+        return lambda: exact_product(left, right) * (1.1 if fault == "wrong" else 1)
+
+    def wait(self, result):
+        pass
+
+    def to_host(self, result):
+        return result
+
+
 class Nap:
     def __init__(self, batch_size, live, fault):
         self.batch_size, self.live = batch_size, bool(live)
         self.fault = fault if os.environ["SLEEPY_PRECISION"] == "fp16" else "none"
         diary("build")
+        if fault == "hungry" and batch_size > (5 if os.environ["SLEEPY_PRECISION"] == "fp32" else 10):
+            raise MemoryError
         if fault == "child":
             diary(f"child={subprocess.Popen(PAUSE).pid}")
 

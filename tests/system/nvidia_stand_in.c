@@ -1,11 +1,13 @@
 /* Stands in for libnvidia-ml and libcuda. NVML lists the T4 first; CUDA lists the faster A100 first.
- * STAND_IN holds words that switch faults on. */
+ * STAND_IN holds words that switch faults on. STAND_IN_CARD ("8.6 name") replaces both cards with one,
+ * and STAND_IN_DRIVER ("430.26 10020") gives the driver's version and its CUDA's. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
-enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, DRIVER_NOT_LOADED = 9, GPU_LOST = 15, CUDA_NO_DEVICE = 100 };
+enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, DRIVER_NOT_LOADED = 9, MISMATCH = 18,
+       GPU_LOST = 15, CUDA_NO_DEVICE = 100 };
 #define GIB (1ULL << 30)
 
 typedef struct { const char *name, *uuid; unsigned char uuid_byte; int major, minor; unsigned busy, watts; } Card;
@@ -16,13 +18,30 @@ static Card cards[] = {
 
 static int has(const char *word) { const char *words = getenv("STAND_IN"); return words && strstr(words, word); }
 
-int nvmlInitWithFlags(unsigned flags) { return has("no-nvml") ? DRIVER_NOT_LOADED : OK; }
+static char own_name[96], driver[32] = "580.65.06";
+static int card_count = 2, cuda_version = 13000;
+
+__attribute__((constructor)) static void configure(void) {
+    if (getenv("STAND_IN_DRIVER")) sscanf(getenv("STAND_IN_DRIVER"), "%31s %d", driver, &cuda_version);
+    if (!getenv("STAND_IN_CARD")) return;
+    sscanf(getenv("STAND_IN_CARD"), "%d.%d %95[^\n]", &cards[0].major, &cards[0].minor, own_name);
+    cards[0].name = own_name;
+    cards[0].busy = 1;
+    card_count = 1;
+}
+
+int nvmlInitWithFlags(unsigned flags) { return has("no-nvml") ? DRIVER_NOT_LOADED : has("stale-nvml") ? MISMATCH : OK; }
 int nvmlShutdown(void) { return OK; }
 const char *nvmlErrorString(int code) { return "Stand-in error"; }
-int nvmlSystemGetDriverVersion(char *text, unsigned size) { snprintf(text, size, "580.65.06"); return OK; }
-int nvmlDeviceGetCount_v2(unsigned *count) { *count = 2; return OK; }
+int nvmlSystemGetDriverVersion(char *text, unsigned size) { snprintf(text, size, "%s", driver); return OK; }
+int nvmlDeviceGetCount_v2(unsigned *count) { *count = card_count; return OK; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, Card **card) { *card = &cards[index]; return OK; }
 int nvmlDeviceGetName(Card *card, char *text, unsigned size) { snprintf(text, size, "%s", card->name); return OK; }
+int nvmlDeviceGetCudaComputeCapability(Card *card, int *major, int *minor) {
+    *major = card->major; *minor = card->minor;
+    return has("unsupported") ? NOT_SUPPORTED : OK;
+}
+
 int nvmlDeviceGetHandleByUUID(const char *uuid, Card **card) {
     for (int i = 0; i < 2; i++)
         if (!strcmp(uuid, cards[i].uuid)) { *card = &cards[i]; return OK; }
@@ -38,7 +57,7 @@ int nvmlDeviceGetMemoryInfo(Card *card, unsigned long long *memory) {
 }
 typedef struct { unsigned version; unsigned long long total, reserved, free, used; } MemoryV2;
 int nvmlDeviceGetMemoryInfo_v2(Card *card, MemoryV2 *memory) {
-    *memory = (MemoryV2){memory->version, 16 * GIB, GIB, 10 * GIB, 6 * GIB};
+    *memory = (MemoryV2){memory->version, 16 * GIB, GIB, (card_count == 1 ? 15 : 10) * GIB, 6 * GIB};
     return has("unsupported") ? NOT_SUPPORTED : OK;
 }
 int nvmlDeviceGetPowerUsage(Card *card, unsigned *milliwatts) { *milliwatts = 900 * card->watts; return OK; }
@@ -49,6 +68,8 @@ int nvmlDeviceGetTotalEnergyConsumption(Card *card, unsigned long long *millijou
     return has("unsupported") ? NOT_SUPPORTED : OK;
 }
 int nvmlDeviceGetClockInfo(Card *card, int clock, unsigned *mhz) { *mhz = clock == 1 ? 1410 : 1215; return OK; }
+int nvmlDeviceGetMaxClockInfo(Card *card, int clock, unsigned *mhz) { *mhz = 1980; return OK; }
+
 int nvmlDeviceGetTemperature(Card *card, int sensor, unsigned *degrees) {
     *degrees = 64;
     return has("unsupported") ? GPU_LOST : OK;
@@ -91,6 +112,7 @@ int nvmlDeviceGetComputeRunningProcesses_v3(Card *card, unsigned *count, Process
 
 static int visible(int *order) {
     const char *list = getenv("CUDA_VISIBLE_DEVICES");
+    if (card_count == 1) { order[0] = 0; return 1; }
     if (!list) { order[0] = 1; order[1] = 0; return 2; }
     order[0] = !strcmp(list, "0") || !strcmp(list, cards[1].uuid);
     return *list != 0;
@@ -100,7 +122,7 @@ int cuInit(unsigned flags) {
     if (has("crash")) abort();
     return has("mismatch") ? 803 : visible(order) ? OK : CUDA_NO_DEVICE;
 }
-int cuDriverGetVersion(int *version) { *version = 13000; return OK; }
+int cuDriverGetVersion(int *version) { *version = cuda_version; return OK; }
 int cuDeviceGetCount(int *count) { int order[2]; *count = visible(order); return OK; }
 int cuDeviceGet(int *card, int ordinal) { int order[2]; visible(order); *card = order[ordinal]; return OK; }
 int cuDeviceGetName(char *text, int size, int card) { snprintf(text, size, "%s", cards[card].name); return OK; }

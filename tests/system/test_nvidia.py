@@ -1,36 +1,17 @@
 """The NVIDIA code, through the real nvidia-ml-py, against compiled stand-ins for the driver's libraries."""
 
 import json
-import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
 import ampbench
-from support import NAP, by_precision, cli, interpreter, with_sleepy
+from support import NAP, by_precision, cli, interpreter
 
 pytestmark = pytest.mark.system
 GIB = 2**30
 T4, A100 = "GPU-11111111-1111-1111-1111-111111111111", "GPU-22222222-2222-2222-2222-222222222222"
 ONE_CELL = [*NAP, "-p", "fp32", "--rounds", 1, "--json", "--out", "run"]
-
-
-@pytest.fixture(scope="module")
-def libraries(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("driver")
-    source = Path(__file__).with_name("nvidia_stand_in.c")
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", folder / "libnvidia-ml.so.1", source], check=True)
-    shutil.copy(folder / "libnvidia-ml.so.1", folder / "libcuda.so.1")
-    return folder
-
-
-@pytest.fixture
-def driver(libraries, tmp_path, monkeypatch):
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    return lambda faults="", **variables: with_sleepy(
-        LD_LIBRARY_PATH=libraries, STAND_IN=faults, SLEEPY_DIARY=tmp_path / "diary", **variables
-    )
 
 
 def cards(env):
@@ -53,6 +34,10 @@ def test_the_best_card_is_chosen_and_its_own_sensors_are_read(driver):
     assert row["power_w"] == pytest.approx(250, rel=0.05)
     assert row["energy_j_per_sample"] == pytest.approx(row["power_w"] / row["throughput"])
     assert (row["sm_clock_mhz"], row["memory_clock_mhz"], row["temperature_c"]) == (1410, 1215, 64)
+    assert {cause["id"]: cause["confirmed"] for cause in row["causes"]} == {
+        "throttled": False,
+        "contended": False,
+    }
     assert (row["throttle_reasons"], row["tensor_util"]) == ("power cap", 42)
     assert (row["peak_memory_bytes"], row["memory_meter"]) == (2 * GIB, "process on device")
     assert (row["device_memory_bytes"], row["missing"]) == (5 * GIB, {})
@@ -92,7 +77,7 @@ def test_a_card_without_nvml_is_still_timed(driver):
     [
         ("", {}, ["--device", "cuda:2"], "cuda:0 (Stand-in A100), cuda:1 (Stand-in T4)"),
         ("", {"CUDA_VISIBLE_DEVICES": ""}, ["--device", "cuda"], "CUDA_VISIBLE_DEVICES=''"),
-        ("mismatch", {}, ["--device", "cuda"], "error 803, although NVML lists Stand-in T4, Stand-in A100"),
+        ("mismatch", {}, ["--device", "cuda"], "(error 803), although NVML lists Stand-in T4, Stand-in A100"),
         ("crash", {}, ["--device", "cuda"], "crashed"),
         ("", {}, ["--seconds", "1"], "at least 5"),
     ],

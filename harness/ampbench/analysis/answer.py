@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from ampbench.analysis import convergence, evidence, figures, speed
+from ampbench.analysis import convergence, evidence, speed
 from ampbench.analysis.frames import Row, comparisons
 from ampbench.analysis.notes import notes_on, shared_lines, trustworthy
+from ampbench.analysis.reasons import Reason, conclusion, reasons, untested
+from ampbench.plan.cell import SEARCH
 from ampbench.store.manifest import Manifest
-from ampbench.text import listed
+from ampbench.text import assignments, counted, listed
 
 ACTIVITIES = {"train": "training", "infer": "inference"}
 
@@ -25,10 +27,45 @@ class Answer:
     others: list[str]  # the cells that the verdict leaves out
     evidence: list[str]  # from the audits
     notes: list[str]
+    reasons: list[Reason]
+    conclusion: str  # from the reasons
 
 
 def answers(summary: pd.DataFrame, manifest: Manifest) -> list[Answer]:
-    return [_answer(rows, manifest) for rows in comparisons(summary)]
+    """A search has no answer of its own, unless it led to nothing; then its first attempt says why."""
+    groups = list(comparisons(summary))
+    answered = {rows[0]["series"] for rows in groups if rows[0]["stage"] != SEARCH}
+    found = []
+    for rows in groups:
+        if rows[0]["stage"] != SEARCH or rows[0]["series"] not in answered:
+            found.append(_answer(rows, manifest))
+            answered.add(rows[0]["series"])
+    return found
+
+
+def subject_of(row: Row, manifest: Manifest) -> str:
+    if row["mode"] not in ACTIVITIES:
+        return "Watched commands"
+    return f"{row['workload']} {ACTIVITIES[row['mode']]}, {environment_title(row, manifest)}"
+
+
+def place_of(row: Row, manifest: Manifest) -> str:
+    device = manifest.plan.devices[row["device"]]
+    return device.name if device.accelerator else f"the CPU ({device.name})"
+
+
+def _setting(rows: list[Row], manifest: Manifest) -> str:
+    ran = [row for row in rows if row["status"] == "ok"] or rows[:1]
+    row, images = ran[0], manifest.plan.images
+    if row["mode"] not in ACTIVITIES:
+        return f"on {place_of(row, manifest)}"
+    parts = [f"batch {row['batch_size']}"]
+    if len({each["planned_batch"] for each in ran}) > 1:
+        parts = ["batch " + listed(f"{each['batch_size']} in {each['precision']}" for each in ran)]
+    parts += [row["shape"] if "=" in row["shape"] else f"input {row['shape']}"] * bool(row["shape"])
+    if images:
+        parts.append(f"{counted(images['images'], 'real image')}, {assignments(row['options'])}")
+    return ", ".join([*parts, f"on {place_of(row, manifest)}"])
 
 
 def environment_title(row: Row, manifest: Manifest) -> str:
@@ -41,8 +78,6 @@ def environment_title(row: Row, manifest: Manifest) -> str:
 
 def _answer(rows: list[Row], manifest: Manifest) -> Answer:
     baseline, plan = rows[0], manifest.plan
-    described = next((row for row in rows if row["status"] == "ok"), baseline)
-    device = plan.devices[baseline["device"]]
     sentences: list[str]
     if all(row["status"] != "ok" for row in rows):
         verdict, tone, sentences = f"Nothing was measured. {baseline['reason']}", "problem", []
@@ -51,21 +86,20 @@ def _answer(rows: list[Row], manifest: Manifest) -> Answer:
     else:
         verdict, tone, sentences = _on_speed(rows) if plan.rounds else _on_audits(rows)
     warnings = evidence.problems(rows)
-    activity = f"{baseline['workload']} {ACTIVITIES[baseline['mode']]}"
-    place = device.name if device.accelerator else f"the CPU ({device.name})"
-    shape = described["shape"]
-    sizes = f"batch {described['batch_size']}" + (
-        shape and f", {shape if '=' in shape else 'input ' + shape}"
-    )
+    found = reasons(rows)
+    commands = [f"{row['precision']}: {row['options']['command']}" for row in rows if plan.study == "watch"]
     return Answer(
         rows=rows,
-        subject=f"{activity}, {environment_title(baseline, manifest)}",
-        setting=f"{sizes}, on {place}",
+        subject=subject_of(baseline, manifest)
+        + (f", at {baseline['stage']}" if baseline["stage"] not in ("", SEARCH) else ""),
+        setting=_setting(rows, manifest),
         verdict=" ".join([*warnings, verdict]).strip(),
         tone="problem" if warnings else tone,
         others=sentences,
-        evidence=shared_lines((row, evidence.findings(row)) for row in rows),
-        notes=notes_on(rows, manifest.plan),
+        evidence=commands + shared_lines((row, evidence.findings(row)) for row in rows),
+        notes=notes_on(rows) + untested(rows),
+        reasons=found,
+        conclusion=conclusion(rows, found, plan),
     )
 
 
@@ -78,7 +112,7 @@ def _on_speed(rows: list[Row]) -> Finding:
             row["engaged"] is False,
             row["numerics"] == "drift",
             row["role"] != "candidate",
-            -row["throughput"],
+            -row["speedup"],
         )
     )
     best, *others = (speed.sentence(row, rows) for row in usable)
@@ -109,10 +143,7 @@ def _on_convergence(rows: list[Row], target: float) -> Finding:
 def _no_comparison(rows: list[Row]) -> tuple[str, str]:
     ran = [row for row in rows if trustworthy(row) and row["role"] != "control"]
     lost = [row for row in rows if not trustworthy(row) and row["role"] != "control"]
-    facts = [
-        f"{row['precision']} {speed.VERBS[row['mode']]} at {figures.significant(row['throughput'])} samples/s"
-        for row in ran
-    ]
+    facts = [f"{row['precision']} {speed.pace(row)}" for row in ran]
     facts += _fates(lost)
     tone = "problem" if any(row["status"] != "unsupported" for row in lost) else "neutral"
     return f"There is no speed-up to give: {'; '.join(facts)}.", tone

@@ -12,10 +12,14 @@ def final_accuracies(epochs: pd.DataFrame) -> "pd.Series[float]":
     return epochs.groupby("round")["accuracy"].last()
 
 
+def with_elapsed(epochs: pd.DataFrame) -> pd.DataFrame:
+    return epochs.assign(elapsed=epochs.groupby(["cell_id", "round"])["seconds"].cumsum())
+
+
 def convergence(epochs: pd.DataFrame, baseline: pd.DataFrame | None, target: float) -> Row:
     accuracies = final_accuracies(epochs)
     accuracy = mean(accuracies)
-    elapsed = epochs.assign(elapsed=epochs.groupby("round")["seconds"].cumsum())
+    elapsed = with_elapsed(epochs)
     arrivals = elapsed[elapsed["accuracy"] >= target].groupby("round").first()
     found = {
         **Estimate(*(None if each is None else min(max(each, 0), 1) for each in accuracy)).named("accuracy"),

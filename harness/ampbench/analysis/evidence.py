@@ -9,17 +9,17 @@ WORTH_NAMING = 0.01  # of the arithmetic
 
 
 def engagement_problem(row: Row) -> str | None:
-    if row["engaged"] is not False:
+    if row.get("engaged") is not False:
         return None
     name = row["precision"]
-    if row["low_precision_share"] is not None:
+    if row.get("low_precision_share") is not None:
         share = figures.percent(row["low_precision_share"])
         return (
             f"AMP did not engage in {name}: {share} of the arithmetic ran in that format{_left_in_fp32(row)}."
         )
     if row["role"] == "reference":
         return f"TF32 did not engage: {name} gave the same accuracy as true fp32."
-    if row["stray_low_precision_share"]:
+    if row.get("stray_low_precision_share"):
         cause = f"{figures.percent(row['stray_low_precision_share'])} of its arithmetic ran in low precision"
     else:
         cause = "its matmuls or convolutions were only as accurate as TF32"

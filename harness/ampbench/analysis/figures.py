@@ -30,6 +30,8 @@ def ratio_with_interval(value: float, low: float | None, high: float | None) -> 
 
 
 def size(count: float) -> str:
+    if 0 < count < 2**17:
+        return f"{significant(count / 2**10)} KiB"
     return f"{significant(count / 2**30)} GiB" if count >= 2**30 else f"{significant(count / 2**20)} MiB"
 
 
@@ -40,3 +42,15 @@ def percent(share: float) -> str:
     if share > 0.99:
         return f"{math.floor(share * 1000) / 10:g}%"
     return "under 0.001%" if share < 1e-5 else f"{significant(100 * share, 2)}%"
+
+
+def duration(seconds: float) -> str:
+    return f"{significant(seconds)} s" if seconds >= 1 else f"{significant(seconds * 1000)} ms"
+
+
+def times(factor: float) -> str:
+    return f"{ratio(factor, None, None)[0]}x"
+
+
+def flops(rate: float) -> str:
+    return f"{significant(rate / 1e12)} TFLOP/s" if rate >= 1e12 else f"{significant(rate / 1e9)} GFLOP/s"

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 
 from ampbench.analysis import figures
 from ampbench.analysis.frames import Row
-from ampbench.plan.cell import Plan
 from ampbench.text import counted, listed
+
+SLOW_FIRST_RUN = 1.3
 
 
 def trustworthy(row: Row) -> bool:
@@ -15,16 +16,8 @@ def trustworthy(row: Row) -> bool:
     return not row["steps"] or bool(2 * row["skipped_steps"] < row["steps"])
 
 
-def notes_on(rows: list[Row], plan: Plan) -> list[str]:
-    cells = {cell.cell_id: cell for cell in plan.cells}
-    caveats = plan.devices[rows[0]["device"]].caveats
-    return shared_lines(
-        (row, note)
-        for row in rows
-        for note in _cell_notes(
-            row, cells[row["cell_id"]].batch_size, caveats.get(cells[row["cell_id"]].format)
-        )
-    )
+def notes_on(rows: list[Row]) -> list[str]:
+    return shared_lines((row, note) for row in rows for note in _cell_notes(row))
 
 
 def shared_lines(remarks: Iterable[tuple[Row, str | None]]) -> list[str]:
@@ -36,9 +29,12 @@ def shared_lines(remarks: Iterable[tuple[Row, str | None]]) -> list[str]:
     return [f"{listed(precisions)}: {remark}" for remark, precisions in shared.items()]
 
 
-def _cell_notes(row: Row, planned_batch: int, caveat: str | None) -> Iterator[str]:
+def _cell_notes(row: Row) -> Iterator[str]:
     if row["status"] != "ok":
         yield f"{row['status']}. {row['reason']}"
+        if finding := row["finding"]:
+            known = finding["message"] in row["reason"] or finding["id"] == "import-failed"
+            yield f"[{finding['id']}] {'' if known else finding['message'] + ' '}{finding['remedy']}"
         return
     if row["finite"] is False and row["numerics"] != "broken":
         what = "loss" if row["mode"] == "train" else "output"
@@ -48,15 +44,21 @@ def _cell_notes(row: Row, planned_batch: int, caveat: str | None) -> Iterator[st
             f"the loss scaler skipped {row['skipped_steps']:,} of {counted(row['steps'], 'timed step')}. "
             "A skipped step updates no weight, and takes less time."
         )
-    if row["batch_size"] != planned_batch:
+    if row["batch_size"] not in (row["planned_batch"], None):
         yield (
-            f"the data came in batches of {row['batch_size']}, not the {planned_batch} asked for, "
+            f"the data came in batches of {row['batch_size']}, not the {row['planned_batch']} asked for, "
             "and is counted as it came. If samples lie along another axis, set Task(batch_axis=...)."
         )
     if row["throttle_reasons"]:
         yield f"the device's clocks were held back at times ({row['throttle_reasons']})."
-    if caveat and row["speedup"] is not None and (row["speedup_low"] or row["speedup"]) <= 1:
-        yield f"{caveat}, so expect no gain here."
+    if (
+        row.get("later_wall_seconds")
+        and row["first_wall_seconds"] > SLOW_FIRST_RUN * row["later_wall_seconds"]
+    ):
+        yield (
+            f"the first run took {figures.duration(row['first_wall_seconds'])} and later ones "
+            f"{figures.duration(row['later_wall_seconds'])}, as when caches fill. Watch it again."
+        )
     if row["role"] == "control" and row["speedup_low"] is not None:
         measured = figures.ratio_with_interval(row["speedup"], row["speedup_low"], row["speedup_high"])
         if row["speedup_low"] <= 1 <= row["speedup_high"]:

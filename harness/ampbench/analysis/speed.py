@@ -5,7 +5,7 @@ from ampbench.analysis.frames import Row
 from ampbench.analysis.notes import trustworthy
 from ampbench.analysis.timing import HOST_METERS
 
-VERBS = {"train": "trains", "infer": "infers"}
+VERBS = {"train": "trains", "infer": "infers", "run": "runs"}
 SAME_MEMORY = 0.03
 
 
@@ -13,6 +13,12 @@ def tone(row: Row) -> str:
     if row["speedup_low"] is None or row["speedup_low"] <= 1 <= row["speedup_high"]:
         return "neutral"
     return "gain" if row["speedup"] > 1 else "loss"
+
+
+def pace(row: Row) -> str:
+    if row["throughput"] is None:
+        return f"takes {figures.duration(row['wall_seconds'])}"
+    return f"{VERBS[row['mode']]} at {figures.significant(row['throughput'])} samples/s"
 
 
 def sentence(row: Row, rows: list[Row]) -> str:

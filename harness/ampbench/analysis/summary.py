@@ -2,6 +2,8 @@
 
 import pandas as pd
 
+from ampbench.analysis.batches import add_limits
+from ampbench.analysis.causes import add_causes
 from ampbench.analysis.convergence import convergence
 from ampbench.analysis.engagement import ENGAGED_SHARE, engaged, engagement
 from ampbench.analysis.frames import ByCell, Row, records
@@ -14,6 +16,7 @@ from ampbench.text import assignments
 PLANNED = [
     "cell_id", "comparison_id", "baseline_id", "reference_id", "role",
     "workload", "framework", "environment", "device", "mode", "precision", "batch_size", "options",
+    "series", "stage",
 ]  # fmt: skip
 WHOLE_NUMBERS = [
     "parameters", "macs", "rounds", "steps", "skipped_steps", "warmup_steps", "peak_memory_bytes",
@@ -25,6 +28,7 @@ NUMBERS = [
     "reference_speedup", "reference_speedup_low", "reference_speedup_high", "step_seconds",
     "gpu_util", "tensor_util", "cpu_util", "power_w", "energy_j_per_sample", "sm_clock_mhz",
     "memory_clock_mhz", "temperature_c", "build_seconds", "first_step_seconds", "warmup_seconds",
+    "max_sm_clock_mhz", "throttled_share", "other_processes", "others_cpu_util", "achieved_flops",
 ]  # fmt: skip
 AUDITED = [
     "engaged", "low_precision_share", "stray_low_precision_share", "fp32_layers", "tensor_core_share",
@@ -32,8 +36,9 @@ AUDITED = [
     "numerics", "numerics_reason", "first_bad_layer", *MEASURES, "headroom", "headroom_layer",
 ]  # fmt: skip
 COLUMNS = [
-    *PLANNED, "shape", "status", "reason", *NUMBERS, *WHOLE_NUMBERS, "memory_meter", "throttle_reasons",
-    "finite", "schedule", *AUDITED, "missing", "log",
+    *PLANNED, "planned_batch", "shape", "status", "reason", "finding",
+    *NUMBERS, *WHOLE_NUMBERS, "memory_meter", "throttle_reasons",
+    "finite", "schedule", "live_data", *AUDITED, "causes", "missing", "log",
 ]  # fmt: skip
 CONVERGED = [
     "accuracy", "accuracy_low", "accuracy_high", "accuracy_change", "accuracy_change_low",
@@ -47,7 +52,7 @@ def summarise(run: StoredRun) -> pd.DataFrame:
     workers = ByCell(run.workers if plan.rounds else run.audits)
     found = {
         cell.cell_id: {name: getattr(cell, name) for name in PLANNED}
-        | {"shape": assignments(cell.shape), "missing": {}}
+        | {"shape": assignments(cell.shape), "planned_batch": cell.batch_size, "missing": {}, "causes": []}
         | _outcome(cell, workers[cell.cell_id])
         for cell in plan.cells
     }
@@ -56,13 +61,15 @@ def summarise(run: StoredRun) -> pd.DataFrame:
     if plan.study == "converge":
         _add_convergence(run, ran, found)
         numbers, whole_numbers = [*numbers, *CONVERGED], [*whole_numbers, "seeds_at_target"]
-    elif plan.rounds:
-        add_timing(run, ran, found)
+    throughputs = add_timing(run, ran, found) if plan.rounds and plan.study != "converge" else {}
     _add_audits(run, ran, found)
+    if throughputs:
+        add_causes(run, ran, found, throughputs)
 
     table = pd.DataFrame(found.values())
     table = table.reindex(columns=list(dict.fromkeys([*COLUMNS, *numbers, *whole_numbers, *table.columns])))
-    return table.astype(dict.fromkeys(numbers, float) | dict.fromkeys(whole_numbers, "Int64"))
+    table = table.astype(dict.fromkeys(numbers, float) | dict.fromkeys(whole_numbers, "Int64"))
+    return add_limits(table) if plan.study == "sweep" else table
 
 
 def _add_convergence(run: StoredRun, ran: list[Cell], found: dict[str, Row]) -> None:
@@ -102,12 +109,12 @@ def _add_audits(run: StoredRun, ran: list[Cell], found: dict[str, Row]) -> None:
 
 def _outcome(cell: Cell, workers: pd.DataFrame) -> Row:
     if cell.unsupported:
-        return {"status": "unsupported", "reason": cell.unsupported}
+        return {"status": "unsupported", "reason": cell.unsupported, "finding": cell.finding}
     if workers.empty:
         return {"status": "failed", "reason": "The run stopped before this cell's first round ended."}
     problems = workers[workers["status"] != "ok"]
     last = workers.iloc[-1] if problems.empty else problems.iloc[0]
-    row = {name: last[name] for name in ("status", "reason", "log")}
+    row = {name: last.get(name) for name in ("status", "reason", "log", "finding")}
     if problems.empty and isinstance(last.get("input_shape"), list):
         row["batch_size"] = int(last["batch_size"])  # what the data gave, which may not be what was asked
         row["shape"] = assignments(cell.shape) or "x".join(map(str, last["input_shape"]))

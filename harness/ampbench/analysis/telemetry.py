@@ -9,7 +9,7 @@ from ampbench.store.tables import COLUMNS
 WINDOW = ["round", "rank", "node", "window"]
 # CPU time moves in ticks of 10 ms, so a rate over less than this is mostly rounding.
 SHORTEST_RATE_SECONDS = 0.1
-COUNTERS = ("cpu_seconds", "energy_j")
+COUNTERS = ("cpu_seconds", "others_cpu_seconds", "energy_j")
 PEAKS = ("rss_bytes", "device_memory_bytes", "process_device_memory_bytes")
 # What the card does as a whole says nothing of one worker while others use it too.
 WHOLE_DEVICE = ["gpu_util", "tensor_util", "power_w", "energy_j", "device_memory_bytes"]
@@ -48,6 +48,10 @@ def averages(samples: pd.DataFrame, lag_seconds: float) -> dict[str, Any]:
             found[name] = float(values.max() if name in PEAKS else values.mean())
     if (cores := rate(samples, "cpu_seconds")) is not None:
         found["cpu_util"] = 100 * cores
+    if (cores := rate(samples, "others_cpu_seconds")) is not None:
+        found["others_cpu_util"] = max(100 * cores, 0)
+    if "throttle_reasons" in found:
+        found["throttled_share"] = float(steady["throttle_reasons"].dropna().astype(bool).mean())
     # The energy counter misses nothing between samples, so it is preferred to sampled power.
     if watts := rate(steady, "energy_j"):
         found["power_w"] = watts

@@ -4,7 +4,7 @@ import pandas as pd
 
 from ampbench.analysis import telemetry
 from ampbench.analysis.frames import ByCell, Row
-from ampbench.analysis.intervals import geometric_mean, paired_ratio
+from ampbench.analysis.intervals import Estimate, geometric_mean, paired_ratio
 from ampbench.plan.cell import Cell
 from ampbench.protocols.device import Device
 from ampbench.store.tables import StoredRun
@@ -16,12 +16,14 @@ ACCELERATOR_METERS = {
     "process_device_memory_bytes": "process on device",
     "device_memory_bytes": "whole device",
 }
+UNTIMED = ("build_seconds", "first_step_seconds", "warmup_seconds")
 HOST_METERS = {"rss_bytes": "host RSS"}
 
 
-def add_timing(run: StoredRun, ran: list[Cell], found: dict[str, Row]) -> None:
+def add_timing(run: StoredRun, ran: list[Cell], found: dict[str, Row]) -> dict[str, dict[int, float]]:
+    """Returns each cell's throughput by round."""
     tables = [ByCell(table) for table in (run.workers, run.blocks, run.telemetry, run.missing)]
-    throughputs: dict[str | None, dict[int, float]] = {}
+    throughputs: dict[str, dict[int, float]] = {}
     for cell in ran:
         workers, blocks, samples, missing = (table[cell.cell_id] for table in tables)
         totals = blocks.groupby("round")[["samples", "seconds"]].sum()
@@ -30,21 +32,39 @@ def add_timing(run: StoredRun, ran: list[Cell], found: dict[str, Row]) -> None:
         row |= geometric_mean(throughputs[cell.cell_id].values()).named("throughput")
         row |= _timing(workers, blocks)
         row |= _readings(row, run.manifest.plan.devices[cell.device], workers, samples, missing)
+        if cell.mode == "run":
+            row |= _as_command(row, workers, blocks)
     for cell in ran:
         row = found[cell.cell_id]
         for name, other in (("speedup", cell.baseline_id), ("reference_speedup", cell.reference_id)):
-            row |= paired_ratio(throughputs[cell.cell_id], throughputs.get(other, {})).named(name)
+            row |= paired_ratio(throughputs[cell.cell_id], throughputs.get(other or "", {})).named(name)
         if cell.role == "baseline":
             row["speedup_low"] = row["speedup_high"] = None
+    return throughputs
+
+
+def _as_command(row: Row, workers: pd.DataFrame, blocks: pd.DataFrame) -> Row:
+    """A watched command has a wall time, and no samples or steps that could be counted."""
+    uncounted = [*Estimate().named("throughput"), "energy_j_per_sample", "steps", "skipped_steps", "finite"]
+    row["missing"].pop("cpu_util", None)
+    return {
+        **dict.fromkeys([*uncounted, "step_seconds", "batch_size"]),
+        **geometric_mean(blocks["seconds"]).named("wall_seconds"),
+        "first_wall_seconds": blocks["seconds"].iloc[0],
+        "later_wall_seconds": geometric_mean(blocks["seconds"].iloc[1:]).value,
+        "cpu_util": 100 * workers["cpu_seconds"].sum() / blocks["seconds"].sum(),
+        "energy_j_per_run": row.get("energy_j_per_sample"),
+    }
 
 
 def _timing(workers: pd.DataFrame, blocks: pd.DataFrame) -> Row:
     first = workers.iloc[0]
-    row = {name: workers[name].median() for name in ("build_seconds", "first_step_seconds", "warmup_seconds")}
+    row = {name: workers[name].median() for name in UNTIMED if name in workers}
     return row | {
         "schedule": first["schedule"],
         "rounds": workers["round"].nunique(),
-        "warmup_steps": workers["warmup_steps"].max(),
+        "live_data": first.get("live_data"),
+        "warmup_steps": workers["warmup_steps"].max() if "warmup_steps" in workers else None,
         "steps": blocks["steps"].sum(),
         "step_seconds": blocks["seconds"].sum() / blocks["steps"].sum(),
         "skipped_steps": blocks["skipped_steps"].sum(),
@@ -72,6 +92,7 @@ def _readings(
     else:
         otherwise = "the cells took turns on the device" if shared else "the device gave no such reading"
     reasons["energy_j_per_sample"] = reasons.pop("energy_j", otherwise)
+    reasons.pop("others_cpu_seconds", None)
     reasons["cpu_util"] = reasons.pop("cpu_seconds", "no sample was taken")
     reasons = dict.fromkeys(("gpu_util", "power_w", "peak_memory_bytes"), otherwise) | reasons
     return found | {"missing": {name: reason for name, reason in reasons.items() if name not in found}}

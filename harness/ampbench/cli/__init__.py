@@ -8,10 +8,14 @@ import typer
 
 from ampbench.cli.check import check_command
 from ampbench.cli.converge import converge_command
+from ampbench.cli.doctor import doctor_command
 from ampbench.cli.env import env_app
+from ampbench.cli.explain import explain_command
 from ampbench.cli.list import list_command
 from ampbench.cli.report import report_command
 from ampbench.cli.run import run_command
+from ampbench.cli.sweep import sweep_command
+from ampbench.cli.watch import watch_command
 from ampbench.errors import UsageError
 from ampbench.text import printable
 from ampbench.version import __version__
@@ -26,6 +30,10 @@ app = typer.Typer(
 app.command("run")(run_command)
 app.command("check")(check_command)
 app.command("converge")(converge_command)
+app.command("explain")(explain_command)
+app.command("sweep")(sweep_command)
+app.command("watch")(watch_command)
+app.command("doctor")(doctor_command)
 app.command("report")(report_command)
 app.command("list")(list_command)
 app.add_typer(env_app, name="env")

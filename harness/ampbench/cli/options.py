@@ -85,3 +85,13 @@ Resume = Annotated[
     typer.Option("--resume", help="Finish the run in --out, or else the newest unfinished one in results/."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+Data = Annotated[
+    str | None,
+    option("--data", metavar="DIR", help="Real images, a subfolder a class, in place of random ones."),
+]
+Workers = Annotated[
+    int | None, option("--workers", metavar="N", help="That decode --data. Default: one a core, up to 8.")
+]
+Prefetch = Annotated[
+    int | None, option("--prefetch", metavar="N", help="Batches ahead, a worker. Default: 2.")
+]

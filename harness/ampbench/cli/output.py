@@ -22,7 +22,7 @@ def carry_out(study: str, targets: list[str] | None, as_json: bool, **flags: Any
     try:
         run = api.conduct_study(study, targets or [], **given)
     except api.Interrupted as stop:
-        workloads = (targets or []) if study == "converge" else []
+        workloads = (targets or []) if study == "converge" else flags.get("commands", [])
         command = shlex.join(["ampbench", study, *workloads, "--resume", f"--out={stop.folder}"])
         print(printable(f"\nInterrupted. The finished rounds are kept; to go on: {command}"), file=sys.stderr)
         raise typer.Exit(INTERRUPTED) from None
@@ -35,11 +35,16 @@ def show(run: "Run", page: Path, as_json: bool) -> None:
     from ampbench.report.export import summary_json
     from ampbench.report.terminal import print_run
 
-    print_run(make_console(stderr=as_json), run.stored, run.answers, str(page))
+    print_run(make_console(stderr=as_json), run.stored, run.summary, run.answers, str(page))
     if as_json:
         print(summary_json(run.summary))
 
 
 def exit_status(run: "Run") -> int:
     """An unsupported cell alone fails nothing, unless nothing else ran."""
-    return 0 if set(run.summary["status"]) - {"unsupported"} == {"ok"} else 1
+    from ampbench.plan.cell import SEARCH
+
+    summary = run.summary
+    # A search is meant to find the limit.
+    expected = (summary["stage"] == SEARCH) & summary["status"].isin(["oom", "timeout"])
+    return 0 if set(summary["status"][~expected]) - {"unsupported"} == {"ok"} else 1

@@ -1,5 +1,7 @@
 """CPU time and resident memory of a worker and its descendants, such as data loaders."""
 
+import os
+import time
 from contextlib import suppress
 
 import psutil
@@ -25,7 +27,18 @@ class ProcessCollector:
             return dict.fromkeys(("cpu_seconds", "rss_bytes"), Missing("the worker had ended"))
         # A child that ends between two reads is briefly in nobody's totals.
         self._most_cpu_seconds = max(self._most_cpu_seconds, cpu_seconds)
-        return {"cpu_seconds": round(self._most_cpu_seconds, 3), "rss_bytes": rss_bytes}
+        return {
+            "cpu_seconds": round(self._most_cpu_seconds, 3),
+            "rss_bytes": rss_bytes,
+            "others_cpu_seconds": round(_busy_seconds() - self._most_cpu_seconds - time.process_time(), 3),
+        }
 
     def close(self) -> None:
         pass
+
+
+def _busy_seconds() -> float:
+    """On the cores that workers may use. Time that a hypervisor takes is somebody else's too."""
+    cores = psutil.cpu_times(percpu=True)
+    usable = (cores[index] for index in os.sched_getaffinity(0) if index < len(cores))
+    return sum(core.user + core.nice + core.system + core.steal for core in usable)

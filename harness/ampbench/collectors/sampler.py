@@ -23,6 +23,7 @@ class Sampler:
         self._write = write
         self._pids = frozenset([pid])
         self._tree_read_at = 0.0
+        self._started = time.monotonic()
         self._window = 0
         self._opened_at = 0.0
         self._explained: set[str] = set()
@@ -34,20 +35,28 @@ class Sampler:
                 self._explain(name, f"the collector failed to start: {error!r}")
 
     @contextmanager
-    def window(self) -> Iterator[None]:
+    def window(self, closing_sample: bool = True) -> Iterator[None]:
         """Readings at both edges give counters, such as CPU time, their exact span."""
         self._window += 1
         self._read_tree()
         self._opened_at = time.monotonic()
         self._record(edge=True)
         yield
-        self._read_tree()
-        self._record(edge=True)
+        if closing_sample:
+            self._read_tree()
+            self._record(edge=True)
 
     def sample(self) -> None:
-        if time.monotonic() - self._tree_read_at >= TREE_SECONDS:
+        now = time.monotonic()
+        # A command starts its children just after it starts itself.
+        if now - self._tree_read_at >= TREE_SECONDS or now - self._started < TREE_SECONDS:
             self._read_tree()
         self._record(edge=False)
+
+    def snapshot(self) -> dict[str, float]:
+        """The numbers that can be read now, outside any window."""
+        self._read_tree()
+        return {name: value for name, value in self._read().items() if isinstance(value, (int, float))}
 
     def close(self) -> None:
         for collector in self._collectors.values():

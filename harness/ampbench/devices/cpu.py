@@ -2,6 +2,7 @@
 
 import os
 import platform
+import sys
 from pathlib import Path
 
 import psutil
@@ -16,6 +17,7 @@ NATIVE_FLAGS = {
 
 # Otherwise glibc returns and re-maps large buffers every step, which doubles the spread between runs.
 STEADY_MALLOC = {"MALLOC_TRIM_THRESHOLD_": str(2**40), "MALLOC_MMAP_MAX_": "0"}
+MEMORY_LIMITS = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 class CpuVendor:
@@ -29,7 +31,7 @@ class CpuVendor:
             kind="cpu",
             name=info.get("model name") or f"{platform.machine()} processor",
             accelerator=False,
-            memory_bytes=psutil.virtual_memory().total,
+            memory_bytes=min(psutil.virtual_memory().total, _container_memory()),
             formats=dict.fromkeys(("fp64", "fp32", "fp16", "bf16"))
             | {"tf32": "TF32 needs an NVIDIA GPU of compute capability 8.0 or later."},
             facts={"cores": str(cores)},
@@ -40,6 +42,11 @@ class CpuVendor:
 
     def sensors(self, device: Device) -> None:
         return None
+
+
+def _container_memory() -> int:
+    limits = (path.read_text().strip() for path in MEMORY_LIMITS if path.exists())
+    return min((int(limit) for limit in limits if limit.isdigit()), default=sys.maxsize)
 
 
 def _cpu_info() -> dict[str, str]:

@@ -7,6 +7,7 @@ from ampbench.protocols.device import Device
 from ampbench.protocols.workload import ShapeValue
 
 Role = Literal["baseline", "control", "reference", "candidate"]
+SEARCH = "search"  # the stage of a cell that gets one round and no audit, and only guides the plan
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,15 @@ class Cell:
     options: dict[str, ShapeValue] = field(default_factory=dict)
     fresh: bool = False  # its weights are untrained
     unsupported: str | None = None  # the reason, where it is known without starting a worker
+    finding: dict[str, str] | None = None  # the machine's fault behind that reason
+    series: str = ""  # shared by the comparisons that a study makes from one
+    stage: str = ""  # a comparison's part in its study
+
+    @property
+    def title(self) -> str:
+        """Of its comparison, while it runs."""
+        details = [self.environment, self.mode, *[f"batch {self.batch_size}"] * (self.stage == SEARCH)]
+        return f"{self.workload} ({', '.join(details)})" if self.environment else self.workload
 
 
 @dataclass(frozen=True)
@@ -56,6 +66,10 @@ class Plan:
     seed: int = 0
     no_accelerator: str = ""  # why the run fell to the CPU
     file_digests: dict[str, str] = field(default_factory=dict)  # by builder, of users' files
+    images: dict[str, Any] | None = None  # what --data held
+    experiments: bool = False
+    memory_cap: int | None = None  # in bytes, for each worker
+    growing: bool = False  # its study will plan more from these cells' results
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Plan":

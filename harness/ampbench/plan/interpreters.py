@@ -51,12 +51,14 @@ def is_installed(framework: str) -> bool:
     return all(spec and spec.origin for spec in specs)
 
 
-def why_not_installable(framework: str, device: Device) -> str | None:
+def why_not_installable(framework: str, device: Device) -> Unsupported | None:
     description = plugins.frameworks[framework]
     if not description.wheels:
-        return f"{description.title} is not installed. Name an interpreter that has it with --python."
+        return Unsupported(
+            f"{description.title} is not installed. Name an interpreter that has it with --python."
+        )
     try:
         description.wheels(device)
-    except Unsupported as reason:
-        return str(reason)
+    except Unsupported as refusal:
+        return refusal
     return None

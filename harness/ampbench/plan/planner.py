@@ -1,11 +1,12 @@
 """Expands a request into comparisons and cells."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 from ampbench import plugins
 from ampbench.devices.selection import select_device
-from ampbench.errors import UsageError
-from ampbench.plan import spelling, targets
+from ampbench.errors import Unsupported, UsageError
+from ampbench.plan import image_folder, spelling, targets
 from ampbench.plan.cell import Cell, Interpreter, Plan, Role
 from ampbench.plan.interpreters import choose_interpreters, why_not_installable
 from ampbench.plan.request import MAX_BATCH_SIZE, Request
@@ -18,6 +19,7 @@ from ampbench.text import slug
 DEFAULT_TARGET = "resnet50"
 DEFAULT_TIMEOUT = 300.0
 MAX_CELLS = 1000
+MOST_DEFAULT_WORKERS, DEFAULT_PREFETCH = 8, 2
 # A shared CPU is noisier than a card, so it gets more rounds, and shorter ones.
 CPU_ROUNDS, CPU_SECONDS = 5, 2.0
 ACCELERATOR_ROUNDS = 3
@@ -34,6 +36,7 @@ class Comparison:
     device: Device
     mode: str
     size: Size
+    options: dict[str, ShapeValue] = field(default_factory=dict)
 
     @property
     def framework(self) -> str:
@@ -48,16 +51,17 @@ def make_plan(request: Request) -> Plan:
     chosen = [targets.resolve(name) for name in request.targets or [DEFAULT_TARGET]]
     _check_shape_keys(request, chosen)
     device, no_accelerator = select_device(request.device or "auto")
+    images, options = _images(request, chosen)
     frameworks = {target.name: request.frameworks() or (target.default_framework,) for target in chosen}
     interpreters: dict[str, Interpreter] = {}
     for framework in dict.fromkeys(name for names in frameworks.values() for name in names):
         packages = {package for target in chosen for package in target.workload.packages.get(framework, ())}
         interpreters |= choose_interpreters(framework, request.python or (), tuple(sorted(packages)))
     comparisons = [
-        Comparison(target, environment, interpreter, device, mode, size)
+        Comparison(target, environment, interpreter, device, mode, size, options)
         for target in chosen
         for mode in request.mode or target.workload.modes[:1]
-        for size in _sizes(request, target, device)
+        for size in _sizes(request, target, device, images)
         for environment, interpreter in interpreters.items()
         if interpreter.framework in frameworks[target.name]
     ]
@@ -82,7 +86,40 @@ def make_plan(request: Request) -> Plan:
         audit=not request.no_audit,
         no_accelerator=no_accelerator,
         file_digests={builder: targets.file_digest(builder) for builder in own_files},
+        images=images,
     )
+
+
+def regrouped(cells: list[Cell], comparison_id: str) -> list[Cell]:
+    """The cells as a comparison of their own."""
+    ids = {cell.cell_id: f"{comparison_id}-{slug(cell.precision)}" for cell in cells}
+    return [
+        replace(
+            cell,
+            cell_id=ids[cell.cell_id],
+            comparison_id=comparison_id,
+            baseline_id=ids[cell.baseline_id],
+            reference_id=ids.get(cell.reference_id or ""),
+        )
+        for cell in cells
+    ]
+
+
+def _images(request: Request, chosen: list[Target]) -> tuple[dict[str, Any] | None, dict[str, ShapeValue]]:
+    """What --data holds, and the options of its loader."""
+    if request.data is None:
+        if request.workers is not None or request.prefetch:
+            raise UsageError("--workers and --prefetch are for the loader of --data, which is not given.")
+        return None, {}
+    if other := next((target for target in chosen if not target.workload.takes_images), None):
+        usable = ", ".join(name for name, each in plugins.workloads.items() if each.takes_images)
+        raise UsageError(f"--data cannot feed {other.name}. It is for the image workloads: {usable}.")
+    facts, paths, _ = image_folder.survey(request.data)
+    image_folder.check_first(paths)
+    workers = request.workers
+    if workers is None:
+        workers = min(int(select_device("cpu")[0].facts["cores"]), MOST_DEFAULT_WORKERS)
+    return facts, {"workers": workers, "prefetch": request.prefetch or DEFAULT_PREFETCH}
 
 
 def _seconds(request: Request, device: Device) -> float:
@@ -109,7 +146,7 @@ def _check_shape_keys(request: Request, chosen: list[Target]) -> None:
             raise UsageError(f"Unknown --shape key {key!r}. Choose from: {', '.join(known) or 'none'}.")
 
 
-def _sizes(request: Request, target: Target, device: Device) -> list[Size]:
+def _sizes(request: Request, target: Target, device: Device, images: dict[str, Any] | None) -> list[Size]:
     size = target.workload.standard if device.accelerator else target.workload.small
     shape = dict(size.shape)
     examples = {**target.workload.optional_shape, **shape}
@@ -118,6 +155,8 @@ def _sizes(request: Request, target: Target, device: Device) -> list[Size]:
             shape[key] = value
         elif key in examples:
             shape[key] = _like(examples[key], key, value)
+    if images and "classes" in examples:
+        shape["classes"] = max(int(shape.get("classes", examples["classes"])), images["classes"])
     if target.workload.check_shape and (problem := target.workload.check_shape(shape)):
         raise UsageError(f"--shape: for {target.name}, {problem}.")
     return [Size(batch_size, shape) for batch_size in request.batch_size or [size.batch_size]]
@@ -176,13 +215,19 @@ def _cells(number: int, comparison: Comparison, wanted: list[Precision] | None, 
             builder=workload.builders.get(comparison.framework, ""),
             arguments=dict(workload.arguments),
             fresh=workload.fresh,
-            unsupported=_why_unsupported(comparison, precision),
+            options=dict(comparison.options),
+            **_refusal(_why_unsupported(comparison, precision)),
         )
         for label, precision, role in entries
     ]
 
 
-def _why_unsupported(comparison: Comparison, precision: Precision) -> str | None:
+def _refusal(reason: Unsupported | str | None) -> dict[str, Any]:
+    finding = reason.finding if isinstance(reason, Unsupported) else None
+    return {"unsupported": reason and str(reason), "finding": finding and asdict(finding)}
+
+
+def _why_unsupported(comparison: Comparison, precision: Precision) -> Unsupported | str | None:
     target, title = comparison.target, plugins.frameworks[comparison.framework].title
     if comparison.framework not in target.workload.builders:
         return f"{target.name} is not written for {title}."

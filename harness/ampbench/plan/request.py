@@ -21,6 +21,7 @@ from ampbench.text import without_home
 SCHEDULES = ("auto", "turns", "alone")
 MAX_BATCH_SIZE = 2**20
 MAX_ROUNDS = 1000
+MAX_WORKERS = 256
 MAX_SECONDS = 86_400
 
 Item = TypeVar("Item")
@@ -112,6 +113,27 @@ def _data(value: Any) -> str:
     return without_home(os.fspath(value))
 
 
+def _workers(value: object) -> int:
+    return spelling.whole_number("--workers", value, MAX_WORKERS, least=0)
+
+
+def _prefetch(value: object) -> int:
+    return spelling.whole_number("--prefetch", value, MAX_WORKERS)
+
+
+def _memory_cap(value: object) -> int:
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?(?:([kmgt])(i?)(b?))?", str(value).strip().lower())
+    if match:
+        base = 1000 if match[4] and not match[3] else 1024
+        if (size := round(float(match[1]) * base ** " kmgt".index(match[2] or " "))) >= 2**24:
+            return int(size)
+    raise UsageError(f"--memory-cap must be a size of 16 MiB or more, such as 4GiB, not {str(value)!r}.")
+
+
+def _commands(value: Any) -> tuple[str, ...]:
+    return tuple(map(str, value))
+
+
 def _target(value: object) -> float:
     text = str(value).strip()
     number = spelling.scalar(text.removesuffix("%"))
@@ -131,7 +153,7 @@ def _learning_rate(value: object) -> float:
 
 @attrs.frozen
 class Request:
-    """Apart from `targets`, each field is the flag of the same name."""
+    """Apart from `targets` and `commands`, each field is the flag of the same name."""
 
     targets: tuple[str, ...] = attrs.field(default=(), converter=_targets)
     framework: tuple[str, ...] | None = attrs.field(default=None, converter=optional(_frameworks))
@@ -148,6 +170,10 @@ class Request:
     timeout: float | None = attrs.field(default=None, converter=optional(_timeout))
     no_audit: bool = False
     data: str | None = attrs.field(default=None, converter=optional(_data))
+    workers: int | None = attrs.field(default=None, converter=optional(_workers))
+    prefetch: int | None = attrs.field(default=None, converter=optional(_prefetch))
+    memory_cap: int | None = attrs.field(default=None, converter=optional(_memory_cap))
+    commands: tuple[str, ...] = attrs.field(default=(), converter=_commands)
     seeds: int | None = attrs.field(default=None, converter=optional(_seeds))
     epochs: int | None = attrs.field(default=None, converter=optional(_epochs))
     target: float | None = attrs.field(default=None, converter=optional(_target))
@@ -155,6 +181,13 @@ class Request:
 
     def with_defaults(self, **defaults: Any) -> "Request":
         return Request(**defaults | self.given())
+
+    def changed(self, **changes: Any) -> "Request":
+        return attrs.evolve(self, **changes)
+
+    def shareable(self) -> "Request":
+        """As a run folder stores it."""
+        return self.changed(commands=map(without_home, self.commands))
 
     def frameworks(self) -> tuple[str, ...]:
         """Those asked for by --framework or, without it, by --python."""
@@ -165,7 +198,7 @@ class Request:
         return asked
 
     def given(self) -> dict[str, Any]:
-        return {name: value for name, value in attrs.asdict(self).items() if value}
+        return {name: value for name, value in attrs.asdict(self).items() if value or type(value) is int}
 
     def command(self, verb: str = "run") -> str:
         """The shell command that makes this request."""
@@ -174,6 +207,8 @@ class Request:
             flag = "--" + name.replace("_", "-")
             if name == "targets":
                 words += [f"./{target}" if target.startswith("-") else target for target in value]
+            elif name == "commands":
+                words += value
             elif name == "python":
                 words += [word for option in value for word in (flag, option)]
             elif isinstance(value, str):

@@ -44,10 +44,10 @@ def choose(what: str, typed: str, choices: Iterable[str], hint: str = "") -> str
     raise UsageError(f"Unknown {what} {typed!r}.{guess} Choose from: {', '.join(choices)}{hint}.")
 
 
-def whole_number(what: str, typed: object, most: int) -> int:
+def whole_number(what: str, typed: object, most: int, least: int = 1) -> int:
     text = str(typed).strip()
-    if not re.fullmatch(r"[0-9]{1,18}", text) or not 1 <= int(text) <= most:
-        raise UsageError(f"{what} must be a whole number from 1 to {most:,}, not {text!r}.")
+    if not re.fullmatch(r"[0-9]{1,18}", text) or not least <= int(text) <= most:
+        raise UsageError(f"{what} must be a whole number from {least} to {most:,}, not {text!r}.")
     return int(text)
 
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 from ampbench.protocols.collector import Readings
+from ampbench.protocols.finding import Finding
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,27 @@ class Device:
 class Discovery:
     devices: tuple[Device, ...] = ()
     reason: str = ""  # why there is none
+    findings: tuple[Finding, ...] = ()  # for `doctor`, about the driver and each device
+    unusable: tuple[Device, ...] = ()  # known of, but out of reach
+    facts: Mapping[str, str] = field(default_factory=dict)  # of the driver
+
+
+@dataclass(frozen=True)
+class CudaBuild:
+    toolkit: str | None  # its CUDA version; "" if unknown, and None if nothing says that it has CUDA
+    library: Path | None = None  # that holds its kernels
+    compiles_from: tuple[int, ...] = ()  # the lowest capability, if it compiles its kernels as it runs
+
+
+@dataclass(frozen=True)
+class Build:
+    """An installed framework, as its files describe it."""
+
+    framework: str
+    title: str
+    folder: Path
+    packages: Mapping[str, str]
+    cuda: CudaBuild | None
 
 
 class Sensors(Protocol):
@@ -43,3 +66,17 @@ class Vendor(Protocol):
         """The usable devices, best first. Imports no framework."""
 
     def sensors(self, device: Device) -> Sensors | None: ...
+
+
+@runtime_checkable
+class Examiner(Protocol):
+    """What a Vendor may add, so that `doctor` and a failed cell can name a fault."""
+
+    def imagine(self, name: str) -> Discovery:
+        """A device that is not installed, under `unusable`. Raises UsageError for an unknown name."""
+
+    def judge(self, build: Build, card: Device | None, driver_facts: Mapping[str, str]) -> list[Finding]:
+        """Whether the build suits the device and the driver."""
+
+    def recognise(self, error: str) -> Finding | None:
+        """The fault that an error's text points to."""

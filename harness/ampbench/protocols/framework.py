@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
-from ampbench.protocols.device import Device
+from ampbench.protocols.device import CudaBuild, Device
+from ampbench.protocols.images import ImageSource, Pipeline
+from ampbench.protocols.lab import Lab
 from ampbench.protocols.precision import Precision
 from ampbench.protocols.subject import Subject
 from ampbench.protocols.task import Stepper, Task
@@ -50,6 +53,8 @@ class Framework:
     # The ways to install it for a device, to be tried in order. Raises Unsupported if none would run.
     wheels: Callable[[Device], Sequence[Wheels]] | None = None
     channels_last: bool = False  # how its image workloads lay out a batch
+    # From the folder of its first module and the packages beside it, without importing it.
+    cuda_build: Callable[[Path, Mapping[str, str]], CudaBuild] | None = None
 
 
 class Adapter(Protocol):
@@ -72,6 +77,12 @@ class Adapter(Protocol):
 
     def subject(self, task: Task, mode: str) -> Subject:
         """The task, opened for audits. May raise Unsupported."""
+
+    def lab(self) -> Lab:
+        """For `doctor` and `explain`. May raise Unsupported."""
+
+    def pipeline(self, source: ImageSource) -> Pipeline:
+        """For --data. May raise Unsupported."""
 
     def reset_memory_peaks(self) -> None: ...
 

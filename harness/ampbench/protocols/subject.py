@@ -1,5 +1,6 @@
 """What an adapter gives the audits: a Task that can be looked into, step by step."""
 
+import math
 from collections.abc import Collection
 from typing import Any, NamedTuple, Protocol
 
@@ -16,12 +17,50 @@ class Batch(NamedTuple):
     sample_shape: tuple[int, ...]
 
 
+class Geometry(NamedTuple):
+    """A product with one weight: a matmul, or a square, ungrouped, two-dimensional convolution."""
+
+    rows: int  # for a convolution, its output positions over the whole batch
+    inputs: int
+    outputs: int
+    window: int = 0  # a convolution's kernel size
+
+    @classmethod
+    def of(cls, macs: int, inputs: int, outputs: int, window: tuple[int, ...] = ()) -> "Geometry | None":
+        if not macs or (window and (len(window) != 2 or window[0] != window[1])):
+            return None
+        return cls(macs // (inputs * outputs * math.prod(window)), inputs, outputs, *window[:1])
+
+    @property
+    def macs(self) -> int:
+        return self.rows * self.inputs * self.outputs * max(self.window, 1) ** 2
+
+
 class Operator(NamedTuple):
     """A matmul, a convolution or an attention."""
 
     layer: str
     macs: int
     dtype: str  # of its widest operand: "float32", "bfloat16", ...
+    geometry: Geometry | None = None
+
+
+class Tensor(NamedTuple):
+    shape: tuple[int, ...]
+    itemsize: int
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.itemsize
+
+
+class Held(NamedTuple):
+    """What a training step holds."""
+
+    weights: list[Tensor]
+    trainable: list[Tensor]
+    optimiser: list[Tensor]
+    kept: list[Tensor]  # by the forward pass, for the backward one
 
 
 class Trace(NamedTuple):
@@ -66,6 +105,9 @@ class Subject(Protocol):
 
     def evaluate(self, batch: Batch, observer: Observer, loss_scale: float) -> None:
         """Forward and, in training, backward, with no update. Randomness must not depend on precision."""
+
+    def held(self, batch: Batch) -> Held:
+        """In training, after a step."""
 
     def predict(self, batch: Batch) -> Array:
         """The first output, in inference mode."""

@@ -39,4 +39,5 @@ class Workload:
     takes_name: bool = False  # its target is "plugin:NAME", and the builder gets `name=NAME`
     # By framework, the pinned packages that it needs beside that framework.
     packages: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    takes_images: bool = False  # --data can replace its batches of images and classes
     fresh: bool = False  # its weights are untrained, so audits take a few fp32 steps first

@@ -1,6 +1,7 @@
 """Plots with one line a cell: throughput, speed-up and memory."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from matplotlib.axes import Axes
@@ -11,7 +12,7 @@ from ampbench.analysis.answer import Answer, environment_title
 from ampbench.analysis.frames import Row
 from ampbench.analysis.notes import trustworthy
 from ampbench.report.side_by_side import alike, group_title
-from ampbench.report.style import FAINT, INK, Plot, colour, label, name_panel, pages, stacked, to_png
+from ampbench.report.style import FAINT, INK, Plot, colour, label, panelled
 from ampbench.store.manifest import Manifest
 
 LINE_INCHES = 0.32
@@ -35,7 +36,20 @@ class Panel(NamedTuple):
 def bar_plots(answers: list[Answer], manifest: Manifest) -> Iterator[Plot]:
     panels = _panels(answers, manifest)
     kinds: list[tuple[str, str, str, str, Callable[[Axes, list[Line]], None]]] = [
-        ("throughput", "Throughput", "throughput", "Whiskers are 95% intervals over rounds.", _throughput),
+        (
+            "throughput",
+            "Throughput",
+            "throughput",
+            "Whiskers are 95% intervals over rounds.",
+            partial(_with_whiskers, key="throughput", unit="samples a second (more is better)"),
+        ),
+        (
+            "wall-time",
+            "Wall time",
+            "wall_seconds",
+            "Whiskers are 95% intervals over rounds.",
+            partial(_with_whiskers, key="wall_seconds", unit="seconds (less is better)"),
+        ),
         (
             "speedup",
             "Speed-up",
@@ -47,13 +61,15 @@ def bar_plots(answers: list[Answer], manifest: Manifest) -> Iterator[Plot]:
         ("memory", "Peak memory", "peak_memory_bytes", "The highest reading while timed.", _memory),
     ]
     for name, title, key, caption, draw in kinds:
-        drawable = [panel for panel in panels if any(line.row[key] is not None for line in panel.lines)]
-        for page_name, page in pages(name, drawable):
-            figure, axes = stacked(title, [LINE_INCHES * (panel.lines[-1].position + 1.4) for panel in page])
-            for ax, panel in zip(axes, page, strict=True):
-                _frame(ax, panel, key)
-                draw(ax, [line for line in panel.lines if line.row[key] is not None])
-            yield Plot(page_name, title, caption, to_png(figure))
+        drawable = [(each, each.lines) for each in panels if any(line.row.get(key) for line in each.lines)]
+        yield from panelled(
+            name,
+            title,
+            caption,
+            drawable,
+            partial(_draw, key=key, draw=draw),
+            lambda lines: LINE_INCHES * (lines[-1].position + 1.4),
+        )
 
 
 def _panels(answers: list[Answer], manifest: Manifest) -> list[Panel]:
@@ -69,17 +85,17 @@ def _panels(answers: list[Answer], manifest: Manifest) -> list[Panel]:
     return panels
 
 
-def _frame(ax: Axes, panel: Panel, key: str) -> None:
-    name_panel(ax, panel.subject, panel.setting)
-    ax.set_yticks([line.position for line in panel.lines], [label(line.name, 45) for line in panel.lines])
-    ax.set_ylim(panel.lines[-1].position + 0.7, -0.7)
+def _draw(ax: Axes, lines: list[Line], key: str, draw: Callable[[Axes, list[Line]], None]) -> None:
+    ax.set_yticks([line.position for line in lines], [label(line.name, 45) for line in lines])
+    ax.set_ylim(lines[-1].position + 0.7, -0.7)
     ax.tick_params(axis="y", length=0)
     ax.grid(axis="x")
-    for line in panel.lines:
+    for line in lines:
         if line.row[key] is None:
             status = "not available" if line.row["status"] == "ok" else line.row["status"]
             where = ax.get_yaxis_transform()
             ax.text(0.01, line.position, status, transform=where, va="center", color=FAINT, style="italic")
+    draw(ax, [line for line in lines if line.row[key] is not None])
 
 
 def _annotate(ax: Axes, x: float, line: Line, text: str) -> None:
@@ -96,12 +112,12 @@ def _bar(ax: Axes, line: Line, value: float) -> None:
     ax.barh(line.position, value, 0.66, color=colour(line.row["precision"]), hatch=hatch, edgecolor="white")
 
 
-def _throughput(ax: Axes, lines: list[Line]) -> None:
+def _with_whiskers(ax: Axes, lines: list[Line], key: str, unit: str) -> None:
     # Two noisy rounds can give an interval that would dwarf every bar.
-    farthest = 2 * max(line.row["throughput"] for line in lines)
+    farthest = 2 * max(line.row[key] for line in lines)
     ends = []
     for line in lines:
-        value, low, high = (line.row[key] for key in ("throughput", "throughput_low", "throughput_high"))
+        value, low, high = (line.row[key + part] for part in ("", "_low", "_high"))
         _bar(ax, line, value)
         ends.append(min(high or value, farthest))
         if low is not None:
@@ -110,7 +126,7 @@ def _throughput(ax: Axes, lines: list[Line]) -> None:
         _annotate(ax, ends[-1], line, figures.significant(value))
     ax.set_xlim(0, 1.18 * max(ends))
     ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
-    ax.set_xlabel("samples a second (more is better)")
+    ax.set_xlabel(unit)
 
 
 def _speedup(ax: Axes, lines: list[Line]) -> None:
@@ -134,7 +150,7 @@ def _speedup(ax: Axes, lines: list[Line]) -> None:
     ax.set_xticks(ticks, [f"{tick:g}x" for tick in ticks])
     ax.xaxis.set_minor_locator(NullLocator())
     ax.set_xlim(left, right)
-    ax.set_xlabel("throughput over the baseline's (right of 1x is faster; log scale)")
+    ax.set_xlabel("speed over the baseline's (right of 1x is faster; log scale)")
 
 
 def _memory(ax: Axes, lines: list[Line]) -> None:

@@ -33,14 +33,12 @@ def _percent(value: float) -> str:
     return f"{value:.0f}%"
 
 
-def _seconds(value: float) -> str:
-    return f"{figures.significant(value)} s" if value >= 1 else f"{figures.significant(value * 1000)} ms"
-
-
 def _columns(rows: list[Row]) -> list[Column]:
     reference = next((row["precision"] for row in rows if row["role"] == "reference"), "")
     meters = dict.fromkeys(row["memory_meter"] for row in rows if row["memory_meter"])
     return [
+        *[_number("Batch", "batch_size", "{:,}".format)] * (len({row["planned_batch"] for row in rows}) > 1),
+        _number("Wall time", "wall_seconds", figures.duration),
         _number("Samples/s", "throughput", figures.significant),
         _ratio("Speed-up (95%)", "speedup"),
         _ratio(f"Over {reference}", "reference_speedup"),
@@ -48,12 +46,13 @@ def _columns(rows: list[Row]) -> list[Column]:
         _number("GPU", "gpu_util", _percent),
         _number("CPU", "cpu_util", _percent),
         _number("J/sample", "energy_j_per_sample", figures.significant),
+        _number("J/run", "energy_j_per_run", figures.significant),
         Column("Accuracy (95%)", "accuracy", convergence.accuracy_text),
         Column("Change, points", "accuracy_change", convergence.change_text),
         Column(
             "Seeds at target", "seeds_at_target", lambda row: f"{row['seeds_at_target']} of {row['rounds']}"
         ),
-        _number("Time to target", "seconds_to_target", _seconds),
+        _number("Time to target", "seconds_to_target", figures.duration),
     ]
 
 
@@ -76,11 +75,24 @@ def _audit_columns(everything: bool) -> list[Column]:
     return [*main, *more * everything, headroom]
 
 
+def _step_columns(rows: list[Row]) -> list[Column]:
+    def part(name: str) -> Column:
+        return Column(name.capitalize(), "step_split", lambda row: figures.duration(row["step_split"][name]))
+
+    splits = [row["step_split"] for row in rows if row.get("step_split")]
+    names = [name for name in (splits[0] if splits else ()) if any(split[name] for split in splits)]
+    rates = [
+        _number("Achieved", "achieved_flops", figures.flops),
+        _number("Peak", "peak_flops", figures.flops),
+    ]
+    return [*map(part, names), *rates * any(row.get("peak_flops") for row in rows)]
+
+
 def _detail_columns() -> list[Column]:
     return [
-        _number("Step", "step_seconds", _seconds),
-        _number("First step", "first_step_seconds", _seconds),
-        _number("Warm-up", "warmup_seconds", _seconds),
+        _number("Step", "step_seconds", figures.duration),
+        _number("First step", "first_step_seconds", figures.duration),
+        _number("Warm-up", "warmup_seconds", figures.duration),
         _number("Allocator pool", "allocator_pool_bytes", figures.size),
         _number("Whole device", "device_memory_bytes", figures.size),
         _number("Host RSS", "rss_bytes", figures.size),
@@ -93,7 +105,12 @@ def _detail_columns() -> list[Column]:
 
 def tables(rows: list[Row], everything: bool) -> list[Grid]:
     """The measurements, the audits and, with `everything`, the details. The first shows every cell."""
-    groups = [_columns(rows), _audit_columns(everything), *[_detail_columns()] * everything]
+    groups = [
+        _columns(rows),
+        _audit_columns(everything),
+        _step_columns(rows),
+        *[_detail_columns()] * everything,
+    ]
     filled = [
         each for each in groups if any(row.get(column.key) is not None for column in each for row in rows)
     ]
@@ -104,7 +121,10 @@ def tables(rows: list[Row], everything: bool) -> list[Grid]:
 def _grid(rows: list[Row], columns: list[Column]) -> Grid:
     """Columns with nothing in them are left out. A cell that did not run shows its status."""
     shown = [column for column in columns if any(row.get(column.key) is not None for row in rows)]
-    headings = ["Precision", *([column.heading for column in shown] or ["Status"])]
+    headings = [
+        "Command" if rows[0]["mode"] == "run" else "Precision",
+        *([column.heading for column in shown] or ["Status"]),
+    ]
     lines = []
     for row in rows:
         if row["status"] == "ok":

@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from ampbench.plan.cell import SEARCH
 from ampbench.store.tables import StoredRun
+from ampbench.text import counted
 
 
 class Failure(NamedTuple):
@@ -18,8 +20,14 @@ def notices(run: StoredRun) -> list[str]:
     if not any(device.accelerator for device in plan.devices.values()):
         caution = "says nothing of speed on a GPU" if plan.rounds else "a GPU's kernels may round differently"
         found.append(f"This ran on the CPU, and {caution}. {plan.no_accelerator}".strip())
-    if plan.study == "run" and run.audits.empty and not run.blocks.empty:
+    if plan.study in ("run", "sweep") and run.audits.empty and not run.blocks.empty:
         found.append("No audit was made, so whether AMP engaged and its numbers are right is not known.")
+    if plan.study == "watch":
+        found.append("Figures cover each whole command, start-up included. Its numbers were not audited.")
+    if plan.images and plan.images["strays"]:
+        found.append(
+            f"Left out of --data, as not JPEG, PNG or BMP: {counted(plan.images['strays'], 'file')}."
+        )
     if not run.complete:
         found.append(
             "The run is unfinished, and the figures are from its finished rounds. --resume completes it."
@@ -30,9 +38,17 @@ def notices(run: StoredRun) -> list[str]:
 def failures(run: StoredRun) -> list[Failure]:
     """An error in a model's file fails every cell alike, and is shown once."""
     workers = pd.concat(
-        [table[["status", "traceback", "log"]].astype(object) for table in (run.workers, run.audits)]
+        [
+            table[["cell_id", "status", "traceback", "log"]].astype(object)
+            for table in (run.workers, run.audits)
+        ]
     )
-    failed = workers[~workers["status"].isin(["ok", "unsupported"])]
+    searched = workers["cell_id"].isin(
+        [cell.cell_id for cell in run.manifest.plan.cells if cell.stage == SEARCH]
+    )
+    failed = workers[
+        ~workers["status"].isin(["ok", "unsupported"]) & ~(searched & (workers["status"] == "oom"))
+    ]
     logs: dict[str, list[str]] = {}
     for traceback, log in zip(failed["traceback"].fillna(""), failed["log"], strict=True):
         if log not in logs.setdefault(traceback, []):

@@ -1,11 +1,14 @@
 """Plots of a convergence study: accuracy and loss as training goes on."""
 
 from collections.abc import Iterator
+from functools import partial
 
+from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from ampbench.analysis.answer import Answer
-from ampbench.analysis.frames import ByCell
+from ampbench.analysis.convergence import with_elapsed
+from ampbench.analysis.frames import ByCell, Row
 from ampbench.report.style import (
     INK,
     Plot,
@@ -13,10 +16,7 @@ from ampbench.report.style import (
     label,
     legend_beside,
     log_y_axis,
-    name_panel,
-    pages,
-    stacked,
-    to_png,
+    panelled,
 )
 from ampbench.store.tables import StoredRun
 
@@ -35,26 +35,29 @@ KINDS = (
 
 
 def curve_plots(answers: list[Answer], run: StoredRun) -> Iterator[Plot]:
-    epochs = ByCell(run.epochs.assign(elapsed=run.epochs.groupby(["cell_id", "round"])["seconds"].cumsum()))
-    drawable = [answer for answer in answers if any(row["accuracy"] is not None for row in answer.rows)]
+    epochs, target = ByCell(with_elapsed(run.epochs)), run.manifest.plan.study_options["target"]
+    panels = [
+        (answer, rows)
+        for answer in answers
+        if (rows := [row for row in answer.rows if row["accuracy"] is not None])
+    ]
     for name, title, across, key, caption in KINDS:
-        for page_name, page in pages(name, drawable):
-            figure, axes = stacked(title, [2.2] * len(page))
-            for ax, answer in zip(axes, page, strict=True):
-                for row in (row for row in answer.rows if row["accuracy"] is not None):
-                    curve = epochs[row["cell_id"]].astype({key: float}).groupby("epoch", as_index=False)
-                    x, y, shade = curve.mean(numeric_only=True)[across], curve[key], colour(row["precision"])
-                    ax.plot(x, y.mean()[key], color=shade, marker=".", label=label(row["precision"]))
-                    ax.fill_between(x, y.min()[key], y.max()[key], color=shade, alpha=0.15, linewidth=0)
-                if key == "accuracy":
-                    target = run.manifest.plan.study_options["target"]
-                    ax.axhline(target, color=INK, linewidth=0.8, linestyle="--", label="target")
-                    ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-                else:
-                    log_y_axis(ax)
-                if across == "epoch":
-                    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-                name_panel(ax, answer.subject, answer.setting)
-                ax.set_xlabel("epochs" if across == "epoch" else "seconds of training")
-                legend_beside(ax)
-            yield Plot(page_name, title, caption, to_png(figure))
+        draw = partial(_draw, epochs=epochs, across=across, key=key, target=target)
+        yield from panelled(name, title, caption, panels, draw, 2.2)
+
+
+def _draw(ax: Axes, rows: list[Row], epochs: ByCell, across: str, key: str, target: float) -> None:
+    for row in rows:
+        curve = epochs[row["cell_id"]].astype({key: float}).groupby("epoch", as_index=False)
+        x, y, shade = curve.mean(numeric_only=True)[across], curve[key], colour(row["precision"])
+        ax.plot(x, y.mean()[key], color=shade, marker=".", label=label(row["precision"]))
+        ax.fill_between(x, y.min()[key], y.max()[key], color=shade, alpha=0.15, linewidth=0)
+    if key == "accuracy":
+        ax.axhline(target, color=INK, linewidth=0.8, linestyle="--", label="target")
+        ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    else:
+        log_y_axis(ax)
+    if across == "epoch":
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set_xlabel("epochs" if across == "epoch" else "seconds of training")
+    legend_beside(ax)

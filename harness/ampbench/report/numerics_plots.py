@@ -1,6 +1,7 @@
 """Plots of the audit: each layer's range and error, and the loss scale."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,7 @@ from ampbench.report.style import (
     label,
     legend_beside,
     log_y_axis,
-    name_panel,
-    pages,
-    stacked,
-    to_png,
+    panelled,
 )
 from ampbench.store.tables import StoredRun
 
@@ -72,13 +70,12 @@ def numerics_plots(answers: list[Answer], run: StoredRun) -> Iterator[Plot]:
                 ]
             )
         ]
-        for page_name, page in pages(name, panels):
-            figure, axes = stacked(title, [inches] * len(page))
-            for ax, (answer, audited) in zip(axes, page, strict=True):
-                name_panel(ax, answer.subject, answer.setting)
-                ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-                draw(ax, audited)
-            yield Plot(page_name, title, caption, to_png(figure))
+        yield from panelled(name, title, caption, panels, partial(_draw, draw=draw), inches)
+
+
+def _draw(ax: Axes, audited: Audited, draw: Callable[[Axes, Audited], None]) -> None:
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    draw(ax, audited)
 
 
 def _height(magnitude: Any) -> Any:

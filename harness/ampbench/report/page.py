@@ -11,6 +11,7 @@ from ampbench.report.columns import tables
 from ampbench.report.context import failures, notices
 from ampbench.report.side_by_side import UNPAIRED, build_tables, overviews
 from ampbench.report.style import Plot, colour
+from ampbench.report.sweeps import Sweep
 from ampbench.store.tables import StoredRun
 from ampbench.text import assignments, counted, listed, printable
 
@@ -24,13 +25,16 @@ READING_NAMES = {
     "device_memory_bytes": "the device's memory",
     "process_device_memory_bytes": "the process's device memory",
     "sm_clock_mhz": "SM clock",
+    "max_sm_clock_mhz": "top SM clock",
+    "other_processes": "other processes",
+    "rss_bytes": "host RSS",
     "memory_clock_mhz": "memory clock",
     "temperature_c": "temperature",
     "throttle_reasons": "throttle reasons",
 }
 
 
-def render_page(run: StoredRun, answers: list[Answer], plots: list[Plot]) -> str:
+def render_page(run: StoredRun, answers: list[Answer], sweeps: list[Sweep], plots: list[Plot]) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("ampbench.report"),
         autoescape=True,
@@ -49,6 +53,7 @@ def render_page(run: StoredRun, answers: list[Answer], plots: list[Plot]) -> str
         hardware=listed(device.name for device in manifest.plan.devices.values()),
         notices=notices(run),
         answers=answers,
+        sweeps=sweeps,
         overviews=list(overviews(answers, manifest)),
         unpaired=UNPAIRED,
         build_tables=list(build_tables(manifest)),
@@ -77,5 +82,6 @@ def _settings(run: StoredRun) -> dict[str, str]:
         variables = {
             name: "(unset)" if value is None else value for name, value in worker["variables"].items()
         }
-        found[f"{cell.environment}, {cell.runs_as}"] = assignments(worker["settings"] | variables)
+        if in_force := assignments(worker["settings"] | variables):
+            found[f"{cell.environment}, {cell.runs_as}" if cell.environment else cell.precision] = in_force
     return found

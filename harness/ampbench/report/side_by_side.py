@@ -23,7 +23,9 @@ def alike(answers: list[Answer], manifest: Manifest) -> list[list[Answer]]:
     groups: dict[object, list[Answer]] = {}
     for answer in answers:
         cell = planned[answer.rows[0]["cell_id"]]
-        groups.setdefault((cell.workload, cell.mode, cell.batch_size, cell.device), []).append(answer)
+        groups.setdefault(
+            (cell.workload, cell.mode, cell.batch_size, cell.device, cell.stage and cell.comparison_id), []
+        ).append(answer)
     return list(groups.values())
 
 

@@ -4,9 +4,9 @@ import io
 import textwrap
 import warnings
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -17,9 +17,13 @@ from ampbench.text import printable
 
 # Okabe and Ito's palette, with greys for the baseline and its control.
 COLOURS = {"fp32": "#6b7280", "control": "#b6bcc6", "tf32": "#009e73", "fp16": "#e69f00", "bf16": "#0072b2"}
+COLOURS |= {
+    f"command {number}": COLOURS[name] for number, name in enumerate(("fp32", "fp16", "bf16", "tf32"), 1)
+}
 SPARE_COLOURS = ("#cc79a7", "#d55e00", "#56b4e9")
 INK, FAINT = "#1f2430", "#667085"
 WIDTH_INCHES = 9.0
+MOST_PANELS = 6
 
 SETTINGS: dict[Any, Any] = {
     "text.parse_math": False,  # a $ in a name is only a $
@@ -40,6 +44,14 @@ SETTINGS: dict[Any, Any] = {
 }
 
 Item = TypeVar("Item")
+
+
+class Titled(Protocol):
+    @property
+    def subject(self) -> str: ...
+
+    @property
+    def setting(self) -> str: ...
 
 
 class Plot(NamedTuple):
@@ -67,13 +79,6 @@ def styled() -> Iterator[None]:
         yield
 
 
-def stacked(title: str, heights: Sequence[float]) -> tuple[Figure, list[Axes]]:
-    """A figure with one panel under another; `heights` are of their plotting areas, in inches."""
-    figure = Figure(figsize=(WIDTH_INCHES, sum(heights) + 0.8 * len(heights) + 0.4), layout="constrained")
-    figure.suptitle(title, x=0.01, ha="left", fontsize=13, fontweight="bold")
-    return figure, list(figure.subplots(len(heights), squeeze=False, height_ratios=heights)[:, 0])
-
-
 def log_y_axis(ax: Axes) -> None:
     """Matplotlib's own labels for it are mathematics, which is switched off."""
     ax.set_yscale("log")
@@ -81,22 +86,29 @@ def log_y_axis(ax: Axes) -> None:
     ax.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(1, 0.4)))
 
 
-def to_png(figure: Figure) -> bytes:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=150, metadata={"Software": None})
-    return buffer.getvalue()
-
-
-def name_panel(ax: Axes, subject: str, setting: str) -> None:
-    ax.set_title(f"{label(subject, 80)}\n{label(setting, 80)}", color=FAINT)
-
-
 def legend_beside(ax: Axes) -> None:
     ax.grid(axis="y")
     ax.legend(loc="center left", bbox_to_anchor=(1, 0.5))
 
 
-def pages(name: str, panels: Sequence[Item], most: int = 6) -> Iterator[tuple[str, Sequence[Item]]]:
-    """Splits a plot with many panels over several files."""
-    for number, first in enumerate(range(0, len(panels), most), start=1):
-        yield name if number == 1 else f"{name}-{number}", panels[first : first + most]
+def panelled(
+    name: str,
+    title: str,
+    caption: str,
+    panels: Sequence[tuple[Titled, Item]],
+    draw: Callable[[Axes, Item], None],
+    inches: float | Callable[[Item], float],
+) -> Iterator[Plot]:
+    """One panel under another, over several files if there are many. `inches` is a panel's height."""
+    for number, first in enumerate(range(0, len(panels), MOST_PANELS), start=1):
+        page = panels[first : first + MOST_PANELS]
+        heights = [inches(content) if callable(inches) else inches for _, content in page]
+        figure = Figure(figsize=(WIDTH_INCHES, sum(heights) + 0.8 * len(page) + 0.4), layout="constrained")
+        figure.suptitle(title, x=0.01, ha="left", fontsize=13, fontweight="bold")
+        axes = figure.subplots(len(page), squeeze=False, height_ratios=heights)[:, 0]
+        for ax, (titled, content) in zip(axes, page, strict=True):
+            ax.set_title(f"{label(titled.subject, 80)}\n{label(titled.setting, 80)}", color=FAINT)
+            draw(ax, content)
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format="png", dpi=150, metadata={"Software": None})
+        yield Plot(name if number == 1 else f"{name}-{number}", title, caption, buffer.getvalue())

@@ -1,5 +1,6 @@
 """The tables and the answer, for a terminal."""
 
+import pandas as pd
 from rich.console import Console
 
 from ampbench.analysis.answer import Answer
@@ -7,13 +8,24 @@ from ampbench.report.columns import tables
 from ampbench.report.console import print_grid, say
 from ampbench.report.context import failures, notices
 from ampbench.report.side_by_side import build_tables, overviews
+from ampbench.report.sweeps import sweeps
 from ampbench.store.tables import StoredRun
+from ampbench.text import listed
 
 DIFFERENCES_SHOWN = 10
 STYLES = {"gain": "bold green", "loss": "bold yellow", "neutral": "bold", "problem": "bold red"}
 
 
-def print_run(console: Console, run: StoredRun, answers: list[Answer], page: str) -> None:
+def print_run(
+    console: Console, run: StoredRun, summary: pd.DataFrame, answers: list[Answer], page: str
+) -> None:
+    for sweep in sweeps(summary, run.manifest):
+        say(console)
+        say(console, sweep.subject, "bold")
+        say(console, sweep.setting, "dim")
+        for grid in sweep.tables:
+            print_grid(console, grid)
+            say(console)
     for answer in answers:
         say(console)
         say(console, answer.subject, "bold")
@@ -24,6 +36,7 @@ def print_run(console: Console, run: StoredRun, answers: list[Answer], page: str
             print_grid(console, grid)
         for note in (*answer.evidence, *answer.notes):
             say(console, f"- {note}")
+        _print_reasons(console, answer)
     for title, setting, grid in overviews(answers, run.manifest):
         say(console)
         say(console, f"{title}, in samples a second", "bold")
@@ -48,8 +61,21 @@ def print_run(console: Console, run: StoredRun, answers: list[Answer], page: str
     for answer in answers:
         if len(answers) > 1:
             say(console)
-            say(console, f"{answer.subject}, batch {answer.rows[0]['batch_size']}:")
+            say(console, f"{answer.subject}, {answer.setting.partition(', on ')[0]}:")
         if run.manifest.plan.study == "converge":
             for sentence in reversed(answer.others):
                 say(console, sentence)
         say(console, answer.verdict, STYLES[answer.tone])
+        if answer.conclusion:
+            say(console, answer.conclusion, "bold" * run.manifest.plan.experiments)
+
+
+def _print_reasons(console: Console, answer: Answer) -> None:
+    for number, reason in enumerate(answer.reasons, start=1):
+        if not reason.confirmed:
+            say(console, f"- Unconfirmed, {reason.id} in {listed(reason.cells)}. {reason.evidence[0]}")
+            continue
+        say(console)
+        say(console, f"{number}. {reason.id}", "bold")
+        for line in (*reason.evidence, f"Remedy: {reason.remedy}"):
+            say(console, f"   {line}")

@@ -1,6 +1,7 @@
 """Plots of GPU and CPU utilisation over time."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -13,10 +14,7 @@ from ampbench.report.style import (
     colour,
     label,
     legend_beside,
-    name_panel,
-    pages,
-    stacked,
-    to_png,
+    panelled,
 )
 from ampbench.store.tables import StoredRun
 
@@ -46,32 +44,28 @@ def timeline_plots(answers: list[Answer], run: StoredRun) -> Iterator[Plot]:
         )
         for answer in answers
         for row in answer.rows
-        if row["throughput"]
+        if row["rounds"]
     }
     for key, (name, title, unit, caption) in KINDS.items():
-        drawable = [answer for answer in answers if any(row[key] is not None for row in answer.rows)]
-        for page_name, page in pages(name, drawable):
-            figure, axes = stacked(title, [PANEL_INCHES] * len(page))
-            for ax, answer in zip(axes, page, strict=True):
-                _draw(ax, answer, key, series)
-                ax.set_ylabel(unit)
-            yield Plot(page_name, title, caption, to_png(figure))
+        panels = [(answer, answer) for answer in answers if any(row[key] is not None for row in answer.rows)]
+        draw = partial(_draw, key=key, unit=unit, series=series)
+        yield from panelled(name, title, caption, panels, draw, PANEL_INCHES)
 
 
-def _draw(ax: Axes, answer: Answer, key: str, series: dict[str, pd.DataFrame]) -> None:
+def _draw(ax: Axes, answer: Answer, key: str, unit: str, series: dict[str, pd.DataFrame]) -> None:
     highest = 100.0
     for row in answer.rows:
         if row[key] is None:
             continue
         shade = colour(row["precision"])
-        points = series[row["cell_id"]].dropna(subset=key)
+        points = series[row["cell_id"]].reindex(columns=["round", "seconds", key]).dropna(subset=key)
         for _, one_round in points.groupby("round"):
             ax.plot(
                 one_round["seconds"], one_round[key], color=shade, linewidth=1.3, marker=".", markersize=3
             )
             highest = max(highest, one_round[key].max())
         ax.plot([], [], color=shade, linewidth=3, label=f"{label(row['precision'])}: mean {row[key]:.0f}%")
-    name_panel(ax, answer.subject, answer.setting)
+    ax.set_ylabel(unit)
     ax.set_xlim(left=0)
     ax.set_ylim(0, 1.08 * highest)
     ax.set_xlabel("timed seconds")

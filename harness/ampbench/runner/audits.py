@@ -3,6 +3,7 @@
 import tempfile
 from pathlib import Path
 
+from ampbench.runner import experiments
 from ampbench.runner.participant import Participant
 
 STAGE = "being audited"
@@ -22,4 +23,6 @@ def audit_comparison(participants: list[Participant]) -> None:
             else:
                 each.record |= each.ask("audit_cell", STAGE, path=reference)
             each.record |= each.ask("audit_kernels", STAGE)
+            if each.plan.experiments:
+                experiments.after_audit(each)
             each.leave("audit")

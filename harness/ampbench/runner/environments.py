@@ -78,10 +78,14 @@ def existing() -> list[Managed]:
     return [Managed(record.parent) for record in sorted(cache_folder().glob(f"[!.]*/{RECORD}"))]
 
 
+def locate(framework: str, ways: Sequence[Wheels], extras: Sequence[str]) -> Managed:
+    digest = hashlib.sha256(repr((ways[0].packages, sorted(extras))).encode()).hexdigest()[:8]
+    return Managed(cache_folder() / f"{slug(framework)}-{ways[0].kind}-{digest}")
+
+
 def ensure(framework: str, ways: Sequence[Wheels], extras: Sequence[str], progress: Progress) -> Managed:
     """The environment with these wheels and extra packages, made now if need be."""
-    digest = hashlib.sha256(repr((ways[0].packages, sorted(extras))).encode()).hexdigest()[:8]
-    environment = Managed(cache_folder() / f"{slug(framework)}-{ways[0].kind}-{digest}")
+    environment = locate(framework, ways, extras)
     if not environment.ready:
         try:
             with _sole_maker(environment, progress):

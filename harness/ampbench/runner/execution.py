@@ -3,49 +3,56 @@
 import time
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from pathlib import Path
 
-import attrs
-
-from ampbench.plan.cell import Cell, Plan
+from ampbench.plan.cell import Plan
 from ampbench.plan.request import Request
 from ampbench.runner.audits import audit_comparison
 from ampbench.runner.launcher import Launcher, launching
-from ampbench.runner.participant import Participant, gathered, rotated
+from ampbench.runner.participant import Round, gathered
 from ampbench.runner.probe import describe_environments, describe_machine
 from ampbench.runner.progress import Progress
 from ampbench.runner.sameness import check_same_builds, check_same_machine
 from ampbench.store.manifest import Manifest, write_manifest
-from ampbench.store.records import AUDIT, Ledger, Record, RoundWriter
+from ampbench.store.records import AUDIT, Ledger, RoundWriter
 from ampbench.version import __version__
 
-Conduct = Callable[[list[Participant]], None]  # what happens in a round
+
+@dataclass(frozen=True)
+class Procedure:
+    plan: Plan
+    conduct: Callable[[Round], None]  # what happens in a round
+    extend: Callable[[Plan, Path], Plan] | None = None  # a growing plan, from the run folder so far
 
 
-def start(request: Request, plan: Plan, folder: Path, progress: Progress, conduct: Conduct) -> None:
+def start(request: Request, procedure: Procedure, folder: Path, progress: Progress) -> None:
+    plan, request = procedure.plan, request.shareable()
     device = plan.devices[plan.cells[0].device]
     if plan.no_accelerator:
         progress.say(plan.no_accelerator)
     progress.say(
         f"Running on {device.id if device.accelerator else 'the CPU'} ({device.name}), into {folder}"
     )
-    workloads = tuple(dict.fromkeys(cell.workload for cell in plan.cells))
+    workloads = tuple(dict.fromkeys(cell.workload for cell in plan.cells if cell.framework))
+    # To name the device would hide the others from a watched command.
+    repeatable = request.changed(targets=workloads, device=device.id) if workloads else request
     with launching(plan) as launcher:
         manifest = Manifest(
             ampbench_version=__version__,
             started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
-            command=attrs.evolve(request, targets=workloads, device=device.id).command(plan.study),
+            command=repeatable.command(plan.study),
             request=request.given(),
             plan=plan,
             machine=describe_machine(),
             environments=describe_environments(launcher, folder, progress),
         )
         write_manifest(folder, manifest)
-        _run_rounds(manifest, Ledger(plan), launcher, folder, progress, conduct)
+        _run_rounds(manifest, Ledger(plan), launcher, folder, progress, procedure)
 
 
-def resume(manifest: Manifest, folder: Path, progress: Progress, conduct: Conduct) -> None:
+def resume(manifest: Manifest, folder: Path, progress: Progress, procedure: Procedure) -> None:
     ledger = Ledger.read(folder, manifest.plan)
     if ledger.complete:
         progress.say(f"{folder} is already complete.")
@@ -54,41 +61,44 @@ def resume(manifest: Manifest, folder: Path, progress: Progress, conduct: Conduc
     progress.say(f"Resuming {folder}")
     with launching(manifest.plan) as launcher:
         check_same_builds(manifest, describe_environments(launcher, folder, progress))
-        _run_rounds(manifest, ledger, launcher, folder, progress, conduct)
+        _run_rounds(manifest, ledger, launcher, folder, progress, procedure)
 
 
 def _run_rounds(
-    manifest: Manifest, ledger: Ledger, launcher: Launcher, folder: Path, progress: Progress, conduct: Conduct
-) -> None:
-    for number, cells in ledger.pending():
-        progress.begin_round(ledger, number, cells[0])
-        started = time.monotonic()
-        with closing(RoundWriter(folder, cells[0].comparison_id, number)) as writer:
-            records = _one_round(cells, manifest, launcher, writer, progress, conduct)
-            seconds = time.monotonic() - started
-            writer.finish(seconds)
-        ledger.seconds.setdefault(cells[0].comparison_id, {})[number] = seconds
-        for cell, record in records:
-            if record["status"] != "ok" and number != AUDIT:
-                ledger.dropped.add(cell.cell_id)
-                progress.say(f"{cell.workload} ({cell.environment}, {cell.precision}): {record['status']}")
-
-
-def _one_round(
-    cells: list[Cell],
     manifest: Manifest,
+    ledger: Ledger,
     launcher: Launcher,
-    writer: RoundWriter,
+    folder: Path,
     progress: Progress,
-    conduct: Conduct,
-) -> list[tuple[Cell, Record]]:
-    auditing = writer.number == AUDIT
-    if failure := manifest.environments[cells[0].environment].failure:
-        for cell in cells:
-            writer.write(cell, "audit" if auditing else "worker", failure)
-        return [(cell, failure) for cell in cells]
-    with gathered(
-        cells if auditing else rotated(cells, writer.number), launcher, writer, progress
-    ) as participants:
-        (audit_comparison if auditing else conduct)(participants)
-    return [(participant.cell, participant.record) for participant in participants]
+    procedure: Procedure,
+) -> None:
+    while True:
+        for number, cells in ledger.pending():
+            progress.begin_round(ledger, number, cells[0])
+            started = time.monotonic()
+            with closing(RoundWriter(folder, cells[0].comparison_id, number, ledger.note)) as writer:
+                _one_round(Round(cells, launcher, writer, progress), manifest, procedure)
+                writer.finish(time.monotonic() - started)
+            for cell in cells:
+                if status := ledger.dropped.get(cell.cell_id):
+                    progress.say(f"{cell.title}, {cell.precision}: {status}")
+        if not ledger.plan.growing:
+            return
+        assert procedure.extend
+        ledger.plan = launcher.plan = procedure.extend(ledger.plan, folder)
+        write_manifest(folder, replace(manifest, plan=ledger.plan))
+
+
+def _one_round(current: Round, manifest: Manifest, procedure: Procedure) -> None:
+    auditing, environment = (
+        current.writer.number == AUDIT,
+        manifest.environments.get(current.cells[0].environment),
+    )
+    if environment and environment.failure:
+        for cell in current.cells:
+            current.writer.write(cell, "audit" if auditing else "worker", environment.failure)
+    elif auditing:
+        with gathered(current) as participants:
+            audit_comparison(participants)
+    else:
+        procedure.conduct(current)

@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ampbench import plugins
+from ampbench.plan import image_folder
 from ampbench.plan.cell import Cell, Plan
+from ampbench.protocols.finding import Finding
 from ampbench.protocols.framework import Setting, Variables
 from ampbench.runner import environments
 from ampbench.runner.process import WorkerFailure, WorkerProcess
@@ -18,6 +20,7 @@ from ampbench.runner.progress import Progress
 
 # Run as a script, it puts its own folder on the path, and not the current one.
 ENTRY = "ampbench_worker.py"
+LISTING = "images.json"
 ENTRY_SOURCE = """\
 import sys
 
@@ -39,6 +42,8 @@ class Installation(NamedTuple):
 class Launcher:
     def __init__(self, plan: Plan, stage: Path, cleanup: ExitStack) -> None:
         self.plan = plan
+        self.listing = stage / LISTING
+        self.findings: dict[str, list[Finding]] = {}  # by environment, of its build
         self._stage = stage
         self._cleanup = cleanup
         self._installations: dict[str, Installation] = {}
@@ -54,6 +59,9 @@ class Launcher:
             found = self._managed(cell, interpreter.packages, progress)
         self._installations[cell.environment] = found
 
+    def has_installed(self, cell: Cell) -> bool:
+        return cell.environment in self._installations
+
     def setting(self, cell: Cell) -> Setting:
         device = self.plan.devices[cell.device]
         return Setting(device.kind, device.uuid, cell.mode, cell.runs_as, cell.format, self.plan.seed)
@@ -66,7 +74,7 @@ class Launcher:
             **plugins.frameworks[cell.framework].variables(self.setting(cell)),
         }
 
-    def start(self, cell: Cell, log: Path) -> WorkerProcess:
+    def start(self, cell: Cell, log: Path, load: bool = True) -> WorkerProcess:
         """Starts a worker on importing its framework, and does not wait for its reply."""
         installation = self._installations[cell.environment]
         merged = {**os.environ, **installation.variables, **self.variables(cell), "PYTHONSAFEPATH": None}
@@ -75,7 +83,8 @@ class Launcher:
             worker = WorkerProcess([installation.python, str(self._stage / ENTRY)], variables, log)
         except OSError as error:
             raise WorkerFailure("failed", f"The worker could not be started: {error}.") from None
-        worker.send("load", adapter=plugins.frameworks[cell.framework].adapter)
+        if load:
+            worker.send("load", adapter=plugins.frameworks[cell.framework].adapter)
         return worker
 
     def _managed(self, cell: Cell, packages: list[str], progress: Progress) -> Installation:
@@ -101,6 +110,8 @@ def launching(plan: Plan) -> Iterator[Launcher]:
         (stage / ENTRY).write_text(ENTRY_SOURCE)
         for source in _plugin_sources(plan):
             (stage / source.name).symlink_to(source)
+        if plan.images:
+            image_folder.write_listing(plan.images, stage / LISTING)
         yield Launcher(plan, stage, cleanup)
 
 
@@ -115,7 +126,10 @@ def _foreign_variables() -> Variables:
 
 
 def _plugin_sources(plan: Plan) -> list[Path]:
-    references = {"ampbench", *(plugins.frameworks[cell.framework].adapter for cell in plan.cells)}
+    references = {
+        "ampbench",
+        *(plugins.frameworks[each.framework].adapter for each in plan.interpreters.values()),
+    }
     references |= {cell.builder for cell in plan.cells if cell.builder} - set(plan.file_digests)
     sources = []
     for package in {reference.partition(":")[0].partition(".")[0] for reference in references}:

@@ -1,25 +1,38 @@
 """A cell's worker within a round or an audit."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from ampbench.plan.cell import Cell
+from ampbench.runner import diagnosis
 from ampbench.runner.launcher import START_SECONDS, Launcher
-from ampbench.runner.process import WorkerFailure, WorkerProcess
+from ampbench.runner.process import WorkerFailure, WorkerProcess, log_tail
 from ampbench.runner.progress import Progress
 from ampbench.store.records import Record, RoundWriter
 from ampbench.text import without_home
+
+# Under a memory cap, libraries fail in many ways that are not called running out of memory.
+FAILED_ALLOCATION = re.compile(
+    r"alloc|memory|could not (create|execute) a primitive|thread.*(creat|start)|start new thread", re.I
+)
+
+
+class Round(NamedTuple):
+    cells: list[Cell]
+    launcher: Launcher
+    writer: RoundWriter
+    progress: Progress
 
 
 class Participant:
     """After a failure it ignores every call, so that the other cells carry on."""
 
-    def __init__(
-        self, cell: Cell, launcher: Launcher, writer: RoundWriter, progress: Progress, cleanup: ExitStack
-    ) -> None:
+    def __init__(self, cell: Cell, current: Round, cleanup: ExitStack) -> None:
+        _, launcher, writer, progress = current
         self.cell = cell
         self.plan = launcher.plan
         self.record: Record = {
@@ -31,9 +44,11 @@ class Participant:
         self.round = writer.number
         self.progress = progress
         self.worker: WorkerProcess | None = None
-        self._setting = launcher.setting(cell)
+        self._launcher = launcher
+        self._log = writer.folder / writer.log_name(cell)
+        self._log.touch()
         with self._surviving_failure():
-            self.worker = launcher.start(cell, writer.folder / self.record["log"])
+            self.worker = launcher.start(cell, self._log)
             cleanup.callback(self.worker.kill)
 
     def wait_until_loaded(self) -> None:
@@ -43,14 +58,19 @@ class Participant:
 
     def configure(self, **changes: Any) -> None:
         """Opens the device, sets the precision and imports the workload."""
-        cell = self.cell
+        cell, images = self.cell, None
+        if self.plan.images:
+            images = {name: cell.options[name] for name in ("workers", "prefetch")}
+            images["listing"] = str(self._launcher.listing)
         self.ask(
             "configure",
             "building the model",
-            setting=asdict(self._setting) | changes,
+            setting=asdict(self._launcher.setting(cell)) | changes,
             builder=cell.builder,
             batch_size=cell.batch_size,
             arguments=cell.arguments | cell.shape,
+            images=images,
+            memory_cap=self.plan.memory_cap,
         )
 
     def ask(
@@ -81,25 +101,43 @@ class Participant:
             yield
         except WorkerFailure as failure:
             self.record |= {key: without_home(text) for key, text in failure.record.items()}
+            self._diagnose()
             if self.worker:
                 self.worker.kill()
                 self.worker = None
 
+    def _diagnose(self) -> None:
+        record, known = self.record, self._launcher.findings.get(self.cell.environment, [])
+        said = f"{record['reason']}\n{'' if 'traceback' in record else log_tail(self._log, 20_000)}"
+        if self.plan.memory_cap and record["status"] == "failed" and FAILED_ALLOCATION.search(said):
+            record.pop("traceback", None)
+            record |= {"status": "oom", "reason": f"Out of memory, under --memory-cap. {record['reason']}"}
+        elif finding := diagnosis.explain_failure(said, self.plan.devices[self.cell.device].kind, known):
+            record["finding"] = asdict(finding)
+
 
 @contextmanager
-def gathered(
-    cells: list[Cell], launcher: Launcher, writer: RoundWriter, progress: Progress
-) -> Iterator[list[Participant]]:
+def gathered(current: Round) -> Iterator[list[Participant]]:
     """A fresh worker for each cell, with its framework imported. None is left running, however this ends.
 
     Imports overlap, since they leave the device alone. Nothing is timed until all are done.
     """
     with ExitStack() as cleanup:
-        progress.doing("starting workers")
-        participants = [Participant(cell, launcher, writer, progress, cleanup) for cell in cells]
+        current.progress.doing("starting workers")
+        participants = [Participant(cell, current, cleanup) for cell in current.cells]
         for participant in participants:
             participant.wait_until_loaded()
         yield participants
+
+
+def with_workers(conduct: Callable[[list[Participant]], None]) -> Callable[[Round], None]:
+    """In an order that rotates with the round."""
+
+    def conduct_round(current: Round) -> None:
+        with gathered(current._replace(cells=rotated(current.cells, current.writer.number))) as participants:
+            conduct(participants)
+
+    return conduct_round
 
 
 def rotated(cells: list[Cell], number: int) -> list[Cell]:

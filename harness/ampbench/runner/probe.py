@@ -1,11 +1,15 @@
 """Describes the machine and each environment, for run.json. No host or user name is kept."""
 
 import platform
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from ampbench import plugins
 from ampbench.devices.selection import select_device
 from ampbench.plan.cell import Cell
+from ampbench.protocols.device import Build
+from ampbench.runner import diagnosis
 from ampbench.runner.launcher import START_SECONDS, Launcher
 from ampbench.runner.process import WorkerFailure
 from ampbench.runner.progress import Progress
@@ -24,28 +28,55 @@ def describe_machine() -> dict[str, str]:
     }
 
 
+@dataclass(frozen=True)
+class Sighting:
+    build: Build | None = None
+    facts: dict[str, str] = field(default_factory=dict)
+    failure: WorkerFailure | None = None
+
+
 def describe_environments(launcher: Launcher, folder: Path, progress: Progress) -> dict[str, Environment]:
-    one_cell_each = {cell.environment: cell for cell in launcher.plan.cells if not cell.unsupported}
-    return {name: _probe(launcher, cell, folder, progress) for name, cell in one_cell_each.items()}
+    plan = launcher.plan
+    cells = (cell for cell in plan.cells if not cell.unsupported and cell.environment in plan.interpreters)
+    one_cell_each = {cell.environment: cell for cell in cells}
+    return {name: _describe(launcher, cell, folder, progress) for name, cell in one_cell_each.items()}
 
 
-def _probe(launcher: Launcher, cell: Cell, folder: Path, progress: Progress) -> Environment:
-    title = plugins.frameworks[cell.framework].title
-    log = f"{LOGS}/{slug(cell.environment)}.probe.log"
-    (folder / log).touch()
+def look_into(launcher: Launcher, cell: Cell, log: Path, progress: Progress) -> Sighting:
+    framework, build = plugins.frameworks[cell.framework], None
+    log.touch()
     try:
         launcher.install(cell, progress)
-        progress.doing(f"starting {title}")
-        worker = launcher.start(cell, folder / log)
+        progress.doing(f"starting {framework.title}")
+        worker = launcher.start(cell, log, load=False)
         try:
-            worker.receive(f"importing {title}", START_SECONDS, progress.tick)
-            worker.send("probe")
-            found = worker.receive(f"describing {title}", START_SECONDS, progress.tick)
+
+            def ask(name: str, stage: str, **arguments: str) -> dict[str, Any]:
+                worker.send(name, **arguments)
+                return worker.receive(f"{stage} {framework.title}", START_SECONDS, progress.tick)
+
+            build = diagnosis.read_build(
+                cell.framework, ask("inventory", "finding", module=framework.modules[0])
+            )
+            ask("load", "importing", adapter=framework.adapter)
+            return Sighting(build, ask("probe", "describing"))
         finally:
             worker.kill()
     except WorkerFailure as failure:
-        reason = without_home(f"{title} did not start. {failure}")
-        return Environment(
-            cell.framework, title, {}, failure={"status": "failed", "reason": reason, "log": log}
-        )
-    return Environment(cell.framework, title, found["build"], found["packages"])
+        return Sighting(build, failure=failure)
+
+
+def _describe(launcher: Launcher, cell: Cell, folder: Path, progress: Progress) -> Environment:
+    title, device = plugins.frameworks[cell.framework].title, launcher.plan.devices[cell.device]
+    log = f"{LOGS}/{slug(cell.environment)}.probe.log"
+    seen = look_into(launcher, cell, folder / log, progress)
+    known = diagnosis.judge_build(seen.build, device.kind, device, device.facts) if seen.build else []
+    launcher.findings[cell.environment] = known
+    if not seen.failure:
+        return Environment(cell.framework, title, seen.facts, dict(seen.build.packages) if seen.build else {})
+    reason = without_home(str(seen.failure))
+    failure: dict[str, Any] = {"status": "failed", "reason": f"{title} did not start. {reason}", "log": log}
+    if launcher.has_installed(cell):
+        finding = diagnosis.explain_missing_driver(reason) or diagnosis.import_failed(title, reason)
+        failure["finding"] = asdict(finding)
+    return Environment(cell.framework, title, {}, failure=failure)

@@ -122,7 +122,7 @@ class WorkerProcess:
             return WorkerFailure("failed", f"The worker closed its pipe while {stage}.")
         if code >= 0:
             return WorkerFailure(
-                "failed", f"The worker exited with status {code} while {stage}.{self._last_words()}"
+                "failed", f"The worker exited with status {code} while {stage}.{last_words(self._log)}"
             )
         if -code == signal.SIGKILL and _oom_kills() > self._oom_kills:
             return WorkerFailure(
@@ -134,11 +134,23 @@ class WorkerProcess:
             "failed", f"The worker was ended by {name} ({signal.strsignal(-code)}) while {stage}."
         )
 
-    def _last_words(self) -> str:
-        with self._log.open("rb") as log:
-            log.seek(max(0, self._log.stat().st_size - 300))
-            last_line = log.read().decode(errors="replace").strip().rpartition("\n")[2]
-        return f" Its log ends: {last_line}" if last_line else ""
+
+def log_tail(log: Path, size: int = 4000) -> str:
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - size))
+        return file.read().decode(errors="replace").strip()
+
+
+def last_words(log: Path) -> str:
+    last_line = log_tail(log, 300).rpartition("\n")[2]
+    return f" Its log ends: {last_line}" if last_line else ""
+
+
+def kill_descendants(pid: int) -> None:
+    with suppress(psutil.Error):
+        for process in psutil.Process(pid).children(recursive=True):
+            with suppress(psutil.Error):
+                process.kill()
 
 
 def _oom_kills() -> int:

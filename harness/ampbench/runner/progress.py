@@ -9,7 +9,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from ampbench.plan.cell import Cell
+from ampbench.plan.cell import SEARCH, Cell
 from ampbench.store.records import AUDIT, Ledger
 from ampbench.text import printable
 
@@ -61,9 +61,12 @@ class Progress:
         left = seconds_left(ledger)
         self._ends = time.monotonic() + left
         what = "Audit" if number == AUDIT else f"Round {number} of {ledger.plan.rounds}"
-        self._round = f"{what}, {cell.workload} ({cell.environment}, {cell.mode})"
+        self._round = f"{'Search' if cell.stage == SEARCH else what}, {cell.title}"
+        # Neither a search's length nor a command's can be guessed.
+        if ledger.plan.growing or not (ledger.plan.seconds or ledger.seconds):
+            self._ends = None
         if not self._console.is_terminal:
-            self.say(f"{self._round}: {about(left)} left")
+            self.say(f"{self._round}: {about(left)} left" if self._ends else self._round)
 
     def doing(self, activity: str) -> None:
         self._activity = activity

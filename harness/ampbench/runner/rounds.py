@@ -3,6 +3,7 @@
 from contextlib import ExitStack, closing
 
 from ampbench.collectors.sampler import Sampler
+from ampbench.runner import experiments
 from ampbench.runner.participant import Participant
 
 BLOCK_SECONDS = 0.25
@@ -54,6 +55,8 @@ class Entrant:
 
     def finish(self, schedule: str) -> None:
         self.participant.record |= self.participant.ask("finish", "finishing") | {"schedule": schedule}
+        if self.running and self.participant.plan.experiments:
+            experiments.after_timing(self.participant, self._sampler)
         self.participant.leave("worker")
 
 

@@ -20,7 +20,7 @@ class Environment:
     title: str
     build: dict[str, str]  # empty if the framework did not start
     packages: dict[str, str] = field(default_factory=dict)
-    failure: dict[str, str] | None = None
+    failure: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)

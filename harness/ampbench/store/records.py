@@ -4,13 +4,13 @@ import json
 import math
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ampbench.errors import UsageError
-from ampbench.plan.cell import Cell, Plan
+from ampbench.plan.cell import SEARCH, Cell, Plan
 from ampbench.store.folder import LOGS
 
 RECORDS = "records"
@@ -21,7 +21,10 @@ Record = dict[str, Any]
 class RoundWriter:
     """Appends records as they arrive. A round counts only once `finish` has marked it."""
 
-    def __init__(self, folder: Path, comparison_id: str, number: int) -> None:
+    def __init__(
+        self, folder: Path, comparison_id: str, number: int, note: Callable[[Record], None] = lambda _: None
+    ) -> None:
+        self._note = note
         self.folder = folder
         self.number = number
         self._comparison_id = comparison_id
@@ -51,6 +54,7 @@ class RoundWriter:
         record = {"kind": kind, "round": self.number, "time": round(time.time(), 3), **fields}
         finite = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in record.items()}
         self._file.write(json.dumps(finite, separators=(",", ":"), default=float) + "\n")
+        self._note(record)
 
 
 def finished_records(folder: Path) -> Iterator[Record]:
@@ -81,7 +85,7 @@ class Ledger:
 
     plan: Plan
     seconds: dict[str, dict[int, float]] = field(default_factory=dict)  # by comparison, then round
-    dropped: set[str] = field(default_factory=set)
+    dropped: dict[str, str] = field(default_factory=dict)  # each cell's status
 
     @classmethod
     def read(cls, folder: Path, plan: Plan) -> "Ledger":
@@ -94,7 +98,7 @@ class Ledger:
         if record["kind"] == "round":
             self.seconds.setdefault(record["comparison_id"], {})[record["round"]] = record["seconds"]
         elif record["kind"] == "worker" and record["status"] != "ok":
-            self.dropped.add(record["cell_id"])
+            self.dropped[record["cell_id"]] = record["status"]
 
     def pending(self) -> Iterator[tuple[int, list[Cell]]]:
         """Round 1 of every comparison comes first, so that drift treats them alike. Audits come last."""
@@ -102,9 +106,10 @@ class Ledger:
         for number in [*range(1, self.plan.rounds + 1), *[AUDIT] * self.plan.audit]:
             for comparison_id, cells in comparisons.items():
                 live = [cell for cell in cells if not cell.unsupported and cell.cell_id not in self.dropped]
-                if live and number not in self.seconds.get(comparison_id, {}):
+                wanted = number == 1 or cells[0].stage != SEARCH
+                if live and wanted and number not in self.seconds.get(comparison_id, {}):
                     yield number, live
 
     @property
     def complete(self) -> bool:
-        return next(self.pending(), None) is None
+        return not self.plan.growing and next(self.pending(), None) is None

@@ -16,6 +16,7 @@ COLUMNS = {
     "sample": [*KEYS, "window", "elapsed", "edge"],
     "audit": [*KEYS, "status", "reason", "traceback", "log"],
     "epoch": [*KEYS, "epoch", "seconds", "steps", "loss", "finite", "skipped_steps", "accuracy"],
+    "experiment": [*KEYS, "failures"],
     "missing": [*KEYS, "reading", "reason"],
 }
 
@@ -31,6 +32,7 @@ class StoredRun:
     missing: pd.DataFrame  # why a reading could not be had
     audits: pd.DataFrame  # one row a cell
     epochs: pd.DataFrame
+    experiments: pd.DataFrame
 
 
 def read_run(folder: Path) -> StoredRun:
@@ -41,7 +43,9 @@ def read_run(folder: Path) -> StoredRun:
         ledger.note(record)
         rows[record.pop("kind")].append(record)
     tables = {kind: _table(rows[kind], columns) for kind, columns in COLUMNS.items()}
-    in_order = (tables[kind] for kind in ("worker", "block", "sample", "missing", "audit", "epoch"))
+    in_order = (
+        tables[kind] for kind in ("worker", "block", "sample", "missing", "audit", "epoch", "experiment")
+    )
     return StoredRun(folder, manifest, ledger.complete, *in_order)
 
 

@@ -11,8 +11,8 @@ from ampbench.errors import UsageError
 from ampbench.plan.cell import Plan
 from ampbench.plan.planner import make_plan
 from ampbench.plan.request import Request
-from ampbench.runner.execution import Conduct
-from ampbench.runner.participant import Participant
+from ampbench.runner.execution import Procedure
+from ampbench.runner.participant import Participant, with_workers
 from ampbench.studies import images
 from ampbench.text import without_home
 
@@ -21,7 +21,7 @@ NEEDED_SHAPE = {"image_size", "classes"}
 
 
 def plan_convergence(request: Request) -> Plan:
-    plan = make_plan(request.with_defaults(batch_size=BATCH_SIZE))
+    plan = make_plan(request.with_defaults(batch_size=BATCH_SIZE).changed(data=None))
     if any(not cell.shape.keys() >= NEEDED_SHAPE for cell in plan.cells):
         usable = [
             name for name, each in plugins.workloads.items() if each.standard.shape.keys() >= NEEDED_SHAPE
@@ -49,7 +49,7 @@ def plan_convergence(request: Request) -> Plan:
 
 
 @contextmanager
-def training(plan: Plan) -> Iterator[tuple[Plan, Conduct]]:
+def training(plan: Plan) -> Iterator[Procedure]:
     """Decodes the images once for all workers. The plan comes back with their digest."""
     options = plan.study_options
     dataset = images.find_images(options["data"])
@@ -67,7 +67,7 @@ def training(plan: Plan) -> Iterator[tuple[Plan, Conduct]]:
             for participant in participants:
                 _train(participant, Path(directory, str(participant.cell.shape["image_size"])))
 
-        yield replace(plan, study_options=options | {"digests": digests}), conduct
+        yield Procedure(replace(plan, study_options=options | {"digests": digests}), with_workers(conduct))
 
 
 def _train(participant: Participant, data: Path) -> None:

@@ -1,7 +1,6 @@
 """Labelled images for convergence: scikit-learn's digits, or a folder with one subfolder a class."""
 
 import hashlib
-import itertools
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,10 +8,10 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from ampbench.errors import UsageError
+from ampbench.plan.image_folder import find_classes, split_folders
 
 DIGITS = "digits"
 SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp")
-HELD_OUT_NAMES = ("val", "valid", "validation", "test")
 HELD_OUT_EVERY = 5
 MAX_IMAGES = 200_000
 MAX_BYTES = 4 * 2**30
@@ -34,12 +33,8 @@ def find_images(source: str) -> Dataset:
         pixels = (digits.images * 255 / 16).astype(np.uint8)
         return Dataset(10, *_split(list(zip(pixels, digits.target.tolist(), strict=True))))
 
-    root = Path(source).expanduser()
-    if not root.is_dir():
-        raise UsageError(f"--data: there is no folder {source}.")
-    parts = {folder.name.lower(): folder for folder in _subfolders(root)}
-    held_out = next((parts[name] for name in HELD_OUT_NAMES if name in parts and "train" in parts), None)
-    by_class = _classes(parts.get("train", root) if held_out or len(parts) == 1 else root)
+    train, held_out = split_folders(source)
+    by_class = _classes(train)
     if len(by_class) < 2:
         raise UsageError(f"--data: {source} needs two or more subfolders of images, one for each class.")
     labels = {name: label for label, name in enumerate(by_class)}
@@ -85,24 +80,9 @@ def write_arrays(dataset: Dataset, image_size: int, folder: Path) -> str:
     return digest.hexdigest()
 
 
-def _subfolders(folder: Path) -> list[Path]:
-    return sorted(
-        path for path in folder.iterdir() if path.is_dir() and not path.name.startswith((".", "__"))
-    )
-
-
 def _classes(folder: Path) -> dict[str, list[Path]]:
-    found, room = {}, MAX_IMAGES
-    for each in _subfolders(folder):
-        # Hidden files include the "._" companions that macOS leaves beside images.
-        files = (path for path in each.rglob("[!.]*") if path.suffix.lower() in SUFFIXES and path.is_file())
-        if paths := sorted(itertools.islice(files, room + 1)):
-            found[each.name] = paths
-        if (room := room - len(paths)) < 0:
-            raise UsageError(
-                f"--data: {folder} has over {MAX_IMAGES:,} images, the most that converge takes."
-            )
-    return found
+    found = find_classes(folder, SUFFIXES, MAX_IMAGES).images
+    return {name: list(map(Path, paths)) for name, paths in found.items()}
 
 
 def _split(items: list[Item]) -> tuple[list[Item], list[Item]]:

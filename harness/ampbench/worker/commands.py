@@ -1,8 +1,11 @@
 """What the harness can ask of a worker. Each public method is a command."""
 
 import gc
+import importlib.util
 import platform
+import re
 import time
+import traceback
 from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
@@ -15,6 +18,12 @@ from ampbench.protocols.subject import Subject
 from ampbench.protocols.task import Stepper, Task
 from ampbench.worker.audit import engagement, numerics
 from ampbench.worker.convergence import Learner
+from ampbench.worker.experiments import kernels
+from ampbench.worker.experiments.memory import split_memory
+from ampbench.worker.experiments.steps import StepExperiments
+from ampbench.worker.failure import describe_failure
+from ampbench.worker.images import with_images
+from ampbench.worker.limits import cap_memory
 from ampbench.worker.loading import import_builder, seed_python
 from ampbench.worker.timing import TimedLoop
 
@@ -27,7 +36,12 @@ class Worker:
     adapter_type: type[Adapter] | None = None
     _adapter: Adapter
     _setting: Setting
-    _builder: Callable[[], object]
+    _builder: Callable[[int], object]
+    _batch_size: int
+    _images: Reply | None
+    _stepper: Stepper
+    _experiments: StepExperiments | None = None
+    _misaligned: list[Reply]
     _loop: TimedLoop
     _subject: Subject
     _learner: Learner
@@ -39,27 +53,52 @@ class Worker:
         gc.enable()
         return {}
 
-    def probe(self) -> Reply:
-        assert self.adapter_type
+    def inventory(self, module: str) -> Reply:
+        """What is installed, without importing it."""
+        spec = importlib.util.find_spec(module)
         return {
-            "build": {**self.adapter_type.describe_build(), "Python": platform.python_version()},
+            "folder": str(Path(spec.origin).parent) if spec and spec.origin else None,
             "packages": {
-                str(each.metadata["Name"]).lower(): each.version for each in metadata.distributions()
+                re.sub(r"[_.]", "-", str(each.metadata["Name"]).lower()): each.version
+                for each in metadata.distributions()
             },
         }
 
-    def configure(self, setting: Reply, builder: str, batch_size: int, arguments: Reply) -> Reply:
+    def probe(self) -> Reply:
+        assert self.adapter_type
+        return {**self.adapter_type.describe_build(), "Python": platform.python_version()}
+
+    def open(self, setting: Reply) -> Reply:
         assert self.adapter_type
         self._setting = Setting(**setting)
         seed_python(self._setting.seed)
         self._adapter = self.adapter_type(self._setting)
-        self._builder = import_builder(builder, batch_size, arguments)
+        return {}
+
+    def try_operations(self) -> Reply:
+        return kernels.try_operations(self._adapter.lab())
+
+    def configure(
+        self,
+        setting: Reply,
+        builder: str,
+        batch_size: int,
+        arguments: Reply,
+        images: Reply | None,
+        memory_cap: int | None,
+    ) -> Reply:
+        self.open(setting)
+        self._builder = import_builder(builder, arguments)
+        self._batch_size, self._images = batch_size, images
+        if memory_cap:
+            cap_memory(memory_cap)
         return {}
 
     def prepare(self) -> Reply:
         started = time.perf_counter()
-        built = self._build()
-        self._loop = TimedLoop(self._adapter.stepper(built) if isinstance(built, Task) else built)
+        built = self._build(self._batch_size)
+        self._stepper = self._adapter.stepper(built) if isinstance(built, Task) else built
+        self._loop = TimedLoop(self._stepper)
         return {
             "live_data": self._loop.prepared.live_data,
             "build_seconds": time.perf_counter() - started,
@@ -89,6 +128,7 @@ class Worker:
         self._subject = subject
         batch = subject.next_batch()
         found = engagement.census(subject, batch)
+        self._misaligned = found.get("misaligned", [])
         subject.load(weights)
         if self._setting.format in ("fp32", "tf32"):
             found |= engagement.probe_float32(subject)
@@ -108,6 +148,15 @@ class Worker:
     def audit_kernels(self) -> Reply:
         return {"tensor_core_share": engagement.tensor_core_share(self._subject.kernel_seconds())}
 
+    def experiment(self, which: str, seconds: float) -> Reply:
+        """One that cannot be made says why, and costs nothing else."""
+        try:
+            return self._experiment(which, seconds)
+        except Exception as error:
+            traceback.print_exc()
+            failure = describe_failure(error, self.adapter_type)
+            return {"failure": "Out of memory." if failure["status"] == "oom" else failure["reason"]}
+
     def start_learning(self, data: str, batch_size: int, channels_last: bool) -> Reply:
         task, seed = self._task(), self._setting.seed
         self._learner = Learner(self._adapter, task, Path(data), batch_size, channels_last, seed)
@@ -116,16 +165,31 @@ class Worker:
     def learn_epoch(self) -> Reply:
         return self._learner.epoch()
 
-    def _build(self) -> Task | Stepper:
+    def _experiment(self, which: str, seconds: float) -> Reply:
+        lab = self._adapter.lab()
+        if which == "peaks":
+            return kernels.peak_rates(lab, seconds)
+        if which == "padding":
+            return {"misaligned": kernels.time_padding(lab, self._misaligned)}
+        if which == "memory":
+            return {"memory_split": split_memory(self._subject.held(self._subject.next_batch()))}
+        self._experiments = self._experiments or StepExperiments(
+            self._stepper, lab, self._build, self._batch_size
+        )
+        return dict(getattr(self._experiments, which)(seconds))
+
+    def _build(self, batch_size: int) -> Task | Stepper:
         self._adapter.enforce_precision()
-        built = self._builder()
+        built = self._builder(batch_size)
         self._adapter.enforce_precision()
         if not isinstance(built, (Task, Stepper)):
             raise TaskError(f"The builder must return an ampbench.Task, not {type(built).__name__}.")
+        if self._images and isinstance(built, Task):
+            return with_images(built, self._adapter, **self._images)
         return built
 
     def _task(self) -> Task:
-        built = self._build()
+        built = self._build(self._batch_size)
         if not isinstance(built, Task):
             raise Unsupported("The workload brings its own stepper, which cannot be looked into.")
         return built

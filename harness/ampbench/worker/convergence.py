@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 
 from ampbench.protocols.framework import Adapter
+from ampbench.protocols.images import PIXEL_DEVIATION, PIXEL_MEAN
 from ampbench.protocols.subject import Array, Batch
 from ampbench.protocols.task import Task
 from ampbench.worker.timing import TimedLoop
-
-# Pixels are stored as bytes, and these bring them to about zero mean and unit deviation.
-PIXEL_MEAN, PIXEL_DEVIATION = 114.0, 64.0
 
 
 class Learner:

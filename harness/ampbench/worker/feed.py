@@ -4,8 +4,9 @@ import copy
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ampbench.errors import TaskError
 from ampbench.protocols.subject import Batch
@@ -13,6 +14,14 @@ from ampbench.protocols.task import Prepared, Task
 
 # A prefetch queue fills during the slow first step and drains only gradually afterwards.
 QUEUE_PASSES = 3
+HELD_BATCHES = 3
+
+
+class Loading(NamedTuple):
+    """How a live loader works ahead."""
+
+    workers: int = 0
+    queue: int = 0  # batches
 
 
 def map_arrays(function: Callable[[Any], Any], value: Any) -> Any:
@@ -44,29 +53,48 @@ def outputs_are_finite(outputs: Any, read: Callable[[Any], Any]) -> bool:
 
 
 class Feed:
-    """`place` moves one array to the device. `prefetched` is the depth of a live loader's queue."""
+    """`place` moves one array to the device."""
 
-    def __init__(self, task: Task, place: Callable[[Any], Any], prefetched: int = 0) -> None:
+    def __init__(self, task: Task, place: Callable[[Any], Any], loading: Loading | None = None) -> None:
         if not isinstance(task.data, Iterable) and not hasattr(task.data, "__getitem__"):
             raise TaskError(f"Task.data must yield (inputs, targets); it is {type(task.data).__name__}.")
         self._place = place
+        own = getattr(task.data, "loading", None)
+        self.loading = own if isinstance(own, Loading) else loading or Loading()
+        self._listed: list[Batch] = []
         self._batch_axis = task.batch_axis
         self._batches: Iterator[Batch]
         if isinstance(task.data, list):
-            batches = [self._batch(pair) for pair in task.data]
+            batches = self._listed = [self._batch(pair) for pair in task.data]
             if not batches:
                 raise TaskError("Task.data is an empty list.")
             self._batches = itertools.cycle(batches)
             self.prepared = Prepared(warmup_steps=_steps_to_see_every_shape(batches))
         else:
             self._batches = self._read_live(task.data)
-            self.prepared = Prepared(live_data=True, warmup_steps=1 + QUEUE_PASSES * prefetched)
+            self.prepared = Prepared(live_data=True, warmup_steps=1 + QUEUE_PASSES * self.loading.queue)
         self.sample_shape: tuple[int, ...] = ()
 
     def __next__(self) -> Batch:
         batch = next(self._batches)
         self.sample_shape = batch.sample_shape
         return batch
+
+    def like(self, task: Task) -> "Feed":
+        """Another task's data, for the same stepper."""
+        return Feed(task, self._place)
+
+    def take(self) -> list[Batch]:
+        """All of a list, or a live loader's next few."""
+        return self._listed or list(itertools.islice(self._batches, HELD_BATCHES))
+
+    @contextmanager
+    def replaying(self, batches: list[Batch]) -> Iterator[None]:
+        usual, self._batches = self._batches, itertools.cycle(batches)
+        try:
+            yield
+        finally:
+            self._batches = usual
 
     def _read_live(self, data: Iterable[Any]) -> Iterator[Batch]:
         for epoch in itertools.count():

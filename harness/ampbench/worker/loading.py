@@ -14,7 +14,7 @@ from typing import Any
 from ampbench.errors import TaskError
 
 
-def import_builder(reference: str, batch_size: int, arguments: dict[str, Any]) -> Callable[[], object]:
+def import_builder(reference: str, arguments: dict[str, Any]) -> Callable[[int], object]:
     """`reference` is "module:function" or "file.py:function"."""
     source, _, name = reference.rpartition(":")
     if source.endswith(".py"):
@@ -24,11 +24,11 @@ def import_builder(reference: str, batch_size: int, arguments: dict[str, Any]) -
     if not callable(builder):
         raise TaskError(f"{Path(source).name} has no function {name!r}.")
     try:
-        inspect.signature(builder).bind(batch_size, **arguments)
+        inspect.signature(builder).bind(1, **arguments)
     except TypeError as error:
         wanted = ", ".join(["batch_size", *(f"{key}=..." for key in arguments)])
         raise TaskError(f"{name}() must be callable as {name}({wanted}): {error}.") from None
-    return partial(builder, batch_size, **arguments)
+    return partial(builder, **arguments)
 
 
 def seed_python(seed: int) -> None:

@@ -11,5 +11,6 @@ CNN = Workload(
     builders=in_every_framework("cnn"),
     standard=Size(256, {"image_size": 64, "width": 64, "classes": 10}),
     small=Size(16, {"image_size": 16, "width": 16, "classes": 10}),
+    takes_images=True,
     fresh=True,
 )

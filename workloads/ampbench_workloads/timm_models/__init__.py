@@ -7,7 +7,8 @@ TIMM = Workload(
     builders={"torch": "ampbench_workloads.timm_models.torch:build"},
     standard=Size(64),
     small=Size(2),
-    optional_shape={"image_size": 224},
+    optional_shape={"image_size": 224, "classes": 1000},
+    takes_images=True,
     takes_name=True,
     packages={"torch": ("timm==1.0.32",)},
 )

@@ -62,7 +62,16 @@ def _transformer(summary: str, kind: str, standard: Size, small: Size) -> Worklo
         return f"length must be at most {POSITIONS[kind]}" if too_long else None
 
     builders = in_every_framework("transformer")
-    return Workload(summary, builders, standard, small, {"kind": kind}, check_shape=check, fresh=True)
+    return Workload(
+        summary,
+        builders,
+        standard,
+        small,
+        {"kind": kind},
+        check_shape=check,
+        takes_images=kind == "vit",
+        fresh=True,
+    )
 
 
 BASE, SMALL = {"layers": 12, "width": 768}, {"layers": 2, "width": 128}

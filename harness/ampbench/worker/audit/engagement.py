@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ampbench.protocols.subject import Array, Batch, Subject
+from ampbench.protocols.subject import Batch, Subject
+from ampbench.worker.experiments.kernels import exact_product, misaligned, relative_error
 
 # Fragments of NVIDIA's kernel names: instruction shapes, and the libraries built on them.
 TENSOR_CORE = re.compile(
@@ -33,6 +34,7 @@ def census(subject: Subject, batch: Batch) -> dict[str, Any]:
         "operators": [
             {"layer": layer, "dtype": dtype, "macs": count} for (layer, dtype), count in macs.items()
         ],
+        "misaligned": misaligned(trace.operators),
         "trace_notes": list(trace.notes),
     }
 
@@ -42,11 +44,11 @@ def probe_float32(subject: Subject) -> dict[str, float]:
     random = np.random.default_rng(0)
     shapes = (512, 512), (512, 512), (8, 128, 16, 16), (128, 128, 3, 3)
     left, right, images, kernels = (random.standard_normal(shape, dtype=np.float32) for shape in shapes)
-    windows = np.lib.stride_tricks.sliding_window_view(images.astype(np.float64), (3, 3), axis=(2, 3))
-    exact = np.tensordot(windows, kernels.astype(np.float64), ((1, 4, 5), (1, 2, 3))).transpose(0, 3, 1, 2)
     return {
-        "matmul_error": _error(subject.multiply(left, right), left.astype(np.float64) @ right),
-        "convolution_error": _error(subject.convolve(images, kernels), exact),
+        "matmul_error": relative_error(subject.multiply(left, right), exact_product(left, right)),
+        "convolution_error": relative_error(
+            subject.convolve(images, kernels), exact_product(images, kernels)
+        ),
     }
 
 
@@ -60,7 +62,3 @@ def tensor_core_share(kernel_seconds: dict[str, float]) -> float | None:
         if TENSOR_CORE.search(name) and not NOT_TENSOR_CORE.search(name)
     )
     return sum(on_cores) / sum(kernels.values())
-
-
-def _error(result: Array, exact: Array) -> float:
-    return float(np.linalg.norm(result - exact) / np.linalg.norm(exact))

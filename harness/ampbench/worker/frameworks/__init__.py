@@ -1,7 +1,11 @@
 """One folder a framework. Its `__init__` describes it to the harness and imports none of it."""
 
+import re
+from pathlib import Path
+
 from ampbench.errors import TaskError, Unsupported
 from ampbench.protocols.device import Device
+from ampbench.protocols.finding import Finding
 from ampbench.protocols.framework import Setting, Variables
 from ampbench.protocols.task import Task
 
@@ -21,17 +25,29 @@ def cuda_major(device: Device, title: str, oldest: int, lowest_capability: float
         raise Unsupported(
             f"ampbench knows no {title} wheels for {device.name}. Name an interpreter with --python."
         )
-    capability, driver = float(device.facts["compute capability"]), device.facts["driver's CUDA"]
+    capability = float(device.facts["compute capability"])
     if capability < lowest_capability:
-        raise Unsupported(
-            f"{title}'s wheels need compute capability {lowest_capability}; {device.name} has {capability}."
-        )
-    if int(float(driver)) < oldest:
-        raise Unsupported(
-            f"{title}'s wheels need a driver for CUDA {oldest}; this one stops at CUDA {driver}."
-        )
+        raise no_wheels_for(device, f"{title}'s wheels need compute capability {lowest_capability}")
     # CUDA 13 dropped every card before Turing.
-    return min(int(float(driver)), 13 if capability >= 7.5 else 12)
+    newest = 13 if capability >= 7.5 else 12
+    driver = device.facts.get("driver's CUDA", newest)  # a card that is not installed has no driver yet
+    if int(float(driver)) < oldest:
+        message = f"{title}'s wheels need a driver for CUDA {oldest}; this one stops at CUDA {driver}."
+        remedy = "Update the host's driver, or name an older build with --python."
+        raise Unsupported(Finding("driver-too-old", "error", message, remedy))
+    return min(int(float(driver)), newest)
+
+
+def no_wheels_for(device: Device, reason: str) -> Unsupported:
+    message = f"{reason}; {device.name} has {device.facts['compute capability']}."
+    remedy = "No current release runs on this card. Use another card or framework, or --device cpu."
+    return Unsupported(Finding("unsupported-architecture", "error", message, remedy))
+
+
+def search_file(path: Path, pattern: str) -> str | None:
+    """The pattern's first group in a text file, if both are there."""
+    match = re.search(pattern, path.read_text()) if path.is_file() else None
+    return match[1] if match else None
 
 
 def require_loss(task: Task, mode: str) -> None:

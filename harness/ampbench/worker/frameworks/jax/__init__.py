@@ -1,11 +1,14 @@
 """JAX with Flax and Optax."""
 
-from ampbench.protocols.device import Device
+from collections.abc import Mapping
+from pathlib import Path
+
+from ampbench.protocols.device import CudaBuild, Device
 from ampbench.protocols.framework import Framework, Setting, Variables, Wheels
 from ampbench.protocols.precision import STANDARD_PRECISIONS
 from ampbench.worker.frameworks import cuda_major, tf32_override
 
-COMPANIONS = ("flax==0.12.8", "optax==0.2.9", "numpy==2.4.6")
+COMPANIONS = ("flax==0.12.8", "optax==0.2.9", "numpy==2.4.6", "pillow==13.0.0")
 
 
 def _variables(setting: Setting) -> Variables:
@@ -26,6 +29,11 @@ def _wheels(device: Device) -> list[Wheels]:
     return [Wheels("cpu", ("jax==0.10.2", *COMPANIONS), "200 MB")]
 
 
+def _cuda_build(folder: Path, packages: Mapping[str, str]) -> CudaBuild:
+    majors = [major for major in ("13", "12") if f"jax-cuda{major}-plugin" in packages]
+    return CudaBuild(majors[0] if majors else None, compiles_from=(5, 2))
+
+
 JAX = Framework(
     title="JAX",
     modules=("jax", "flax", "optax"),
@@ -33,5 +41,6 @@ JAX = Framework(
     precisions=STANDARD_PRECISIONS,
     variables=_variables,
     wheels=_wheels,
+    cuda_build=_cuda_build,
     channels_last=True,
 )

@@ -8,8 +8,12 @@ import optax
 
 from ampbench.errors import Unsupported
 from ampbench.protocols.framework import Facts, Setting
+from ampbench.protocols.images import ImageSource, Pipeline
+from ampbench.protocols.lab import Lab
 from ampbench.protocols.subject import Subject
 from ampbench.protocols.task import Stepper, Task
+from ampbench.worker.frameworks.jax.lab import JaxLab
+from ampbench.worker.frameworks.jax.pipeline import pipeline
 from ampbench.worker.frameworks.jax.stepper import JaxStepper
 from ampbench.worker.frameworks.jax.subject import JaxSubject
 
@@ -55,6 +59,12 @@ class JaxAdapter:
 
     def subject(self, task: Task, mode: str) -> Subject:
         return JaxSubject(JaxStepper(task, self._setting, mode))
+
+    def lab(self) -> Lab:
+        return JaxLab(self._setting.format)
+
+    def pipeline(self, source: ImageSource) -> Pipeline:
+        return pipeline(source)
 
     def reset_memory_peaks(self) -> None:
         """JAX cannot, so its allocator's peak would hold autotuning, and is not used."""

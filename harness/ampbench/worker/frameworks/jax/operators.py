@@ -8,7 +8,7 @@ from typing import Any
 import jax
 from jax.extend.core import jaxprs_in_params
 
-from ampbench.protocols.subject import Operator, Trace
+from ampbench.protocols.subject import Geometry, Operator, Trace
 
 SCOPE = "layer="
 HLO_TYPES = {"float16": "f16", "bfloat16": "bf16"}
@@ -42,7 +42,7 @@ def _walk(jaxpr: Any, outer_layer: str, repeats: int, notes: set[str]) -> Iterat
             widest = max(
                 (operand.aval.dtype for operand in equation.invars[:2]), key=lambda each: each.itemsize
             )
-            yield Operator(layer, macs * repeats, widest.name)
+            yield Operator(layer, macs * repeats, widest.name, _geometry(equation, macs))
         for inner in jaxprs_in_params(equation.params):
             found = list(_walk(inner, layer, repeats * equation.params.get("length", 1), notes))
             if found and equation.primitive.name in ("while", "cond"):
@@ -62,6 +62,17 @@ def _macs(equation: Any) -> int:
     return int(
         outputs * math.prod(right) // right[numbers.rhs_spec[0]] // math.prod(equation.params["lhs_dilation"])
     )
+
+
+def _geometry(equation: Any, macs: int) -> Geometry | None:
+    weight, numbers = equation.invars[1].aval.shape, equation.params["dimension_numbers"]
+    if equation.primitive.name == "dot_general":
+        inputs = math.prod(weight[axis] for axis in numbers[0][1])
+        return None if numbers[1][0] else Geometry.of(macs, inputs, math.prod(weight) // inputs)
+    if equation.params["feature_group_count"] * math.prod(equation.params["lhs_dilation"]) > 1:
+        return None
+    outputs, inputs, *window = (weight[axis] for axis in numbers.rhs_spec)
+    return Geometry.of(macs, inputs, outputs, tuple(window))
 
 
 def _upcast_note(program: str, narrow_type: str, traced_narrow: float) -> str | None:

@@ -83,12 +83,13 @@ class JaxStepper:
     def place(self, array: Any) -> Any:
         return jax.device_put(array if isinstance(array, jax.Array) else np.asarray(array))
 
+    def compiled(self) -> Any:
+        batch = self._batch
+        return self._step.lower(self.carry, batch.args, batch.kwargs, batch.targets).compile()
+
     def program_bytes(self) -> int:
         """What XLA plans for the step: its arguments, results and temporaries."""
-        batch = self._batch
-        plan = (
-            self._step.lower(self.carry, batch.args, batch.kwargs, batch.targets).compile().memory_analysis()
-        )
+        plan = self.compiled().memory_analysis()
         buffers = plan.argument_size_in_bytes + plan.output_size_in_bytes - plan.alias_size_in_bytes
         return int(buffers + plan.temp_size_in_bytes)
 

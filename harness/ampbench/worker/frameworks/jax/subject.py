@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ampbench.protocols.subject import Array, Batch, Observer, Trace
+from ampbench.protocols.subject import Array, Batch, Held, Observer, Tensor, Trace
 from ampbench.protocols.task import Stepper
 from ampbench.worker.frameworks.jax.operators import in_named_scope, trace_function
 from ampbench.worker.frameworks.jax.stepper import Carry, JaxStepper, is_float
@@ -93,6 +93,23 @@ class JaxSubject:
             observer.loss(float(loss))
             for name, gradient in _named(gradients).items():
                 observer.gradient(name, self.to_host(gradient))
+
+    def held(self, batch: Batch) -> Held:
+        """What autodiff keeps, before XLA fuses some of it away."""
+        stepper, carry = self._stepper, self._stepper.carry
+
+        def objective(params: Any) -> Any:
+            outputs, _ = stepper.forward(carry._replace(params=params), batch.args, batch.kwargs, True)
+            return stepper.loss(outputs, batch.targets)
+
+        kept = jax.eval_shape(lambda params: jax.tree.leaves(jax.vjp(objective, params)[1]), carry.params)
+        groups = _floats_in((carry.params, carry.state)), carry.params, carry.optimizer_state, kept
+        return Held(
+            *(
+                [Tensor(leaf.shape, leaf.dtype.itemsize) for leaf in jax.tree.leaves(group)]
+                for group in groups
+            )
+        )
 
     def predict(self, batch: Batch) -> Array:
         return self.to_host(_floats_in(self._predict(self._stepper.carry, batch.args, batch.kwargs))[0])

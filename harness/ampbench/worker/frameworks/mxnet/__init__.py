@@ -1,10 +1,13 @@
 """MXNet 1.9.1, its last release."""
 
-from ampbench.errors import Unsupported
-from ampbench.protocols.device import Device
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from ampbench.protocols.device import CudaBuild, Device
 from ampbench.protocols.framework import Framework, Wheels
 from ampbench.protocols.precision import STANDARD_PRECISIONS
-from ampbench.worker.frameworks import cuda_major, tf32_override
+from ampbench.worker.frameworks import cuda_major, no_wheels_for, tf32_override
 
 # MXNet imports np.bool, which this numpy is the last to have. It has no wheels past Python 3.11.
 NUMPY = "numpy==1.23.5"
@@ -22,18 +25,28 @@ CUDA_LIBRARIES = {
     "nvtx": "11.7.91",
 }
 NO_KERNELS = (
-    "MXNet 1.9.1's wheels hold code for compute capability 5.0 to 8.9 only, and no PTX for later cards."
+    "MXNet 1.9.1's wheels hold code for compute capability 5.0 to 8.9 only, and no PTX for later cards"
 )
 
 
 def _wheels(device: Device) -> list[Wheels]:
     if not cuda_major(device, "MXNet", oldest=11, lowest_capability=5.0):
         return [Wheels("cpu", ("mxnet==1.9.1", NUMPY), "70 MB", PYTHONS)]
-    if float(capability := device.facts["compute capability"]) >= 9:
-        raise Unsupported(f"{NO_KERNELS} {device.name} has {capability}.")
+    if float(device.facts["compute capability"]) >= 9:
+        raise no_wheels_for(device, NO_KERNELS)
     libraries = [f"nvidia-{name}-cu11=={version}" for name, version in CUDA_LIBRARIES.items()]
     packages = ("mxnet-cu117==1.9.1", NUMPY, *libraries)
     return [Wheels("cuda11", packages, "2.5 GB", PYTHONS, library_folders="nvidia/*/lib")]
+
+
+def _cuda_build(folder: Path, packages: Mapping[str, str]) -> CudaBuild:
+    named = [match for name in packages if (match := re.match(r"mxnet-cu(\d+)(\d)", name))]
+    # A build from source keeps its library beside the Python package's parent.
+    places = [folder, folder.parents[1] / "lib", folder.parents[1] / "build"]
+    library = next((place / "libmxnet.so" for place in places if (place / "libmxnet.so").is_file()), None)
+    if named:
+        return CudaBuild(".".join(named[0].groups()), library)
+    return CudaBuild(None if library else "", library)
 
 
 MXNET = Framework(
@@ -43,4 +56,5 @@ MXNET = Framework(
     precisions=STANDARD_PRECISIONS,
     variables=tf32_override,  # its only switch: it asks for TF32 in every fp32 matmul
     wheels=_wheels,
+    cuda_build=_cuda_build,
 )

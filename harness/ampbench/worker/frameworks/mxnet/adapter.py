@@ -7,9 +7,12 @@ from mxnet.contrib import amp
 
 from ampbench.errors import Unsupported
 from ampbench.protocols.framework import Facts, Setting
+from ampbench.protocols.images import ImageSource, Pipeline
+from ampbench.protocols.lab import Lab
 from ampbench.protocols.subject import Subject
 from ampbench.protocols.task import Stepper, Task
-from ampbench.worker.frameworks.mxnet import NO_KERNELS
+from ampbench.worker.frameworks.mxnet.lab import MXNetLab
+from ampbench.worker.frameworks.mxnet.pipeline import pipeline
 from ampbench.worker.frameworks.mxnet.stepper import GluonStepper
 from ampbench.worker.frameworks.mxnet.subject import GluonSubject
 
@@ -56,6 +59,12 @@ class MXNetAdapter:
     def subject(self, task: Task, mode: str) -> Subject:
         return GluonSubject(GluonStepper(task, self._setting, mode, self._context))
 
+    def lab(self) -> Lab:
+        return MXNetLab(self._context, self._amp_dtype)
+
+    def pipeline(self, source: ImageSource) -> Pipeline:
+        return pipeline(source)
+
     def reset_memory_peaks(self) -> None:
         """MXNet has no meter of its own, so the device's sensors measure it."""
 
@@ -98,6 +107,6 @@ def _open_card() -> mx.Context:
         (mx.nd.ones(8, mx.gpu()) + 1).asnumpy()
     except mx.MXNetError as error:
         if "no kernel image" in str(error):
-            raise Unsupported(f"This MXNet has no code for the card. {NO_KERNELS}") from None
+            raise Unsupported("This MXNet has no code for the card: no kernel image is available.") from None
         raise
     return mx.gpu()

@@ -8,7 +8,7 @@ from typing import Any
 import mxnet as mx
 import numpy as np
 
-from ampbench.protocols.subject import Operator, Trace
+from ampbench.protocols.subject import Geometry, Operator, Tensor, Trace
 
 Shape = tuple[int, ...]
 
@@ -40,8 +40,8 @@ FORMULAS: dict[str, Callable[[list[Shape], Shape, dict[str, str]], int]] = {
 }
 
 
-def trace_block(model: Any, inputs: list[Any], layers: dict[str, Any]) -> Trace:
-    """Nothing is executed, so this reads an AMP graph even where its operators cannot run."""
+def _infer(model: Any, inputs: list[Any]) -> tuple[Any, list[Shape], list[Any]]:
+    """The graph with every tensor as a head, and their shapes and dtypes."""
     names = [f"input{index}" for index in range(len(inputs))]
     outputs = model(*map(mx.sym.var, names))
     symbol = mx.sym.Group(list(outputs)) if isinstance(outputs, (list, tuple)) else outputs
@@ -53,7 +53,27 @@ def trace_block(model: Any, inputs: list[Any], layers: dict[str, Any]) -> Trace:
     )[1]
     dtypes = internals.infer_type(**{name: array.dtype for name, array in arrays.items()})[1]
 
-    graph = json.loads(internals.tojson(remove_amp_cast=False))
+    return json.loads(internals.tojson(remove_amp_cast=False)), shapes, dtypes
+
+
+def operator_outputs(model: Any, inputs: list[Any]) -> list[Tensor]:
+    graph, shapes, dtypes = _infer(model, inputs)
+    tensors = {
+        (node, output): Tensor(shape, np.dtype(dtype).itemsize)
+        for (node, output, *_), shape, dtype in zip(graph["heads"], shapes, dtypes, strict=True)
+    }
+    return [tensor for (node, _), tensor in tensors.items() if graph["nodes"][node]["op"] != "null"]
+
+
+def _geometry(node: dict[str, Any], weight: Shape, macs: int) -> Geometry | None:
+    if node["op"] in ("FullyConnected", "Convolution") and node["attrs"].get("num_group", "1") == "1":
+        return Geometry.of(macs, weight[1], weight[0], weight[2:])
+    return None
+
+
+def trace_block(model: Any, inputs: list[Any], layers: dict[str, Any]) -> Trace:
+    """Nothing is executed, so this reads an AMP graph even where its operators cannot run."""
+    graph, shapes, dtypes = _infer(model, inputs)
     entries = {(node, output): index for index, (node, output, *_) in enumerate(graph["heads"])}
     # A node's name starts with the prefix of the block that made it.
     prefixes = sorted(((block.prefix, name) for name, block in layers.items() if block.prefix), reverse=True)
@@ -66,5 +86,6 @@ def trace_block(model: Any, inputs: list[Any], layers: dict[str, Any]) -> Trace:
             )
             widest = max((dtypes[index] for index in operands), key=lambda dtype: np.dtype(dtype).itemsize)
             layer = next((name for prefix, name in prefixes if node["name"].startswith(prefix)), "(model)")
-            operators.append(Operator(layer, int(macs), dtype_name(widest)))
+            geometry = _geometry(node, tuple(map(int, shapes[operands[1]])), int(macs))
+            operators.append(Operator(layer, int(macs), dtype_name(widest), geometry))
     return Trace(operators)

@@ -11,7 +11,7 @@ from ampbench.errors import TaskError
 from ampbench.protocols.framework import Setting
 from ampbench.protocols.subject import Batch
 from ampbench.protocols.task import Health, Prepared, Task
-from ampbench.worker.feed import Feed, arrays_in, outputs_are_finite
+from ampbench.worker.feed import Feed, Loading, arrays_in, outputs_are_finite
 from ampbench.worker.frameworks import MOMENTUM, require_loss, wrong_model
 
 
@@ -36,9 +36,10 @@ class GluonStepper:
             else:
                 parameter.reset_ctx(context)
         self.model.hybridize()
-        self.feed = Feed(task, self.place, getattr(task.data, "_prefetch", 0))
-        self._trainer = _trainer(task, setting) if self.training else None
-        self._scaler = getattr(self._trainer, "_amp_loss_scaler", None)
+        loading = Loading(getattr(task.data, "_num_workers", 0), getattr(task.data, "_prefetch", 0))
+        self.feed = Feed(task, self.place, loading)
+        self.trainer = _trainer(task, setting) if self.training else None
+        self._scaler = getattr(self.trainer, "_amp_loss_scaler", None)
         self._result: Any = None
 
     def prepare(self) -> Prepared:
@@ -47,16 +48,16 @@ class GluonStepper:
     def step(self) -> int:
         batch = next(self.feed)
         previous = self._result
-        if self._trainer:
+        if self.trainer:
             with mx.autograd.record():
                 self._result = self.loss(self.forward(batch), batch.targets)
                 with (
-                    amp.scale_loss(self._result, self._trainer)
+                    amp.scale_loss(self._result, self.trainer)
                     if self._scaler
                     else nullcontext(self._result) as scaled
                 ):
                     scaled.backward()
-            self._trainer.step(1, ignore_stale_grad=True)
+            self.trainer.step(1, ignore_stale_grad=True)
         else:
             self._result = self.forward(batch)
         # MXNet's queue has no bound, and every step in it holds memory. One step ahead keeps the device busy.

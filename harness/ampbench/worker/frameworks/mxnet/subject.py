@@ -7,12 +7,13 @@ from typing import Any
 from unittest import mock
 
 import mxnet as mx
+import numpy as np
 
 from ampbench.errors import Unsupported
-from ampbench.protocols.subject import Array, Batch, Observer, Trace
+from ampbench.protocols.subject import Array, Batch, Held, Observer, Tensor, Trace
 from ampbench.protocols.task import Stepper
 from ampbench.worker.feed import arrays_in
-from ampbench.worker.frameworks.mxnet.operators import dtype_name, trace_block
+from ampbench.worker.frameworks.mxnet.operators import dtype_name, operator_outputs, trace_block
 from ampbench.worker.frameworks.mxnet.stepper import GluonStepper, to_numpy
 
 
@@ -88,6 +89,23 @@ class GluonSubject:
             observer.loss(to_numpy(loss).item())
             for name in self.trainable():
                 observer.gradient(name, to_numpy(self._parameters[name].grad()))
+
+    def held(self, batch: Batch) -> Held:
+        """Every operator's output counts as kept, which is an upper bound."""
+        if not isinstance(self._model, mx.gluon.HybridBlock):
+            raise Unsupported("Only a HybridBlock has a symbol to read.")
+        assert self._stepper.trainer
+        state = arrays_in(self._stepper.trainer._updaters[0].states)
+        groups = self._parameters.values(), [self._parameters[name] for name in self.trainable()], state
+        weights, trainable, optimiser = (
+            [Tensor(each.shape, np.dtype(each.dtype).itemsize) for each in group] for group in groups
+        )
+        return Held(
+            weights,
+            trainable,
+            optimiser,
+            operator_outputs(self._model, [*batch.args, *batch.kwargs.values()]),
+        )
 
     def predict(self, batch: Batch) -> Array:
         return to_numpy(_floats_in(self._stepper.forward(batch))[0])

@@ -1,9 +1,12 @@
 """TensorFlow 2 with Keras 3."""
 
-from ampbench.protocols.device import Device
+from collections.abc import Mapping
+from pathlib import Path
+
+from ampbench.protocols.device import CudaBuild, Device
 from ampbench.protocols.framework import Framework, Setting, Variables, Wheels
 from ampbench.protocols.precision import STANDARD_PRECISIONS, Precision
-from ampbench.worker.frameworks import cuda_major, tf32_override
+from ampbench.worker.frameworks import cuda_major, search_file, tf32_override
 
 GRAPH_REWRITE = Precision(
     "fp16-graph",
@@ -34,6 +37,14 @@ def _wheels(device: Device) -> list[Wheels]:
     return [Wheels("cpu", (*builds, *COMPANIONS), "350 MB")]
 
 
+def _cuda_build(folder: Path, packages: Mapping[str, str]) -> CudaBuild:
+    info = folder / "python" / "platform" / "build_info.py"
+    if search_file(info, r"is_cuda_build\W+(\w+)") == "False":
+        return CudaBuild(None)
+    toolkit = search_file(info, r"cuda_version\W+([\d.]+)") or packages.get("nvidia-cuda-runtime-cu12", "")
+    return CudaBuild(toolkit, folder / "libtensorflow_cc.so.2")
+
+
 TENSORFLOW = Framework(
     title="TensorFlow",
     modules=("tensorflow", "keras"),
@@ -41,5 +52,6 @@ TENSORFLOW = Framework(
     precisions=(*STANDARD_PRECISIONS, GRAPH_REWRITE),
     variables=_variables,
     wheels=_wheels,
+    cuda_build=_cuda_build,
     channels_last=True,
 )

@@ -5,9 +5,13 @@ import tensorflow as tf
 
 from ampbench.errors import TaskError, Unsupported
 from ampbench.protocols.framework import Facts, Setting
+from ampbench.protocols.images import ImageSource, Pipeline
+from ampbench.protocols.lab import Lab
 from ampbench.protocols.subject import Subject
 from ampbench.protocols.task import Stepper, Task
 from ampbench.worker.frameworks.tensorflow import GRAPH_REWRITE
+from ampbench.worker.frameworks.tensorflow.lab import TensorFlowLab
+from ampbench.worker.frameworks.tensorflow.pipeline import pipeline
 from ampbench.worker.frameworks.tensorflow.stepper import KerasStepper
 from ampbench.worker.frameworks.tensorflow.subject import KerasSubject
 
@@ -58,6 +62,12 @@ class TensorFlowAdapter:
 
     def subject(self, task: Task, mode: str) -> Subject:
         return KerasSubject(KerasStepper(task, self._setting, mode, self._device))
+
+    def lab(self) -> Lab:
+        return TensorFlowLab(self._device, self._setting.format)
+
+    def pipeline(self, source: ImageSource) -> Pipeline:
+        return pipeline(source)
 
     def reset_memory_peaks(self) -> None:
         if self._device != "CPU:0":

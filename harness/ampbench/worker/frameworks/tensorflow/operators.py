@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.eager import context
 
-from ampbench.protocols.subject import Operator, Trace
+from ampbench.protocols.subject import Geometry, Operator, Trace
 
 HEAVY = re.compile("MatMul|Conv[23]D|DepthwiseConv|Einsum|CudnnRNN")
 FUSED_DEPTH = 3  # a fused operator takes the name of its bias or activation
@@ -36,7 +36,8 @@ def trace_function(function: Any, run: Callable[[], object], owners: dict[str, s
         for prefix, operation, repeats in _expand(outer, "", 1, notes):
             if macs := _macs(operation):
                 dtype = _executed_dtype(operation, prefix, executed) or operation.get_attr("T").name
-                operators.append(Operator(owners.get(outer.name, "(model)"), macs * repeats, dtype))
+                layer = owners.get(outer.name, "(model)")
+                operators.append(Operator(layer, macs * repeats, dtype, _geometry(operation, macs)))
     return Trace(operators, tuple(notes))
 
 
@@ -88,6 +89,15 @@ def _macs(operation: Any) -> int:
         return _size([*output, *inputs[1][:2]])
     # A transposed convolution is written as the gradient of an ordinary one.
     return _size([*(inputs[2] if "BackpropInput" in kind else output), *inputs[1][:-1]])
+
+
+def _geometry(operation: Any, macs: int) -> Geometry | None:
+    weight, outputs = tuple(operation.inputs[1].shape), operation.outputs[0].shape[-1]
+    if "MatMul" in operation.type and len(weight) == 2:
+        return Geometry.of(macs, math.prod(weight) // outputs, outputs)
+    if operation.type == "Conv2D" and weight[2] in operation.inputs[0].shape[1::2]:  # not grouped
+        return Geometry.of(macs, weight[2], weight[3], weight[:2])
+    return None
 
 
 def _einsum(letters: list[str], shapes: list[Any]) -> int:

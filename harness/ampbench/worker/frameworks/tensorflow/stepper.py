@@ -10,7 +10,7 @@ import tensorflow as tf
 from ampbench.errors import TaskError
 from ampbench.protocols.framework import Setting
 from ampbench.protocols.task import Health, Prepared, Task
-from ampbench.worker.feed import Feed, map_arrays, outputs_are_finite
+from ampbench.worker.feed import Feed, Loading, map_arrays, outputs_are_finite
 from ampbench.worker.frameworks import MOMENTUM, require_loss, wrong_model
 
 # tf.data does not tell how far ahead it reads.
@@ -30,9 +30,11 @@ class KerasStepper:
         self.training = mode == "train"
         self._device = device
         self._loss_function: Any = task.loss
-        self.feed = Feed(task, self.place, ASSUMED_PREFETCH * isinstance(task.data, tf.data.Dataset))
-        self._optimizer = _optimizer(task, setting) if self.training else None
-        self._step = tf.function(self._train if self.training else self._infer, jit_compile=False)
+        self.feed = Feed(
+            task, self.place, Loading(queue=ASSUMED_PREFETCH * isinstance(task.data, tf.data.Dataset))
+        )
+        self.optimizer = _optimizer(task, setting) if self.training else None
+        self.function = tf.function(self._train if self.training else self._infer, jit_compile=False)
         self._result: Any = None
 
     def prepare(self) -> Prepared:
@@ -41,7 +43,7 @@ class KerasStepper:
     def step(self) -> int:
         batch = next(self.feed)
         self._result = None  # or two steps' outputs would count in the memory peak
-        self._result = self._step(batch.args, batch.kwargs, batch.targets)
+        self._result = self.function(batch.args, batch.kwargs, batch.targets)
         return batch.samples
 
     def synchronise(self) -> None:
@@ -52,7 +54,7 @@ class KerasStepper:
         if not self.training:
             return Health(finite=outputs_are_finite(self._result, np.asarray), input_shape=shape)
         scale, clean_steps = None, None
-        if isinstance(scaler := self._optimizer, keras.optimizers.LossScaleOptimizer):
+        if isinstance(scaler := self.optimizer, keras.optimizers.LossScaleOptimizer):
             scale = float(scaler.dynamic_scale.numpy() if scaler.built else scaler.initial_scale)
             clean_steps = int(scaler.step_counter.numpy()) if scaler.built else 0
         return Health.of_loss(self._result, scale, clean_steps, shape)
@@ -78,12 +80,12 @@ class KerasStepper:
         return tf.add_n([widened(tf.reduce_mean(term)) for term in (loss, *self.model.losses)])
 
     def _train(self, args: Any, kwargs: Any, targets: Any) -> Any:
-        assert self._optimizer
+        assert self.optimizer
         with tf.GradientTape() as tape:
             loss = self.loss(self.forward(args, kwargs, training=True), targets)
-            scaled = self._optimizer.scale_loss(loss)
+            scaled = self.optimizer.scale_loss(loss)
         weights = self.model.trainable_weights
-        self._optimizer.apply(tape.gradient(scaled, weights), weights)
+        self.optimizer.apply(tape.gradient(scaled, weights), weights)
         return loss
 
     def _infer(self, args: Any, kwargs: Any, targets: Any) -> Any:

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ampbench.protocols.subject import Array, Batch, Observer, Trace
+from ampbench.protocols.subject import Array, Batch, Held, Observer, Tensor, Trace
 from ampbench.protocols.task import Stepper
 from ampbench.worker.feed import arrays_in
 from ampbench.worker.frameworks.tensorflow.operators import trace_function
@@ -117,6 +117,23 @@ class KerasSubject:
             observer.loss(float(loss))
             for name, gradient in zip(self.trainable(), gradients, strict=True):
                 observer.gradient(name, None if gradient is None else self.to_host(gradient))
+
+    def held(self, batch: Batch) -> Held:
+        stepper = self._stepper
+        graph = stepper.function.get_concrete_function(batch.args, batch.kwargs, batch.targets).graph
+        operations = graph.get_operations()
+        backward = [each for each in operations if each.name.startswith("gradient_tape/")]
+        forward = set(operations[: operations.index(backward[0])])
+        read = (tensor for each in backward if not each.type.startswith("Shape") for tensor in each.inputs)
+        kept = {
+            tensor.name: tensor for tensor in read if tensor.op in forward and tensor.shape.is_fully_defined()
+        }
+        assert stepper.optimizer
+        state = stepper.optimizer.variables
+        groups = self._variables().values(), self._model.trainable_weights, state, kept.values()
+        return Held(
+            *([Tensor(tuple(each.shape), tf.as_dtype(each.dtype).size) for each in group] for group in groups)
+        )
 
     def predict(self, batch: Batch) -> Array:
         return self.to_host(_floats_in(self._predict(batch.args, batch.kwargs))[0])

@@ -1,9 +1,12 @@
 """PyTorch."""
 
-from ampbench.protocols.device import Device
+from collections.abc import Mapping
+from pathlib import Path
+
+from ampbench.protocols.device import CudaBuild, Device
 from ampbench.protocols.framework import Framework, Setting, Variables, Wheels
 from ampbench.protocols.precision import STANDARD_PRECISIONS
-from ampbench.worker.frameworks import cuda_major, tf32_override
+from ampbench.worker.frameworks import cuda_major, search_file, tf32_override
 
 PACKAGES = ("torch==2.14.1", "torchvision==0.29.1", "numpy==2.4.6")
 
@@ -25,6 +28,11 @@ def _wheels(device: Device) -> list[Wheels]:
     return [Wheels("cuda12", PACKAGES, "3 GB", installer_flags=("--torch-backend", "cu126"))]
 
 
+def _cuda_build(folder: Path, packages: Mapping[str, str]) -> CudaBuild:
+    toolkit = search_file(folder / "version.py", r"\ncuda\b.*= ['\"]([\d.]+)")
+    return CudaBuild(toolkit, folder / "lib" / "libtorch_cuda.so")
+
+
 TORCH = Framework(
     title="PyTorch",
     modules=("torch",),
@@ -32,4 +40,5 @@ TORCH = Framework(
     precisions=STANDARD_PRECISIONS,
     variables=_variables,
     wheels=_wheels,
+    cuda_build=_cuda_build,
 )

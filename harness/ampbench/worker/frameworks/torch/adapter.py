@@ -7,9 +7,13 @@ import torch._dynamo  # optimisers import it on first use; here it overlaps with
 
 from ampbench.errors import TaskError, Unsupported
 from ampbench.protocols.framework import Facts, Setting
+from ampbench.protocols.images import ImageSource, Pipeline
+from ampbench.protocols.lab import Lab
 from ampbench.protocols.subject import Subject
 from ampbench.protocols.task import Stepper, Task
-from ampbench.worker.frameworks.torch.steppers import InferenceStepper, TrainingStepper
+from ampbench.worker.frameworks.torch.lab import TorchLab
+from ampbench.worker.frameworks.torch.pipeline import pipeline
+from ampbench.worker.frameworks.torch.steppers import AUTOCAST_DTYPES, InferenceStepper, TrainingStepper
 from ampbench.worker.frameworks.torch.subject import TorchSubject
 
 STEPPERS: dict[str, type[TrainingStepper | InferenceStepper]] = {
@@ -52,6 +56,12 @@ class TorchAdapter:
 
     def subject(self, task: Task, mode: str) -> Subject:
         return TorchSubject(STEPPERS[mode](task, self._setting))
+
+    def lab(self) -> Lab:
+        return TorchLab(self._device, AUTOCAST_DTYPES.get(self._setting.format))
+
+    def pipeline(self, source: ImageSource) -> Pipeline:
+        return pipeline(source, self._device)
 
     def reset_memory_peaks(self) -> None:
         if hasattr(self._runtime, "reset_peak_memory_stats"):

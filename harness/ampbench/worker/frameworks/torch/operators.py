@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.modules import module as modules
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ampbench.protocols.subject import Operator
+from ampbench.protocols.subject import Geometry, Operator
 
 Work = tuple[int, list[Tensor]]  # multiply-accumulates, and the operands
 
@@ -57,6 +57,14 @@ FORMULAS: dict[str, Callable[[Any, Any], Work]] = {
 }
 
 
+def _geometry(name: str, args: Any, macs: int, weight: Tensor) -> Geometry | None:
+    if name in ("mm", "addmm", "_addmm_activation"):
+        return Geometry.of(macs, weight.size(0), weight.size(1))
+    if name.endswith("convolution") and not args[6] and args[8] == 1:  # neither transposed nor grouped
+        return Geometry.of(macs, weight.size(1), weight.size(0), tuple(weight.shape[2:]))
+    return None
+
+
 class OperatorLog(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -69,12 +77,13 @@ class OperatorLog(TorchDispatchMode):
         if name.startswith("_scaled_dot_product"):
             self._note(*_attention(*args[:3]))
         elif name in FORMULAS:
-            self._note(*FORMULAS[name](args, output))
+            macs, operands = FORMULAS[name](args, output)
+            self._note(macs, operands, _geometry(name, args, macs, operands[-1]))
         return output
 
-    def _note(self, macs: int, operands: list[Tensor]) -> None:
+    def _note(self, macs: int, operands: list[Tensor], geometry: Geometry | None = None) -> None:
         widest = max(operands, key=Tensor.element_size)
-        self.operators.append(Operator(self.layers[-1], macs, dtype_name(widest)))
+        self.operators.append(Operator(self.layers[-1], macs, dtype_name(widest), geometry))
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import torch
 from ampbench.errors import TaskError
 from ampbench.protocols.framework import Setting
 from ampbench.protocols.task import Health, Prepared, Task
-from ampbench.worker.feed import Feed, outputs_are_finite
+from ampbench.worker.feed import Feed, Loading, outputs_are_finite
 from ampbench.worker.frameworks import MOMENTUM, require_loss, wrong_model
 
 AUTOCAST_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
@@ -21,7 +21,7 @@ class TorchStepper:
         self.device = device = torch.device(setting.device_kind)
         self.dtype = AUTOCAST_DTYPES.get(setting.format)
         self.model: torch.nn.Module = task.model.to(device)
-        self.feed = Feed(task, self._place, _queue_depth(task.data))
+        self.feed = Feed(task, self._place, _loading(task.data))
         self._runtime = torch.get_device_module(device)
 
     def prepare(self) -> Prepared:
@@ -95,7 +95,7 @@ class InferenceStepper(TorchStepper):
         return Health(finite=finite, input_shape=self.feed.sample_shape)
 
 
-def _queue_depth(data: object) -> int:
+def _loading(data: object) -> Loading:
     if isinstance(data, torch.utils.data.DataLoader):
-        return data.num_workers * (data.prefetch_factor or 0)
-    return 0
+        return Loading(data.num_workers, data.num_workers * (data.prefetch_factor or 0))
+    return Loading()

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from ampbench.protocols.subject import Array, Batch, Observer, Trace
+from ampbench.protocols.subject import Array, Batch, Held, Observer, Tensor, Trace
 from ampbench.protocols.task import Stepper
 from ampbench.worker.feed import arrays_in
 from ampbench.worker.frameworks.torch.operators import OperatorLog, around_layers, dtype_name
@@ -79,6 +79,22 @@ class TorchSubject:
         for name, parameter in self._model.named_parameters():
             if parameter.requires_grad:
                 observer.gradient(name, None if parameter.grad is None else parameter.grad.to_dense())
+
+    def held(self, batch: Batch) -> Held:
+        stepper, kept = self._stepper, {}
+        assert isinstance(stepper, TrainingStepper)
+
+        def keep(tensor: torch.Tensor) -> torch.Tensor:
+            whole = tensor if tensor._base is None else tensor._base
+            kept[whole.data_ptr()] = whole
+            return tensor
+
+        with stepper.autocast(), torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+            stepper.loss_function(self._model(*batch.args, **batch.kwargs), batch.targets)
+        trainable = [parameter for parameter in self._model.parameters() if parameter.requires_grad]
+        state = arrays_in(list(stepper.optimizer.state.values()))
+        groups = self._state().values(), trainable, state, kept.values()
+        return Held(*([Tensor(tuple(each.shape), each.element_size()) for each in group] for group in groups))
 
     def predict(self, batch: Batch) -> Array:
         self._model.eval()

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import pynvml
 
@@ -20,18 +20,34 @@ THROTTLE_BITS = {
 }
 
 
-def installed_driver() -> tuple[str | None, list[str]]:
-    """The driver's version and the names of its cards, as far as NVML can tell."""
-    version, names = None, []
-    with suppress(pynvml.NVMLError):
+class ListedCard(NamedTuple):
+    name: str
+    capability: tuple[int, int] | None
+
+
+class Inventory(NamedTuple):
+    version: str | None
+    cards: list[ListedCard]
+    mismatched: bool  # the library is not the kernel module's
+
+
+def take_inventory() -> Inventory:
+    """The driver and its cards, as far as NVML can tell."""
+    version, cards = None, []
+    try:
         pynvml.nvmlInit()
-        try:
-            version = pynvml.nvmlSystemGetDriverVersion()
-            for index in range(pynvml.nvmlDeviceGetCount()):
-                names.append(pynvml.nvmlDeviceGetName(pynvml.nvmlDeviceGetHandleByIndex(index)))
-        finally:
-            pynvml.nvmlShutdown()
-    return version, names
+    except pynvml.NVMLError as error:
+        return Inventory(None, [], isinstance(error, pynvml.NVMLError_LibRmVersionMismatch))
+    with suppress(pynvml.NVMLError):
+        version = pynvml.nvmlSystemGetDriverVersion()
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            card, capability = pynvml.nvmlDeviceGetHandleByIndex(index), None
+            with suppress(pynvml.NVMLError):
+                capability = pynvml.nvmlDeviceGetCudaComputeCapability(card)
+            cards.append(ListedCard(pynvml.nvmlDeviceGetName(card), capability))
+    with suppress(pynvml.NVMLError):
+        pynvml.nvmlShutdown()
+    return Inventory(version, cards, False)
 
 
 class TensorActivity:
@@ -89,9 +105,11 @@ class NvmlSensors:
             "power_w": lambda card: pynvml.nvmlDeviceGetPowerUsage(card) / 1000,
             "energy_j": lambda card: pynvml.nvmlDeviceGetTotalEnergyConsumption(card) / 1000,
             "sm_clock_mhz": lambda card: pynvml.nvmlDeviceGetClockInfo(card, pynvml.NVML_CLOCK_SM),
+            "max_sm_clock_mhz": lambda card: pynvml.nvmlDeviceGetMaxClockInfo(card, pynvml.NVML_CLOCK_SM),
             "memory_clock_mhz": lambda card: pynvml.nvmlDeviceGetClockInfo(card, pynvml.NVML_CLOCK_MEM),
             "temperature_c": lambda card: pynvml.nvmlDeviceGetTemperature(card, pynvml.NVML_TEMPERATURE_GPU),
             "throttle_reasons": _throttle_reasons,
+            "other_processes": lambda card: _strangers(card, pids),
         }
         return {name: self._ask(query) for name, query in queries.items()}
 
@@ -126,6 +144,13 @@ def _memory_of(card: Any, pids: frozenset[int]) -> float | Missing:
     if not ours:
         return Missing("NVML does not list the worker's process id, as is usual in a container")
     return sum(entry.usedGpuMemory or 0 for entry in ours) or Missing("NVML gives no memory by process here")
+
+
+def _strangers(card: Any, pids: frozenset[int]) -> float:
+    running = pynvml.nvmlDeviceGetComputeRunningProcesses(card)
+    # Where process ids are the host's, one of them is taken to be the worker.
+    ours = sum(entry.pid in pids for entry in running) or bool(pids)
+    return max(len(running) - ours, 0)
 
 
 def _throttle_reasons(card: Any) -> str:

@@ -33,17 +33,23 @@ def read_uuid(function: Any, card: int) -> uuid.UUID:
     return uuid.UUID(bytes=buffer.raw)
 
 
+def card_uuid(cuda: ctypes.CDLL, card: int) -> str | None:
+    if not hasattr(cuda, "cuDeviceGetUuid"):  # before CUDA 9.2
+        return None
+    # The two differ only on a MIG instance. Drivers before CUDA 11.4 lack the second.
+    whole = read_uuid(cuda.cuDeviceGetUuid, card)
+    instance = read_uuid(getattr(cuda, "cuDeviceGetUuid_v2", cuda.cuDeviceGetUuid), card)
+    return f"GPU-{whole}" if instance == whole else f"MIG-{instance}"
+
+
 def describe_card(cuda: ctypes.CDLL, ordinal: int) -> dict[str, Any]:
     card = read_int(cuda.cuDeviceGet, ordinal)
     name, memory = ctypes.create_string_buffer(256), ctypes.c_size_t()
     call(cuda.cuDeviceGetName, name, len(name), card)
     call(cuda.cuDeviceTotalMem_v2, ctypes.byref(memory), card)
-    # The two differ only on a MIG instance. Drivers before CUDA 11.4 lack the second.
-    whole = read_uuid(cuda.cuDeviceGetUuid, card)
-    instance = read_uuid(getattr(cuda, "cuDeviceGetUuid_v2", cuda.cuDeviceGetUuid), card)
     return {
         "name": name.value.decode(),
-        "uuid": f"GPU-{whole}" if instance == whole else f"MIG-{instance}",
+        "uuid": card_uuid(cuda, card),
         "memory_bytes": memory.value,
         "capability": [
             read_int(cuda.cuDeviceGetAttribute, attribute, card)

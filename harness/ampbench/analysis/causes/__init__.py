@@ -1,0 +1,60 @@
+"""Why is it no faster? Each rule reads one cell's case, and names a cause or nothing."""
+
+from dataclasses import asdict
+
+from ampbench.analysis.causes import arithmetic, feeding, hints
+from ampbench.analysis.causes.case import Case, Cause
+from ampbench.analysis.experiments import PASSES, Trials
+from ampbench.analysis.frames import ByCell, Row, records
+from ampbench.plan.cell import SEARCH, Cell
+from ampbench.store.tables import StoredRun
+
+ANY_CELL = (feeding.input_bound, feeding.host_bound, feeding.contended, feeding.throttled)
+AMP_CELL = (
+    arithmetic.not_engaged,
+    arithmetic.no_fast_path,
+    arithmetic.slow_operator,
+    arithmetic.little_matmul,
+    arithmetic.misaligned,
+    arithmetic.tf32_baseline,
+    arithmetic.memory_not_activations,
+)
+
+
+def add_causes(
+    run: StoredRun, ran: list[Cell], found: dict[str, Row], throughputs: dict[str, dict[int, float]]
+) -> None:
+    plan, experiments = run.manifest.plan, ByCell(run.experiments)
+    audits = {audit["cell_id"]: audit for audit in records(run.audits)}
+    trials = {
+        cell.cell_id: Trials(
+            found[cell.cell_id],
+            records(experiments[cell.cell_id]) if plan.experiments else [],
+            throughputs[cell.cell_id],
+            plan.devices[cell.device].accelerator,
+        )
+        for cell in ran
+    }
+    for cell in (cell for cell in ran if cell.stage != SEARCH):
+        row, device, own = found[cell.cell_id], plan.devices[cell.device], trials[cell.cell_id]
+        baseline = None if cell.role == "baseline" else trials.get(cell.baseline_id)
+        cores = int(run.manifest.machine["cores"])
+        case = Case(
+            own, baseline, audits.get(cell.cell_id, {}), device, cores, device.caveats.get(cell.format)
+        )
+        if row.get("macs"):
+            row["achieved_flops"] = 2 * PASSES[cell.mode] * row["macs"] * row["throughput"]
+        if plan.experiments:
+            row |= own.columns()
+        row["causes"] = [asdict(cause) for cause in _ranked(case, plan.experiments)]
+
+
+def _ranked(case: Case, experimented: bool) -> list[Cause]:
+    causes = [] if case.trials.each("cached_throughput") else list(hints.suggested(case))
+    if experimented:
+        tested = [cause for rule in (*ANY_CELL, *AMP_CELL * case.amp) if (cause := rule(case))]
+        causes = tested + [cause for cause in causes if cause.id not in {each.id for each in tested}]
+    # Until AMP engages, what else it would meet is beside the point.
+    return sorted(
+        causes, key=lambda cause: (not cause.confirmed, cause.id != "not-engaged", -(cause.seconds or 0))
+    )

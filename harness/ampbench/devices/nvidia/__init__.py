@@ -1,0 +1,87 @@
+"""NVIDIA cards: found through the CUDA driver, and watched through NVML."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from ampbench.devices.nvidia import cards, compatibility, driver
+from ampbench.devices.nvidia.nvml import Inventory, NvmlSensors, take_inventory
+from ampbench.errors import UsageError
+from ampbench.protocols.device import Build, Device, Discovery
+from ampbench.protocols.finding import Finding
+
+
+class NvidiaVendor:
+    def discover(self) -> Discovery:
+        answer, nvml = driver.ask_cuda(), take_inventory()
+        version = driver.kernel_module_version() or nvml.version
+        facts = {"driver": version} if version else {}
+        if not answer.get("cards"):
+            cause = driver.why_no_card(answer.get("error", driver.NO_DEVICE), version, nvml)
+            unusable = tuple(_listed_cards(nvml, facts))
+            # A machine that simply has no card needs no advice.
+            said = (
+                f"{cause.message} [{cause.id}]"
+                if cause.id == "no-driver" and cause.severity != "error"
+                else str(cause)
+            )
+            findings = (cause, *(finding for card in unusable for finding in _card_findings(card)))
+            return Discovery((), f"No NVIDIA GPU can be used. {said}", findings, unusable, facts)
+        major, minor = divmod(answer["cuda_version"] // 10, 100)
+        facts = {"driver": version or "unknown", "driver's CUDA": f"{major}.{minor}"}
+        devices = tuple(
+            cards.describe_card(
+                f"cuda:{index}",
+                card["name"],
+                tuple(card["capability"]),
+                card["memory_bytes"],
+                card["uuid"],
+                facts,
+            )
+            for index, card in enumerate(answer["cards"])
+        )
+        found = [Finding("driver", "ok", f"NVIDIA driver {facts['driver']}, for CUDA up to {major}.{minor}.")]
+        if nvml.mismatched:
+            found.append(driver.mismatch(version, ". CUDA works, but no sensor can be read", "warning"))
+        found += [finding for card in devices for finding in _card_findings(card)]
+        return Discovery(devices, findings=tuple(found), facts=facts)
+
+    def sensors(self, device: Device) -> NvmlSensors:
+        return NvmlSensors(str(device.uuid))
+
+    def imagine(self, name: str) -> Discovery:
+        card = cards.describe_card("cuda:0", *cards.identify(name), 0, None, {})
+        findings = list(_card_findings(card))
+        if oldest := compatibility.oldest_driver(card):
+            findings.append(
+                Finding("driver-needed", "ok", f"The {card.name} needs driver {oldest} or later.")
+            )
+        return Discovery(findings=tuple(findings), unusable=(card,))
+
+    def judge(self, build: Build, card: Device | None, driver_facts: Mapping[str, str]) -> list[Finding]:
+        return compatibility.judge(build.title, build.cuda, card, driver_facts) if build.cuda else []
+
+    def recognise(self, error: str) -> Finding | None:
+        return compatibility.recognise(error)
+
+
+def _listed_cards(nvml: Inventory, facts: dict[str, str]) -> Iterator[Device]:
+    for index, card in enumerate(nvml.cards):
+        with suppress(UsageError):  # old drivers give only the name, which may be unknown
+            capability = card.capability or cards.identify(card.name)[1]
+            yield cards.describe_card(f"nvml:{index}", card.name, capability, 0, None, facts)
+
+
+def _card_findings(card: Device) -> Iterator[Finding]:
+    formats = ", ".join(name for name in card.formats if name != "fp64" and not card.cannot_run(name))
+    memory = f", {card.memory_bytes / 2**30:.0f} GiB" if card.memory_bytes else ""
+    name = f"{card.id}, {card.name}" if card.memory_bytes else card.name
+    yield Finding(
+        "card", "ok", f"{name}: compute capability {card.facts['compute capability']}{memory}; {formats}."
+    )
+    if card.caveats:
+        yield Finding(
+            "no-tensor-cores",
+            "warning",
+            f"The {card.name} has no tensor cores, so AMP saves memory on it but little or no time.",
+            "Stay in fp32 unless memory is short, or use an RTX or data-centre card from Volta on.",
+        )

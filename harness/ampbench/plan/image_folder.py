@@ -1,0 +1,106 @@
+"""Finds the images in a folder with one subfolder a class, as ImageNet is laid out."""
+
+import hashlib
+import json
+import os
+import random
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ampbench.errors import UsageError
+from ampbench.text import without_home
+
+# What all four frameworks' decoders read.
+SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png")
+HELD_OUT_NAMES = ("val", "valid", "validation", "test")
+MAX_IMAGES = 2_000_000
+CHECKED_FIRST = 500
+
+
+class Classes(NamedTuple):
+    images: dict[str, list[str]]  # by class
+    strays: int  # other files
+
+
+def split_folders(source: str) -> tuple[Path, Path | None]:
+    """Where the training images are and, if they have a folder of their own, the held-out ones."""
+    root = Path(source).expanduser()
+    if not root.is_dir():
+        raise UsageError(f"--data: there is no folder {source}.")
+    parts = {folder.name.lower(): folder for folder in _subfolders(root)}
+    held_out = next((parts[name] for name in HELD_OUT_NAMES if name in parts and "train" in parts), None)
+    only_train = len(parts) == 1 and "train" in parts and _subfolders(parts["train"])
+    return parts["train"] if held_out or only_train else root, held_out
+
+
+def find_classes(folder: Path, suffixes: tuple[str, ...], most: int) -> Classes:
+    found: dict[str, list[str]] = {}
+    count = strays = 0
+    for subfolder in _subfolders(folder):
+        for path in _files(subfolder):
+            if not path.lower().endswith(suffixes):
+                strays += 1
+            elif (count := count + 1) > most:
+                raise UsageError(
+                    f"--data: {folder} has over {most:,} images, the most that this command takes."
+                )
+            else:
+                found.setdefault(subfolder.name, []).append(path)
+    return Classes({name: sorted(paths) for name, paths in found.items()}, strays)
+
+
+def survey(source: str) -> tuple[dict[str, Any], list[str], list[int]]:
+    """What the plan stores of a folder, then its files and their labels, in the order of training."""
+    root = Path(source).expanduser().absolute()
+    classes = find_classes(split_folders(str(root))[0], SUFFIXES, MAX_IMAGES)
+    if not classes.images:
+        raise UsageError(
+            f"--data: {source} has no subfolder with JPEG, PNG or BMP files. Each class needs one."
+        )
+    items = [(path, label) for label, paths in enumerate(classes.images.values()) for path in paths]
+    random.Random(0).shuffle(items)
+    paths, labels = (list(each) for each in zip(*items, strict=True))
+    facts = {
+        "folder": without_home(str(root)),
+        "images": len(paths),
+        "classes": len(classes.images),
+        "strays": classes.strays,
+        "digest": hashlib.sha256(os.fsencode("\0".join(paths))).hexdigest(),
+    }
+    return facts, paths, labels
+
+
+def check_first(paths: list[str]) -> None:
+    """A large folder would take hours to check, so a worker names any later corrupt file that it meets."""
+    from PIL import Image
+
+    for path in paths[:CHECKED_FIRST]:
+        try:
+            with Image.open(path) as image:
+                image.draft(None, (1, 1))
+                image.load()
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            raise UsageError(f"--data: {path} cannot be read as an image: {error}") from None
+
+
+def write_listing(stored: dict[str, Any], listing: Path) -> None:
+    facts, paths, labels = survey(stored["folder"])
+    if facts["digest"] != stored["digest"]:
+        raise UsageError(
+            f"The images in {stored['folder']} have changed since the run began. Start a new run."
+        )
+    listing.write_text(json.dumps([paths, labels]))
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return sorted(
+        path for path in folder.iterdir() if path.is_dir() and not path.name.startswith((".", "__"))
+    )
+
+
+def _files(folder: Path) -> Iterator[str]:
+    """Hidden files include the "._" companions that macOS leaves beside images."""
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        yield from (f"{parent}/{name}" for name in names if not name.startswith("."))

@@ -1,0 +1,101 @@
+"""Names the fault of the machine behind a failure, in `doctor` and in a run alike."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ampbench import plugins
+from ampbench.devices import host
+from ampbench.devices.selection import discover_all
+from ampbench.errors import Unsupported
+from ampbench.protocols.device import Build, Device, Examiner
+from ampbench.protocols.finding import Finding
+
+NO_USE_ON_THE_CARD = ("cpu-only-build", "unsupported-architecture")
+NO_DRIVER_IN_REACH = (
+    "no-driver",
+    "no-gpu-in-container",
+    "driver-library-mismatch",
+    "driver-failed",
+    "gpu-hidden",
+)
+BLAMES_THE_DRIVER = re.compile(
+    r"libcuda\.so|driver version is insufficient|no NVIDIA driver|no CUDA-capable device|No CUDA GPUs", re.I
+)
+
+
+def examiner(kind: str) -> Examiner | None:
+    vendor = plugins.vendors[kind]()
+    return vendor if isinstance(vendor, Examiner) else None
+
+
+def read_build(framework: str, inventory: Mapping[str, Any]) -> Build | None:
+    """From files alone, since a CUDA build may not import where there is no GPU. None if it is absent."""
+    description, packages = plugins.frameworks[framework], inventory["packages"]
+    if not inventory["folder"]:
+        return None
+    own = re.compile(rf"{re.escape(description.modules[0])}([-_](cu\d+\w*|cpu|gpu))?")
+    version = next((version for name, version in packages.items() if own.fullmatch(name)), "")
+    folder = Path(inventory["folder"])
+    cuda = description.cuda_build(folder, packages) if description.cuda_build else None
+    return Build(framework, f"{description.title} {version}".strip(), folder, packages, cuda)
+
+
+def judge_build(build: Build, kind: str, device: Device | None, driver: Mapping[str, str]) -> list[Finding]:
+    vendor = examiner(kind)
+    found = vendor.judge(build, device, driver) if vendor else []
+    if not device or not any(finding.id in NO_USE_ON_THE_CARD for finding in found):
+        return found
+    # What ampbench itself would install tells whether another build could help.
+    wheels = plugins.frameworks[build.framework].wheels
+    try:
+        package = wheels(device)[0].packages[0] if wheels else None
+    except Unsupported as refusal:
+        if refusal.finding and refusal.finding.id == "unsupported-architecture":
+            found = [replace(finding, remedy=refusal.finding.remedy) for finding in found]
+        known = {finding.id for finding in found}
+        return found + [each for each in [refusal.finding] if each and each.id not in known]
+    offer = (
+        f" `ampbench env create {build.framework}` installs one that suits it, with {package}."
+        if package
+        else ""
+    )
+    return [replace(finding, remedy=finding.remedy + offer) for finding in found]
+
+
+def import_failed(title: str, reason: str) -> Finding:
+    if "libcuda.so" in reason:
+        remedy = "This build needs the NVIDIA driver even to import. Give it a GPU, or install a CPU build."
+    elif library := re.search(r"(lib[\w.+-]+): cannot open shared object", reason):
+        remedy = f"Install {library[1]}, or add its folder to LD_LIBRARY_PATH."
+    elif "numpy" in reason.lower():
+        remedy = "Install a numpy that this build supports, or let ampbench make the environment."
+    else:
+        remedy = (
+            "Install it afresh, name another interpreter with --python, or let ampbench make the environment."
+        )
+    return Finding("import-failed", "error", f"{title} does not import: {reason}", remedy)
+
+
+def explain_failure(error: str, kind: str, known: Sequence[Finding]) -> Finding | None:
+    """`known` is what was found of the build beforehand, which is more exact than an error's wording."""
+    vendor = examiner(kind)
+    faults = [finding for finding in known if finding.severity == "error"]
+    return next(
+        filter(None, [*faults, vendor.recognise(error) if vendor else None, host.recognise(error)]), None
+    )
+
+
+def explain_missing_driver(error: str) -> Finding | None:
+    """Errors that blame the driver mostly mean that it is out of reach, so the machine is asked."""
+    if not BLAMES_THE_DRIVER.search(error):
+        return None
+    faults = (each for found in discover_all().values() for each in found.findings if not found.devices)
+    return next((replace(each, severity="error") for each in faults if each.id in NO_DRIVER_IN_REACH), None)
+
+
+def explain_command_failure(log: str) -> Finding | None:
+    recognised = (explain_failure(log, kind, ()) for kind in plugins.vendors)
+    return explain_missing_driver(log) or next(filter(None, recognised), None)

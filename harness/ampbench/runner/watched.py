@@ -1,0 +1,85 @@
+"""Runs a user's own command once, timing it and sampling it from outside."""
+
+import os
+import select
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import asdict
+from functools import partial
+
+from ampbench.collectors.sampler import Sampler
+from ampbench.plan.cell import Cell
+from ampbench.runner import diagnosis
+from ampbench.runner.guardian import Guardian
+from ampbench.runner.participant import Round
+from ampbench.runner.process import TICK_SECONDS, kill_descendants, last_words, log_tail
+from ampbench.store.records import Record
+from ampbench.text import without_home
+
+
+def watch_command(current: Round, cell: Cell, command: str) -> None:
+    plan, write = current.launcher.plan, partial(current.writer.write, cell)
+    device, log_name = plan.devices[cell.device], current.writer.log_name(cell)
+    log, variables = current.writer.folder / log_name, plan.study_options["variables"]
+    current.progress.doing(f"{cell.precision} is running")
+    with closing(Guardian()) as guardian, log.open("ab") as output:
+        started = time.perf_counter()
+        process = subprocess.Popen(
+            command,
+            shell=True,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            env=os.environ | variables,
+            process_group=guardian.group,
+        )
+        try:
+            with (
+                closing(Sampler(process.pid, device, write)) as sampler,
+                sampler.window(closing_sample=False),
+            ):
+                ended = _wait(process.pid, plan.timeout, sampler, current.progress.tick)
+                seconds = time.perf_counter() - started
+        finally:
+            kill_descendants(process.pid)
+            os.kill(process.pid, signal.SIGKILL)  # not Popen's, which would reap it and lose its CPU time
+            _, status, usage = os.wait4(process.pid, 0)
+            process.returncode = os.waitstatus_to_exitcode(status)
+    record: Record = {
+        "status": "ok",
+        "log": log_name,
+        "schedule": "alone",
+        "variables": variables,
+        "settings": {},
+    }
+    if not ended:
+        reason = (
+            f"The command was still running after {plan.timeout:g} s. If it is only slow, raise --timeout."
+        )
+        record |= {"status": "timeout", "reason": reason}
+    elif code := process.returncode:
+        how = (
+            f"exited with status {code}" if code > 0 else f"was ended by a signal ({signal.strsignal(-code)})"
+        )
+        record |= {"status": "failed", "reason": without_home(f"The command {how}.{last_words(log)}")}
+        if finding := diagnosis.explain_command_failure(log_tail(log)):
+            record["finding"] = asdict(finding)
+    else:
+        record["cpu_seconds"] = usage.ru_utime + usage.ru_stime
+        write("block", {"steps": 1, "samples": 1, "seconds": seconds, "finite": True, "skipped_steps": 0})
+    write("worker", record)
+
+
+def _wait(pid: int, limit: float, sampler: Sampler, tick: Callable[[], None]) -> bool:
+    """Wakes the moment that the process ends."""
+    deadline = time.monotonic() + limit
+    with os.fdopen(os.pidfd_open(pid)) as ending:
+        while not select.select([ending], [], [], TICK_SECONDS)[0]:
+            if time.monotonic() > deadline:
+                return False
+            sampler.sample()
+            tick()
+    return True

@@ -1,0 +1,240 @@
+"""`ampbench doctor`: the driver, each card, the container, and each framework's build, tried for real."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from ampbench import plugins
+from ampbench.devices import host
+from ampbench.devices.selection import discover_all, select_device
+from ampbench.errors import Unsupported, UsageError
+from ampbench.plan.cell import Cell, Interpreter, Plan
+from ampbench.plan.interpreters import choose_interpreters
+from ampbench.plan.request import Request
+from ampbench.protocols.device import Build, Device, Discovery
+from ampbench.protocols.finding import Finding
+from ampbench.protocols.precision import FORMATS, Precision
+from ampbench.runner import diagnosis, environments
+from ampbench.runner.launcher import START_SECONDS, Launcher, launching
+from ampbench.runner.probe import look_into
+from ampbench.runner.process import WorkerFailure, log_tail
+from ampbench.runner.progress import Progress
+from ampbench.text import listed, without_home
+
+TRIAL_SECONDS = 60.0
+BUSY_PERCENT, BUSY_MEMORY_SHARE = 20, 0.15
+ROUNDINGS = 16  # a product's error, in units of its format's rounding, that is still right
+FP32_TOLERANCE = 5e-5
+
+
+def examine(request: Request, gpu: str | None, progress: Progress) -> list[Finding]:
+    named = request.frameworks()
+    discoveries = _imagine(gpu) if gpu is not None else discover_all()
+    findings = [finding for discovery in discoveries.values() for finding in discovery.findings]
+    if gpu is None:
+        findings += [
+            finding for each in discoveries.values() for device in each.devices for finding in _busy(device)
+        ]
+        findings += host.host_findings()
+    for framework in named or plugins.frameworks:
+        for name, interpreter in choose_interpreters(framework, request.python or (), ()).items():
+            progress.doing(f"examining {name}")
+            found = list(
+                _Examination(name, interpreter, discoveries, request.timeout, progress).findings(gpu is None)
+            )
+            if interpreter.source == "managed" and not named:  # nobody asked for it
+                found = [
+                    replace(each, severity="warning") if each.severity == "error" else each for each in found
+                ]
+            findings += found
+    return [replace(each, message=without_home(each.message)) for each in dict.fromkeys(findings)]
+
+
+def _imagine(name: str) -> dict[str, Discovery]:
+    refusal = UsageError("--gpu: no device plugin knows cards by name.")
+    for kind in plugins.vendors:
+        if vendor := diagnosis.examiner(kind):
+            try:
+                return {kind: vendor.imagine(name)}
+            except UsageError as error:
+                refusal = error
+    raise refusal
+
+
+def _busy(device: Device) -> Iterator[Finding]:
+    if not (sensors := plugins.vendors[device.kind]().sensors(device)):
+        return
+    readings = {
+        name: value for name, value in sensors.read(frozenset()).items() if isinstance(value, (int, float))
+    }
+    sensors.close()
+    load, used = readings.get("gpu_util", 0), readings.get("device_memory_bytes", 0)
+    signs = [f"is {load:.0f}% busy"] * (load >= BUSY_PERCENT)
+    signs += [f"has {used / 2**30:.1f} GiB in use"] * (used >= BUSY_MEMORY_SHARE * device.memory_bytes)
+    if signs:
+        yield Finding(
+            "gpu-busy",
+            "warning",
+            f"{device.id} ({device.name}) {listed(signs)} already, which will spoil timings and readings.",
+            "See who holds it with `nvidia-smi`, and wait, or choose another card with --device.",
+        )
+
+
+class _Examination:
+    """Of one framework in one interpreter."""
+
+    def __init__(
+        self,
+        name: str,
+        interpreter: Interpreter,
+        discoveries: dict[str, Discovery],
+        timeout: float | None,
+        progress: Progress,
+    ) -> None:
+        self._name, self._interpreter, self._progress = name, interpreter, progress
+        self._discoveries, self._timeout = discoveries, timeout or TRIAL_SECONDS
+        self._framework = plugins.frameworks[interpreter.framework]
+        self._title = self._framework.title + f" [{name}]" * (name != interpreter.framework)
+        self._cpu = select_device("cpu")[0]
+        self._usable = [
+            device for each in discoveries.values() for device in each.devices if device.accelerator
+        ]
+        self._cards = self._usable + [device for each in discoveries.values() for device in each.unusable]
+
+    def findings(self, installed_here: bool) -> Iterator[Finding]:
+        """`installed_here` is false where the card is only imagined."""
+        devices = self._usable or [self._cpu]
+        if self._interpreter.source == "managed":
+            absent = self._not_installed(devices[0] if installed_here else self._cards[0])
+            if absent:
+                yield absent
+                return
+        cells = [
+            self._cell(device, each)
+            for device in devices
+            for each in self._framework.precisions
+            if each.by_default
+        ]
+        cells = [cell for cell in cells if not cell.unsupported]
+        plan = Plan(
+            tuple(cells), {self._name: self._interpreter}, {each.id: each for each in devices}, 0, "", 0, 0
+        )
+        with launching(plan) as launcher, tempfile.TemporaryDirectory(prefix="ampbench-doctor-") as logs:
+            if self._interpreter.source == "managed" and not installed_here:
+                launcher.plan = replace(plan, devices={cells[0].device: self._cards[0]})  # the card's wheels
+            seen = look_into(launcher, cells[0], Path(logs, "probe.log"), self._progress)
+            verdicts = self._verdicts(seen.build)
+            if seen.failure:
+                failure = diagnosis.import_failed(self._title, str(seen.failure))
+                excused = not installed_here and "cannot open shared object" in failure.message
+                yield replace(failure, severity="warning") if excused else failure
+            else:
+                facts = ", ".join(f"{key} {value}" for key, value in seen.facts.items() if key != "version")
+                yield Finding(
+                    "build", "ok", f"{self._title} {seen.facts.get('version', '')} imports: {facts}."
+                )
+            yield from (finding for found in verdicts.values() for finding in found)
+            for device in devices if installed_here and not seen.failure else ():
+                if not any(finding.severity == "error" for finding in verdicts.get(device.id, ())):
+                    yield from self._try(
+                        launcher, [cell for cell in cells if cell.device == device.id], Path(logs)
+                    )
+
+    def _not_installed(self, device: Device) -> Finding | None:
+        create = (
+            f"`ampbench env create {self._interpreter.framework}` does that now; --python names your own."
+        )
+        if not self._framework.wheels:
+            return Finding(
+                "not-installed", "error", f"{self._title} is not installed.", "Name it with --python."
+            )
+        try:
+            ways = self._framework.wheels(device)
+        except Unsupported as refusal:
+            return refusal.finding or Finding(
+                "not-installed", "error", str(refusal), "Name it with --python."
+            )
+        if environments.locate(self._interpreter.framework, ways, ()).ready:
+            return None
+        package = ways[0].packages[0].partition(";")[0]
+        message = (
+            f"{self._title} is not installed. A run would fetch {package} ({ways[0].kind}), which suits "
+            f"the {device.name}."
+        )
+        return Finding("not-installed", "ok", message, create)
+
+    def _verdicts(self, build: Build | None) -> dict[str, list[Finding]]:
+        """By card. A driver whose cards cannot be seen still has a version to judge by."""
+        verdicts: dict[str, list[Finding]] = {}
+        for kind, discovery in self._discoveries.items() if build else ():
+            assert build
+            titled = replace(build, title=build.title.replace(self._framework.title, self._title, 1))
+            cards: list[Device | None] = [card for card in self._cards if card.kind == kind]
+            for card in cards or [None] * bool(discovery.facts):
+                verdicts[card.id if card else kind] = diagnosis.judge_build(
+                    titled, kind, card, discovery.facts
+                )
+        return verdicts
+
+    def _cell(self, device: Device, precision: Precision) -> Cell:
+        name = f"{device.id}-{precision.name}"
+        return Cell(
+            name, name, name, None, "baseline", "", self._interpreter.framework, self._name, device.id,
+            "train", precision.name, precision.name, precision.format, 1, {}, "",
+            unsupported=device.cannot_run(precision.format),
+        )  # fmt: skip
+
+    def _try(self, launcher: Launcher, cells: list[Cell], logs: Path) -> Iterator[Finding]:
+        """A process for each precision, since its settings are process-wide. They import side by side."""
+        device, tick = launcher.plan.devices[cells[0].device], self._progress.tick
+        where = f"{device.id} ({device.name})" if device.accelerator else "the CPU"
+        right = []
+        with ExitStack() as cleanup:
+            workers = [launcher.start(cell, logs / cell.cell_id) for cell in cells]
+            for worker in workers:
+                cleanup.callback(worker.kill)
+            for cell, worker in zip(cells, workers, strict=True):
+                subject = f"{self._title} in {cell.precision} on {where}"
+                try:
+                    worker.receive("importing its framework", START_SECONDS, tick)
+                    worker.send("open", setting=asdict(launcher.setting(cell)))
+                    worker.receive("opening the device", self._timeout, tick)
+                    worker.send("try_operations")
+                    errors = worker.receive("running a matmul and a convolution", self._timeout, tick)
+                except WorkerFailure as failure:
+                    yield _failed_trial(subject, failure, device, log_tail(logs / cell.cell_id))
+                    continue
+                finally:
+                    worker.kill()
+                if wrong := _wrong_result(subject, errors, cell.format):
+                    yield wrong
+                else:
+                    right.append(f"{cell.precision} (error {max(errors.values()):.0e})")
+        if right:
+            message = f"{self._title} ran a matmul and a convolution on {where} in {listed(right)}."
+            yield Finding("kernels", "ok", message)
+
+
+def _wrong_result(subject: str, errors: dict[str, float], number_format: str) -> Finding | None:
+    tolerance = max(FP32_TOLERANCE, ROUNDINGS * 2.0 ** -FORMATS.get(number_format, FORMATS["bf16"]).bits)
+    for operation, error in errors.items():
+        if not error <= tolerance:
+            message = (
+                f"{subject} gave a {operation} that is off by {error:.1e}, where {tolerance:.0e} "
+                "is the limit."
+            )
+            return Finding(
+                "wrong-result", "error", message, "Do not trust this build on this device; try another."
+            )
+    return None
+
+
+def _failed_trial(subject: str, failure: WorkerFailure, device: Device, log: str) -> Finding:
+    if failure.record["status"] == "unsupported":
+        return Finding("precision-unsupported", "warning", f"{subject}: {failure}", "Use another precision.")
+    if known := diagnosis.explain_failure(f"{failure}\n{log}", device.kind, ()):
+        return replace(known, message=f"{subject}: {known.message} {failure}")
+    remedy = "Install the build afresh, with the libraries that it needs, or try another."
+    return Finding("kernel-failed", "error", f"{subject} failed. {failure}", remedy)

@@ -1,0 +1,1 @@
+"""Controlled experiments for `explain`, and `doctor`'s trial. Like audits, they only measure."""

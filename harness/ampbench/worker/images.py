@@ -1,0 +1,75 @@
+"""Real images in place of a workload's random ones."""
+
+import json
+import random
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ampbench.errors import TaskError
+from ampbench.protocols.framework import Adapter
+from ampbench.protocols.images import PIXEL_DEVIATION, PIXEL_MEAN, SMALLEST_CROP, ImageSource, Pipeline
+from ampbench.protocols.subject import Array
+from ampbench.protocols.task import Task
+from ampbench.worker.feed import Loading
+
+
+class NamingLoader:
+    """Frameworks do not say which file they could not decode, so the batch's files are tried one by one."""
+
+    def __init__(self, source: ImageSource, pipeline: Pipeline) -> None:
+        self._source, self._pipeline = source, pipeline
+        self.loading = Loading(source.workers, source.workers * source.prefetch)
+
+    def __iter__(self) -> Iterator[Any]:
+        batches = iter(self._pipeline.batches)
+        for indices in self._source.batch_indices():
+            try:
+                batch = next(batches)
+            except Exception:
+                self._name_corrupt(indices)
+                raise
+            yield batch
+
+    def _name_corrupt(self, indices: list[int]) -> None:
+        for path in (self._source.paths[index] for index in indices):
+            try:
+                self._pipeline.decode(path)
+            except Exception as error:
+                cause = str(error).strip().rpartition("\n")[2][:150]
+                raise TaskError(f"--data: {path} cannot be read as an image: {cause}") from None
+
+
+def with_images(task: Task, adapter: Adapter, listing: str, workers: int, prefetch: int) -> Task:
+    """The batch and image sizes are those of the random batches that the images replace."""
+    shape = next(iter(task.data))[0].shape
+    if 3 not in (shape[1], shape[3]):
+        raise TaskError(f"--data gives colour images, and the model takes inputs of shape {tuple(shape)}.")
+    paths, labels = json.loads(Path(listing).read_bytes())
+    source = ImageSource(paths, labels, shape[0], shape[2], workers, prefetch)
+    return replace(task, data=NamingLoader(source, adapter.pipeline(source)))
+
+
+def random_square(width: int, height: int) -> tuple[int, int, int]:
+    """Its left, top and side."""
+    side = max(1, round(min(width, height) * random.uniform(SMALLEST_CROP, 1)))
+    return random.randint(0, width - side), random.randint(0, height - side), side
+
+
+def augmented(path: str, size: int) -> Array:
+    """One image through Pillow, as float32 HWC."""
+    from PIL import Image
+
+    with Image.open(path) as opened:
+        # Converting 16 bits would clip the image to white.
+        deep = opened.mode.startswith("I;16")
+        image = (Image.fromarray((np.asarray(opened) >> 8).astype(np.uint8)) if deep else opened).convert(
+            "RGB"
+        )
+    left, top, side = random_square(*image.size)
+    image = image.resize((size, size), Image.Resampling.BILINEAR, (left, top, left + side, top + side))
+    pixels = np.asarray(image, np.float32)[:, :: random.choice((1, -1))]
+    return (pixels - PIXEL_MEAN) / PIXEL_DEVIATION
