@@ -18,6 +18,7 @@ FRAMEWORK = Framework(
     adapter="sleepy:Adapter",
     precisions=STANDARD_PRECISIONS,
     variables=lambda setting: {"SLEEPY_PRECISION": setting.precision},
+    forkable=True,
 )
 SIZE = Size(4, {"live": 0.0, "fault": "none"})
 NAP = Workload("Sleeps", {"sleepy": "sleepy:Nap"}, standard=SIZE, small=SIZE)

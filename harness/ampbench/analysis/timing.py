@@ -59,7 +59,7 @@ def _as_command(row: Row, workers: pd.DataFrame, blocks: pd.DataFrame) -> Row:
 
 def _timing(workers: pd.DataFrame, blocks: pd.DataFrame) -> Row:
     first = workers.iloc[0]
-    row = {name: workers[name].median() for name in UNTIMED if name in workers}
+    row = {name: first.get(name) for name in UNTIMED}  # later rounds may find compiled code in a cache
     return row | {
         "schedule": first["schedule"],
         "rounds": workers["round"].nunique(),

@@ -38,19 +38,16 @@ class Sampler:
     def window(self, closing_sample: bool = True) -> Iterator[None]:
         """Readings at both edges give counters, such as CPU time, their exact span."""
         self._window += 1
-        self._read_tree()
+        self._refresh_tree()
         self._opened_at = time.monotonic()
         self._record(edge=True)
         yield
         if closing_sample:
-            self._read_tree()
+            self._refresh_tree()
             self._record(edge=True)
 
     def sample(self) -> None:
-        now = time.monotonic()
-        # A command starts its children just after it starts itself.
-        if now - self._tree_read_at >= TREE_SECONDS or now - self._started < TREE_SECONDS:
-            self._read_tree()
+        self._refresh_tree()
         self._record(edge=False)
 
     def snapshot(self) -> dict[str, float]:
@@ -62,6 +59,12 @@ class Sampler:
         for collector in self._collectors.values():
             with suppress(Exception):
                 collector.close()
+
+    def _refresh_tree(self) -> None:
+        now = time.monotonic()
+        # A command starts its children just after it starts itself.
+        if now - self._tree_read_at >= TREE_SECONDS or now - self._started < TREE_SECONDS:
+            self._read_tree()
 
     def _read_tree(self) -> None:
         with suppress(psutil.Error):

@@ -67,6 +67,7 @@ class Plan:
     no_accelerator: str = ""  # why the run fell to the CPU
     file_digests: dict[str, str] = field(default_factory=dict)  # by builder, of users' files
     images: dict[str, Any] | None = None  # what --data held
+    fork: bool = True  # workers, from a process that has imported their framework
     experiments: bool = False
     memory_cap: int | None = None  # in bytes, for each worker
     growing: bool = False  # its study will plan more from these cells' results

@@ -84,6 +84,7 @@ def make_plan(request: Request) -> Plan:
         seconds=_seconds(request, device),
         timeout=request.timeout or DEFAULT_TIMEOUT,
         audit=not request.no_audit,
+        fork=not request.no_fork,
         no_accelerator=no_accelerator,
         file_digests={builder: targets.file_digest(builder) for builder in own_files},
         images=images,

@@ -169,6 +169,7 @@ class Request:
     seconds: float | None = attrs.field(default=None, converter=optional(_seconds))
     timeout: float | None = attrs.field(default=None, converter=optional(_timeout))
     no_audit: bool = False
+    no_fork: bool = False
     data: str | None = attrs.field(default=None, converter=optional(_data))
     workers: int | None = attrs.field(default=None, converter=optional(_workers))
     prefetch: int | None = attrs.field(default=None, converter=optional(_prefetch))

@@ -1,7 +1,7 @@
 """Framework plugins: entry-point group `ampbench.frameworks`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -27,6 +27,8 @@ class Setting:
     format: str
     seed: int
     learning_rate: float = 1e-3  # of the default optimiser, SGD with momentum
+    options: Mapping[str, str] = field(default_factory=dict)  # the tuned paths that were asked for
+    scratch: str | None = None  # a folder that the run's workers share
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class Framework:
     # The ways to install it for a device, to be tried in order. Raises Unsupported if none would run.
     wheels: Callable[[Device], Sequence[Wheels]] | None = None
     channels_last: bool = False  # how its image workloads lay out a batch
+    forkable: bool = False  # a process that has only imported its adapter may be forked
     # From the folder of its first module and the packages beside it, without importing it.
     cuda_build: Callable[[Path, Mapping[str, str]], CudaBuild] | None = None
 

@@ -15,11 +15,13 @@ from ampbench.plan.cell import Cell, Plan
 from ampbench.protocols.finding import Finding
 from ampbench.protocols.framework import Setting, Variables
 from ampbench.runner import environments
-from ampbench.runner.process import WorkerFailure, WorkerProcess
+from ampbench.runner.process import WorkerFailure, WorkerProcess, afresh
 from ampbench.runner.progress import Progress
+from ampbench.runner.template import Template
 
 # Run as a script, it puts its own folder on the path, and not the current one.
 ENTRY = "ampbench_worker.py"
+SCRATCH = ".scratch"
 LISTING = "images.json"
 ENTRY_SOURCE = """\
 import sys
@@ -47,6 +49,7 @@ class Launcher:
         self._stage = stage
         self._cleanup = cleanup
         self._installations: dict[str, Installation] = {}
+        self._templates: dict[object, Template | None] = {}
 
     def install(self, cell: Cell, progress: Progress) -> None:
         """Finds or makes the cell's environment. Must come before `start`."""
@@ -64,7 +67,9 @@ class Launcher:
 
     def setting(self, cell: Cell) -> Setting:
         device = self.plan.devices[cell.device]
-        return Setting(device.kind, device.uuid, cell.mode, cell.runs_as, cell.format, self.plan.seed)
+        options = {name: str(value) for name, value in cell.options.items()}
+        fixed = device.kind, device.uuid, cell.mode, cell.runs_as, cell.format, self.plan.seed
+        return Setting(*fixed, options=options, scratch=str(self._stage / SCRATCH))
 
     def variables(self, cell: Cell) -> Variables:
         """What the harness sets for the cell, apart from the paths of its environment."""
@@ -74,18 +79,35 @@ class Launcher:
             **plugins.frameworks[cell.framework].variables(self.setting(cell)),
         }
 
-    def start(self, cell: Cell, log: Path, load: bool = True) -> WorkerProcess:
+    def start(self, cell: Cell, log: Path, progress: Progress, load: bool = True) -> WorkerProcess:
         """Starts a worker on importing its framework, and does not wait for its reply."""
-        installation = self._installations[cell.environment]
+        installation, framework = self._installations[cell.environment], plugins.frameworks[cell.framework]
         merged = {**os.environ, **installation.variables, **self.variables(cell), "PYTHONSAFEPATH": None}
         variables = {name: value for name, value in merged.items() if value is not None}
+        command = [installation.python, str(self._stage / ENTRY)]
+        start = afresh(command, variables)
+        if framework.forkable and self.plan.fork:
+            # Libraries may read a variable as they load, so a template serves only cells that agree on all.
+            key = cell.environment, frozenset(variables.items())
+            if key not in self._templates or not getattr(self._templates[key], "alive", True):
+                self._templates[key] = self._template(
+                    Template(command, framework.adapter, variables, log), progress
+                )
+            start = template.fork if (template := self._templates[key]) else start
         try:
-            worker = WorkerProcess([installation.python, str(self._stage / ENTRY)], variables, log)
+            worker = WorkerProcess(start, log)
         except OSError as error:
             raise WorkerFailure("failed", f"The worker could not be started: {error}.") from None
         if load:
-            worker.send("load", adapter=plugins.frameworks[cell.framework].adapter)
+            worker.send("load", adapter=framework.adapter)
         return worker
+
+    def _template(self, template: Template, progress: Progress) -> Template | None:
+        self._cleanup.callback(template.close)
+        if template.becomes_ready(START_SECONDS, progress.tick):
+            return template
+        template.close()
+        return None
 
     def _managed(self, cell: Cell, packages: list[str], progress: Progress) -> Installation:
         wheels = plugins.frameworks[cell.framework].wheels

@@ -48,7 +48,7 @@ class Participant:
         self._log = writer.folder / writer.log_name(cell)
         self._log.touch()
         with self._surviving_failure():
-            self.worker = launcher.start(cell, self._log)
+            self.worker = launcher.start(cell, self._log, progress)
             cleanup.callback(self.worker.kill)
 
     def wait_until_loaded(self) -> None:

@@ -48,7 +48,7 @@ def look_into(launcher: Launcher, cell: Cell, log: Path, progress: Progress) -> 
     try:
         launcher.install(cell, progress)
         progress.doing(f"starting {framework.title}")
-        worker = launcher.start(cell, log, load=False)
+        worker = launcher.start(cell, log, progress, load=False)
         try:
 
             def ask(name: str, stage: str, **arguments: str) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import psutil
 
@@ -26,8 +26,40 @@ class WorkerFailure(Exception):
         self.record = {"status": status, "reason": reason} | ({"traceback": traceback} if traceback else {})
 
 
+class Child(Protocol):
+    pid: int
+
+    def poll(self) -> int | None: ...
+
+    def wait(self, timeout: float | None = None) -> int: ...
+
+    def send_signal(self, number: int, /) -> None: ...
+
+    def kill(self) -> None: ...
+
+
+# Starts a worker in a process group, given its command pipe, its reply pipe and its log.
+Start = Callable[[int, Sequence[int]], Child]
+
+
+def afresh(command: Sequence[str], variables: Mapping[str, str]) -> Start:
+    def start(group: int, descriptors: Sequence[int]) -> Child:
+        *pipes, log = descriptors
+        return subprocess.Popen(
+            [*command, *map(str, pipes)],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            env=variables,
+            pass_fds=pipes,
+            process_group=group,
+        )
+
+    return start
+
+
 class WorkerProcess:
-    def __init__(self, command: Sequence[str], variables: Mapping[str, str], log: Path) -> None:
+    def __init__(self, start: Start, log: Path) -> None:
         self._oom_kills = _oom_kills()
         self._guardian = Guardian()
         self._log = log
@@ -37,15 +69,7 @@ class WorkerProcess:
         self._replies = os.fdopen(reply_reader, "rb", buffering=0)
         try:
             with log.open("ab") as output:
-                self._process = subprocess.Popen(
-                    [*command, str(command_reader), str(reply_writer)],
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=output,
-                    env=variables,
-                    pass_fds=(command_reader, reply_writer),
-                    process_group=self._guardian.group,
-                )
+                self._process = start(self._guardian.group, (command_reader, reply_writer, output.fileno()))
         except BaseException:
             self._release()
             raise

@@ -192,7 +192,7 @@ class _Examination:
         where = f"{device.id} ({device.name})" if device.accelerator else "the CPU"
         right = []
         with ExitStack() as cleanup:
-            workers = [launcher.start(cell, logs / cell.cell_id) for cell in cells]
+            workers = [launcher.start(cell, logs / cell.cell_id, self._progress) for cell in cells]
             for worker in workers:
                 cleanup.callback(worker.kill)
             for cell, worker in zip(cells, workers, strict=True):

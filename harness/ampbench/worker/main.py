@@ -3,6 +3,7 @@
 Commands and replies have pipes of their own, so nothing that a workload prints can reach them.
 """
 
+import atexit
 import faulthandler
 import json
 import os
@@ -14,10 +15,25 @@ from pathlib import Path
 
 from ampbench.worker.commands import Worker
 from ampbench.worker.failure import describe_failure
+from ampbench.worker.forking import serve_forks
 
 
 def main() -> None:
-    command_fd, reply_fd = map(int, sys.argv[1:])
+    worker = Worker()
+    if sys.argv[1] == "template":
+        worker.load(sys.argv[2])
+        pipes = serve_forks(int(sys.argv[3]))
+    else:
+        pipes = int(sys.argv[1]), int(sys.argv[2])
+    if pipes:
+        _serve(worker, *pipes)
+    # Tearing a framework's modules down takes longer than many a round.
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    os._exit(0)
+
+
+def _serve(worker: Worker, command_fd: int, reply_fd: int) -> None:
     for descriptor in (command_fd, reply_fd):
         os.set_inheritable(descriptor, False)
     faulthandler.enable()
@@ -26,7 +42,6 @@ def main() -> None:
         # When memory runs out, Linux should end this worker and not the harness or a bystander.
         Path("/proc/self/oom_score_adj").write_text("1000")
 
-    worker = Worker()
     with os.fdopen(command_fd) as commands, os.fdopen(reply_fd, "w") as replies:
         for line in commands:
             command = json.loads(line)

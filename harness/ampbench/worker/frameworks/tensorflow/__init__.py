@@ -52,6 +52,7 @@ TENSORFLOW = Framework(
     precisions=(*STANDARD_PRECISIONS, GRAPH_REWRITE),
     variables=_variables,
     wheels=_wheels,
+    forkable=True,
     cuda_build=_cuda_build,
     channels_last=True,
 )

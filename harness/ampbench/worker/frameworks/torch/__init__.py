@@ -40,5 +40,6 @@ TORCH = Framework(
     precisions=STANDARD_PRECISIONS,
     variables=_variables,
     wheels=_wheels,
+    forkable=True,
     cuda_build=_cuda_build,
 )

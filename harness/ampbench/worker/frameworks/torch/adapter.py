@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-import torch._dynamo  # optimisers import it on first use; here it overlaps with other workers' start
+import torch._dynamo  # optimisers import it on first use; here it is done once for all workers
 
 from ampbench.errors import TaskError, Unsupported
 from ampbench.protocols.framework import Facts, Setting

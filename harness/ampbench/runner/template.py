@@ -1,0 +1,101 @@
+"""A process that has imported a framework and done nothing else. Workers forked from it start at once."""
+
+import json
+import os
+import select
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ampbench.runner.guardian import Guardian
+from ampbench.runner.process import TICK_SECONDS
+
+ANSWER_SECONDS = 30.0
+
+
+class Template:
+    def __init__(self, command: Sequence[str], adapter: str, variables: Mapping[str, str], log: Path) -> None:
+        self._guardian = Guardian()
+        self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._channel.settimeout(ANSWER_SECONDS)
+        self._process: subprocess.Popen[bytes] | None = None
+        with theirs, log.open("ab") as output, suppress(OSError):
+            self._process = subprocess.Popen(
+                [*command, "template", adapter, str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=variables,
+                pass_fds=[theirs.fileno()],
+                process_group=self._guardian.group,
+            )
+
+    def becomes_ready(self, limit: float, tick: Callable[[], None]) -> bool:
+        """If not, a worker that is started afresh will meet the same fault and report it."""
+        deadline = time.monotonic() + limit
+        while not select.select([self._channel], [], [], TICK_SECONDS)[0]:
+            if time.monotonic() > deadline:
+                return False
+            tick()
+        return self._channel.recv(256) == b"true"
+
+    @property
+    def alive(self) -> bool:
+        return self._process is not None and self._process.poll() is None
+
+    def fork(self, group: int, descriptors: Sequence[int]) -> "Forked":
+        return Forked(self, self.ask("fork", group, descriptors))
+
+    def ask(self, request: str, number: int, descriptors: Sequence[int] = ()) -> Any:
+        """Raises OSError if the template is gone."""
+        try:
+            socket.send_fds(self._channel, [json.dumps([request, number]).encode()], descriptors)
+            if answer := self._channel.recv(256):
+                return json.loads(answer)
+            raise OSError("the process that workers are forked from has ended")
+        except BaseException:
+            self._channel.close()  # a late answer would be taken for the next one
+            raise
+
+    def close(self) -> None:
+        self._channel.close()
+        self._guardian.close()
+        if self._process:
+            self._process.wait()
+
+
+class Forked:
+    """Behaves as Popen does, for a child that only the template can reap."""
+
+    def __init__(self, template: Template, pid: int) -> None:
+        self.pid, self._template = pid, template
+        self._ending = os.pidfd_open(pid)
+        self._code: int | None = None
+
+    def poll(self) -> int | None:
+        with suppress(subprocess.TimeoutExpired):
+            return self.wait(0)
+        return None
+
+    def wait(self, timeout: float | None = None) -> int:
+        if self._code is None:
+            if not select.select([self._ending], [], [], timeout)[0]:
+                raise subprocess.TimeoutExpired("worker", timeout or 0)
+            self._code = -signal.SIGKILL
+            os.close(self._ending)
+            with suppress(OSError):
+                self._code = int(self._template.ask("reap", self.pid))
+        return self._code
+
+    def send_signal(self, number: int) -> None:
+        if self._code is None:
+            with suppress(ProcessLookupError):
+                signal.pidfd_send_signal(self._ending, number)
+
+    def kill(self) -> None:
+        self.send_signal(signal.SIGKILL)

@@ -1,0 +1,52 @@
+"""Turns a worker that has imported its framework into a template, from which others are forked."""
+
+import json
+import os
+import random
+import socket
+from contextlib import suppress
+from pathlib import Path
+
+DEVICE_FILES = ("/dev/nvidia", "/dev/dxg", "/dev/nvhost", "/dev/nvgpu", "/dev/kfd")
+MOST_PADDING = 2**16
+_padding: list[bytearray] = []
+
+
+def has_opened_a_device() -> bool:
+    """A driver that has been started does not survive a fork."""
+    for descriptor in Path("/proc/self/fd").iterdir():
+        with suppress(OSError):
+            if str(descriptor.readlink()).startswith(DEVICE_FILES):
+                return True
+    return False
+
+
+def serve_forks(channel_fd: int) -> tuple[int, int] | None:
+    """Returns in each child, with its command and reply pipes; and in the template, with None, at its end."""
+    with socket.socket(fileno=channel_fd) as channel:
+        channel.send(json.dumps(not has_opened_a_device()).encode())
+        while True:
+            message, descriptors, _, _ = socket.recv_fds(channel, 256, 3)
+            if not message:
+                return None
+            request, number = json.loads(message)
+            if request == "reap":
+                answer = os.waitstatus_to_exitcode(os.waitpid(number, 0)[1])
+            elif answer := os.fork():
+                with suppress(OSError):  # whichever of the two comes first
+                    os.setpgid(answer, number)
+                for descriptor in descriptors:
+                    os.close(descriptor)
+            else:
+                return _become_worker(number, *descriptors)
+            channel.send(json.dumps(answer).encode())
+
+
+def _become_worker(group: int, commands: int, replies: int, log: int) -> tuple[int, int]:
+    os.setpgid(0, group)
+    for stream in (1, 2):
+        os.dup2(log, stream)
+    os.close(log)
+    # Forks share their address layout. Moving the heap's end gives each its own alignment luck again.
+    _padding.append(bytearray(random.SystemRandom().randrange(MOST_PADDING, 2 * MOST_PADDING)))
+    return commands, replies
