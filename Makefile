@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv-dev/bin
 GPU_SITE := build/gpu-check
 
-.PHONY: run test lint test-system gpu-check
+.PHONY: run test lint test-system gpu-check docker-lint docker-check
 
 # For example: make run ARGS="resnet18 --mode infer"
 run: .venv/.installed
@@ -23,6 +23,13 @@ lint: .venv-dev/.installed
 test-system: .venv-dev/.installed
 	$(BIN)/pytest -m system
 
+HADOLINT ?= hadolint
+docker-lint:
+	$(HADOLINT) docker/Dockerfile
+
+docker-check:
+	docker/check.sh
+
 # Uses the packages that $(PYTHON) already has, and no network.
 gpu-check: export PYTHONPATH := $(CURDIR)/$(GPU_SITE)$(if $(PYTHONPATH),:$(PYTHONPATH))
 gpu-check:
@@ -30,8 +37,9 @@ gpu-check:
 	$(PYTHON) -m pip install --quiet --no-index --no-deps --no-build-isolation --target $(GPU_SITE) .
 	$(PYTHON) -m ampbench run resnet50 --device cuda $(ARGS)
 	$(PYTHON) -m pytest -m gpu tests/gpu
+	$(PYTHON) benchmarks/h100.py
 
-.venv-dev/.installed: EXTRAS := [torch,timm,hf,dev]
+.venv-dev/.installed: EXTRAS := [torch,fp8,timm,hf,dev]
 .venv/.installed .venv-dev/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "ampbench needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(@D)

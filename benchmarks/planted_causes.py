@@ -8,11 +8,16 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from own_plans import run_cells
+
 import ampbench
 from ampbench.analysis.frames import Row, rows
+from ampbench.plan.planner import make_plan
+from ampbench.plan.request import Request
 
 MODEL = f"{Path(__file__).with_name('planted_models.py')}:build"
 # The plant, the cause that it must show, a word of the evidence, and the same model without it.
@@ -48,7 +53,7 @@ def confirmed(row: Row) -> dict[str, Row]:
 def check(plant: str) -> bool:
     name, word, without = PLANTS[plant]
     planted, clean = explained(plant), explained(without)
-    causes = confirmed(planted["bf16"])
+    causes = confirmed(planted["fp32" if plant == "threads" else "bf16"])  # emulated bf16 hides that one
     found = name in causes and word in causes[name]["evidence"]
     absent = not any(name in confirmed(row) for row in clean.values())
     print(
@@ -58,16 +63,30 @@ def check(plant: str) -> bool:
         f"  bf16 speed-up {planted['bf16']['speedup']:.2f}; causes {list(causes)}; without "
         f"{list(confirmed(clean['bf16']))}"
     )
-    errors = []
-    for precision in planted if found and name == "input-bound" else ():
-        predicted = confirmed(planted[precision])[name]["expected_gain"]
-        measured = clean[precision]["throughput"] / planted[precision]["throughput"]
-        errors.append(predicted / measured - 1)
-        print(
-            f"  {precision}: fixing the loader gives {measured:.2f}x; predicted {predicted:.2f}x "
-            f"({errors[-1]:+.0%})"
-        )
-    return found and absent and all(abs(error) <= PREDICTION_TARGET for error in errors)
+    predicted = found and (
+        name != "input-bound" or min(check_prediction(plant, without, row) for row in planted.values())
+    )
+    return found and absent and predicted
+
+
+def check_prediction(plant: str, without: str, row: Row) -> bool:
+    """The mended loader is timed in the same rounds as the slow one, since the machine drifts."""
+    request = Request(
+        [MODEL], precision=row["precision"], batch_size=8, device="cpu", rounds=3, seconds=1.5, no_audit=True
+    )
+    plan = make_plan(request)
+    cell = replace(plan.cells[-1], baseline_id=plan.cells[-1].cell_id)
+    slow = replace(cell, role="baseline", shape={"plant": plant})
+    mended = replace(cell, cell_id="mended", role="candidate", shape={"plant": without})
+    with tempfile.TemporaryDirectory() as out:
+        measured = run_cells(request, replace(plan, cells=(slow, mended)), Path(out))[1]["speedup"]
+    predicted = confirmed(row)["input-bound"]["expected_gain"]
+    error = predicted / measured - 1
+    print(
+        f"  {row['precision']}: mending the loader gives {measured:.2f}x; predicted {predicted:.2f}x "
+        f"({error:+.0%})"
+    )
+    return abs(error) <= PREDICTION_TARGET
 
 
 def check_fast_path() -> bool:

@@ -1,11 +1,14 @@
 """One small convnet with a cause planted in it, as --shape plant=NAME chooses."""
 
 import time
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
 from torch import nn
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, default_collate
 
 from ampbench import Task
 
@@ -52,9 +55,20 @@ class Net(nn.Module):
         return self.head(features)
 
 
+def in_threads(images: Images, batch_size: int, threads: int) -> Iterator[list[torch.Tensor]]:
+    def load() -> list[torch.Tensor]:
+        return default_collate([images[index] for index in range(batch_size)])
+
+    pool = ThreadPoolExecutor(threads)
+    queue = deque(pool.submit(load) for _ in range(threads))
+    while True:
+        queue.append(pool.submit(load))
+        yield queue.popleft().result()
+
+
 LOADERS = {
-    "waiting": lambda size: DataLoader(Images(wait=0.04), size),
-    "waiting-fixed": lambda size: DataLoader(Images(wait=0.04), size, num_workers=16, prefetch_factor=1),
+    "waiting": lambda size: DataLoader(Images(wait=0.055), size, num_workers=1, prefetch_factor=1),
+    "waiting-fixed": lambda size: in_threads(Images(wait=0.055), size, threads=48),
     "decoding": lambda size: DataLoader(Images(decode=4), size),
     "decoding-fixed": lambda size: DataLoader(Images(), size),
 }

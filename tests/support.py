@@ -88,15 +88,22 @@ def made_up_run(
     workload="cnn",
     audits=None,
     experiments=None,
+    card="Test card",
+    batches=None,
 ):
     """`throughputs` gives each precision's samples a second by round; the others override records."""
     precisions = [name for name in throughputs if name != "control"]
     rounds = len(throughputs["fp32"])
     request = Request(
-        ["cnn"], precision=precisions, control="control" in throughputs, device="cpu", rounds=rounds
+        ["cnn"],
+        precision=precisions,
+        control="control" in throughputs,
+        device="cpu",
+        rounds=rounds,
+        batch_size=batches,
     )
     plan = make_plan(request)
-    device = CARD if gpu else replace(plan.devices["cpu"], caveats={})
+    device = replace(CARD, name=card) if gpu else replace(plan.devices["cpu"], caveats={})
     cells = tuple(replace(cell, device=device.id, unsupported=None, workload=workload) for cell in plan.cells)
     plan = replace(
         plan, audit=bool(audits), experiments=bool(experiments), cells=cells, devices={device.id: device}
@@ -107,24 +114,25 @@ def made_up_run(
     write_manifest(
         folder, Manifest("0", started, f"ampbench run {workload}", {}, plan, {"cores": "2"}, environments)
     )
-    for number in range(1, rounds + 1):
-        with closing(RoundWriter(folder, cells[0].comparison_id, number)) as writer:
-            for cell in cells:
-                name = cell.precision
-                block = {"steps": 10, "samples": 160, "seconds": 160 / throughputs[name][number - 1]}
-                block |= {"finite": True, "loss": 1.0, "loss_scale": None, "skipped_steps": 0}
-                writer.write(cell, "block", block | (blocks or {}).get(name, {}))
-                for sample in (samples or {}).get(name, []):
-                    writer.write(cell, "sample", sample)
-                if experiments:
-                    writer.write(cell, "experiment", {"failures": {}} | experiments[name])
-                writer.write(cell, "worker", WORKER | (workers or {}).get(name, {}))
-            writer.finish(1.0)
-    if audits:
-        with closing(RoundWriter(folder, cells[0].comparison_id, AUDIT)) as writer:
-            for cell in cells:
-                writer.write(cell, "audit", healthy_audit(cell) | audits.get(cell.precision, {}))
-            writer.finish(1.0)
+    for cells in plan.comparisons().values():
+        for number in range(1, rounds + 1):
+            with closing(RoundWriter(folder, cells[0].comparison_id, number)) as writer:
+                for cell in cells:
+                    name = cell.precision
+                    block = {"steps": 10, "samples": 160, "seconds": 160 / throughputs[name][number - 1]}
+                    block |= {"finite": True, "loss": 1.0, "loss_scale": None, "skipped_steps": 0}
+                    writer.write(cell, "block", block | (blocks or {}).get(name, {}))
+                    for sample in (samples or {}).get(name, []):
+                        writer.write(cell, "sample", sample)
+                    if experiments:
+                        writer.write(cell, "experiment", {"failures": {}} | experiments[name])
+                    writer.write(cell, "worker", WORKER | (workers or {}).get(name, {}))
+                writer.finish(1.0)
+        if audits:
+            with closing(RoundWriter(folder, cells[0].comparison_id, AUDIT)) as writer:
+                for cell in cells:
+                    writer.write(cell, "audit", healthy_audit(cell) | audits.get(cell.precision, {}))
+                writer.finish(1.0)
     return ampbench.load(folder)
 
 

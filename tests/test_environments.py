@@ -168,3 +168,16 @@ def test_the_declared_versions_are_the_ones_installed():
     pinned = {*plugins.frameworks["torch"].wheels(cpu)[0].packages}
     pinned |= {package for name in ("hf", "timm") for package in plugins.workloads[name].packages["torch"]}
     assert pinned <= set((ROOT / "constraints.txt").read_text().split())
+
+
+def test_offline_takes_the_environment_that_is_there_and_fetches_nothing(tmp_path, monkeypatch):
+    monkeypatch.setenv("AMPBENCH_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("AMPBENCH_OFFLINE", "1")
+    baked = tmp_path / "envs/jax-cuda13-0"
+    (baked / "bin").mkdir(parents=True)
+    (baked / "bin/python").touch()
+    (baked / "ampbench.json").write_text('{"framework": "jax", "kind": "cuda13", "packages": ["jax"]}')
+    ways = plugins.frameworks["jax"].wheels(card("8.0", "12.4"))
+    assert environments.ensure("jax", ways, (), Progress(quiet=True)).folder == baked
+    with pytest.raises(environments.InstallError, match="no environment has jax and extra"):
+        environments.ensure("jax", ways, ["extra"], Progress(quiet=True))

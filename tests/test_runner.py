@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import ampbench
+from ampbench.worker import forking
 from support import BRIEF, COMMAND, NAP, alive, by_precision, cli, eventually, with_sleepy
 
 THREE_ROUNDS = [*NAP, "--device", "cpu", "--rounds", "3", "--seconds", "0.2", "--out", "run"]
@@ -166,3 +167,30 @@ def test_a_terminal_shows_a_bar_with_the_time_left(env):
     os.close(screen)
     assert "━" in shown.decode()
     assert b" s left" in shown
+
+
+FORK_WITNESS = """
+import os, torch
+from ampbench import Task
+assert not hasattr(torch, "touched")
+torch.touched = True
+print("parent", os.getppid())
+def build(batch_size):
+    return Task(torch.nn.Linear(2, 2), [(torch.randn(batch_size, 2), None)])
+"""
+
+
+def test_forked_workers_share_a_template_and_nothing_that_another_did():
+    Path("witness.py").write_text(FORK_WITNESS)
+    flags = {"precision": "bf16", "mode": "infer", "device": "cpu", "seconds": 0.02, "no_audit": True}
+    run = ampbench.run("witness.py:build", rounds=2, quiet=True, **flags)
+    parents = [int((run.folder / log).read_text().rpartition("parent")[2]) for log in run.workers["log"]]
+    assert len(parents) == 4 and len(set(parents)) == 1
+    assert parents[0] != os.getpid() and not alive(parents[0])
+
+
+def test_a_template_that_has_opened_a_device_is_not_forked(monkeypatch):
+    assert not forking.has_opened_a_device()
+    monkeypatch.setattr(forking, "DEVICE_FILES", ("/dev/zero",))
+    with Path("/dev/zero").open():
+        assert forking.has_opened_a_device()

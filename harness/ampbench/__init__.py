@@ -11,7 +11,8 @@ from ampbench.protocols.workload import Size, Workload
 from ampbench.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from ampbench.api import Run, check, converge, doctor, explain, load, run, sweep, watch
+    from ampbench.api import Run, check, converge, doctor, dry_run, explain, load, run, sweep, watch
+    from ampbench.several import compare, merge
 
 __all__ = [
     "Run",
@@ -21,10 +22,13 @@ __all__ = [
     "UsageError",
     "Workload",
     "check",
+    "compare",
     "converge",
     "doctor",
+    "dry_run",
     "explain",
     "load",
+    "merge",
     "run",
     "sweep",
     "watch",
@@ -32,6 +36,10 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("compare", "merge"):
+        import ampbench.several
+
+        return getattr(ampbench.several, name)
     if name in __all__:
         import ampbench.api
 

@@ -1,8 +1,11 @@
 """The commands, as Python functions. pandas is imported late, so a wrong call is refused at once."""
 
+import copy
+import errno
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +17,8 @@ from ampbench.protocols.workload import ShapeValue
 from ampbench.runner import execution
 from ampbench.runner.progress import Progress
 from ampbench.store import folder as folders
-from ampbench.store.manifest import MANIFEST, read_manifest
+from ampbench.store.folder import MANIFEST
+from ampbench.store.manifest import read_manifest
 from ampbench.studies import resuming
 from ampbench.studies.catalogue import plan_study, prepared
 from ampbench.studies.doctor import examine
@@ -36,6 +40,7 @@ class Run:
 
         self.stored = read_run(folder)
         self.folder = folder
+        self._partial = False
         self.complete = self.stored.complete
         self.blocks: pd.DataFrame = self.stored.blocks
         self.telemetry: pd.DataFrame = self.stored.telemetry
@@ -58,13 +63,27 @@ class Run:
 
         return answers(self.summary, self.stored.manifest)
 
+    def only(self, text: str) -> "Run":
+        """With the summary cut to the comparisons whose id holds this text, or is it."""
+        ids = self.summary["comparison_id"]
+        chosen = ids == text if (ids == text).any() else ids.str.contains(text.lower(), regex=False)
+        if not chosen.any():
+            raise UsageError(f"No comparison's id holds {text!r}. They look like {ids.iloc[0]}.")
+        part = copy.copy(self)
+        vars(part).pop("answers", None)
+        part.summary, part._partial = self.summary[chosen], True
+        return part
+
     def report(self, out: PathLike | None = None) -> Path:
         """Writes summary.csv, the plots and report.html, and returns the page's path."""
         from ampbench.report.files import write_report
 
         target = Path(out).expanduser() if out else self.folder
-        if (target / MANIFEST).exists() and not target.samefile(self.folder):
-            raise UsageError(f"{target} holds another run, whose report would be overwritten.")
+        if (target / MANIFEST).exists() and (self._partial or not target.samefile(self.folder)):
+            whose = "a run, whose whole" if self._partial else "another run, whose"
+            raise UsageError(
+                f"{target} holds {whose} report would be overwritten. Choose a folder with --out."
+            )
         return write_report(self.stored, self.summary, target)
 
     def __repr__(self) -> str:
@@ -99,6 +118,17 @@ def run(
     seconds: float | None = None,
     timeout: float | None = None,
     no_audit: bool = False,
+    no_fork: bool = False,
+    layout: Names | None = None,
+    compile: Names | None = None,
+    fused_optimizer: Names | None = None,
+    fused_attention: Names | None = None,
+    pinned: Names | None = None,
+    tuned: bool = False,
+    warmup: float | None = None,
+    within: float | None = None,
+    budget: float | None = None,
+    suite: PathLike | None = None,
     data: PathLike | None = None,
     workers: int | None = None,
     prefetch: int | None = None,
@@ -152,6 +182,17 @@ def doctor(
         return examine(request, gpu, progress)
 
 
+def dry_run(*targets: Names, **flags: Any) -> list[dict[str, Any]]:
+    """The cells that `run` would start with, given the same arguments. Nothing is run or written."""
+    return [asdict(cell) for cell in plan_study("run", _request(targets, flags)).cells]
+
+
+def _request(targets: Sequence[Names], flags: dict[str, Any]) -> Request:
+    return Request(
+        [name for each in targets for name in (each if isinstance(each, (list, tuple)) else [each])], **flags
+    )
+
+
 def conduct_study(
     study: str,
     targets: Sequence[Names],
@@ -160,8 +201,7 @@ def conduct_study(
     quiet: bool = False,
     **flags: Any,
 ) -> Run:
-    names = [name for each in targets for name in (each if isinstance(each, (list, tuple)) else [each])]
-    request = Request(names, **flags)
+    request = _request(targets, flags)
     folder = Path(out).expanduser() if out else None
     manifest = None
     if resume:
@@ -192,4 +232,12 @@ def _resumable(folder: Path) -> Iterator[None]:
     except KeyboardInterrupt:
         if (folder / MANIFEST).exists():
             raise Interrupted(folder) from None
+        raise
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and (folder / MANIFEST).exists():
+            error.strerror = (
+                f"{error.strerror}. The finished rounds are kept in {folder}: make room, and run again with "
+                f"--resume --out {folder}"
+            )
+            raise OSError(error.errno, error.strerror) from None
         raise

@@ -1,9 +1,13 @@
 """Small helpers for putting users' names and paths into messages, file names and records."""
 
+import os
+import platform
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+
+NOBODY = ("", "ampbench", "home", "localhost", "tmp")
 
 
 def slug(text: str) -> str:
@@ -23,6 +27,28 @@ def without_home(text: str) -> str:
     """The text with the home folder written as ~, since run folders get shared."""
     home = str(Path.home()).rstrip("/")
     return re.sub(rf"(?<![\w./-]){re.escape(home)}(?=/)", "~", text) if home else text
+
+
+def anonymous(text: str) -> str:
+    """Without anyone's home folder, this user's name in a path or an address, or this host's name."""
+    if "/" in text or "@" in text:
+        text = re.sub(r"(?<![\w./~-])/(?:(?:home|Users)/[^/\s]+|root)(?=/)", "~", without_home(text))
+        for user in {os.environ.get("USER"), os.environ.get("LOGNAME"), Path.home().name} - {
+            None,
+            "",
+            *NOBODY,
+        }:
+            text = re.sub(
+                rf"(?<=/){re.escape(str(user))}(?![\w.-])|(?<![\w.-]){re.escape(str(user))}(?=@)",
+                "USER",
+                text,
+            )
+    host = platform.node().partition(".")[0]
+    if host in text and host.lower() not in NOBODY:
+        # A name without a digit or a hyphen may be a plain word, so it must stand where a host's would.
+        before = r"(?<![\w-])" if re.search(r"[\d-]", host) else r"(?:(?<=[@/])|(?<=\bhost ))"
+        text = re.sub(rf"{before}{re.escape(host)}(\.[a-z][\w-]*\.[\w.-]+)?(?![\w-])", "HOST", text)
+    return text
 
 
 def listed(words: Iterable[str], conjunction: str = "and") -> str:

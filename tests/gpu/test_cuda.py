@@ -1,5 +1,6 @@
 """On a real card."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -81,3 +82,37 @@ def test_another_framework_runs_amp_on_the_card(framework):
     for row in rows.values():
         assert (row["status"], row["engaged"], row["numerics"]) == ("ok", True, "ok")
         assert row["peak_memory_bytes"] > 0
+
+
+def test_doctor_runs_operators_on_the_card():
+    found = json.loads(cli("doctor", "-f", "torch", "--json").stdout)
+    assert any(each["id"] == "kernels" and "cuda:0" in each["message"] for each in found)
+
+
+@pytest.mark.parametrize("framework", ["torch", "tensorflow", "mxnet", "jax"])
+def test_every_experiment_runs_on_the_card(framework):
+    if not is_installed(framework):
+        pytest.skip(f"{framework} is not in this interpreter, and this check fetches nothing")
+    for row in by_precision(cli("explain", "cnn", "-f", framework, *ONCE, "-p", "fp16")).values():
+        assert row["experiment_failures"] == {}
+        assert row["step_split"]["convolutions"] > 0
+        assert row["achieved_flops"] < row["peak_flops"]
+
+
+def test_a_tiny_batch_is_host_bound_on_the_card():
+    rows = by_precision(cli("explain", "resnet18", "-b", 1, "--shape", "image_size=64", *ONCE, "-p", "fp16"))
+    assert rows["fp16"]["causes"][0]["id"] == "host-bound"
+
+
+def test_cuda_graphs_and_the_fused_paths_train():
+    paths = ["--compile", "graphs", "--layout", "nhwc", "--fused-optimizer", "on", "--pinned", "on"]
+    assert all(row["finite"] for row in by_precision(cli("run", "cnn", *ONCE, "-p", "fp16", *paths)).values())
+
+
+def test_fp8_engages_or_says_why_not():
+    row = by_precision(
+        cli("check", "bert-base", "--shape", "layers=2", "--device", "cuda", "-p", "fp8", "--json")
+    )["fp8"]
+    if row["status"] == "unsupported":
+        pytest.skip(row["reason"])
+    assert row["low_precision_share"] > 0.9

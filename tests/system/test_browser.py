@@ -3,7 +3,8 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from support import card_run
+import ampbench
+from support import card_run, made_up_run
 
 pytestmark = pytest.mark.system
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -28,7 +29,9 @@ def opened(browser, tmp_path):
         page.set_viewport_size({"width": width, "height": 720})
         page.on("request", lambda request: requests.append(request.url))
         page.on("console", lambda message: errors.append(message.text))
-        page.goto(shutil.copy(run.report(), tmp_path / "alone.html").as_uri())
+        page.goto(
+            shutil.copy(run.page if hasattr(run, "page") else run.report(), tmp_path / "alone.html").as_uri()
+        )
         return page
 
     yield open_page
@@ -56,3 +59,55 @@ def test_a_hostile_name_is_text_and_fits_a_phone(opened, tmp_path):
     assert name in page.title()
     assert page.locator("script").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+@pytest.fixture
+def merged(tmp_path):
+    def run(card, speed, **changes):
+        throughputs = {
+            "fp32": [speed] * 2,
+            "fp16": [2 * speed, 2.01 * speed],
+            "bf16": [speed / 3, speed / 3.01],
+        }
+        return made_up_run(
+            tmp_path / card, throughputs, card=card, batches=[8, 128, *range(200, 240)], **changes
+        )
+
+    failed = {"bf16": {"status": "oom", "reason": "<script>document.body.remove()</script>"}}
+    return ampbench.merge(run("Small", 900, workers=failed), run("Large", 10_000), out=tmp_path / "all")
+
+
+def column(page, heading):
+    index = page.locator("#cells thead th").all_inner_texts().index(heading) + 1
+    return page.locator(f"#cells tbody tr:visible > :nth-child({index})").all_inner_texts()
+
+
+def test_the_merged_report_sorts_by_value_with_blanks_last(opened, merged):
+    page = opened(merged)
+    for expected in (
+        ["900", "1,804", "3,328", "10,000", "20,050", "-"],
+        ["20,050", "10,000", "3,328", "1,804", "900", "-"],
+    ):
+        page.get_by_role("button", name="Samples/s").click()
+        assert list(dict.fromkeys(column(page, "Samples/s"))) == expected
+    page.get_by_role("button", name="Precision").click()
+    assert list(dict.fromkeys(column(page, "Precision"))) == ["bf16", "fp16", "fp32"]
+
+
+def test_the_merged_report_filters_and_opens_a_comparison(opened, merged):
+    page = opened(merged, width=380)
+    assert page.locator("#count").inner_text() == "252 of 252 cells"
+    page.get_by_label("Filter").fill("small BF16, 8")
+    assert (column(page, "Batch"), column(page, "Outcome")) == (["8"], ["oom"])
+    assert (
+        page.locator(".heat tbody tr:visible").count()
+        == page.locator("#comparisons details:visible").count()
+        == 1
+    )
+    page.locator(".heat tr:visible a", has_text="oom").click()
+    assert (
+        "<script>document.body.remove()</script>" in page.locator("#comparisons details[open]").inner_text()
+    )
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380
+    page.get_by_label("Filter").fill("")
+    assert len(column(page, "Batch")) == 252

@@ -4,16 +4,18 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from ampbench.analysis import convergence, evidence, speed
+from ampbench.analysis import convergence, evidence, gains, speed, steadiness
 from ampbench.analysis.frames import Row, comparisons
 from ampbench.analysis.notes import notes_on, shared_lines, trustworthy
 from ampbench.analysis.reasons import Reason, conclusion, reasons, untested
-from ampbench.plan.cell import SEARCH
+from ampbench.plan.cell import SEARCH, SPLIT, TUNED
+from ampbench.protocols.paths import PATHS
 from ampbench.store.manifest import Manifest
 from ampbench.text import assignments, counted, listed
 
 ACTIVITIES = {"train": "training", "infer": "inference"}
 
+STAGES = {"": "", SEARCH: "", TUNED: ", each precision tuned", SPLIT: ", from plain to tuned"}
 Finding = tuple[str, str, list[str]]  # the verdict, its tone, and sentences on the other cells
 
 
@@ -60,11 +62,12 @@ def _setting(rows: list[Row], manifest: Manifest) -> str:
     if row["mode"] not in ACTIVITIES:
         return f"on {place_of(row, manifest)}"
     parts = [f"batch {row['batch_size']}"]
-    if len({each["planned_batch"] for each in ran}) > 1:
+    if len({each["planned_batch"] for each in ran}) > 1 and row["stage"] != SPLIT:
         parts = ["batch " + listed(f"{each['batch_size']} in {each['precision']}" for each in ran)]
     parts += [row["shape"] if "=" in row["shape"] else f"input {row['shape']}"] * bool(row["shape"])
     if images:
-        parts.append(f"{counted(images['images'], 'real image')}, {assignments(row['options'])}")
+        loader = {name: row["options"][name] for name in ("workers", "prefetch")}
+        parts.append(f"{counted(images['images'], 'real image')}, {assignments(loader)}")
     return ", ".join([*parts, f"on {place_of(row, manifest)}"])
 
 
@@ -73,7 +76,13 @@ def environment_title(row: Row, manifest: Manifest) -> str:
     if not environment:
         return str(row["environment"])
     title = f"{environment.title} {environment.build.get('version', '')}".strip()
-    return title if row["environment"] == row["framework"] else f"{title} [{row['environment']}]"
+    title += f" [{row['environment']}]" * (row["environment"] != row["framework"])
+    paths = paths_of(row) if "tuned" not in manifest.plan.study_options else ""
+    return f"{title}, {paths}" if paths else title
+
+
+def paths_of(row: Row) -> str:
+    return assignments({name: value for name, value in row["options"].items() if name in PATHS})
 
 
 def _answer(rows: list[Row], manifest: Manifest) -> Answer:
@@ -81,23 +90,29 @@ def _answer(rows: list[Row], manifest: Manifest) -> Answer:
     sentences: list[str]
     if all(row["status"] != "ok" for row in rows):
         verdict, tone, sentences = f"Nothing was measured. {baseline['reason']}", "problem", []
+    elif baseline["stage"] == SPLIT:
+        verdict, tone, sentences = _on_gains(rows)
     elif plan.study == "converge":
         verdict, tone, sentences = _on_convergence(rows, plan.study_options["target"])
     else:
         verdict, tone, sentences = _on_speed(rows) if plan.rounds else _on_audits(rows)
     warnings = evidence.problems(rows)
     found = reasons(rows)
-    commands = [f"{row['precision']}: {row['options']['command']}" for row in rows if plan.study == "watch"]
+    captions = [f"{row['precision']}: {row['options']['command']}" for row in rows if plan.study == "watch"]
+    captions += [
+        f"{row['precision']} keeps: {paths_of(row) or 'the plain paths'}."
+        for row in rows
+        if row["stage"] == TUNED and row["status"] == "ok"
+    ]
     return Answer(
         rows=rows,
-        subject=subject_of(baseline, manifest)
-        + (f", at {baseline['stage']}" if baseline["stage"] not in ("", SEARCH) else ""),
+        subject=subject_of(baseline, manifest) + STAGES.get(baseline["stage"], f", at {baseline['stage']}"),
         setting=_setting(rows, manifest),
         verdict=" ".join([*warnings, verdict]).strip(),
         tone="problem" if warnings else tone,
         others=sentences,
-        evidence=commands + shared_lines((row, evidence.findings(row)) for row in rows),
-        notes=notes_on(rows) + untested(rows),
+        evidence=captions + shared_lines((row, evidence.findings(row)) for row in rows),
+        notes=notes_on(rows) + untested(rows) + steadiness.missed_width(rows, plan),
         reasons=found,
         conclusion=conclusion(rows, found, plan),
     )
@@ -117,6 +132,13 @@ def _on_speed(rows: list[Row]) -> Finding:
     )
     best, *others = (speed.sentence(row, rows) for row in usable)
     return best, speed.tone(usable[0]), others
+
+
+def _on_gains(rows: list[Row]) -> Finding:
+    if not (chains := gains.chains(rows)):
+        return "The gain cannot be split, since a step on the way gave no sound figure.", "problem", []
+    best, *others = (gains.sentence(chain, rows[0]) for chain in chains)
+    return best, speed.tone(chains[0][-1].row), others
 
 
 def _on_audits(rows: list[Row]) -> Finding:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from ampbench.analysis.figures import duration
 from ampbench.analysis.frames import Row, rows
 from ampbench.analysis.notes import trustworthy
 from ampbench.plan.cell import SEARCH
@@ -46,11 +47,9 @@ class Curve:
         if failure := self.first_failure:
             outcomes = {"oom": "ran out of memory", "timeout": "timed out"}
             return f"{failure['batch_size']:,} {outcomes.get(failure['status'], 'failed')}"
-        return (
-            "the data came in other sizes than asked"
-            if self.ignores_batch_size
-            else "larger ones were not tried"
-        )
+        if self.ignores_batch_size or not self.largest:
+            return "the data came in other sizes than asked"
+        return f"not tried; a step takes {duration(self.largest['step_seconds'])}"
 
 
 def curves(summary: pd.DataFrame) -> dict[str, list[Curve]]:

@@ -19,9 +19,10 @@ def rows(summary: pd.DataFrame) -> list[Row]:
 
 
 def comparisons(summary: pd.DataFrame) -> Iterator[list[Row]]:
-    """Each comparison's rows, the baseline first."""
+    """Each comparison's rows, the baseline first. Here `precision` is a label, with any variant in it."""
     grouped: dict[str, list[Row]] = {}
     for row in rows(summary):
+        row["precision"] += f" + {row['variant']}" * bool(row["variant"])
         grouped.setdefault(row["comparison_id"], []).append(row)
     yield from grouped.values()
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from ampbench.analysis import figures
+from ampbench.analysis import figures, steadiness
 from ampbench.analysis.frames import Row
 from ampbench.text import counted, listed
 
@@ -11,7 +11,7 @@ SLOW_FIRST_RUN = 1.3
 
 def trustworthy(row: Row) -> bool:
     """Whether the cell did the work that it was timed for. Only such a cell is ever recommended."""
-    if row["status"] != "ok" or row["finite"] is False or row["numerics"] == "broken":
+    if row["status"] != "ok" or row["finite"] is False or row.get("numerics") == "broken":
         return False
     return not row["steps"] or bool(2 * row["skipped_steps"] < row["steps"])
 
@@ -49,6 +49,9 @@ def _cell_notes(row: Row) -> Iterator[str]:
             f"the data came in batches of {row['batch_size']}, not the {row['planned_batch']} asked for, "
             "and is counted as it came. If samples lie along another axis, set Task(batch_axis=...)."
         )
+    yield from steadiness.warnings(row)
+    if row["options"].get("compile", "off") != "off" and row["numerics"] and row["framework"] != "jax":
+        yield "it was audited uncompiled. The compiled step was checked only for NaN and infinity."
     if row["throttle_reasons"]:
         yield f"the device's clocks were held back at times ({row['throttle_reasons']})."
     if (

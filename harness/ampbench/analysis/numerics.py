@@ -99,11 +99,11 @@ def _inaccurate(audit: Audit, number_format: Format) -> Verdict | None:
     """The worst thing that the errors show, if they show anything."""
     # 2 ** -bits is the format's rounding. Errors from flipped ReLUs grow with its square root.
     fineness = 2.0 ** (FORMATS["bf16"].bits - min(number_format.bits, FORMATS["fp16"].bits))
-    layer = _drifting_layer(audit, OUTPUT.harmless * fineness)
+    layer = _drifting_layer(audit, min(OUTPUT.harmless * fineness, OUTPUT.large))
     found = []
     for what, limits, floor in (("output", OUTPUT, fineness), ("gradient", GRADIENT, fineness**0.5)):
         error, sensitivity = audit.get(f"{what}_error"), audit.get(f"{what}_sensitivity")
-        if error is None or error <= limits.harmless * floor:
+        if error is None or error <= min(limits.harmless * floor, limits.large):
             continue
         # A sensitivity that could not be measured is unbounded: rounding alone made fp32 non-finite.
         unexplained = sensitivity is not None and error > SENSITIVITY_MARGIN * sensitivity

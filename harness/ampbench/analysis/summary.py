@@ -7,16 +7,17 @@ from ampbench.analysis.causes import add_causes
 from ampbench.analysis.convergence import convergence
 from ampbench.analysis.engagement import ENGAGED_SHARE, engaged, engagement
 from ampbench.analysis.frames import ByCell, Row, records
+from ampbench.analysis.gains import kept
 from ampbench.analysis.numerics import MEASURES, numerics
 from ampbench.analysis.timing import add_timing
-from ampbench.plan.cell import Cell
+from ampbench.plan.cell import SEARCH, SPLIT, TUNED, Cell
 from ampbench.store.tables import StoredRun
 from ampbench.text import assignments
 
 PLANNED = [
     "cell_id", "comparison_id", "baseline_id", "reference_id", "role",
     "workload", "framework", "environment", "device", "mode", "precision", "batch_size", "options",
-    "series", "stage",
+    "series", "stage", "variant",
 ]  # fmt: skip
 WHOLE_NUMBERS = [
     "parameters", "macs", "rounds", "steps", "skipped_steps", "warmup_steps", "peak_memory_bytes",
@@ -29,6 +30,7 @@ NUMBERS = [
     "gpu_util", "tensor_util", "cpu_util", "power_w", "energy_j_per_sample", "sm_clock_mhz",
     "memory_clock_mhz", "temperature_c", "build_seconds", "first_step_seconds", "warmup_seconds",
     "max_sm_clock_mhz", "throttled_share", "other_processes", "others_cpu_util", "achieved_flops",
+    "drift", "slow_start",
 ]  # fmt: skip
 AUDITED = [
     "engaged", "low_precision_share", "stray_low_precision_share", "fp32_layers", "tensor_core_share",
@@ -38,7 +40,7 @@ AUDITED = [
 COLUMNS = [
     *PLANNED, "planned_batch", "shape", "status", "reason", "finding",
     *NUMBERS, *WHOLE_NUMBERS, "memory_meter", "throttle_reasons",
-    "finite", "schedule", "live_data", *AUDITED, "causes", "missing", "log",
+    "finite", "schedule", "live_data", "outlying_rounds", *AUDITED, "causes", "missing", "log",
 ]  # fmt: skip
 CONVERGED = [
     "accuracy", "accuracy_low", "accuracy_high", "accuracy_change", "accuracy_change_low",
@@ -63,9 +65,16 @@ def summarise(run: StoredRun) -> pd.DataFrame:
         numbers, whole_numbers = [*numbers, *CONVERGED], [*whole_numbers, "seeds_at_target"]
     throughputs = add_timing(run, ran, found) if plan.rounds and plan.study != "converge" else {}
     _add_audits(run, ran, found)
+    tuned = {(cell.series, cell.precision): found[cell.cell_id] for cell in ran if cell.stage == TUNED}
+    for cell in (cell for cell in ran if cell.stage == SPLIT):  # not audited, but its precision was
+        if (audited := tuned.get((cell.series, cell.precision), {})).get("numerics") == "broken":
+            found[cell.cell_id] |= {name: audited[name] for name in ("numerics", "numerics_reason")}
     if throughputs:
         add_causes(run, ran, found, throughputs)
 
+    for cell in plan.cells:
+        if cell.stage == SEARCH and cell.variant:
+            found[cell.cell_id]["kept"] = kept(found[cell.cell_id])
     table = pd.DataFrame(found.values())
     table = table.reindex(columns=list(dict.fromkeys([*COLUMNS, *numbers, *whole_numbers, *table.columns])))
     table = table.astype(dict.fromkeys(numbers, float) | dict.fromkeys(whole_numbers, "Int64"))

@@ -1,10 +1,11 @@
 """The summary's columns that come from timed rounds: speed, memory and sensors."""
 
+import numpy as np
 import pandas as pd
 
-from ampbench.analysis import telemetry
+from ampbench.analysis import steadiness, telemetry
 from ampbench.analysis.frames import ByCell, Row
-from ampbench.analysis.intervals import Estimate, geometric_mean, paired_ratio
+from ampbench.analysis.intervals import Estimate, geometric_mean, paired_ratio, round_ratios
 from ampbench.plan.cell import Cell
 from ampbench.protocols.device import Device
 from ampbench.store.tables import StoredRun
@@ -24,32 +25,47 @@ def add_timing(run: StoredRun, ran: list[Cell], found: dict[str, Row]) -> dict[s
     """Returns each cell's throughput by round."""
     tables = [ByCell(table) for table in (run.workers, run.blocks, run.telemetry, run.missing)]
     throughputs: dict[str, dict[int, float]] = {}
+    confidence = run.manifest.plan.confidence
     for cell in ran:
         workers, blocks, samples, missing = (table[cell.cell_id] for table in tables)
-        totals = blocks.groupby("round")[["samples", "seconds"]].sum()
-        throughputs[cell.cell_id] = (totals["samples"] / totals["seconds"]).to_dict()
+        throughputs[cell.cell_id] = round_throughputs(blocks)
         row = found[cell.cell_id]
-        row |= geometric_mean(throughputs[cell.cell_id].values()).named("throughput")
+        row |= geometric_mean(throughputs[cell.cell_id].values(), confidence).named("throughput")
         row |= _timing(workers, blocks)
         row |= _readings(row, run.manifest.plan.devices[cell.device], workers, samples, missing)
         if cell.mode == "run":
-            row |= _as_command(row, workers, blocks)
+            row |= _as_command(row, workers, blocks, confidence)
     for cell in ran:
         row = found[cell.cell_id]
         for name, other in (("speedup", cell.baseline_id), ("reference_speedup", cell.reference_id)):
-            row |= paired_ratio(throughputs[cell.cell_id], throughputs.get(other or "", {})).named(name)
+            row |= paired_ratio(
+                throughputs[cell.cell_id], throughputs.get(other or "", {}), confidence
+            ).named(name)
+        own = throughputs[cell.cell_id]
         if cell.role == "baseline":
-            row["speedup_low"] = row["speedup_high"] = None
+            row |= {"speedup_low": None, "speedup_high": None, "drift": steadiness.drift(own)}
+        else:
+            row["outlying_rounds"] = steadiness.outlying_rounds(
+                round_ratios(own, throughputs.get(cell.baseline_id, {}))
+            )
     return throughputs
 
 
-def _as_command(row: Row, workers: pd.DataFrame, blocks: pd.DataFrame) -> Row:
+def round_throughputs(blocks: pd.DataFrame) -> dict[int, float]:
+    rounds, positions = np.unique(blocks["round"].to_numpy(int), return_inverse=True)
+    samples, seconds = (
+        np.bincount(positions, blocks[name].to_numpy(float)) for name in ("samples", "seconds")
+    )
+    return dict(zip(rounds.tolist(), (samples / seconds).tolist(), strict=True))
+
+
+def _as_command(row: Row, workers: pd.DataFrame, blocks: pd.DataFrame, confidence: float) -> Row:
     """A watched command has a wall time, and no samples or steps that could be counted."""
     uncounted = [*Estimate().named("throughput"), "energy_j_per_sample", "steps", "skipped_steps", "finite"]
     row["missing"].pop("cpu_util", None)
     return {
         **dict.fromkeys([*uncounted, "step_seconds", "batch_size"]),
-        **geometric_mean(blocks["seconds"]).named("wall_seconds"),
+        **geometric_mean(blocks["seconds"], confidence).named("wall_seconds"),
         "first_wall_seconds": blocks["seconds"].iloc[0],
         "later_wall_seconds": geometric_mean(blocks["seconds"].iloc[1:]).value,
         "cpu_util": 100 * workers["cpu_seconds"].sum() / blocks["seconds"].sum(),
@@ -63,6 +79,7 @@ def _timing(workers: pd.DataFrame, blocks: pd.DataFrame) -> Row:
     return row | {
         "schedule": first["schedule"],
         "rounds": workers["round"].nunique(),
+        "slow_start": steadiness.slow_start(blocks),
         "live_data": first.get("live_data"),
         "warmup_steps": workers["warmup_steps"].max() if "warmup_steps" in workers else None,
         "steps": blocks["steps"].sum(),

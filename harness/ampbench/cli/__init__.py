@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from ampbench.cli.check import check_command
+from ampbench.cli.compare import compare_command
 from ampbench.cli.converge import converge_command
 from ampbench.cli.doctor import doctor_command
 from ampbench.cli.env import env_app
@@ -35,6 +36,7 @@ app.command("sweep")(sweep_command)
 app.command("watch")(watch_command)
 app.command("doctor")(doctor_command)
 app.command("report")(report_command)
+app.command("compare")(compare_command)
 app.command("list")(list_command)
 app.add_typer(env_app, name="env")
 

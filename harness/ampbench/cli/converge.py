@@ -40,6 +40,7 @@ def converge_command(
     device: options.Device = None,
     python: options.Python = None,
     timeout: options.Timeout = None,
+    no_fork: options.NoFork = False,
     out: options.Out = None,
     resume: options.Resume = False,
     as_json: options.Json = False,

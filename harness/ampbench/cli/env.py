@@ -34,9 +34,18 @@ def list_environments(as_json: options.Json = False) -> None:
 def create_environments(
     frameworks: Annotated[list[str], typer.Argument(metavar="FRAMEWORK...", help="Names, or all.")],
     device: options.Device = None,
+    cuda: Annotated[
+        int | None,
+        options.option("--cuda", metavar="12|13", help="For a GPU that is not here, as in an image's build."),
+    ] = None,
+    extras: Annotated[
+        list[str] | None,
+        options.option("--with", metavar="NAME,...", help="Add what these need: timm, hf, fp8."),
+    ] = None,
 ) -> None:
     """Make environments ahead of a run, and print their interpreters."""
     from ampbench import plugins
+    from ampbench.devices.nvidia.cards import any_card
     from ampbench.devices.selection import select_device
     from ampbench.plan.interpreters import why_not_installable
     from ampbench.plan.request import Request
@@ -44,7 +53,10 @@ def create_environments(
     from ampbench.runner.progress import Progress
 
     request = Request(framework=frameworks, device=device)
-    chosen, _ = select_device(request.device or "auto")
+    if cuda is not None and (cuda not in (12, 13) or device):
+        raise UsageError("--cuda takes 12 or 13, in place of --device.")
+    chosen = any_card(cuda) if cuda else select_device(request.device)[0]
+    needs = {name: _packages(name, extras or []) for name in request.frameworks()}
     failed = False
     for name in request.frameworks():
         wheels = plugins.frameworks[name].wheels
@@ -52,12 +64,32 @@ def create_environments(
             if (reason := why_not_installable(name, chosen)) or not wheels:
                 raise environments.InstallError(reason)
             with Progress(quiet=False) as progress:
-                made = environments.ensure(name, wheels(chosen), (), progress)
+                made = environments.ensure(name, wheels(chosen), needs[name], progress)
             print(f"{name}={made.python}")
         except environments.InstallError as error:
             print(printable(f"Error: {name}: {error}"), file=sys.stderr)
             failed = True
     raise typer.Exit(failed)
+
+
+def _packages(framework: str, typed: list[str]) -> list[str]:
+    from ampbench import plugins
+    from ampbench.plan import spelling
+
+    needs = {
+        name: each.packages.get(framework, ()) for name, each in plugins.workloads.items() if each.packages
+    }
+    for name, description in plugins.frameworks.items():
+        needs |= {
+            each.name: each.packages * (name == framework) for each in description.precisions if each.packages
+        }
+    return sorted(
+        {
+            package
+            for name in spelling.split(typed)
+            for package in needs[spelling.choose("extra", name, needs)]
+        }
+    )
 
 
 @env_app.command("remove")

@@ -33,7 +33,7 @@ Precision = Annotated[
         "-p",
         "--precision",
         metavar="NAME,...",
-        help="fp32, tf32, fp16, bf16. fp32 is always added. Default: all that the device can run.",
+        help="fp32, tf32, fp16, bf16, fp8. fp32 is always added. Default: all that the device can run.",
     ),
 ]
 Mode = Annotated[list[str] | None, option("--mode", metavar="train,infer", help="Default: train.")]
@@ -94,4 +94,46 @@ Workers = Annotated[
 ]
 Prefetch = Annotated[
     int | None, option("--prefetch", metavar="N", help="Batches ahead, a worker. Default: 2.")
+]
+NoFork = Annotated[bool, typer.Option("--no-fork", help="Start every worker from nothing, which is slower.")]
+Layout = Annotated[
+    list[str] | None, option("--layout", metavar="nchw,nhwc", help="Of images and kernels in memory.")
+]
+Compile = Annotated[
+    list[str] | None,
+    option(
+        "--compile",
+        metavar="off,on,graphs",
+        help="torch.compile (graphs: with CUDA graphs), XLA, or static allocation.",
+    ),
+]
+FusedOptimizer = Annotated[
+    list[str] | None, option("--fused-optimizer", metavar="off,on", help="Default: as written.")
+]
+FusedAttention = Annotated[
+    list[str] | None, option("--fused-attention", metavar="off,on", help="Default: as written.")
+]
+Pinned = Annotated[
+    list[str] | None,
+    option("--pinned", metavar="off,on", help="Pinned, non-blocking transfers of live batches."),
+]
+Tuned = Annotated[
+    bool,
+    typer.Option(
+        "--tuned", help="Try the paths above and larger batches, and keep the fastest for each precision."
+    ),
+]
+Warmup = Annotated[
+    float | None, option("--warmup", metavar="S", help="At the least. Default: a quarter of --seconds.")
+]
+Within = Annotated[
+    str | None,
+    option("--within", metavar="PERCENT", help="Add rounds until each interval's half-width is this small."),
+]
+Budget = Annotated[
+    float | None, option("--budget", metavar="S", help="When --within gives up. Default: 600.")
+]
+Suite = Annotated[
+    str | None,
+    option("--suite", metavar="FILE", help="A TOML matrix, or quick or standard. Flags override it."),
 ]

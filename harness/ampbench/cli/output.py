@@ -1,5 +1,6 @@
 """Carries a command out, prints its run, and gives its exit status."""
 
+import json
 import shlex
 import sys
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from ampbench.text import printable
+from ampbench.text import assignments, counted, printable
 
 if TYPE_CHECKING:
     from ampbench.api import Run
@@ -30,12 +31,48 @@ def carry_out(study: str, targets: list[str] | None, as_json: bool, **flags: Any
     return run
 
 
+def list_cells(targets: list[str] | None, as_json: bool, out: object, resume: object, **flags: Any) -> None:
+    from ampbench import api
+    from ampbench.report.console import Grid, make_console, print_grid, say
+
+    cells = api.dry_run(*targets or [], **{name: value for name, value in flags.items() if value != []})
+    if as_json:
+        print(json.dumps(cells, indent=1))
+        return
+    lines = [
+        [
+            *(
+                str(cell[name])
+                for name in ("workload", "environment", "device", "mode", "batch_size", "precision")
+            ),
+            assignments(cell["shape"] | cell["options"])
+            + f" (unsupported: {cell['unsupported']})" * bool(cell["unsupported"]),
+        ]
+        for cell in cells
+    ]
+    console = make_console()
+    print_grid(
+        console,
+        Grid(["Workload", "Framework", "Device", "Mode", "Batch", "Precision", ""], lines),
+        numbers=False,
+    )
+    more = ", and those that the search goes on to" * any(cell["stage"] for cell in cells)
+    say(console, f"{counted(len(cells), 'cell')}{more}.")
+
+
 def show(run: "Run", page: Path, as_json: bool) -> None:
+    from ampbench.analysis.hardware import Source, labelled
     from ampbench.report.console import make_console
     from ampbench.report.export import summary_json
+    from ampbench.report.files import MOST_DRAWN
+    from ampbench.report.overview import print_overview
     from ampbench.report.terminal import print_run
 
-    print_run(make_console(stderr=as_json), run.stored, run.summary, run.answers, str(page))
+    console = make_console(stderr=as_json)
+    if len(run.answers) > MOST_DRAWN:
+        print_overview(console, [labelled(Source(1, run.stored, run.summary), None)], str(page))
+    else:
+        print_run(console, run.stored, run.summary, run.answers, str(page))
     if as_json:
         print(summary_json(run.summary))
 
@@ -45,6 +82,8 @@ def exit_status(run: "Run") -> int:
     from ampbench.plan.cell import SEARCH
 
     summary = run.summary
-    # A search is meant to find the limit.
-    expected = (summary["stage"] == SEARCH) & summary["status"].isin(["oom", "timeout"])
+    # A search is meant to find the limit, and a path that fails is merely not kept.
+    expected = (summary["stage"] == SEARCH) & (
+        summary["status"].isin(["oom", "timeout"]) | (summary["variant"] != "")
+    )
     return 0 if set(summary["status"][~expected]) - {"unsupported"} == {"ok"} else 1

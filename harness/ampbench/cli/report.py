@@ -4,18 +4,51 @@ from typing import Annotated
 import typer
 
 from ampbench.cli import options
+from ampbench.cli.options import option
 from ampbench.cli.output import show
+from ampbench.errors import UsageError
 
 
 def report_command(
-    folder: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.", show_default=False)],
+    folders: Annotated[
+        list[Path],
+        typer.Argument(metavar="RUN...", help="Run folders. Several are merged.", show_default=False),
+    ],
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Where to write it. Default: the run folder.")
+        Path | None,
+        option("--out", metavar="DIR", help="Default: the run folder; for several, results/DATE-merged."),
+    ] = None,
+    price: Annotated[
+        list[str] | None,
+        option("--price", metavar="RUN=PRICE", help="Of an hour, by folder or device, as in H100=3.50."),
+    ] = None,
+    only: Annotated[
+        str | None,
+        option(
+            "--only", metavar="TEXT", help="Just one run's comparisons with this in their id. Needs --out."
+        ),
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Rebuild a run's report, plots and summary.csv from its folder."""
-    from ampbench.api import load
+    """Rebuild a run's report from its folder, or merge runs from several machines into one."""
+    if len(folders) == 1 and not price:
+        from ampbench.api import load
 
-    run = load(folder)
-    show(run, run.report(out), as_json)
+        run = load(folders[0]).only(only) if only else load(folders[0])
+        return show(run, run.report(out), as_json)
+    if only:
+        raise UsageError("--only takes one run, and no --price.")
+    from ampbench.report.console import make_console
+    from ampbench.report.export import summary_json
+    from ampbench.report.overview import print_overview
+    from ampbench.several import merge
+
+    merged = merge(
+        *folders,
+        out=out,
+        price={each.rpartition("=")[0].strip(): each.rpartition("=")[2] for each in price or ()},
+    )
+    print_overview(make_console(stderr=as_json), merged.sources, str(merged.page))
+    if as_json:
+        print(summary_json(merged.summary))
+    return None

@@ -1,7 +1,9 @@
+from typing import Annotated
+
 import typer
 
 from ampbench.cli import options
-from ampbench.cli.output import carry_out, exit_status
+from ampbench.cli.output import carry_out, exit_status, list_cells
 
 
 def run_command(
@@ -19,6 +21,18 @@ def run_command(
     seconds: options.Seconds = None,
     timeout: options.Timeout = None,
     no_audit: options.NoAudit = False,
+    layout: options.Layout = None,
+    compile: options.Compile = None,
+    fused_optimizer: options.FusedOptimizer = None,
+    fused_attention: options.FusedAttention = None,
+    pinned: options.Pinned = None,
+    tuned: options.Tuned = False,
+    within: options.Within = None,
+    budget: options.Budget = None,
+    warmup: options.Warmup = None,
+    no_fork: options.NoFork = False,
+    suite: options.Suite = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the cells, and run nothing.")] = False,
     data: options.Data = None,
     workers: options.Workers = None,
     prefetch: options.Prefetch = None,
@@ -27,5 +41,8 @@ def run_command(
     as_json: options.Json = False,
 ) -> None:
     """Benchmark fp32 against AMP, and write a report."""
-    run = carry_out("run", **locals())
-    raise typer.Exit(exit_status(run))
+    flags = dict(locals())
+    if flags.pop("dry_run"):
+        list_cells(**flags)
+    else:
+        raise typer.Exit(exit_status(carry_out("run", **flags)))

@@ -26,6 +26,8 @@ def watch_command(
     timeout: Annotated[
         float | None, option("--timeout", metavar="S", help="For each run. Default: a day.")
     ] = None,
+    within: options.Within = None,
+    budget: options.Budget = None,
     out: options.Out = None,
     resume: options.Resume = False,
     as_json: options.Json = False,

@@ -1,5 +1,6 @@
 """Turns what was typed after --device into a device."""
 
+import os
 import re
 
 from ampbench import plugins
@@ -11,8 +12,9 @@ def discover_all() -> dict[str, Discovery]:
     return {kind: vendor().discover() for kind, vendor in plugins.vendors.items()}
 
 
-def select_device(wanted: str) -> tuple[Device, str]:
+def select_device(wanted: str | None) -> tuple[Device, str]:
     """The device, and why no accelerator was found if `auto` had to settle for the CPU."""
+    wanted = wanted or os.environ.get("AMPBENCH_DEVICE") or "auto"
     if wanted == "auto":
         found = discover_all().values()
         best = max((d for each in found for d in each.devices), key=lambda device: device.accelerator)
@@ -28,4 +30,8 @@ def select_device(wanted: str) -> tuple[Device, str]:
             return device, ""
     choices = ["auto", "cpu", *(f"{d.id} ({d.name})" for d in discovery.devices if d.accelerator)]
     cause = f" {discovery.reason}" if discovery.reason else ""
+    # An absent accelerator is no fault until it is asked for.
+    cause += "".join(
+        f" {each.remedy}" for each in discovery.findings[:1] if discovery.reason and each.remedy not in cause
+    )
     raise UsageError(f"There is no device {wanted}.{cause} Choose from: {', '.join(choices)}.")

@@ -8,6 +8,7 @@ from ampbench.protocols.workload import ShapeValue
 
 Role = Literal["baseline", "control", "reference", "candidate"]
 SEARCH = "search"  # the stage of a cell that gets one round and no audit, and only guides the plan
+TUNED, SPLIT = "tuned", "split"  # the winners of --tuned; and, unaudited, the steps that led to them
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,14 @@ class Cell:
     finding: dict[str, str] | None = None  # the machine's fault behind that reason
     series: str = ""  # shared by the comparisons that a study makes from one
     stage: str = ""  # a comparison's part in its study
+    audit_batch_size: int | None = None  # if a search chose `batch_size`, at which no audit may fit
+    variant: str = ""  # tells it from a cell of the same precision in its comparison
 
     @property
     def title(self) -> str:
         """Of its comparison, while it runs."""
-        details = [self.environment, self.mode, *[f"batch {self.batch_size}"] * (self.stage == SEARCH)]
+        details = [self.environment, self.mode]
+        details += [f"batch {self.batch_size}" if self.stage == SEARCH else self.stage] * bool(self.stage)
         return f"{self.workload} ({', '.join(details)})" if self.environment else self.workload
 
 
@@ -71,6 +75,11 @@ class Plan:
     experiments: bool = False
     memory_cap: int | None = None  # in bytes, for each worker
     growing: bool = False  # its study will plan more from these cells' results
+    warmup: float | None = None  # the least, in seconds
+    within: float | None = None  # the half-width to reach, in percent
+    budget: float = 0.0  # seconds in which to reach it
+    confidence: float = 0.95  # of its intervals, as computed
+    more_rounds: dict[str, int] = field(default_factory=dict)  # by comparison, in place of `rounds`
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Plan":
@@ -78,6 +87,9 @@ class Plan:
         devices = {name: Device(**device) for name, device in stored["devices"].items()}
         interpreters = {name: Interpreter(**each) for name, each in stored["interpreters"].items()}
         return replace(cls(**stored), cells=cells, devices=devices, interpreters=interpreters)
+
+    def rounds_of(self, comparison_id: str) -> int:
+        return self.more_rounds.get(comparison_id, self.rounds)
 
     def comparisons(self) -> dict[str, list[Cell]]:
         grouped: dict[str, list[Cell]] = {}

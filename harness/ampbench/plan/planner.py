@@ -1,5 +1,8 @@
 """Expands a request into comparisons and cells."""
 
+import itertools
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -10,15 +13,18 @@ from ampbench.plan import image_folder, spelling, targets
 from ampbench.plan.cell import Cell, Interpreter, Plan, Role
 from ampbench.plan.interpreters import choose_interpreters, why_not_installable
 from ampbench.plan.request import MAX_BATCH_SIZE, Request
+from ampbench.plan.suite import Suite
 from ampbench.plan.targets import Target
 from ampbench.protocols.device import Device
+from ampbench.protocols.paths import ACCELERATOR_ONLY, PATHS
 from ampbench.protocols.precision import Precision
 from ampbench.protocols.workload import ShapeValue, Size
-from ampbench.text import slug
+from ampbench.text import anonymous, slug
 
 DEFAULT_TARGET = "resnet50"
-DEFAULT_TIMEOUT = 300.0
+DEFAULT_TIMEOUT, COMPILING_TIMEOUT = 300.0, 1800.0
 MAX_CELLS = 1000
+MAX_COMBINATIONS = 10_000  # before exclusions
 MOST_DEFAULT_WORKERS, DEFAULT_PREFETCH = 8, 2
 # A shared CPU is noisier than a card, so it gets more rounds, and shorter ones.
 CPU_ROUNDS, CPU_SECONDS = 5, 2.0
@@ -43,35 +49,43 @@ class Comparison:
         return self.interpreter.framework
 
     @property
+    def facts(self) -> dict[str, object]:
+        """What a suite's exclusions go by."""
+        named = {"workload": self.target.name, "framework": self.framework, "mode": self.mode}
+        return {**named, "batch_size": self.size.batch_size, **self.options}
+
+    @property
     def offered(self) -> tuple[Precision, ...]:
         return self.target.workload.precisions or plugins.frameworks[self.framework].precisions
 
 
-def make_plan(request: Request) -> Plan:
+def make_plan(request: Request, suite: Suite | None = None) -> Plan:
+    suite = suite or Suite()
     chosen = [targets.resolve(name) for name in request.targets or [DEFAULT_TARGET]]
-    _check_shape_keys(request, chosen)
-    device, no_accelerator = select_device(request.device or "auto")
+    asked = {target.name: request.changed(**suite.overrides.get(target.name, {})) for target in chosen}
+    _check_combinations(list(asked.values()))
+    _check_shape_keys(request.shape or {}, chosen)
+    for target in chosen:
+        _check_shape_keys((asked[target.name].shape or {}).keys() - (request.shape or {}).keys(), [target])
+    device, no_accelerator = select_device(request.device)
     images, options = _images(request, chosen)
-    frameworks = {target.name: request.frameworks() or (target.default_framework,) for target in chosen}
-    interpreters: dict[str, Interpreter] = {}
-    for framework in dict.fromkeys(name for names in frameworks.values() for name in names):
-        packages = {package for target in chosen for package in target.workload.packages.get(framework, ())}
-        interpreters |= choose_interpreters(framework, request.python or (), tuple(sorted(packages)))
+    interpreters = _interpreters(request, chosen, asked)
     comparisons = [
-        Comparison(target, environment, interpreter, device, mode, size, options)
+        comparison
         for target in chosen
-        for mode in request.mode or target.workload.modes[:1]
-        for size in _sizes(request, target, device, images)
-        for environment, interpreter in interpreters.items()
-        if interpreter.framework in frameworks[target.name]
+        for comparison in _comparisons(target, asked[target.name], interpreters, device, images, options)
     ]
-    wanted = _wanted_precisions(request, comparisons)
-
+    known = {precision.name: precision for each in comparisons for precision in each.offered}
     cells: list[Cell] = []
-    for number, comparison in enumerate(comparisons, start=1):
+    for number, comparison in enumerate(
+        (each for each in comparisons if not suite.excludes(each.facts)), start=1
+    ):
+        wanted = _wanted_precisions(asked[comparison.target.name], comparison, known)
+        wanted = [each for each in wanted if not suite.excludes(comparison.facts | {"precision": each.name})]
         cells += _cells(number, comparison, wanted, request.control)
-        if len(cells) > MAX_CELLS:
-            raise UsageError(f"This makes over {MAX_CELLS:,} cells, the most for one run. Split it.")
+        check_size(len(cells))
+    if not cells:
+        raise UsageError("The suite's exclusions leave nothing to run.")
     own_files = {
         builder for target in chosen if target.own_file for builder in target.workload.builders.values()
     }
@@ -82,7 +96,13 @@ def make_plan(request: Request) -> Plan:
         rounds=request.rounds or (ACCELERATOR_ROUNDS if device.accelerator else CPU_ROUNDS),
         schedule=request.schedule or "auto",
         seconds=_seconds(request, device),
-        timeout=request.timeout or DEFAULT_TIMEOUT,
+        timeout=request.timeout
+        or (
+            COMPILING_TIMEOUT
+            if request.tuned or any(each.compile for each in asked.values())
+            else DEFAULT_TIMEOUT
+        ),
+        warmup=request.warmup,
         audit=not request.no_audit,
         fork=not request.no_fork,
         no_accelerator=no_accelerator,
@@ -91,9 +111,70 @@ def make_plan(request: Request) -> Plan:
     )
 
 
+def _check_combinations(requests: list[Request]) -> None:
+    count = sum(
+        math.prod(
+            len(axis or [None])
+            for axis in (each.frameworks(), each.mode, each.batch_size, *each.paths().values())
+        )
+        for each in requests
+    )
+    if count > MAX_COMBINATIONS:
+        raise UsageError(
+            f"This makes {count:,} comparisons, and one run holds at most {MAX_CELLS:,} cells. Split it."
+        )
+
+
+def _interpreters(
+    request: Request, chosen: list[Target], asked: dict[str, Request]
+) -> dict[str, Interpreter]:
+    needs: dict[str, set[str]] = {}
+    for target in chosen:
+        names = {spelling.canonical(typed) for typed in asked[target.name].precision or ()}
+        for framework in asked[target.name].frameworks() or (target.default_framework,):
+            precisions = [each for each in plugins.frameworks[framework].precisions if each.name in names]
+            needs.setdefault(framework, set()).update(
+                target.workload.packages.get(framework, ()), *(each.packages for each in precisions)
+            )
+    interpreters: dict[str, Interpreter] = {}
+    for framework, packages in needs.items():
+        interpreters |= choose_interpreters(framework, request.python or (), tuple(sorted(packages)))
+    return interpreters
+
+
+def _comparisons(
+    target: Target,
+    request: Request,
+    interpreters: dict[str, Interpreter],
+    device: Device,
+    images: dict[str, Any] | None,
+    options: dict[str, ShapeValue],
+) -> Iterator[Comparison]:
+    frameworks, paths = request.frameworks() or (target.default_framework,), request.paths()
+    environments = [name for name, each in interpreters.items() if each.framework in frameworks]
+    modes, sizes = request.mode or target.workload.modes[:1], _sizes(request, target, device, images)
+    for mode, size, name, values in itertools.product(
+        modes, sizes, environments, itertools.product(*paths.values())
+    ):
+        yield Comparison(
+            target,
+            name,
+            interpreters[name],
+            device,
+            mode,
+            size,
+            options | dict(zip(paths, values, strict=True)),
+        )
+
+
+def check_size(cells: int) -> None:
+    if cells > MAX_CELLS:
+        raise UsageError(f"This makes over {MAX_CELLS:,} cells, the most for one run. Split it.")
+
+
 def regrouped(cells: list[Cell], comparison_id: str) -> list[Cell]:
     """The cells as a comparison of their own."""
-    ids = {cell.cell_id: f"{comparison_id}-{slug(cell.precision)}" for cell in cells}
+    ids = {cell.cell_id: f"{comparison_id}-{slug(cell.precision + ' ' + cell.variant)}" for cell in cells}
     return [
         replace(
             cell,
@@ -134,7 +215,7 @@ def _seconds(request: Request, device: Device) -> float:
     return request.seconds or ACCELERATOR_SECONDS
 
 
-def _check_shape_keys(request: Request, chosen: list[Target]) -> None:
+def _check_shape_keys(keys: Iterable[str], chosen: list[Target]) -> None:
     if any(target.own_file for target in chosen):
         return
     known = dict.fromkeys(
@@ -142,7 +223,7 @@ def _check_shape_keys(request: Request, chosen: list[Target]) -> None:
         for target in chosen
         for key in {**target.workload.standard.shape, **target.workload.optional_shape}
     )
-    for key in request.shape or {}:
+    for key in keys:
         if key not in known:
             raise UsageError(f"Unknown --shape key {key!r}. Choose from: {', '.join(known) or 'none'}.")
 
@@ -171,20 +252,21 @@ def _like(default: ShapeValue, key: str, value: ShapeValue) -> ShapeValue:
     return type(default)(value)
 
 
-def _wanted_precisions(request: Request, comparisons: list[Comparison]) -> list[Precision] | None:
+def _wanted_precisions(
+    request: Request, comparison: Comparison, known: dict[str, Precision]
+) -> list[Precision]:
     if request.precision is None:
-        return None
-    known = {precision.name: precision for each in comparisons for precision in each.offered}
+        return [
+            each
+            for each in comparison.offered
+            if each.by_default and not comparison.device.cannot_run(each.format)
+        ]
     names = {spelling.choose("precision", typed, known) for typed in request.precision}
     return [precision for name, precision in known.items() if name in names]
 
 
-def _cells(number: int, comparison: Comparison, wanted: list[Precision] | None, control: bool) -> list[Cell]:
+def _cells(number: int, comparison: Comparison, wanted: list[Precision], control: bool) -> list[Cell]:
     workload, size, offered = comparison.target.workload, comparison.size, comparison.offered
-    if wanted is None:
-        wanted = [
-            each for each in offered if each.by_default and not comparison.device.cannot_run(each.format)
-        ]
     baseline = offered[0]
     others = [precision for precision in wanted if precision.name != baseline.name]
     entries: list[tuple[str, Precision, Role]] = [(baseline.name, baseline, "baseline")]
@@ -203,7 +285,7 @@ def _cells(number: int, comparison: Comparison, wanted: list[Precision] | None, 
             baseline_id=ids[baseline.name],
             reference_id=reference_id if role == "candidate" else None,
             role=role,
-            workload=comparison.target.name,
+            workload=anonymous(comparison.target.name),
             framework=comparison.framework,
             environment=comparison.environment,
             device=comparison.device.id,
@@ -240,4 +322,10 @@ def _why_unsupported(comparison: Comparison, precision: Precision) -> Unsupporte
         reason := why_not_installable(comparison.framework, comparison.device)
     ):
         return reason
+    for name, value in comparison.options.items():
+        flag, offered = f"--{name.replace('_', '-')} {value}", plugins.frameworks[comparison.framework].paths
+        if name in PATHS and value not in offered.get(name, ()):
+            return f"ampbench has no {flag} for {title}."
+        if (name, value) in ACCELERATOR_ONLY and not comparison.device.accelerator:
+            return f"{flag} is for GPUs."
     return comparison.device.cannot_run(precision.format)

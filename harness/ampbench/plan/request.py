@@ -15,8 +15,9 @@ from ampbench.errors import UsageError
 from ampbench.plan import spelling
 from ampbench.plan.interpreters import read_python_option
 from ampbench.plan.targets import target_name
+from ampbench.protocols.paths import PATHS
 from ampbench.protocols.workload import MODES, ShapeValue
-from ampbench.text import without_home
+from ampbench.text import anonymous, without_home
 
 SCHEDULES = ("auto", "turns", "alone")
 MAX_BATCH_SIZE = 2**20
@@ -113,6 +114,27 @@ def _data(value: Any) -> str:
     return without_home(os.fspath(value))
 
 
+def _path(name: str, value: object) -> tuple[str, ...]:
+    flag = name.replace("_", "-")
+    return _each(f"--{flag}", value, lambda typed: spelling.choose(flag, typed, PATHS[name]))
+
+
+def _path_field(name: str) -> Any:
+    return attrs.field(default=None, converter=optional(partial(_path, name)))
+
+
+def _warmup(value: object) -> float:
+    return spelling.duration("--warmup", value, MAX_SECONDS)
+
+
+def _budget(value: object) -> float:
+    return spelling.duration("--budget", value, MAX_SECONDS)
+
+
+def _within(value: object) -> float:
+    return spelling.percentage("--within", value)
+
+
 def _workers(value: object) -> int:
     return spelling.whole_number("--workers", value, MAX_WORKERS, least=0)
 
@@ -170,6 +192,16 @@ class Request:
     timeout: float | None = attrs.field(default=None, converter=optional(_timeout))
     no_audit: bool = False
     no_fork: bool = False
+    layout: tuple[str, ...] | None = _path_field("layout")
+    compile: tuple[str, ...] | None = _path_field("compile")
+    fused_optimizer: tuple[str, ...] | None = _path_field("fused_optimizer")
+    fused_attention: tuple[str, ...] | None = _path_field("fused_attention")
+    pinned: tuple[str, ...] | None = _path_field("pinned")
+    tuned: bool = False
+    warmup: float | None = attrs.field(default=None, converter=optional(_warmup))
+    within: float | None = attrs.field(default=None, converter=optional(_within))
+    budget: float | None = attrs.field(default=None, converter=optional(_budget))
+    suite: str | None = attrs.field(default=None, converter=optional(_data))
     data: str | None = attrs.field(default=None, converter=optional(_data))
     workers: int | None = attrs.field(default=None, converter=optional(_workers))
     prefetch: int | None = attrs.field(default=None, converter=optional(_prefetch))
@@ -188,7 +220,10 @@ class Request:
 
     def shareable(self) -> "Request":
         """As a run folder stores it."""
-        return self.changed(commands=map(without_home, self.commands))
+        return self.changed(commands=map(anonymous, self.commands))
+
+    def paths(self) -> dict[str, tuple[str, ...]]:
+        return {name: values for name in PATHS if (values := getattr(self, name))}
 
     def frameworks(self) -> tuple[str, ...]:
         """Those asked for by --framework or, without it, by --python."""

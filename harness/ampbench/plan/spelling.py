@@ -20,6 +20,13 @@ SYNONYMS = {
     "gluon": "mxnet",
     "training": "train",
     "inference": "infer",
+    "float8": "fp8",
+    "channelslast": "nhwc",
+    "channelsfirst": "nchw",
+    "true": "on",
+    "yes": "on",
+    "false": "off",
+    "no": "off",
 }
 
 
@@ -44,6 +51,10 @@ def choose(what: str, typed: str, choices: Iterable[str], hint: str = "") -> str
     raise UsageError(f"Unknown {what} {typed!r}.{guess} Choose from: {', '.join(choices)}{hint}.")
 
 
+def canonical(typed: str) -> str:
+    return SYNONYMS.get(_key(typed), _key(typed))
+
+
 def whole_number(what: str, typed: object, most: int, least: int = 1) -> int:
     text = str(typed).strip()
     if not re.fullmatch(r"[0-9]{1,18}", text) or not least <= int(text) <= most:
@@ -57,6 +68,13 @@ def duration(what: str, typed: object, most: int) -> float:
         raise UsageError(
             f"{what} must be a number of seconds above 0 and up to {most:,}, not {str(typed)!r}."
         )
+    return float(value)
+
+
+def percentage(what: str, typed: object, may_be_zero: bool = False) -> float:
+    value = scalar(str(typed).strip().removesuffix("%"))
+    if isinstance(value, str) or not 0 <= value < 100 or not (value or may_be_zero):
+        raise UsageError(f"{what} must be a percentage below 100, such as 5, not {str(typed)!r}.")
     return float(value)
 
 

@@ -28,7 +28,7 @@ class Setting:
     seed: int
     learning_rate: float = 1e-3  # of the default optimiser, SGD with momentum
     options: Mapping[str, str] = field(default_factory=dict)  # the tuned paths that were asked for
-    scratch: str | None = None  # a folder that the run's workers share
+    scratch: str | None = None  # a folder that the cell's workers share from round to round
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,8 @@ class Framework:
     # The ways to install it for a device, to be tried in order. Raises Unsupported if none would run.
     wheels: Callable[[Device], Sequence[Wheels]] | None = None
     channels_last: bool = False  # how its image workloads lay out a batch
+    # The values that it has for each tuned path. The first is what runs when none is asked for.
+    paths: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     forkable: bool = False  # a process that has only imported its adapter may be forked
     # From the folder of its first module and the packages beside it, without importing it.
     cuda_build: Callable[[Path, Mapping[str, str]], CudaBuild] | None = None

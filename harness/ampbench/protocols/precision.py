@@ -12,6 +12,7 @@ class Precision:
     by_default: bool = True
     # A second baseline: what people run when they believe that they run the first.
     reference: bool = False
+    packages: tuple[str, ...] = ()  # pinned, that it needs beside the framework
 
 
 FP32 = Precision("fp32", "fp32", "strict single precision, TF32 off")
@@ -33,4 +34,6 @@ FORMATS = {
     "tf32": Format(None, 11, 3.4011621e38, 2.0**-126),
     "fp16": Format("float16", 11, 65504.0, 2.0**-14),
     "bf16": Format("bfloat16", 8, 3.3895314e38, 2.0**-126),
+    # Each tensor is scaled into the format, and held in bf16 between matmuls.
+    "fp8": Format("float8_e4m3fn", 4, 3.3895314e38, 2.0**-126),
 }

@@ -40,4 +40,5 @@ class Workload:
     # By framework, the pinned packages that it needs beside that framework.
     packages: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     takes_images: bool = False  # --data can replace its batches of images and classes
+    attends: bool = False  # it has attention, whose fused form --tuned should try
     fresh: bool = False  # its weights are untrained, so audits take a few fp32 steps first

@@ -5,20 +5,18 @@ from functools import partial
 from typing import NamedTuple
 
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, NullLocator
+from matplotlib.ticker import FuncFormatter
 
 from ampbench.analysis import figures
 from ampbench.analysis.answer import Answer, environment_title
 from ampbench.analysis.frames import Row
 from ampbench.analysis.notes import trustworthy
 from ampbench.report.side_by_side import alike, group_title
-from ampbench.report.style import FAINT, INK, Plot, colour, label, panelled
+from ampbench.report.style import FAINT, INK, Plot, colour, label, panelled, ratio_axis
 from ampbench.store.manifest import Manifest
 
 LINE_INCHES = 0.32
 GROUP_GAP = 0.5
-RATIO_TICKS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100)
-CLOSE_RATIO_TICKS = (0.25, 0.33, 0.5, 0.67, 0.8, 0.9, 1, 1.1, 1.25, 1.5, 2, 3, 4)
 
 
 class Line(NamedTuple):
@@ -130,7 +128,7 @@ def _with_whiskers(ax: Axes, lines: list[Line], key: str, unit: str) -> None:
 
 
 def _speedup(ax: Axes, lines: list[Line]) -> None:
-    extremes = [1.0]
+    extremes = []
     for line in lines:
         value, low, high = (line.row[key] for key in ("speedup", "speedup_low", "speedup_high"))
         shade = colour(line.row["precision"])
@@ -142,15 +140,7 @@ def _speedup(ax: Axes, lines: list[Line]) -> None:
             ax, high or value, line, "baseline" if baseline else figures.ratio_with_interval(value, low, high)
         )
         extremes += [low or value, high or value]
-    span = max(max(extremes) / min(extremes), 1.3)
-    left, right = min(extremes) / span**0.15, max(extremes) * span**0.5
-    ax.axvline(1, color=INK, linewidth=0.8, zorder=1)
-    ax.set_xscale("log")
-    ticks = [tick for tick in (RATIO_TICKS if span > 3 else CLOSE_RATIO_TICKS) if left <= tick <= right]
-    ax.set_xticks(ticks, [f"{tick:g}x" for tick in ticks])
-    ax.xaxis.set_minor_locator(NullLocator())
-    ax.set_xlim(left, right)
-    ax.set_xlabel("speed over the baseline's (right of 1x is faster; log scale)")
+    ratio_axis(ax, extremes)
 
 
 def _memory(ax: Axes, lines: list[Line]) -> None:

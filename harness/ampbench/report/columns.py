@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ampbench.analysis import convergence, figures
 from ampbench.analysis.frames import Row
+from ampbench.plan.cell import SPLIT
 from ampbench.report.console import Grid
 
 ABSENT = "-"
@@ -35,6 +36,7 @@ def _percent(value: float) -> str:
 
 def _columns(rows: list[Row]) -> list[Column]:
     reference = next((row["precision"] for row in rows if row["role"] == "reference"), "")
+    reference = "the step before" if rows[0]["stage"] == SPLIT else reference
     meters = dict.fromkeys(row["memory_meter"] for row in rows if row["memory_meter"])
     return [
         *[_number("Batch", "batch_size", "{:,}".format)] * (len({row["planned_batch"] for row in rows}) > 1),

@@ -1,14 +1,18 @@
-"""The summary as JSON and as CSV."""
+"""The summary as JSON and as CSV, and a report's files on disk."""
 
 import csv
+import io
 import json
 from pathlib import Path
 
 import pandas as pd
 
 from ampbench.analysis.frames import rows
-from ampbench.text import printable
+from ampbench.report.style import Plot
+from ampbench.store.folder import write_whole
+from ampbench.text import anonymous, printable
 
+PAGE = "report.html"
 FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -16,11 +20,22 @@ def summary_json(summary: pd.DataFrame) -> str:
     return json.dumps(rows(summary), indent=1, allow_nan=False)
 
 
-def write_csv(summary: pd.DataFrame, path: Path) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(map(_cell, summary.columns))
-        writer.writerows(map(_cell, row.values()) for row in rows(summary))
+def summary_csv(summary: pd.DataFrame) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(_cell, summary.columns))
+    writer.writerows(map(_cell, row.values()) for row in rows(summary))
+    return text.getvalue()
+
+
+def write_files(out: Path, summary: pd.DataFrame, plots: list[Plot], page: str) -> Path:
+    """Returns the page's path."""
+    (out / "plots").mkdir(parents=True, exist_ok=True)
+    write_whole(out / "summary.csv", summary_csv(summary).encode())
+    for plot in plots:
+        write_whole(out / "plots" / f"{plot.name}.png", plot.png)
+    write_whole(out / PAGE, page.encode())
+    return out / PAGE
 
 
 def _cell(value: object) -> object:
@@ -28,6 +43,6 @@ def _cell(value: object) -> object:
         return json.dumps(value)
     if not isinstance(value, str):
         return value
-    text = printable(value)
+    text = printable(anonymous(value))
     # A leading apostrophe keeps a spreadsheet from running the text as a formula.
     return f"'{text}" if text.lstrip().startswith(FORMULA_STARTS) else text

@@ -4,31 +4,34 @@ from pathlib import Path
 
 import pandas as pd
 
-from ampbench.analysis.answer import answers
+from ampbench.analysis.hardware import Source, labelled
 from ampbench.report.bars import bar_plots
 from ampbench.report.curves import curve_plots
-from ampbench.report.export import write_csv
+from ampbench.report.export import write_files
+from ampbench.report.gain_plots import gain_plots
 from ampbench.report.numerics_plots import numerics_plots
+from ampbench.report.overview import write_overview
 from ampbench.report.page import render_page
+from ampbench.report.searches import searches
 from ampbench.report.step_plots import step_plots
 from ampbench.report.style import styled
 from ampbench.report.sweep_plots import sweep_plots
-from ampbench.report.sweeps import sweeps
 from ampbench.report.timelines import timeline_plots
 from ampbench.store.tables import StoredRun
 
-PAGE = "report.html"
+MOST_DRAWN = 12  # comparisons; a run with more gets the overview
 
 
 def write_report(run: StoredRun, summary: pd.DataFrame, out: Path) -> Path:
     """Writes summary.csv, plots/*.png and the page, and returns the page's path."""
-    (out / "plots").mkdir(parents=True, exist_ok=True)
-    write_csv(summary, out / "summary.csv")
-    found = answers(summary, run.manifest)
-    swept = sweeps(summary, run.manifest)
+    source = labelled(Source(1, run, summary), None)
+    if len(found := source.answers) > MOST_DRAWN:
+        return write_overview([source], out)
+    searched = searches(summary, run.manifest)
     with styled():
         plots = [
-            *sweep_plots(swept),
+            *sweep_plots(searched),
+            *gain_plots(found),
             *step_plots(found),
             *bar_plots(found, run.manifest),
             *timeline_plots(found, run),
@@ -36,7 +39,4 @@ def write_report(run: StoredRun, summary: pd.DataFrame, out: Path) -> Path:
         ]
         if run.manifest.plan.study == "converge":
             plots += curve_plots(found, run)
-    for plot in plots:
-        (out / "plots" / f"{plot.name}.png").write_bytes(plot.png)
-    (out / PAGE).write_text(render_page(run, found, swept, plots), encoding="utf-8")
-    return out / PAGE
+    return write_files(out, summary, plots, render_page(run, found, searched, plots))

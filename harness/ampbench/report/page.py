@@ -9,11 +9,11 @@ from ampbench.analysis import figures
 from ampbench.analysis.answer import Answer
 from ampbench.report.columns import tables
 from ampbench.report.context import failures, notices
+from ampbench.report.searches import Search
 from ampbench.report.side_by_side import UNPAIRED, build_tables, overviews
 from ampbench.report.style import Plot, colour
-from ampbench.report.sweeps import Sweep
 from ampbench.store.tables import StoredRun
-from ampbench.text import assignments, counted, listed, printable
+from ampbench.text import anonymous, assignments, counted, listed, printable
 
 READING_NAMES = {
     "gpu_util": "GPU utilisation",
@@ -34,34 +34,42 @@ READING_NAMES = {
 }
 
 
-def render_page(run: StoredRun, answers: list[Answer], sweeps: list[Sweep], plots: list[Plot]) -> str:
-    templates = jinja2.Environment(
+def templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
         loader=jinja2.PackageLoader("ampbench.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: printable(value) if type(value) is str else value,
+        finalize=lambda value: printable(anonymous(value)) if type(value) is str else value,
     )
-    templates.filters |= {"colour": colour, "counted": counted, "size": figures.size}
+    environment.filters |= {"colour": colour, "counted": counted, "size": figures.size}
+    return environment
+
+
+def render_page(run: StoredRun, answers: list[Answer], searches: list[Search], plots: list[Plot]) -> str:
     manifest = run.manifest
-    return templates.get_template("report.html").render(
-        manifest=manifest,
-        plan=manifest.plan,
-        date=datetime.fromisoformat(manifest.started).strftime("%Y-%m-%d %H:%M UTC"),
-        workloads=listed(dict.fromkeys(cell.workload for cell in manifest.plan.cells)),
-        hardware=listed(device.name for device in manifest.plan.devices.values()),
-        notices=notices(run),
-        answers=answers,
-        sweeps=sweeps,
-        overviews=list(overviews(answers, manifest)),
-        unpaired=UNPAIRED,
-        build_tables=list(build_tables(manifest)),
-        plots=[(plot, base64.b64encode(plot.png).decode()) for plot in plots],
-        tables=tables,
-        unread=_unread,
-        failures=failures(run),
-        settings=_settings(run),
+    return (
+        templates()
+        .get_template("report.html")
+        .render(
+            manifest=manifest,
+            plan=manifest.plan,
+            date=datetime.fromisoformat(manifest.started).strftime("%Y-%m-%d %H:%M UTC"),
+            workloads=listed(dict.fromkeys(cell.workload for cell in manifest.plan.cells)),
+            hardware=listed(device.name for device in manifest.plan.devices.values()),
+            notices=notices(run),
+            answers=answers,
+            searches=searches,
+            overviews=list(overviews(answers, manifest)),
+            unpaired=UNPAIRED,
+            build_tables=list(build_tables(manifest)),
+            plots=[(plot, base64.b64encode(plot.png).decode()) for plot in plots],
+            tables=tables,
+            unread=_unread,
+            failures=failures(run),
+            settings=_settings(run),
+        )
     )
 
 

@@ -11,19 +11,22 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatter
+from matplotlib.ticker import LogFormatter, NullLocator
 
-from ampbench.text import printable
+from ampbench.text import anonymous, printable
 
 # Okabe and Ito's palette, with greys for the baseline and its control.
 COLOURS = {"fp32": "#6b7280", "control": "#b6bcc6", "tf32": "#009e73", "fp16": "#e69f00", "bf16": "#0072b2"}
 COLOURS |= {
     f"command {number}": COLOURS[name] for number, name in enumerate(("fp32", "fp16", "bf16", "tf32"), 1)
 }
-SPARE_COLOURS = ("#cc79a7", "#d55e00", "#56b4e9")
+COLOURS |= {"fp8": "#cc79a7", "fp16-graph": "#d55e00"}
+SPARE_COLOURS = ("#56b4e9", "#882255", "#999933")
 INK, FAINT = "#1f2430", "#667085"
 WIDTH_INCHES = 9.0
 MOST_PANELS = 6
+RATIO_TICKS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100)
+CLOSE_RATIO_TICKS = (0.25, 0.33, 0.5, 0.67, 0.8, 0.9, 1, 1.1, 1.25, 1.5, 2, 3, 4)
 
 SETTINGS: dict[Any, Any] = {
     "text.parse_math": False,  # a $ in a name is only a $
@@ -62,11 +65,12 @@ class Plot(NamedTuple):
 
 
 def colour(precision: str) -> str:
+    precision = precision.partition(" + ")[0]
     return COLOURS.get(precision) or SPARE_COLOURS[zlib.crc32(precision.encode()) % len(SPARE_COLOURS)]
 
 
 def label(text: str, width: int = 105) -> str:
-    return textwrap.fill(printable(text), width, max_lines=3, placeholder="...")
+    return textwrap.fill(printable(anonymous(text)), width, max_lines=3, placeholder="...")
 
 
 @contextmanager
@@ -77,6 +81,20 @@ def styled() -> Iterator[None]:
         matplotlib.rcParams.update(SETTINGS)
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         yield
+
+
+def ratio_axis(ax: Axes, values: Sequence[float]) -> None:
+    """Leaves room on the right for labels."""
+    extremes = [1.0, *values]
+    span = max(max(extremes) / min(extremes), 1.3)
+    left, right = min(extremes) / span**0.15, max(extremes) * span**0.5
+    ax.axvline(1, color=INK, linewidth=0.8, zorder=1)
+    ax.set_xscale("log")
+    ticks = [tick for tick in (RATIO_TICKS if span > 3 else CLOSE_RATIO_TICKS) if left <= tick <= right]
+    ax.set_xticks(ticks, [f"{tick:g}x" for tick in ticks])
+    ax.xaxis.set_minor_locator(NullLocator())
+    ax.set_xlim(left, right)
+    ax.set_xlabel("speed over the baseline's (right of 1x is faster; log scale)")
 
 
 def log_y_axis(ax: Axes) -> None:

@@ -7,11 +7,11 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
 from ampbench.analysis.batches import Curve
+from ampbench.report.searches import Search
 from ampbench.report.style import Plot, colour, label, legend_beside, panelled
-from ampbench.report.sweeps import Sweep
 
 
-def sweep_plots(sweeps: list[Sweep]) -> Iterator[Plot]:
+def sweep_plots(sweeps: list[Search]) -> Iterator[Plot]:
     for name, title, key, caption in (
         (
             "batch-throughput",

@@ -7,10 +7,9 @@ from ampbench.analysis.answer import Answer
 from ampbench.report.columns import tables
 from ampbench.report.console import print_grid, say
 from ampbench.report.context import failures, notices
+from ampbench.report.searches import searches
 from ampbench.report.side_by_side import build_tables, overviews
-from ampbench.report.sweeps import sweeps
 from ampbench.store.tables import StoredRun
-from ampbench.text import listed
 
 DIFFERENCES_SHOWN = 10
 STYLES = {"gain": "bold green", "loss": "bold yellow", "neutral": "bold", "problem": "bold red"}
@@ -19,11 +18,11 @@ STYLES = {"gain": "bold green", "loss": "bold yellow", "neutral": "bold", "probl
 def print_run(
     console: Console, run: StoredRun, summary: pd.DataFrame, answers: list[Answer], page: str
 ) -> None:
-    for sweep in sweeps(summary, run.manifest):
+    for search in searches(summary, run.manifest):
         say(console)
-        say(console, sweep.subject, "bold")
-        say(console, sweep.setting, "dim")
-        for grid in sweep.tables:
+        say(console, search.subject, "bold")
+        say(console, search.setting, "dim")
+        for grid in filter(None, (search.tried, search.limits)):
             print_grid(console, grid)
             say(console)
     for answer in answers:
@@ -73,7 +72,7 @@ def print_run(
 def _print_reasons(console: Console, answer: Answer) -> None:
     for number, reason in enumerate(answer.reasons, start=1):
         if not reason.confirmed:
-            say(console, f"- Unconfirmed, {reason.id} in {listed(reason.cells)}. {reason.evidence[0]}")
+            say(console, f"- {reason.id}, unconfirmed. {' '.join(reason.evidence)}")
             continue
         say(console)
         say(console, f"{number}. {reason.id}", "bold")

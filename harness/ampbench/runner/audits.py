@@ -15,7 +15,10 @@ def audit_comparison(participants: list[Participant]) -> None:
         path, reference = str(Path(directory) / "reference.pickle"), None
         for each in participants:
             is_baseline = each.cell.role == "baseline"
-            each.configure()
+            # Hooks cannot see into a compiled model.
+            each.configure(
+                options={name: value for name, value in each.cell.options.items() if name != "compile"}
+            )
             each.record |= each.ask("audit_operators", STAGE, train_first=is_baseline and each.cell.fresh)
             if is_baseline:
                 each.record |= each.ask("audit_baseline", STAGE, formats=formats, path=path)

@@ -27,6 +27,7 @@ from ampbench.runner.progress import REFRESH_SECONDS, Progress
 from ampbench.text import listed, slug, without_home
 
 RECORD = "ampbench.json"
+OFFLINE = "AMPBENCH_OFFLINE"
 INSTALL_SECONDS = 2 * 3600
 REASON_LINES = 6
 
@@ -49,14 +50,18 @@ class Managed:
         return (self.folder / RECORD).is_file() and self.python.exists()
 
     @property
+    def record(self) -> dict[str, Any]:
+        return dict(json.loads((self.folder / RECORD).read_text()))
+
+    @property
     def framework(self) -> str:
-        return str(json.loads((self.folder / RECORD).read_text())["framework"])
+        return str(self.record["framework"])
 
     def describe(self) -> dict[str, Any]:
         files = (path for path in self.folder.rglob("*") if path.is_file() and not path.is_symlink())
         return {
             "name": self.folder.name,
-            **json.loads((self.folder / RECORD).read_text()),
+            **self.record,
             "python": str(self.python),
             "bytes": sum(path.stat().st_size for path in files),
         }
@@ -80,12 +85,23 @@ def existing() -> list[Managed]:
 
 def locate(framework: str, ways: Sequence[Wheels], extras: Sequence[str]) -> Managed:
     digest = hashlib.sha256(repr((ways[0].packages, sorted(extras))).encode()).hexdigest()[:8]
-    return Managed(cache_folder() / f"{slug(framework)}-{ways[0].kind}-{digest}")
+    exact = Managed(cache_folder() / f"{slug(framework)}-{ways[0].kind}-{digest}")
+    if exact.ready or not os.environ.get(OFFLINE):
+        return exact
+    # Made for another device, it may still run; if not, the diagnosis says why.
+    stand_ins = (
+        each
+        for each in existing()
+        if each.framework == framework and set(extras) <= set(each.record["packages"])
+    )
+    return min(stand_ins, key=lambda each: each.record["kind"] != ways[0].kind, default=exact)
 
 
 def ensure(framework: str, ways: Sequence[Wheels], extras: Sequence[str], progress: Progress) -> Managed:
     """The environment with these wheels and extra packages, made now if need be."""
     environment = locate(framework, ways, extras)
+    if not environment.ready and os.environ.get(OFFLINE):
+        raise InstallError(f"{OFFLINE} is set, and no environment has {listed([framework, *extras])}.")
     if not environment.ready:
         try:
             with _sole_maker(environment, progress):
@@ -153,6 +169,7 @@ def _make(
                 progress.say(f"That failed, so trying other wheels. {error}")
                 continue
             record = {"framework": framework, "kind": wheels.kind, "packages": packages}
+            record |= {"library_folders": wheels.library_folders} if wheels.library_folders else {}
             (draft.folder / RECORD).write_text(json.dumps(record))
             draft.folder.rename(target.folder)
             return

@@ -8,6 +8,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from ampbench.plan.cell import Plan
+from ampbench.plan.planner import DEFAULT_TARGET
 from ampbench.plan.request import Request
 from ampbench.runner.audits import audit_comparison
 from ampbench.runner.launcher import Launcher, launching
@@ -17,6 +18,7 @@ from ampbench.runner.progress import Progress
 from ampbench.runner.sameness import check_same_builds, check_same_machine
 from ampbench.store.manifest import Manifest, write_manifest
 from ampbench.store.records import AUDIT, Ledger, RoundWriter
+from ampbench.text import anonymous
 from ampbench.version import __version__
 
 
@@ -35,14 +37,14 @@ def start(request: Request, procedure: Procedure, folder: Path, progress: Progre
     progress.say(
         f"Running on {device.id if device.accelerator else 'the CPU'} ({device.name}), into {folder}"
     )
-    workloads = tuple(dict.fromkeys(cell.workload for cell in plan.cells if cell.framework))
+    workloads = request.targets or [DEFAULT_TARGET] * (not request.suite and not request.commands)
     # To name the device would hide the others from a watched command.
-    repeatable = request.changed(targets=workloads, device=device.id) if workloads else request
+    repeatable = request if request.commands else request.changed(targets=workloads, device=device.id)
     with launching(plan) as launcher:
         manifest = Manifest(
             ampbench_version=__version__,
             started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
-            command=repeatable.command(plan.study),
+            command=anonymous(repeatable.command(plan.study)),
             request=request.given(),
             plan=plan,
             machine=describe_machine(),

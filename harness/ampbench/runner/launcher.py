@@ -69,7 +69,7 @@ class Launcher:
         device = self.plan.devices[cell.device]
         options = {name: str(value) for name, value in cell.options.items()}
         fixed = device.kind, device.uuid, cell.mode, cell.runs_as, cell.format, self.plan.seed
-        return Setting(*fixed, options=options, scratch=str(self._stage / SCRATCH))
+        return Setting(*fixed, options=options, scratch=str(self._stage / SCRATCH / cell.cell_id))
 
     def variables(self, cell: Cell) -> Variables:
         """What the harness sets for the cell, apart from the paths of its environment."""
@@ -119,7 +119,7 @@ class Launcher:
             raise WorkerFailure("failed", f"Its environment could not be made. {error}") from None
         self._cleanup.enter_context(environment.held())
         variables = dict(_foreign_variables())
-        if pattern := ways[0].library_folders:
+        if pattern := environment.record.get("library_folders", ways[0].library_folders):
             folders = sorted(map(str, environment.folder.glob(f"lib/python*/site-packages/{pattern}")))
             variables["LD_LIBRARY_PATH"] = os.pathsep.join([*folders, *_search_path("LD_LIBRARY_PATH")])
         return Installation(str(environment.python), variables)

@@ -12,8 +12,8 @@ from ampbench.runner import diagnosis
 from ampbench.runner.launcher import START_SECONDS, Launcher
 from ampbench.runner.process import WorkerFailure, WorkerProcess, log_tail
 from ampbench.runner.progress import Progress
-from ampbench.store.records import Record, RoundWriter
-from ampbench.text import without_home
+from ampbench.store.records import AUDIT, Record, RoundWriter
+from ampbench.text import anonymous
 
 # Under a memory cap, libraries fail in many ways that are not called running out of memory.
 FAILED_ALLOCATION = re.compile(
@@ -67,7 +67,7 @@ class Participant:
             "building the model",
             setting=asdict(self._launcher.setting(cell)) | changes,
             builder=cell.builder,
-            batch_size=cell.batch_size,
+            batch_size=(cell.audit_batch_size if self.round == AUDIT else None) or cell.batch_size,
             arguments=cell.arguments | cell.shape,
             images=images,
             memory_cap=self.plan.memory_cap,
@@ -100,7 +100,7 @@ class Participant:
         try:
             yield
         except WorkerFailure as failure:
-            self.record |= {key: without_home(text) for key, text in failure.record.items()}
+            self.record |= {key: anonymous(text) for key, text in failure.record.items()}
             self._diagnose()
             if self.worker:
                 self.worker.kill()

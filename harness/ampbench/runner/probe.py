@@ -15,7 +15,7 @@ from ampbench.runner.process import WorkerFailure
 from ampbench.runner.progress import Progress
 from ampbench.store.folder import LOGS
 from ampbench.store.manifest import Environment
-from ampbench.text import slug, without_home
+from ampbench.text import anonymous, slug
 
 
 def describe_machine() -> dict[str, str]:
@@ -74,7 +74,7 @@ def _describe(launcher: Launcher, cell: Cell, folder: Path, progress: Progress) 
     launcher.findings[cell.environment] = known
     if not seen.failure:
         return Environment(cell.framework, title, seen.facts, dict(seen.build.packages) if seen.build else {})
-    reason = without_home(str(seen.failure))
+    reason = anonymous(str(seen.failure))
     failure: dict[str, Any] = {"status": "failed", "reason": f"{title} did not start. {reason}", "log": log}
     if launcher.has_installed(cell):
         finding = diagnosis.explain_missing_driver(reason) or diagnosis.import_failed(title, reason)

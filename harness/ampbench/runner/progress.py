@@ -14,7 +14,7 @@ from ampbench.store.records import AUDIT, Ledger
 from ampbench.text import printable
 
 REFRESH_SECONDS = 1.0
-GUESSED_START_SECONDS = 6.0  # for each worker, until a round has been seen
+GUESSED_START_SECONDS = 2.0  # for each worker, until a round has been seen
 
 
 def seconds_left(ledger: Ledger) -> float:
@@ -60,7 +60,11 @@ class Progress:
     def begin_round(self, ledger: Ledger, number: int, cell: Cell) -> None:
         left = seconds_left(ledger)
         self._ends = time.monotonic() + left
-        what = "Audit" if number == AUDIT else f"Round {number} of {ledger.plan.rounds}"
+        what = (
+            "Audit"
+            if number == AUDIT
+            else f"Round {number}" + f" of {ledger.plan.rounds}" * (not ledger.plan.within)
+        )
         self._round = f"{'Search' if cell.stage == SEARCH else what}, {cell.title}"
         # Neither a search's length nor a command's can be guessed.
         if ledger.plan.growing or not (ledger.plan.seconds or ledger.seconds):

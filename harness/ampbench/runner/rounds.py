@@ -33,9 +33,14 @@ class Entrant:
 
     def warm_up(self) -> None:
         self.prepare()
-        seconds = WARMUP_SHARE * self.participant.plan.seconds
+        plan = self.participant.plan
+        seconds = plan.warmup or WARMUP_SHARE * plan.seconds
         self.participant.record |= self.participant.ask(
-            "warm_up", "warming up", seconds=seconds, block_seconds=min(BLOCK_SECONDS, seconds)
+            "warm_up",
+            "warming up",
+            overtime=seconds,
+            seconds=seconds,
+            block_seconds=min(BLOCK_SECONDS, WARMUP_SHARE * plan.seconds),
         )
 
     def measure(self, seconds: float) -> None:

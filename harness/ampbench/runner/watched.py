@@ -17,7 +17,7 @@ from ampbench.runner.guardian import Guardian
 from ampbench.runner.participant import Round
 from ampbench.runner.process import TICK_SECONDS, kill_descendants, last_words, log_tail
 from ampbench.store.records import Record
-from ampbench.text import without_home
+from ampbench.text import anonymous
 
 
 def watch_command(current: Round, cell: Cell, command: str) -> None:
@@ -64,7 +64,7 @@ def watch_command(current: Round, cell: Cell, command: str) -> None:
         how = (
             f"exited with status {code}" if code > 0 else f"was ended by a signal ({signal.strsignal(-code)})"
         )
-        record |= {"status": "failed", "reason": without_home(f"The command {how}.{last_words(log)}")}
+        record |= {"status": "failed", "reason": anonymous(f"The command {how}.{last_words(log)}")}
         if finding := diagnosis.explain_command_failure(log_tail(log)):
             record["finding"] = asdict(finding)
     else:

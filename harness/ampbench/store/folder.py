@@ -1,6 +1,7 @@
 """Claims a run folder for writing. A stored run is never overwritten."""
 
 import itertools
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -9,10 +10,10 @@ from pathlib import Path
 import filelock
 
 from ampbench.errors import UsageError
-from ampbench.store.manifest import MANIFEST
 from ampbench.text import slug
 
 RESULTS = Path("results")
+MANIFEST = "run.json"
 LOCK = ".lock"
 LOGS = "logs"
 
@@ -30,6 +31,16 @@ def new_folder(workload: str) -> Path:
             raise UsageError(f"Cannot make {folder}: {error.strerror}. Choose a folder with --out.") from None
         break
     return folder
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """A full disk or a kill leaves what was there before."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def stored_runs() -> list[Path]:

@@ -7,9 +7,9 @@ from typing import Any
 
 from ampbench.errors import UsageError
 from ampbench.plan.cell import Plan
+from ampbench.store.folder import MANIFEST, write_whole
 
-FORMAT_VERSION = 1
-MANIFEST = "run.json"
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,7 @@ class Manifest:
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     text = json.dumps({"format_version": FORMAT_VERSION, **asdict(manifest)}, indent=1)
-    draft = folder / f".{MANIFEST}"
-    draft.write_text(text + "\n", encoding="utf-8")
-    draft.replace(folder / MANIFEST)
+    write_whole(folder / MANIFEST, f"{text}\n".encode())
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ampbench.errors import UsageError
-from ampbench.plan.cell import SEARCH, Cell, Plan
+from ampbench.plan.cell import SEARCH, SPLIT, Cell, Plan
 from ampbench.store.folder import LOGS
 
 RECORDS = "records"
@@ -103,10 +103,15 @@ class Ledger:
     def pending(self) -> Iterator[tuple[int, list[Cell]]]:
         """Round 1 of every comparison comes first, so that drift treats them alike. Audits come last."""
         comparisons = self.plan.comparisons()
-        for number in [*range(1, self.plan.rounds + 1), *[AUDIT] * self.plan.audit]:
+        for number in [
+            *range(1, max([self.plan.rounds, *self.plan.more_rounds.values()]) + 1),
+            *[AUDIT] * self.plan.audit,
+        ]:
             for comparison_id, cells in comparisons.items():
                 live = [cell for cell in cells if not cell.unsupported and cell.cell_id not in self.dropped]
-                wanted = number == 1 or cells[0].stage != SEARCH
+                stage = cells[0].stage
+                last = 1 if stage == SEARCH else self.plan.rounds_of(comparison_id)
+                wanted = stage not in (SEARCH, SPLIT) if number == AUDIT else number <= last
                 if live and wanted and number not in self.seconds.get(comparison_id, {}):
                     yield number, live
 

@@ -2,19 +2,38 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from pathlib import Path
 
+from ampbench.errors import UsageError
 from ampbench.plan.cell import Plan
 from ampbench.plan.planner import make_plan
 from ampbench.plan.request import Request
+from ampbench.plan.suite import Suite, apply_suite
 from ampbench.runner.execution import Procedure
 from ampbench.runner.participant import with_workers
 from ampbench.runner.rounds import time_round
-from ampbench.studies import sweep, watch
+from ampbench.studies import sweep, tuned, watch, within
 
 EXPLAIN_ROUNDS = 3
 
 
 def plan_study(study: str, request: Request) -> Plan:
+    if request.suite and study not in ("run", "check"):
+        raise UsageError("--suite is for `run` and `check`.")
+    request, suite = apply_suite(request)
+    if study == "check":  # a suite's ways of timing mean nothing to an audit
+        request = request.changed(tuned=False, within=None, budget=None)
+    if request.budget and not request.within:
+        raise UsageError("--budget limits --within, which is not given.")
+    if request.tuned and (study != "run" or request.control):
+        raise UsageError("--tuned is for `run`, without --control.")
+    if request.within and study not in ("run", "watch"):
+        raise UsageError("--within is for `run` and `watch`.")
+    plan = _plan(study, request, suite)
+    return within.plan_within(plan, request) if request.within else plan
+
+
+def _plan(study: str, request: Request, suite: Suite) -> Plan:
     if study == "converge":
         from ampbench.studies.converge import plan_convergence
 
@@ -23,7 +42,9 @@ def plan_study(study: str, request: Request) -> Plan:
         return sweep.plan_sweep(request)
     if study == "watch":
         return watch.plan_watch(request)
-    plan = replace(make_plan(request), study=study)
+    plan = replace(make_plan(request, suite), study=study)
+    if request.tuned:
+        return tuned.plan_tuned(plan, request)
     if study == "explain":
         return replace(plan, rounds=request.rounds or EXPLAIN_ROUNDS, experiments=True)
     return replace(plan, rounds=0, audit=True) if study == "check" else plan
@@ -35,7 +56,14 @@ def prepared(plan: Plan, request: Request) -> AbstractContextManager[Procedure]:
 
         return training(plan)
     if plan.study == "watch":
-        return nullcontext(watch.watching(plan, request))
-    return nullcontext(
-        Procedure(plan, with_workers(time_round), sweep.extend if plan.study == "sweep" else None)
-    )
+        return nullcontext(Procedure(plan, watch.watching(plan, request), _extend))
+    return nullcontext(Procedure(plan, with_workers(time_round), _extend))
+
+
+def _extend(plan: Plan, folder: Path) -> Plan:
+    if plan.study == "sweep":
+        return sweep.extend(plan, folder)
+    grown = tuned.extend(plan, folder) if "tuned" in plan.study_options else plan
+    if grown.cells != plan.cells:
+        return replace(grown, growing=grown.growing or bool(plan.within))
+    return within.extend(plan, folder) if plan.within else grown

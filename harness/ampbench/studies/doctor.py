@@ -1,5 +1,6 @@
 """`ampbench doctor`: the driver, each card, the container, and each framework's build, tried for real."""
 
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -21,7 +22,7 @@ from ampbench.runner.launcher import START_SECONDS, Launcher, launching
 from ampbench.runner.probe import look_into
 from ampbench.runner.process import WorkerFailure, log_tail
 from ampbench.runner.progress import Progress
-from ampbench.text import listed, without_home
+from ampbench.text import anonymous, listed
 
 TRIAL_SECONDS = 60.0
 BUSY_PERCENT, BUSY_MEMORY_SHARE = 20, 0.15
@@ -49,7 +50,7 @@ def examine(request: Request, gpu: str | None, progress: Progress) -> list[Findi
                     replace(each, severity="warning") if each.severity == "error" else each for each in found
                 ]
             findings += found
-    return [replace(each, message=without_home(each.message)) for each in dict.fromkeys(findings)]
+    return [replace(each, message=anonymous(each.message)) for each in dict.fromkeys(findings)]
 
 
 def _imagine(name: str) -> dict[str, Discovery]:
@@ -159,6 +160,13 @@ class _Examination:
         if environments.locate(self._interpreter.framework, ways, ()).ready:
             return None
         package = ways[0].packages[0].partition(";")[0]
+        if os.environ.get(environments.OFFLINE):
+            return Finding(
+                "not-installed",
+                "error",
+                f"{self._title} is not installed, and ampbench is offline.",
+                "Build an image that has it, or name it with --python.",
+            )
         message = (
             f"{self._title} is not installed. A run would fetch {package} ({ways[0].kind}), which suits "
             f"the {device.name}."

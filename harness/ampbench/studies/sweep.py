@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 from ampbench.errors import UsageError
 from ampbench.plan.cell import SEARCH, Cell, Plan
-from ampbench.plan.planner import MAX_CELLS, make_plan, regrouped
+from ampbench.plan.planner import check_size, make_plan, regrouped
 from ampbench.plan.request import MAX_BATCH_SIZE, Request
 
 if TYPE_CHECKING:
     from ampbench.analysis.batches import Curve
 
 FIRST_SHARE = 4  # the search starts at the usual batch size over this
-SLOWEST_STEP_SHARE = 1 / 60  # of --timeout
+SLOWEST_STEP_SECONDS = 5.0
 RESOLUTION = 1 / 8  # of the largest batch that fits
 EQUAL, BEST = "equal batch", "best batch"
 
@@ -31,8 +31,7 @@ def plan_sweep(request: Request) -> Plan:
             [replace(cell, series=cell.comparison_id.rpartition("-b")[0]) for cell in usual], batch
         )
     ]
-    if len(cells) > MAX_CELLS:
-        raise UsageError(f"This makes over {MAX_CELLS:,} cells, the most for one run. Split it.")
+    check_size(len(cells))
     return replace(
         plan,
         cells=tuple(cells),
@@ -52,22 +51,20 @@ def extend(plan: Plan, folder: Path) -> Plan:
     for cells in plan.comparisons().values():
         templates.setdefault(cells[0].series, cells)
     found = curves(summarise(read_run(folder)))
-    slowest = plan.timeout * SLOWEST_STEP_SHARE
     more: list[Cell] = []
     for series, template in templates.items() if plan.study_options["searching"] else ():
-        if wanted := [batch for curve in found[series] if (batch := next_batch(curve, slowest))]:
+        if wanted := [batch for curve in found[series] if (batch := next_batch(curve))]:
             batch = min(wanted)
-            running = {
-                curve.precision for curve in found[series] if curve.fits(batch) and next_batch(curve, slowest)
-            }
+            running = {curve.precision for curve in found[series] if curve.fits(batch) and next_batch(curve)}
             more += _point(_only(template, running), batch)
+    check_size(len(plan.cells) + len(more))
     if more:
         return replace(plan, cells=(*plan.cells, *more))
     finals = [cell for series, template in templates.items() for cell in _finals(template, found[series])]
     return replace(plan, cells=(*plan.cells, *finals), growing=False)
 
 
-def next_batch(curve: "Curve", slowest_step: float) -> int | None:
+def next_batch(curve: "Curve") -> int | None:
     """Doubles until something stops it; after running out of memory, narrows the gap."""
     largest, failure = curve.largest, curve.first_failure
     if failure:
@@ -76,7 +73,7 @@ def next_batch(curve: "Curve", slowest_step: float) -> int | None:
             return None
         step = 8 if low >= 64 else 1
         return int((low + high) // 2 // step * step)
-    if not largest or curve.ignores_batch_size or 2 * largest["step_seconds"] > slowest_step:
+    if not largest or curve.ignores_batch_size or 2 * largest["step_seconds"] > SLOWEST_STEP_SECONDS:
         return None
     return int(2 * largest["batch_size"]) if 2 * largest["batch_size"] <= MAX_BATCH_SIZE else None
 
@@ -100,6 +97,8 @@ def _finals(template: list[Cell], curves: "list[Curve]") -> list[Cell]:
     cells = [cell for cell in template if cell.precision in fastest]
     if not cells or cells[0].role != "baseline":
         return []
+    smallest = min(cells[0].batch_size, *fastest.values())
+    cells = [replace(cell, audit_batch_size=smallest) for cell in cells]
     series, equal = cells[0].series, fastest[cells[0].precision]
     fitting = {curve.precision for curve in curves if curve.fastest and curve.fits(equal)}
     at_equal = [replace(cell, batch_size=equal, stage=EQUAL) for cell in cells if cell.precision in fitting]

@@ -1,13 +1,14 @@
 """`ampbench watch`: rounds of commands that the user will not change. The first is the baseline."""
 
+from collections.abc import Callable
+
 from ampbench.devices.selection import select_device
 from ampbench.errors import UsageError
 from ampbench.plan.cell import Cell, Plan
 from ampbench.plan.request import MAX_SECONDS, Request
-from ampbench.runner.execution import Procedure
 from ampbench.runner.participant import Round, rotated
 from ampbench.runner.watched import watch_command
-from ampbench.text import without_home
+from ampbench.text import anonymous
 
 ROUNDS = 3
 MAX_COMMANDS = 20
@@ -18,7 +19,7 @@ def plan_watch(request: Request) -> Plan:
     commands = request.commands
     if not 1 <= len(commands) <= MAX_COMMANDS or not all(command.strip() for command in commands):
         raise UsageError(f"watch takes 1 to {MAX_COMMANDS} commands, each in quotes, and none empty.")
-    device, no_accelerator = select_device(request.device or "auto")
+    device, no_accelerator = select_device(request.device)
     cells = tuple(
         Cell(
             cell_id=f"command-{number}",
@@ -37,7 +38,7 @@ def plan_watch(request: Request) -> Plan:
             batch_size=1,
             shape={},
             builder="",
-            options={"command": without_home(command)},
+            options={"command": anonymous(command)},
         )
         for number, command in enumerate(commands, start=1)
     )
@@ -58,7 +59,7 @@ def plan_watch(request: Request) -> Plan:
     )
 
 
-def watching(plan: Plan, request: Request) -> Procedure:
+def watching(plan: Plan, request: Request) -> Callable[[Round], None]:
     """The commands come from the request, since the stored ones have the home folder cut out."""
     commands = {cell.cell_id: command for cell, command in zip(plan.cells, request.commands, strict=True)}
 
@@ -66,4 +67,4 @@ def watching(plan: Plan, request: Request) -> Procedure:
         for cell in rotated(current.cells, current.writer.number):
             watch_command(current, cell, commands[cell.cell_id])
 
-    return Procedure(plan, conduct)
+    return conduct

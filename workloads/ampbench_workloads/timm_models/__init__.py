@@ -9,6 +9,7 @@ TIMM = Workload(
     small=Size(2),
     optional_shape={"image_size": 224, "classes": 1000},
     takes_images=True,
+    attends=True,
     takes_name=True,
     packages={"torch": ("timm==1.0.32",)},
 )

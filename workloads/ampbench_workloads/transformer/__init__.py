@@ -70,6 +70,7 @@ def _transformer(summary: str, kind: str, standard: Size, small: Size) -> Worklo
         {"kind": kind},
         check_shape=check,
         takes_images=kind == "vit",
+        attends=True,
         fresh=True,
     )
 

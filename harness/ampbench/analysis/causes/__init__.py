@@ -6,7 +6,7 @@ from ampbench.analysis.causes import arithmetic, feeding, hints
 from ampbench.analysis.causes.case import Case, Cause
 from ampbench.analysis.experiments import PASSES, Trials
 from ampbench.analysis.frames import ByCell, Row, records
-from ampbench.plan.cell import SEARCH, Cell
+from ampbench.plan.cell import SEARCH, SPLIT, Cell
 from ampbench.store.tables import StoredRun
 
 ANY_CELL = (feeding.input_bound, feeding.host_bound, feeding.contended, feeding.throttled)
@@ -35,7 +35,7 @@ def add_causes(
         )
         for cell in ran
     }
-    for cell in (cell for cell in ran if cell.stage != SEARCH):
+    for cell in (cell for cell in ran if cell.stage not in (SEARCH, SPLIT)):
         row, device, own = found[cell.cell_id], plan.devices[cell.device], trials[cell.cell_id]
         baseline = None if cell.role == "baseline" else trials.get(cell.baseline_id)
         cores = int(run.manifest.machine["cores"])

@@ -83,14 +83,14 @@ def _crowded(case: Case) -> Iterator[Cause]:
 
 
 def _in_the_model(case: Case) -> Iterator[Cause]:
-    row, before, (name, baseline) = case.row, case.baseline.row, case.names
+    row, before, baseline = case.row, case.baseline.row, case.names[1]
     if (row.get("speedup_low") or case.speedup) < NO_GAIN:
         if case.caveat:
             remedy = remedies.stay_in_baseline(baseline, case.device.accelerator)
             yield Cause(
                 "no-fast-path",
                 False,
-                f"{name} runs at {times(case.speedup)} the speed, and {case.caveat}.",
+                f"It runs at {times(case.speedup)} the speed, and {case.caveat}.",
                 remedy,
             )
         share = row.get("tensor_core_share")

@@ -82,6 +82,11 @@ def describe_card(
     )
 
 
+def any_card(cuda_major: int) -> Device:
+    """One that every framework has wheels for."""
+    return describe_card("cuda:0", "GPU", (8, 0), 0, None, {"driver's CUDA": f"{cuda_major}.0"})
+
+
 def identify(typed: str) -> tuple[str, Capability]:
     """The card's name and capability, from a name or from a capability such as 8.6 or sm_86."""
     if match := re.fullmatch(r"(\d{1,2})\.(\d)|sm_?(\d{1,2})(\d)", typed.strip().lower()):

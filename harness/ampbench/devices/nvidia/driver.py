@@ -108,7 +108,7 @@ def _no_driver() -> Finding:
     remedy += f" {PASS_THE_GPU}" if container() else ""
     if _has_nvidia_card():
         return Finding("no-driver", "error", "There is an NVIDIA card, but no driver is loaded.", remedy)
-    remedy = f"None is needed to run on the CPU. If the machine has a card: {remedy}"
+    remedy = f"{remedy} None is needed to run on the CPU."
     return Finding("no-driver", "warning", "No NVIDIA driver or card was found.", remedy)
 
 

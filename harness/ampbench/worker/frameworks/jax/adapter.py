@@ -35,7 +35,7 @@ class JaxAdapter:
             )
         # On a card a compiled program holds the autotuner's luck, which rounds must not share.
         if setting.scratch and setting.device_kind == "cpu":
-            jax.config.update("jax_compilation_cache_dir", f"{setting.scratch}/jax-{jax.__version__}")
+            jax.config.update("jax_compilation_cache_dir", setting.scratch)
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
         # Named, since JAX skips a platform whose device files it cannot see.
         self._device = jax.devices(setting.device_kind)[0]

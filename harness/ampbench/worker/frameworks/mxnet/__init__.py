@@ -56,5 +56,6 @@ MXNET = Framework(
     precisions=STANDARD_PRECISIONS,
     variables=tf32_override,  # its only switch: it asks for TF32 in every fp32 matmul
     wheels=_wheels,
+    paths={"layout": ("nchw",), "compile": ("off", "on")},
     cuda_build=_cuda_build,
 )

@@ -35,7 +35,8 @@ class GluonStepper:
                 parameter.initialize(ctx=context)
             else:
                 parameter.reset_ctx(context)
-        self.model.hybridize()
+        static = setting.options.get("compile") == "on"
+        self.model.hybridize(static_alloc=static, static_shape=static)
         loading = Loading(getattr(task.data, "_num_workers", 0), getattr(task.data, "_prefetch", 0))
         self.feed = Feed(task, self.place, loading)
         self.trainer = _trainer(task, setting) if self.training else None

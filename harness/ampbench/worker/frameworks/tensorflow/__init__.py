@@ -52,6 +52,12 @@ TENSORFLOW = Framework(
     precisions=(*STANDARD_PRECISIONS, GRAPH_REWRITE),
     variables=_variables,
     wheels=_wheels,
+    paths={
+        "layout": ("nhwc",),
+        "compile": ("off", "on"),
+        "fused_optimizer": ("off",),
+        "fused_attention": ("off",),
+    },
     forkable=True,
     cuda_build=_cuda_build,
     channels_last=True,

@@ -54,7 +54,7 @@ class TensorFlowAdapter:
             "auto_mixed_precision": str(
                 tf.config.optimizer.get_experimental_options()["auto_mixed_precision"]
             ),
-            "XLA": tf.config.optimizer.get_jit() or "off",
+            "XLA": self._setting.options.get("compile", "off"),
         }
 
     def stepper(self, task: Task) -> Stepper:

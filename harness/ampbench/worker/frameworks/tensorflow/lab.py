@@ -17,7 +17,7 @@ from ampbench.protocols.task import Stepper
 DTYPES = {"fp16": tf.float16, "bf16": tf.bfloat16}
 KINDS: dict[Kind, str] = {"cast": "^Cast$", "convolution": "Conv", "matmul": "MatMul|Einsum|CudnnRNN"}
 # They hold other operators, whose time would count twice.
-CONTAINERS = re.compile("(Stateless)?(If|While|Case)|(Stateful)?PartitionedCall")
+CONTAINERS = re.compile("(Stateless)?(If|While|Case)|(Stateful)?PartitionedCall|_?Xla.*")
 
 
 class TensorFlowLab:

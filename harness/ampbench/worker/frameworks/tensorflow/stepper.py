@@ -34,7 +34,9 @@ class KerasStepper:
             task, self.place, Loading(queue=ASSUMED_PREFETCH * isinstance(task.data, tf.data.Dataset))
         )
         self.optimizer = _optimizer(task, setting) if self.training else None
-        self.function = tf.function(self._train if self.training else self._infer, jit_compile=False)
+        self.function = tf.function(
+            self._train if self.training else self._infer, jit_compile=setting.options.get("compile") == "on"
+        )
         self._result: Any = None
 
     def prepare(self) -> Prepared:

@@ -5,9 +5,17 @@ from pathlib import Path
 
 from ampbench.protocols.device import CudaBuild, Device
 from ampbench.protocols.framework import Framework, Setting, Variables, Wheels
-from ampbench.protocols.precision import STANDARD_PRECISIONS
+from ampbench.protocols.paths import PATHS
+from ampbench.protocols.precision import STANDARD_PRECISIONS, Precision
 from ampbench.worker.frameworks import cuda_major, search_file, tf32_override
 
+FP8 = Precision(
+    "fp8",
+    "fp8",
+    "bf16 AMP with linear layers in fp8, through torchao",
+    by_default=False,
+    packages=("torchao==0.18.0",),
+)
 PACKAGES = ("torch==2.14.1", "torchvision==0.29.1", "numpy==2.4.6")
 
 
@@ -37,7 +45,8 @@ TORCH = Framework(
     title="PyTorch",
     modules=("torch",),
     adapter="ampbench.worker.frameworks.torch.adapter:TorchAdapter",
-    precisions=STANDARD_PRECISIONS,
+    precisions=(*STANDARD_PRECISIONS, FP8),
+    paths=PATHS | {"fused_attention": ("on", "off")},
     variables=_variables,
     wheels=_wheels,
     forkable=True,

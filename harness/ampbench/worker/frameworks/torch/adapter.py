@@ -61,7 +61,7 @@ class TorchAdapter:
         return TorchLab(self._device, AUTOCAST_DTYPES.get(self._setting.format))
 
     def pipeline(self, source: ImageSource) -> Pipeline:
-        return pipeline(source, self._device)
+        return pipeline(source, self._device.type != "cpu" and self._setting.options.get("pinned") != "off")
 
     def reset_memory_peaks(self) -> None:
         if hasattr(self._runtime, "reset_peak_memory_stats"):

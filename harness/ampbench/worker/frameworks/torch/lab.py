@@ -19,6 +19,7 @@ KINDS: dict[Kind, re.Pattern[str]] = {
         r"|(mkldnn_rnn_layer|_cudnn_rnn)(_backward)?|_native_multi_head_attention|_transformer_encoder_layer_fwd"
     ),
 }
+COMPILED = ("CompiledFunction", "Torch-Compiled", "## Call Compiled", "mkldnn::", "mkl::")
 
 
 class TorchLab:
@@ -52,7 +53,7 @@ class TorchLab:
             if owner:
                 name = owner.name.removeprefix("aten::")
                 found.append(OperatorTime(name, kind, micros / 1e6, calls=int(owner is event)))
-            elif on_card and micros:  # a kernel that an extension or a compiler launched
+            elif micros and (on_card or event.name.startswith(COMPILED)):  # an extension's or a compiler's
                 found.append(OperatorTime(event.name, "other", micros / 1e6))
         return found
 

@@ -82,7 +82,8 @@ class OperatorLog(TorchDispatchMode):
         return output
 
     def _note(self, macs: int, operands: list[Tensor], geometry: Geometry | None = None) -> None:
-        widest = max(operands, key=Tensor.element_size)
+        # torchao wraps fp8 data in a tensor that claims the dtype it came from.
+        widest = max((getattr(each, "_data", each) for each in operands), key=Tensor.element_size)
         self.operators.append(Operator(self.layers[-1], macs, dtype_name(widest), geometry))
 
 

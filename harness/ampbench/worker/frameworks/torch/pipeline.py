@@ -19,12 +19,12 @@ class _Images(Dataset[tuple[torch.Tensor, int]]):
         return torch.from_numpy(pixels).permute(2, 0, 1), int(self._labels[index])
 
 
-def pipeline(source: ImageSource, device: torch.device) -> Pipeline:
+def pipeline(source: ImageSource, pinned: bool) -> Pipeline:
     loader = DataLoader(
         _Images(source),
         batch_sampler=source.batch_indices(),
         num_workers=source.workers,
         prefetch_factor=source.prefetch if source.workers else None,
-        pin_memory=device.type != "cpu",
+        pin_memory=pinned,
     )
     return Pipeline(loader, lambda path: augmented(path, source.image_size))

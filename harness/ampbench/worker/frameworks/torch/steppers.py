@@ -1,5 +1,6 @@
 """A training step and an inference step, as PyTorch's AMP recipe writes them."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -9,8 +10,9 @@ from ampbench.protocols.framework import Setting
 from ampbench.protocols.task import Health, Prepared, Task
 from ampbench.worker.feed import Feed, Loading, outputs_are_finite
 from ampbench.worker.frameworks import MOMENTUM, require_loss, wrong_model
+from ampbench.worker.frameworks.torch import paths
 
-AUTOCAST_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
+AUTOCAST_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp8": torch.bfloat16}
 
 
 class TorchStepper:
@@ -21,6 +23,16 @@ class TorchStepper:
         self.device = device = torch.device(setting.device_kind)
         self.dtype = AUTOCAST_DTYPES.get(setting.format)
         self.model: torch.nn.Module = task.model.to(device)
+        if setting.format == "fp8":
+            self.model = paths.to_float8(self.model)
+        self._options = options = setting.options
+        if options.get("layout") == "nhwc":
+            self.model._apply(paths.channels_last)
+        if "fused_attention" in options:
+            paths.set_attention(options["fused_attention"] == "on")
+        if "pinned" in options and isinstance(task.data, torch.utils.data.DataLoader):
+            task.data.pin_memory = options["pinned"] == "on"
+        self.forward = paths.compiled(self.model, options, setting.mode == "train")
         self.feed = Feed(task, self._place, _loading(task.data))
         self._runtime = torch.get_device_module(device)
 
@@ -30,11 +42,15 @@ class TorchStepper:
     def synchronise(self) -> None:
         self._runtime.synchronize()
 
-    def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype is not None)
+    def autocast(self) -> AbstractContextManager[object]:
+        return torch.autocast(self.device.type, self.dtype) if self.dtype else nullcontext()
 
     def _place(self, array: Any) -> torch.Tensor:
-        return torch.as_tensor(array).to(self.device, non_blocking=True)
+        tensor, pinned = torch.as_tensor(array), self._options.get("pinned")
+        if pinned == "on" and tensor.is_cpu:
+            tensor = tensor.pin_memory()  # costs nothing if the loader has done it
+        tensor = tensor.to(self.device, non_blocking=pinned != "off")
+        return paths.channels_last(tensor) if self._options.get("layout") == "nhwc" else tensor
 
 
 class TrainingStepper(TorchStepper):
@@ -46,6 +62,8 @@ class TrainingStepper(TorchStepper):
         )
         self.model.train()
         self.optimizer = self._optimizer(setting.learning_rate)
+        if fused := setting.options.get("fused_optimizer"):
+            self.optimizer = paths.with_fusion(self.optimizer, fused == "on")
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
         self._loss: torch.Tensor | None = None
 
@@ -53,7 +71,7 @@ class TrainingStepper(TorchStepper):
         batch = next(self.feed)
         self.optimizer.zero_grad(set_to_none=True)
         with self.autocast():
-            loss = self.loss_function(self.model(*batch.args, **batch.kwargs), batch.targets)
+            loss = self.loss_function(self.forward(*batch.args, **batch.kwargs), batch.targets)
         self.scaler.scale(loss).backward()
         self.scaler.step(self.optimizer)
         self.scaler.update()
@@ -87,7 +105,7 @@ class InferenceStepper(TorchStepper):
         batch = next(self.feed)
         self._outputs = None  # or two steps' outputs would count in the memory peak
         with torch.inference_mode(), self.autocast():
-            self._outputs = self.model(*batch.args, **batch.kwargs)
+            self._outputs = self.forward(*batch.args, **batch.kwargs)
         return batch.samples
 
     def check(self) -> Health:

@@ -1,0 +1,95 @@
+"""Times a harness's cell, with its collectors on, in turns with a bare loop in the same interpreter."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import NamedTuple
+
+from ampbench import plugins
+from ampbench.analysis.figures import ratio_with_interval
+from ampbench.analysis.intervals import Estimate, geometric_mean, half_width
+from ampbench.plan.planner import make_plan
+from ampbench.plan.request import Request
+from ampbench.runner import environments
+from ampbench.runner.launcher import launching
+from ampbench.runner.participant import Round, gathered
+from ampbench.runner.progress import Progress
+from ampbench.runner.rounds import Entrant
+from ampbench.store.records import RoundWriter
+
+ROOT = Path(__file__).parents[1]
+
+
+class Outcome(NamedTuple):
+    speed: Estimate  # the harness's over the bare loop's
+    step_seconds: float
+    parent_share: float  # of a core, while the harness's blocks ran
+
+    def __str__(self) -> str:
+        return f"{ratio_with_interval(*self.speed)}, half-width {half_width(*self.speed[1:]):.1%}"
+
+
+def against_bare(request: Request, rounds: int, same_variables: bool) -> Outcome:
+    plan = make_plan(request)
+    cell, progress = plan.cells[0], Progress(quiet=True)
+    ratios, step_seconds, parent, timed = [], 0.0, 0.0, 0.0
+    with ExitStack() as outer:
+        folder = Path(outer.enter_context(tempfile.TemporaryDirectory()))
+        (folder / "logs").mkdir()
+        launcher = outer.enter_context(launching(plan))
+        launcher.install(cell, progress)
+        python = sys.executable
+        if plan.interpreters[cell.environment].source == "managed":
+            ways = plugins.frameworks[cell.framework].wheels(plan.devices[cell.device])
+            python = environments.locate(cell.framework, ways, ()).python
+        variables = os.environ | (launcher.variables(cell) if same_variables else {})
+        variables["PYTHONPATH"] = f"{ROOT}/harness:{ROOT}/workloads"
+        arguments = json.dumps({"batch_size": cell.batch_size} | cell.arguments | cell.shape)
+        bare = outer.enter_context(
+            subprocess.Popen(
+                [
+                    python,
+                    ROOT / "benchmarks/bare_loops.py",
+                    cell.framework,
+                    cell.builder,
+                    cell.mode,
+                    arguments,
+                ],
+                env={name: value for name, value in variables.items() if value is not None},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                text=True,
+            )
+        )
+
+        def bare_block(steps: int) -> float:
+            print(steps, file=bare.stdin, flush=True)
+            return float(bare.stdout.readline()) if steps else 0.0
+
+        for number in range(1, rounds + 1):
+            records = []
+            with ExitStack() as cleanup:
+                writer = cleanup.enter_context(closing(RoundWriter(folder, "bare", number, records.append)))
+                (participant,) = cleanup.enter_context(gathered(Round([cell], launcher, writer, progress)))
+                entrant = Entrant(participant, cleanup)
+                print("round", file=bare.stdin, flush=True)
+                entrant.warm_up()
+                bare_block(participant.record["warmup_steps"])
+                bare_seconds = 0.0
+                while entrant.timed_seconds < plan.seconds:
+                    before = time.process_time()
+                    entrant.measure(0)
+                    parent += time.process_time() - before
+                    blocks = [record for record in records if record["kind"] == "block"]
+                    bare_seconds += bare_block(blocks[-1]["steps"])
+                bare_block(0)
+            ratios.append(bare_seconds / entrant.timed_seconds)
+            timed += entrant.timed_seconds
+            step_seconds += entrant.timed_seconds / sum(block["steps"] for block in blocks) / rounds
+    return Outcome(geometric_mean(ratios), step_seconds, parent / timed)

@@ -1,0 +1,133 @@
+"""Do the intervals mean what they say? False alarms, power, width, early stopping, and forked rounds.
+
+Usage: python benchmarks/calibration.py [control|planted|width|stopping|forks ...]
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from own_plans import run_cells
+from scipy import stats
+
+import ampbench
+from ampbench.analysis.frames import ByCell, rows
+from ampbench.analysis.intervals import geometric_mean, half_width, round_ratios
+from ampbench.analysis.timing import round_throughputs
+from ampbench.plan.planner import make_plan, regrouped
+from ampbench.plan.request import Request
+from ampbench.studies import within
+
+CNN = {"precision": "fp32", "control": True, "device": "cpu", "no_audit": True}
+BURSTS = """
+import random, time
+while True:
+    time.sleep(random.expovariate(1))
+    ends = time.monotonic() + random.expovariate(5)
+    while time.monotonic() < ends: pass
+"""
+
+
+def repeated(count: int, slowdown: float, scratch: Path) -> list[dict]:
+    """The control rows of this many comparisons of `cnn` with itself."""
+    request = Request(["cnn"], seconds=0.5, **CNN)
+    plan, builder = make_plan(request), f"{Path(__file__).with_name('slowed_cnn.py')}:build"
+    pair = [
+        replace(cell, builder=builder, arguments={"slowdown": slowdown * (cell.role == "control")})
+        for cell in plan.cells
+    ]
+    cells = tuple(cell for number in range(count) for cell in regrouped(pair, f"copy-{number}"))
+    plan = replace(plan, cells=cells, file_digests={builder: ""})
+    return [row for row in run_cells(request, plan, scratch) if row["role"] == "control"]
+
+
+def control(scratch: Path) -> None:
+    with ExitStack() as cleanup:
+        cleanup.callback(cleanup.enter_context(subprocess.Popen([sys.executable, "-c", BURSTS])).kill)
+        found = repeated(40, 0, scratch)
+    claimed_count = sum(not row["speedup_low"] <= 1 <= row["speedup_high"] for row in found)
+    print(
+        f"A cell against itself, beside a bursty process: a difference in {claimed_count} of 40 (target: 4)"
+    )
+
+
+def planted(scratch: Path) -> None:
+    found = repeated(20, 0.1, scratch)
+    mean = geometric_mean(row["speedup"] for row in found).value
+    print(
+        f"A 10% slowdown: found in {sum(row['speedup_high'] < 1 for row in found)} of 20 (target: "
+        f"18); mean {mean:.3f}x"
+    )
+
+
+def width(scratch: Path) -> None:
+    for name, flags in (("by default", {}), ("with --within 3", {"within": 3, "budget": 70})):
+        started = time.perf_counter()
+        run = ampbench.run("cnn", out=scratch / name, quiet=True, **CNN | {"no_audit": False}, **flags)
+        row, seconds = rows(run.summary)[1], time.perf_counter() - started
+        found = half_width(row["speedup_low"], row["speedup_high"])
+        print(
+            f"Half-width {name}: {found:.1%} from {row['rounds']} rounds in {seconds:.0f} s "
+            "(target: 5% in 90 s)"
+        )
+
+
+def coverage(spread: float, confidence: float, trials: int = 20_000, most: int = 120) -> float:
+    """Of the interval at which --within 5 stops, for log ratios with this standard deviation."""
+    logs, counts = np.random.default_rng(0).normal(0, spread, (trials, most)), np.arange(1, most + 1)
+    means = logs.cumsum(1) / counts
+    freedom = np.maximum(counts - 1, 1)
+    variances = np.maximum((logs**2).cumsum(1) - counts * means**2, 0) / freedom
+    margins = stats.t.ppf((1 + confidence) / 2, freedom) * np.sqrt(variances / counts)
+    stops = ((np.expm1(margins) <= 0.05) & (counts >= within.FEWEST_ROUNDS) | (counts == most)).argmax(1)
+    return float((np.abs(means) <= margins)[np.arange(trials), stops].mean())
+
+
+def stopping(scratch: Path) -> None:
+    for name, confidence in (("--within", within.CONFIDENCE), ("a plain 95% interval", 0.95)):
+        found = [coverage(spread, confidence) for spread in (0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.15, 0.3)]
+        print(f"Simulated coverage on stopping early, {name}: {min(found):.1%} to {max(found):.1%}")
+
+
+def forks(scratch: Path) -> None:
+    """If rounds shared their template's luck, templates would differ by more than their rounds do."""
+    links = [scratch / f"python-{number}" for number in range(5)]
+    for link in links:
+        link.symlink_to(sys.prefix)
+    flags = {"precision": "bf16", "device": "cpu", "no_audit": True, "seconds": 0.5, "quiet": True}
+    forked = ampbench.run("cnn", python={"torch": links}, rounds=8, out=scratch / "forked", **flags)
+    fresh = ampbench.run("cnn", no_fork=True, rounds=10, out=scratch / "fresh", **flags)
+    groups, (unforked,) = _log_ratios(forked), _log_ratios(fresh)
+    centred = [each - each.mean() for each in groups]
+    lag = sum(each[1:] @ each[:-1] for each in centred) / sum(each @ each for each in centred)
+    print(
+        f"bf16 over fp32, 5 templates of 8 rounds: p = {stats.f_oneway(*groups).pvalue:.2f} that "
+        "they are alike"
+    )
+    print(f"  correlation of successive rounds {lag:+.2f} (independent ones give about -0.13, +-0.3)")
+    spread = np.mean([each.var(ddof=1) for each in groups]) ** 0.5
+    print(f"  spread of the log ratio: {spread:.3f} forked, {unforked.std(ddof=1):.3f} started afresh")
+    for name, run in (("forked", forked), ("afresh", fresh)):
+        ends = run.workers.groupby(["round", run.workers["cell_id"].str[:2]])["time"].max().sort_values()
+        print(f"  a round of two cells takes {ends.diff().median():.1f} s {name}")
+
+
+def _log_ratios(run: ampbench.Run) -> list[np.ndarray]:
+    blocks = ByCell(run.blocks)
+    pairs = ((row["cell_id"], row["baseline_id"]) for row in rows(run.summary) if row["role"] == "candidate")
+    return [
+        np.log([*round_ratios(*(round_throughputs(blocks[name]) for name in pair)).values()])
+        for pair in pairs
+    ]
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (control, planted, width, stopping, forks)}
+    for name in sys.argv[1:] or parts:
+        with tempfile.TemporaryDirectory() as folder:
+            parts[name](Path(folder))

@@ -1,0 +1,76 @@
+"""PyTorch's tuned paths, and fp8 through torchao."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from ampbench.errors import Unsupported
+
+FP8_MULTIPLE = 16
+
+
+def set_attention(fused: bool) -> None:
+    """These switches govern the CPU's fused kernel too."""
+    for switch in ("flash", "mem_efficient", "cudnn"):
+        getattr(torch.backends.cuda, f"enable_{switch}_sdp")(fused)
+    torch.backends.mha.set_fastpath_enabled(fused)
+
+
+def channels_last(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.to(memory_format=torch.channels_last) if tensor.dim() == 4 else tensor
+
+
+def compiled(model: nn.Module, options: Mapping[str, str], training: bool) -> Callable[..., Any]:
+    how = options.get("compile", "off")
+    if how == "off":
+        return model
+    from torch._inductor import config
+
+    config.freezing = not training  # folds batch norm into the weights, and packs them once
+    function = torch.compile(model, mode="reduce-overhead" if how == "graphs" else None)
+    if how == "on":
+        return function
+
+    def in_a_new_step(*args: Any, **kwargs: Any) -> Any:
+        torch.compiler.cudagraph_mark_step_begin()
+        return function(*args, **kwargs)
+
+    return in_a_new_step
+
+
+def with_fusion(optimizer: torch.optim.Optimizer, fused: bool) -> torch.optim.Optimizer:
+    if bool(optimizer.defaults.get("fused")) == fused:
+        return optimizer
+    kind: Any = type(optimizer)
+    if "fused" not in optimizer.defaults:
+        raise Unsupported(f"{kind.__name__} has no fused form.")
+    groups = [group | {"fused": fused, "foreach": None} for group in optimizer.param_groups]
+    remade: torch.optim.Optimizer = kind(groups, fused=fused)
+    if isinstance(remade, torch.optim.SGD):
+        # Fused SGD makes its momentum in its first step, and leaves it unset if the scaler skips that step.
+        for group in remade.param_groups:
+            for parameter in group["params"] if group["momentum"] else ():
+                remade.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    return remade
+
+
+def to_float8(model: nn.Module, emulate: bool = False) -> nn.Module:
+    """Emulation is for tests of the wiring. No cell asks for it, so no timing of it is ever called fp8."""
+    try:
+        from torchao.float8 import Float8LinearConfig, convert_to_float8_training
+    except ImportError:
+        raise Unsupported("fp8 needs torchao: pip install torchao.") from None
+
+    def fits(layer: nn.Module, name: str = "") -> bool:
+        # Subclasses, such as attention's output projection, are not called as layers.
+        return type(layer) is nn.Linear and not any(size % FP8_MULTIPLE for size in layer.weight.shape)
+
+    if not any(map(fits, model.modules())):
+        raise Unsupported(
+            f"fp8 is for linear layers whose sizes are multiples of {FP8_MULTIPLE}; the model has none."
+        )
+    config = Float8LinearConfig(emulate=emulate, pad_inner_dim=True)
+    converted: nn.Module = convert_to_float8_training(model, module_filter_fn=fits, config=config)
+    return converted

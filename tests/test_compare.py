@@ -1,0 +1,97 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import ampbench
+from ampbench.analysis.intervals import unpaired_ratio
+from support import cli, made_up_run
+
+STEADY = np.array([1000, 1004, 997, 1001])
+
+
+def run(name, fp32=1.0, fp16=2.0, **changes):
+    speeds = {"fp32": fp32 * STEADY} | ({"fp16": fp16 * STEADY[::-1]} if fp16 is not None else {})
+    changes.setdefault("audits", {"fp32": {}})
+    return made_up_run(Path(name), {key: list(map(float, value)) for key, value in speeds.items()}, **changes)
+
+
+def verdicts(new, base=None, **flags):
+    found = ampbench.compare(base or run("base"), new, fail_slower=5, **flags)
+    return [row["verdict"] for row in found.rows], found.tripped
+
+
+def test_the_interval_is_welchs():
+    new, base = [10.0, 12, 9], [20.0, 21, 19, 25, 22]
+    expected = stats.ttest_ind(np.log(new), np.log(base), equal_var=False).confidence_interval()
+    assert unpaired_ratio(new, base)[1:] == pytest.approx(np.exp(expected))
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected", "trips"),
+    [
+        ({}, ["within limit"] * 2, False),
+        ({"fp32": 0.85, "fp16": 1.7}, ["slower"] * 2, True),
+        ({"fp32": 0.94, "fp16": 1.88}, ["undecided"] * 2, False),
+        ({"fp16": 1.86}, ["within limit", "slower"], True),
+        ({"fp32": 1.5}, ["faster", "within limit"], False),
+        ({"fp16": 1.4 * np.array([0.5, 1, 2, 1])}, ["within limit", "undecided"], False),
+        ({"fp16": None}, ["within limit", "vanished"], True),
+        (
+            {"workers": {"fp16": {"status": "oom", "reason": "Out of memory."}}},
+            ["within limit", "failed"],
+            True,
+        ),
+        ({"workers": {"fp16": {"status": "unsupported", "reason": "No."}}}, ["within limit", "failed"], True),
+        ({"audits": {"fp16": {"outputs_finite": False}}}, ["within limit", "broken"], True),
+        (
+            {"audits": {"fp16": {"operators": [{"layer": "a", "dtype": "float32", "macs": 1}]}}},
+            ["within limit", "broken"],
+            True,
+        ),
+    ],
+)
+def test_the_gate_trips_only_on_evidence(changes, expected, trips):
+    assert verdicts(run("new", **changes)) == (expected, trips)
+
+
+def test_an_old_fault_does_not_trip_it():
+    broken = {"audits": {"fp16": {"outputs_finite": False}}}
+    assert verdicts(run("new", **broken), run("base", **broken)) == (["within limit", "still broken"], False)
+
+
+def test_a_cpu_is_allowed_more_drift_unless_it_is_vouched_for():
+    base, new = run("base", gpu=False), run("new", 0.85, 1.7, gpu=False)
+    assert verdicts(new, base) == (["undecided"] * 2, False)
+    assert verdicts(new, base, drift=0) == (["slower"] * 2, True)
+
+
+def test_one_round_decides_nothing():
+    assert verdicts(made_up_run(Path("new"), {"fp32": [1], "fp16": [1]})) == (["undecided"] * 2, False)
+
+
+def test_the_command_gives_json_and_markdown_and_what_differs():
+    peaks = {
+        name: {"workers": {"fp16": {"allocator_peak_bytes": peak}}}
+        for name, peak in (("base", 100), ("new", 150))
+    }
+    run("base", workload="a|b@team<i>", **peaks["base"])
+    run("new", fp16=1.0, workload="a|b@team<i>", card="Other card", **peaks["new"])
+    found = json.loads(cli("compare", "base", "new", "--json").stdout)
+    assert found["differences"] == [{"fact": "device", "base": "Test card", "new": "Other card"}]
+    ratios = [found["cells"][1][f"{name}_ratio"] for name in ("throughput", "speedup", "memory")]
+    assert ratios == pytest.approx([0.5, 0.5, 1.5])
+    text = cli("compare", "base", "new", "--markdown", "--fail-slower", "5%", status=1).stdout
+    assert text.startswith("**The gate tripped.")
+    assert "| a\\|b\\@\u2060team\\<i\\>, torch, train, batch 16, fp16 | -50.0% (" in text
+
+
+def test_an_unfinished_run_is_refused():
+    base = run("base")
+    shutil.copytree("base", "new")
+    next(Path("new/records").glob("*/round-2.jsonl")).unlink()
+    with pytest.raises(ampbench.UsageError, match="unfinished"):
+        ampbench.compare(base, "new")

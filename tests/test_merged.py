@@ -1,0 +1,84 @@
+import json
+import platform
+from pathlib import Path
+
+import pytest
+
+import ampbench
+from ampbench.text import anonymous
+from support import card_samples, cli, made_up_run, with_sleepy
+
+
+def machine(name, speed, watts, **changes):
+    throughputs = {"fp32": [speed] * 3, "fp16": [2 * speed, 2.01 * speed, 1.99 * speed]}
+    samples = dict.fromkeys(throughputs, card_samples(99, watts))
+    return made_up_run(Path(name), throughputs, card=f"NVIDIA {name}", samples=samples, **changes)
+
+
+def test_the_fastest_the_cheapest_and_the_most_frugal_are_named():
+    machine("H100", 4000, 700), machine("L4", 1000, 70), machine("A10", 1010, 150)
+    done = cli(
+        "report", "H100", "L4", "A10", "--price", "h100=$3.60", "--price", "L4=0.36", "--json", "--out", "all"
+    )
+    costs = {(row["run"], row["precision"]): row["cost_per_million"] for row in json.loads(done.stdout)}
+    assert (costs[1, "fp16"], costs[2, "fp32"], costs[3, "fp16"]) == pytest.approx(
+        (0.125, 0.1, None), rel=1e-3
+    )
+    assert (
+        "Fastest: 1. NVIDIA H100. Cheapest of those with a figure: 2. NVIDIA L4. Least energy: 2. NVIDIA L4."
+        in done.stderr
+    )
+    assert {path.stem for path in Path("all/plots").iterdir()} == {"speed", "energy", "cost", "overview"}
+
+
+def test_a_broken_cell_wins_nothing_and_a_near_tie_is_called_one():
+    runs = machine("A", 1000, 100), machine("B", 2020, 400, audits={"fp16": {"outputs_finite": False}})
+    page = ampbench.merge(*runs, out="all").page.read_text()
+    assert "Fastest: 2. NVIDIA B, but too close to 1. NVIDIA A to call." in page
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"price": {"nvidia": 1}}, "several devices"),
+        ({"price": {"A10": 1}}, "fits no run"),
+        ({"price": {"A100": "3,50"}}, "RUN=PRICE"),
+        ({"out": "A100"}, "would be overwritten"),
+    ],
+)
+def test_wrong_calls_are_refused(flags, message):
+    with pytest.raises(ampbench.UsageError, match=message):
+        ampbench.merge(machine("A100", 1, 1), machine("L4", 1, 1), **flags)
+
+
+def test_a_large_run_gets_the_overview_and_one_comparison_its_plots():
+    machine("big", 1000, 100, batches=list(range(1, 14)))
+    cli("report", "big")
+    assert [path.name for path in Path("big/plots").iterdir()] == ["overview.png"]
+    assert len(json.loads(cli("report", "big", "--only", "b13", "--out", "one", "--json").stdout)) == 2
+    assert Path("one/plots/speedup.png").is_file()
+    assert "--out" in cli("report", "big", "--only", "b13", status=2).stderr
+
+
+def test_a_report_holds_no_user_host_or_home(tmp_path):
+    host = platform.node()
+    (tmp_path / "alice").mkdir()
+    Path("alice/m.py").write_text(f"def build(batch_size):\n    raise OSError('alice@{host}: /home/bob/x')")
+    env = with_sleepy(USER="alice")
+    cli("run", tmp_path / "alice/m.py:build", "-f", "sleepy", "-p", "fp32", "--out", "run", env=env, status=1)
+    machine("other", 1, 1)
+    cli("report", "run", "other", "--out", "all", env={"USER": "carol"})
+    for text in (
+        Path(folder, name).read_text() for folder in ("run", "all") for name in ("report.html", "summary.csv")
+    ):
+        assert "OSError" in text
+        assert not [word for word in ("alice", "bob", f"@{host}") if word in text]
+
+
+def test_a_host_or_user_named_like_a_word_does_not_eat_the_word(monkeypatch):
+    monkeypatch.setattr(platform, "node", lambda: "torch")
+    monkeypatch.setenv("USER", "train")
+    assert (
+        anonymous("torch will train /data/train/x on train@torch")
+        == "torch will train /data/USER/x on USER@HOST"
+    )

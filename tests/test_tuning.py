@@ -1,0 +1,221 @@
+import json
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import ampbench
+from ampbench import Task, Unsupported
+from ampbench.analysis import steadiness
+from ampbench.analysis.engagement import engagement
+from ampbench.analysis.frames import rows
+from ampbench.analysis.intervals import geometric_mean, half_width
+from ampbench.plan.planner import make_plan
+from ampbench.plan.request import Request
+from ampbench.protocols.framework import Setting
+from ampbench.studies import tuned, within
+from ampbench.worker.audit.engagement import census
+from ampbench.worker.frameworks.torch import paths
+from ampbench.worker.frameworks.torch.steppers import InferenceStepper, TrainingStepper
+from ampbench.worker.frameworks.torch.subject import TorchSubject
+from ampbench_workloads.cnn.torch import build as build_cnn
+from ampbench_workloads.transformer.torch import build as build_transformer
+from support import BRIEF, NAP, by_precision, cli, made_up_run, with_sleepy
+
+
+def setting(precision="fp32", mode="train", **options):
+    return Setting("cpu", None, mode, precision, precision, 0, options=options)
+
+
+def gpt():
+    torch.manual_seed(0)
+    return build_transformer(2, kind="gpt", layers=1, width=64, length=16, vocabulary=32)
+
+
+def losses(task, **options):
+    stepper = TrainingStepper(task, setting(**options))
+    return stepper, [(stepper.step(), stepper.check().loss)[1] for _ in range(4)]
+
+
+def cnn():
+    torch.manual_seed(0)
+    return build_cnn(4, 8, 4, 10)
+
+
+def test_each_path_makes_a_comparison_with_its_own_baseline():
+    plan = make_plan(
+        Request(["cnn"], "torch,jax", "bf16", layout="NCHW, channels_last", compile="on", device="cpu")
+    )
+    groups = list(plan.comparisons().values())
+    assert all(
+        len({str(cell.options) for cell in cells}) == 1 and cells[0].role == "baseline" for cells in groups
+    )
+    assert [(cells[0].framework, cells[0].options["layout"], cells[0].unsupported) for cells in groups] == [
+        ("torch", "nchw", None),
+        ("torch", "nhwc", None),
+        ("jax", "nchw", "ampbench has no --layout nchw for JAX."),
+        ("jax", "nhwc", None),
+    ]
+
+
+def test_layout_and_a_fused_optimiser_take_effect_and_train_alike():
+    _, plain = losses(cnn())
+    stepper, changed = losses(cnn(), layout="nhwc", fused_optimizer="on")
+    assert changed == pytest.approx(plain, rel=1e-5)
+    tensors = stepper.model[0].weight, next(stepper.feed).args[0]
+    assert all(tensor.is_contiguous(memory_format=torch.channels_last) for tensor in tensors)
+    assert stepper.optimizer.param_groups[0]["fused"]
+
+
+def test_fused_sgd_survives_a_skipped_first_step():
+    stepper = TrainingStepper(cnn(), setting("fp16", fused_optimizer="on"))
+    stepper.scaler = torch.amp.GradScaler("cpu", init_scale=2.0**22)
+    for _ in range(12):
+        stepper.step()
+    assert stepper.check().loss_scale < 2**22 and stepper.check().loss < 3
+
+
+def test_an_optimiser_with_no_fused_form_is_unsupported():
+    with pytest.raises(Unsupported, match="RMSprop"):
+        paths.with_fusion(torch.optim.RMSprop([torch.zeros(1, requires_grad=True)]), True)
+
+
+def test_attention_is_fused_only_when_asked():
+    found = {}
+    for fused in ("off", "on"):  # in this order, to leave PyTorch's default in place
+        stepper, found[fused] = losses(gpt(), fused_attention=fused)
+        with torch.profiler.profile() as profile:
+            stepper.step()
+        assert any("flash" in event.name for event in profile.events()) == (fused == "on")
+    assert found["on"] == pytest.approx(found["off"], rel=1e-4)
+
+
+@pytest.mark.parametrize("framework", ["torch", "tensorflow", "mxnet"])
+def test_compiled_cells_run_and_say_how_they_were_audited(framework):
+    arguments = ["-f", framework, "-p", "fp32", "--compile", "on", "--mode", "infer", "--json"]
+    done = cli("run", "cnn", *arguments, *BRIEF, env={"TORCH_LOGS": "recompiles,graph"})
+    row = by_precision(done)["fp32"]
+    assert (row["options"], row["finite"], row["numerics"]) == ({"compile": "on"}, True, "ok")
+    assert "audited uncompiled" in done.stderr
+    log = next(Path("results").glob(f"*/{row['log']}")).read_text()
+    assert {"torch": "TRACED GRAPH", "tensorflow": "XLA"}.get(framework, "") in log
+
+
+@pytest.mark.parametrize("kind", [TrainingStepper, InferenceStepper])
+def test_fp8_is_wired_through_torchaos_emulation(kind, monkeypatch):
+    convert = paths.to_float8
+    monkeypatch.setattr(paths, "to_float8", lambda model: convert(model, emulate=True))
+    subject, exact = (TorchSubject(kind(gpt(), setting(name))) for name in ("fp8", "fp32"))
+    batch = subject.next_batch()
+    error = np.linalg.norm(subject.predict(batch) - exact.predict(batch)) / np.linalg.norm(
+        exact.predict(batch)
+    )
+    assert 0.008 < error < 0.2  # past bf16's rounding
+    share = engagement(census(subject, batch), "fp8")["low_precision_share"]
+    assert share == pytest.approx(12 * 64 / (12 * 64 + 2 * 16 + 32))  # all but attention and the tied head
+    before = subject.weights()["blocks.0.expand.weight"]
+    subject.stepper.step()
+    assert subject.stepper.check().finite
+    assert (subject.weights()["blocks.0.expand.weight"] != before).any() == (kind is TrainingStepper)
+
+
+def test_fp8_is_never_timed_where_it_would_be_emulated():
+    assert "no fp8" in make_plan(Request(["gpt2"], precision="float8", device="cpu")).cells[1].unsupported
+    with pytest.raises(Unsupported, match="the model has none"):
+        InferenceStepper(Task(torch.nn.Linear(3, 3), []), setting("fp8"))
+
+
+def test_the_search_keeps_what_wins_for_each_precision_and_chains_the_steps():
+    request = Request(["cnn"], precision="bf16", device="cpu")
+    plan, results = tuned.plan_tuned(make_plan(request), request), {}
+    wins = {"fp32": {"compile=on"}, "bf16": {"layout=nhwc", "batch 32", "compile=on"}}
+    while plan.growing:
+        for cell in plan.cells:
+            speed = 2 if cell.precision == "bf16" else 1
+            won = cell.variant in wins[cell.precision]
+            results[cell.cell_id] = {"status": "ok", "finite": True, "throughput": speed, "kept": won}
+        plan = tuned._grown(plan, results)
+    tried = [
+        cell.variant
+        for cell in plan.cells
+        if cell.stage == "search" and cell.precision == "bf16" and cell.variant
+    ]
+    assert tried == ["layout=nhwc", "fused_optimizer=on", "batch 32", "batch 64", "compile=on"]
+    assert [(cell.batch_size, cell.options) for cell in plan.cells if cell.stage == "tuned"] == [
+        (16, {"compile": "on"}),
+        (32, {"layout": "nhwc", "compile": "on"}),
+    ]
+    split = [cell for cell in plan.cells if cell.stage == "split"]
+    assert [cell.variant for cell in split] == ["", "", "layout", "batch size", "compilation"]
+    assert [cell.reference_id for cell in split[1:]] == [cell.cell_id for cell in split[:-1]]
+
+
+def test_a_tuned_run_measures_the_winners_afresh_and_its_factors_multiply_to_the_total():
+    flags = ["-p", "bf16", "--tuned", "--device", "cpu", "--rounds", 2, "--seconds", 0.05, "--out", "run"]
+    done = cli(*NAP, *flags, env=with_sleepy())
+    run = ampbench.load("run")
+    winners, split = (
+        [row for row in rows(run.summary) if row["stage"] == stage] for stage in ("tuned", "split")
+    )
+    assert run.complete and all(row["rounds"] == 2 and row["batch_size"] > 4 for row in winners)
+    chain = [row for row in split if row["precision"] == "bf16"]
+    assert math.prod(row["reference_speedup"] for row in chain) == pytest.approx(chain[-1]["speedup"])
+    assert "the speed of plain fp32" in done.stdout and "batch size" in done.stdout
+    assert Path("run/plots/gain.png").is_file()
+
+
+def test_within_stops_when_narrow_and_says_when_the_time_ran_out():
+    arguments = [*NAP, "-p", "bf16", "--device", "cpu", "--seconds", 0.02, "--json"]
+    assert by_precision(cli(*arguments, "--within", "99%", env=with_sleepy()))["bf16"]["rounds"] < 9
+    done = cli(*arguments, "--within", 0.0001, "--budget", 0.001, env=with_sleepy())
+    assert json.loads(done.stdout)[1]["rounds"] == within.FEWEST_ROUNDS
+    assert "The time ran out" in done.stderr
+
+
+def test_within_adds_a_round_only_to_a_wide_comparison():
+    for name, speeds, rounds in (
+        ("wide", [100, 130, 80, 120, 90], 6),
+        ("narrow", [100, 101, 100, 101, 100], 5),
+    ):
+        run = made_up_run(Path(name), {"fp32": [100] * 5, "bf16": speeds})
+        plan = within.extend(replace(run.stored.manifest.plan, within=5, budget=60), run.folder)
+        assert (plan.rounds_of(plan.cells[0].comparison_id), plan.growing) == (rounds, rounds > 5)
+
+
+@pytest.mark.parametrize("spread", [0.04, 0.07])
+def test_stopping_early_keeps_its_coverage(spread):
+    covered = 0
+    for ratios in np.exp(np.random.default_rng(0).normal(0, spread, (1500, 80))).tolist():
+        for count in range(within.FEWEST_ROUNDS, 81):
+            _, low, high = geometric_mean(ratios[:count], within.CONFIDENCE)
+            if half_width(low, high) <= 0.05:
+                break
+        covered += low <= 1 <= high
+    assert covered / 1500 >= 0.95
+
+
+@pytest.mark.parametrize(
+    ("fp32", "bf16", "expected"),
+    [
+        ([100, 101, 99, 100, 101], [200, 203, 197, 201, 200], []),
+        ([100, 95, 91, 86, 80], [200, 191, 181, 173, 160], ["fell by 20%"]),
+        ([100, 101, 99, 100, 101], [200, 203, 120, 201, 200], ["round 3 lay far"]),
+    ],
+)
+def test_drift_and_outliers_are_named(fp32, bf16, expected):
+    notes = made_up_run(Path("run"), {"fp32": fp32, "bf16": bf16}).answers[0].notes
+    assert len(notes) == len(expected) and all(
+        text in note for text, note in zip(expected, notes, strict=True)
+    )
+
+
+@pytest.mark.parametrize(("second_start", "found"), [(1.3, True), (1.0, False)])
+def test_an_unfinished_warm_up_must_show_in_every_round(second_start, found):
+    blocks = pd.DataFrame(
+        {"round": [1] * 4 + [2] * 4, "steps": 1, "seconds": [1.3, 1, 1, 1, second_start, 1, 1, 1]}
+    )
+    assert steadiness.slow_start(blocks) == (pytest.approx(0.3) if found else None)
