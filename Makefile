@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv-dev/bin
 GPU_SITE := build/gpu-check
 
-.PHONY: run test lint test-system gpu-check docker-lint docker-check
+.PHONY: run test lint test-system gpu-check gpu-site gpu-run gpu-test gpu-targets docker-check
 
 # For example: make run ARGS="resnet18 --mode infer"
 run: .venv/.installed
@@ -18,25 +18,26 @@ lint: .venv-dev/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/hadolint docker/Dockerfile
 
 # Needs a C compiler and Chromium.
 test-system: .venv-dev/.installed
 	$(BIN)/pytest -m system
 
-HADOLINT ?= hadolint
-docker-lint:
-	$(HADOLINT) docker/Dockerfile
-
 docker-check:
 	docker/check.sh
 
-# Uses the packages that $(PYTHON) already has, and no network.
-gpu-check: export PYTHONPATH := $(CURDIR)/$(GPU_SITE)$(if $(PYTHONPATH),:$(PYTHONPATH))
-gpu-check:
+# These use the packages that $(PYTHON) already has, and no network.
+gpu-check: gpu-run gpu-test gpu-targets
+gpu-site gpu-run gpu-test gpu-targets: export PYTHONPATH := $(CURDIR)/$(GPU_SITE)$(if $(PYTHONPATH),:$(PYTHONPATH))
+gpu-site:
 	rm -rf $(GPU_SITE) build/lib
 	$(PYTHON) -m pip install --quiet --no-index --no-deps --no-build-isolation --target $(GPU_SITE) .
+gpu-run: gpu-site
 	$(PYTHON) -m ampbench run resnet50 --device cuda $(ARGS)
+gpu-test: gpu-site
 	$(PYTHON) -m pytest -m gpu tests/gpu
+gpu-targets: gpu-site
 	$(PYTHON) benchmarks/h100.py
 
 .venv-dev/.installed: EXTRAS := [torch,fp8,timm,hf,dev]
