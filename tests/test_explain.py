@@ -1,5 +1,6 @@
 """The experiments, made for real in each framework. What they may conclude is in test_causes."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -44,6 +45,7 @@ def test_every_experiment_runs(framework):
         full, half = (rows[name]["memory_split"] for name in ("fp32", "bf16"))
         assert full["cast copies"] == 0 < half["cast copies"] <= full["weights"] / 2
         assert rows["bf16"]["step_split"]["casts"] > 0
+    assert Path(os.devnull).is_char_device()  # a profiler may delete the file that it is given
     experiments = ampbench.load("run").experiments
     assert set(experiments["batch_factor"].dropna()) == {2}
     padded = {tuple(each["geometry"]): tuple(each["padded"]) for each in experiments["misaligned"][0]}

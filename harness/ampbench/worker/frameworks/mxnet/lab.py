@@ -1,8 +1,8 @@
 """MXNet's single operators and its profiler."""
 
 import json
-import os
 import re
+import tempfile
 from collections.abc import Callable
 from typing import Any
 
@@ -44,14 +44,15 @@ class MXNetLab:
         return to_numpy(result)
 
     def profile(self, stepper: Stepper, run: Callable[[], object]) -> list[OperatorTime]:
-        mx.profiler.set_config(
-            profile_memory=False, profile_api=False, aggregate_stats=True, filename=os.devnull
-        )
-        mx.profiler.set_state("run")
-        try:
-            run()
-        finally:
-            mx.profiler.set_state("stop")
+        with tempfile.TemporaryDirectory() as folder:
+            # MXNet deletes whatever has this name, so it must never be the null device.
+            trace = f"{folder}/trace.json"
+            mx.profiler.set_config(profile_memory=False, profile_api=False, aggregate_stats=True, filename=trace)
+            mx.profiler.set_state("run")
+            try:
+                run()
+            finally:
+                mx.profiler.set_state("stop")
         operators = json.loads(mx.profiler.dumps(reset=True, format="json"))["Time"]["operator"]
         return [
             OperatorTime(name, _kind(name), times["Total"] / 1000, times["Count"])
