@@ -11,8 +11,9 @@ from ampbench.protocols.workload import Size, Workload
 from ampbench.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from ampbench.api import Run, check, converge, doctor, dry_run, explain, load, run, sweep, watch
+    from ampbench.api import Run, check, converge, doctor, dry_run, explain, load, run, sweep, tune, watch
     from ampbench.several import compare, merge
+    from ampbench.worker.frameworks.torch.recipes import apply as apply
 
 __all__ = [
     "Run",
@@ -31,11 +32,16 @@ __all__ = [
     "merge",
     "run",
     "sweep",
+    "tune",
     "watch",
 ]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "apply":  # not in __all__, since it needs PyTorch
+        from ampbench.worker.frameworks.torch.recipes import apply
+
+        return apply
     if name in ("compare", "merge"):
         import ampbench.several
 

@@ -48,6 +48,7 @@ class Run:
         self.audits: pd.DataFrame = self.stored.audits
         self.epochs: pd.DataFrame = self.stored.epochs
         self.experiments: pd.DataFrame = self.stored.experiments
+        self.evaluations: pd.DataFrame = self.stored.evaluations
 
     @cached_property
     def summary(self) -> "pd.DataFrame":
@@ -61,7 +62,21 @@ class Run:
         """One for each comparison; its `verdict` is the answer in a sentence."""
         from ampbench.analysis.answer import answers
 
-        return answers(self.summary, self.stored.manifest)
+        return answers(self.summary, self.stored)
+
+    @cached_property
+    def tuning(self) -> dict[str, Any] | None:
+        """What `tune` found, as its --json gives it."""
+        from ampbench.analysis.recipes import result
+
+        return result(self.stored) if self.stored.manifest.plan.study == "tune" else None
+
+    @property
+    def recipe(self) -> dict[str, Any] | None:
+        """The contents of recipe.json, if `tune` found one that holds."""
+        from ampbench.analysis.recipes import recipe
+
+        return recipe(self.tuning) if self.tuning else None
 
     def only(self, text: str) -> "Run":
         """With the summary cut to the comparisons whose id holds this text, or is it."""
@@ -109,7 +124,7 @@ def run(
     precision: Names | None = None,
     mode: Names | None = None,
     batch_size: int | Names | Sequence[int] | None = None,
-    shape: Mapping[str, ShapeValue] | Names | None = None,
+    shape: Mapping[str, ShapeValue | Sequence[ShapeValue]] | Names | None = None,
     device: str | None = None,
     rounds: int | None = None,
     control: bool = False,
@@ -128,6 +143,7 @@ def run(
     warmup: float | None = None,
     within: float | None = None,
     budget: float | None = None,
+    recipe: PathLike | None = None,
     suite: PathLike | None = None,
     data: PathLike | None = None,
     workers: int | None = None,
@@ -162,6 +178,11 @@ def explain(*targets: Names, **flags: Any) -> Run:
 def sweep(*targets: Names, **flags: Any) -> Run:
     """Does what `ampbench sweep` does; each argument is the flag of the same name."""
     return conduct_study("sweep", targets, **flags)
+
+
+def tune(target: str, **flags: Any) -> Run:
+    """Does what `ampbench tune` does; each argument is the flag of the same name. See `recipe`."""
+    return conduct_study("tune", [target], **flags)
 
 
 def watch(*commands: str, **flags: Any) -> Run:

@@ -61,4 +61,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def assignments(values: Mapping[str, object]) -> str:
-    return ", ".join(f"{key}={value}" for key, value in values.items())
+    return ", ".join(
+        f"{key}={value:.12g}" if isinstance(value, float) else f"{key}={value}"
+        for key, value in values.items()
+    )

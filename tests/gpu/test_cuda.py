@@ -116,3 +116,19 @@ def test_fp8_engages_or_says_why_not():
     if row["status"] == "unsupported":
         pytest.skip(row["reason"])
     assert row["low_precision_share"] > 0.9
+
+
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+def test_lu_solve_converges_in_every_precision(framework):
+    if not is_installed(framework):
+        pytest.skip(f"{framework} is not in this interpreter, and this check fetches nothing")
+    rows = by_precision(cli("run", "lu-solve", "-f", framework, "--shape", "size=2048,condition=10", *ONCE))
+    assert all(row["numerics"] == "ok" for row in rows.values())
+
+
+def test_tune_mends_an_overflow_on_the_card():
+    target = f"{Path(__file__).parents[1]}/models/planted_layers.py:build"
+    found = json.loads(
+        cli("tune", target, "--device", "cuda", "--objective", "coverage", "--mode", "infer", "--json").stdout
+    )
+    assert found["kept_fp32"] == ["blocks.1.0"]

@@ -4,16 +4,17 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from ampbench.analysis import convergence, evidence, gains, speed, steadiness
+from ampbench.analysis import convergence, evidence, gains, recipes, speed, steadiness
 from ampbench.analysis.frames import Row, comparisons
 from ampbench.analysis.notes import notes_on, shared_lines, trustworthy
 from ampbench.analysis.reasons import Reason, conclusion, reasons, untested
 from ampbench.plan.cell import SEARCH, SPLIT, TUNED
 from ampbench.protocols.paths import PATHS
 from ampbench.store.manifest import Manifest
+from ampbench.store.tables import StoredRun
 from ampbench.text import assignments, counted, listed
 
-ACTIVITIES = {"train": "training", "infer": "inference"}
+ACTIVITIES = {"train": "training", "infer": "inference", "solve": "solving"}
 
 STAGES = {"": "", SEARCH: "", TUNED: ", each precision tuned", SPLIT: ", from plain to tuned"}
 Finding = tuple[str, str, list[str]]  # the verdict, its tone, and sentences on the other cells
@@ -33,13 +34,15 @@ class Answer:
     conclusion: str  # from the reasons
 
 
-def answers(summary: pd.DataFrame, manifest: Manifest) -> list[Answer]:
+def answers(summary: pd.DataFrame, run: StoredRun) -> list[Answer]:
     """A search has no answer of its own, unless it led to nothing; then its first attempt says why."""
-    groups = list(comparisons(summary))
+    groups, manifest = list(comparisons(summary)), run.manifest
     answered = {rows[0]["series"] for rows in groups if rows[0]["stage"] != SEARCH}
     found = []
     for rows in groups:
-        if rows[0]["stage"] != SEARCH or rows[0]["series"] not in answered:
+        if rows[0]["stage"] == SEARCH and manifest.plan.study == "tune":
+            found.append(_on_search(rows, run))
+        elif rows[0]["stage"] != SEARCH or rows[0]["series"] not in answered:
             found.append(_answer(rows, manifest))
             answered.add(rows[0]["series"])
     return found
@@ -132,6 +135,13 @@ def _on_speed(rows: list[Row]) -> Finding:
     )
     best, *others = (speed.sentence(row, rows) for row in usable)
     return best, speed.tone(usable[0]), others
+
+
+def _on_search(rows: list[Row], run: StoredRun) -> Answer:
+    found = recipes.result(run)
+    tone = {"recipe": "gain", "plain-amp": "gain", "fp32-is-faster": "loss"}.get(found["outcome"], "problem")
+    subject, setting = f"{subject_of(rows[0], run.manifest)}, the search", _setting(rows, run.manifest)
+    return Answer(rows, subject, setting, found["verdict"], tone, [], [], recipes.cautions(found), [], "")
 
 
 def _on_gains(rows: list[Row]) -> Finding:

@@ -37,7 +37,7 @@ class Source:
 
     @cached_property
     def answers(self) -> list[Answer]:
-        return answers(self.summary, self.stored.manifest)
+        return answers(self.summary, self.stored)
 
 
 class Choice(NamedTuple):

@@ -5,7 +5,7 @@ from ampbench.analysis.frames import Row
 from ampbench.analysis.notes import trustworthy
 from ampbench.analysis.timing import HOST_METERS
 
-VERBS = {"train": "trains", "infer": "infers", "run": "runs"}
+VERBS = {"train": "trains", "infer": "infers", "solve": "solves", "run": "runs"}
 SAME_MEMORY = 0.03
 
 
@@ -18,6 +18,8 @@ def tone(row: Row) -> str:
 def pace(row: Row) -> str:
     if row["throughput"] is None:
         return f"takes {figures.duration(row['wall_seconds'])}"
+    if row["mode"] == "solve":
+        return f"solves in {figures.duration(1 / row['throughput'])}"
     return f"{VERBS[row['mode']]} at {figures.significant(row['throughput'])} samples/s"
 
 

@@ -40,7 +40,8 @@ AUDITED = [
 COLUMNS = [
     *PLANNED, "planned_batch", "shape", "status", "reason", "finding",
     *NUMBERS, *WHOLE_NUMBERS, "memory_meter", "throttle_reasons",
-    "finite", "schedule", "live_data", "outlying_rounds", *AUDITED, "causes", "missing", "log",
+    "finite", "schedule", "live_data", "outlying_rounds", *AUDITED,
+    "measures", "causes", "missing", "log",
 ]  # fmt: skip
 CONVERGED = [
     "accuracy", "accuracy_low", "accuracy_high", "accuracy_change", "accuracy_change_low",
@@ -59,6 +60,8 @@ def summarise(run: StoredRun) -> pd.DataFrame:
         for cell in plan.cells
     }
     ran = [cell for cell in plan.cells if found[cell.cell_id]["status"] == "ok"]
+    if plan.study == "tune":  # its search is neither timed nor audited
+        ran = [cell for cell in ran if cell.stage != SEARCH]
     numbers, whole_numbers = NUMBERS, WHOLE_NUMBERS
     if plan.study == "converge":
         _add_convergence(run, ran, found)
@@ -103,6 +106,8 @@ def _add_audits(run: StoredRun, ran: list[Cell], found: dict[str, Row]) -> None:
         if "parameters" in audit:
             row |= engagement(audit, cell.format)
             row["engaged"] = engaged(row, cell.format)
+            if cell.keep_fp32 and row.get("low_precision_share"):  # however little the recipe leaves
+                row["engaged"] = True
         stray = found[cell.baseline_id].get("stray_low_precision_share", 0)
         if baseline and row["numerics"] == "ok" and stray >= ENGAGED_SHARE:
             row["numerics"] = "inconclusive"

@@ -6,6 +6,7 @@ import pandas as pd
 from ampbench.analysis import steadiness, telemetry
 from ampbench.analysis.frames import ByCell, Row
 from ampbench.analysis.intervals import Estimate, geometric_mean, paired_ratio, round_ratios
+from ampbench.analysis.self_checks import own_check
 from ampbench.plan.cell import Cell
 from ampbench.protocols.device import Device
 from ampbench.store.tables import StoredRun
@@ -33,6 +34,9 @@ def add_timing(run: StoredRun, ran: list[Cell], found: dict[str, Row]) -> dict[s
         row |= geometric_mean(throughputs[cell.cell_id].values(), confidence).named("throughput")
         row |= _timing(workers, blocks)
         row |= _readings(row, run.manifest.plan.devices[cell.device], workers, samples, missing)
+        row |= own_check(blocks)
+        if row["throughput"] is None:
+            throughputs[cell.cell_id] = {}
         if cell.mode == "run":
             row |= _as_command(row, workers, blocks, confidence)
     for cell in ran:

@@ -16,6 +16,7 @@ from ampbench.cli.list import list_command
 from ampbench.cli.report import report_command
 from ampbench.cli.run import run_command
 from ampbench.cli.sweep import sweep_command
+from ampbench.cli.tune import tune_command
 from ampbench.cli.watch import watch_command
 from ampbench.errors import UsageError
 from ampbench.text import printable
@@ -32,6 +33,7 @@ app.command("run")(run_command)
 app.command("check")(check_command)
 app.command("converge")(converge_command)
 app.command("explain")(explain_command)
+app.command("tune")(tune_command)
 app.command("sweep")(sweep_command)
 app.command("watch")(watch_command)
 app.command("doctor")(doctor_command)

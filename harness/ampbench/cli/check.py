@@ -22,6 +22,7 @@ def check_command(
     pinned: options.Pinned = None,
     no_fork: options.NoFork = False,
     suite: options.Suite = None,
+    recipe: options.Recipe = None,
     data: options.Data = None,
     workers: options.Workers = None,
     prefetch: options.Prefetch = None,

@@ -25,6 +25,7 @@ def explain_command(
     pinned: options.Pinned = None,
     warmup: options.Warmup = None,
     no_fork: options.NoFork = False,
+    recipe: options.Recipe = None,
     data: options.Data = None,
     workers: options.Workers = None,
     prefetch: options.Prefetch = None,

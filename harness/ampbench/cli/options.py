@@ -42,7 +42,11 @@ BatchSize = Annotated[
 ]
 Shape = Annotated[
     list[str] | None,
-    option("--shape", metavar="KEY=VALUE,...", help="Change the workload's size, as in image_size=128."),
+    option(
+        "--shape",
+        metavar="KEY=VALUE,...",
+        help="Change the workload's size, as in image_size=128 or 128,224.",
+    ),
 ]
 Device = Annotated[
     str | None, option("--device", metavar="auto|cpu|cuda|cuda:N", help="Default: the best one present.")
@@ -136,4 +140,7 @@ Budget = Annotated[
 Suite = Annotated[
     str | None,
     option("--suite", metavar="FILE", help="A TOML matrix, or quick or standard. Flags override it."),
+]
+Recipe = Annotated[
+    str | None, option("--recipe", metavar="FILE", help="From `tune`. Adds its cell beside plain AMP.")
 ]

@@ -23,7 +23,7 @@ def carry_out(study: str, targets: list[str] | None, as_json: bool, **flags: Any
     try:
         run = api.conduct_study(study, targets or [], **given)
     except api.Interrupted as stop:
-        workloads = (targets or []) if study == "converge" else flags.get("commands", [])
+        workloads = (targets or []) if study in ("converge", "tune") else flags.get("commands", [])
         command = shlex.join(["ampbench", study, *workloads, "--resume", f"--out={stop.folder}"])
         print(printable(f"\nInterrupted. The finished rounds are kept; to go on: {command}"), file=sys.stderr)
         raise typer.Exit(INTERRUPTED) from None
@@ -62,9 +62,9 @@ def list_cells(targets: list[str] | None, as_json: bool, out: object, resume: ob
 
 def show(run: "Run", page: Path, as_json: bool) -> None:
     from ampbench.analysis.hardware import Source, labelled
-    from ampbench.report.console import make_console
+    from ampbench.report.console import make_console, say
     from ampbench.report.export import summary_json
-    from ampbench.report.files import MOST_DRAWN
+    from ampbench.report.files import MOST_DRAWN, RECIPE
     from ampbench.report.overview import print_overview
     from ampbench.report.terminal import print_run
 
@@ -73,8 +73,14 @@ def show(run: "Run", page: Path, as_json: bool) -> None:
         print_overview(console, [labelled(Source(1, run.stored, run.summary), None)], str(page))
     else:
         print_run(console, run.stored, run.summary, run.answers, str(page))
+    if run.recipe:
+        say(console, f"Recipe: {page.with_name(RECIPE)}")
     if as_json:
-        print(summary_json(run.summary))
+        print(
+            json.dumps(run.tuning | {"recipe": run.recipe and str(page.with_name(RECIPE))}, indent=1)
+            if run.tuning
+            else summary_json(run.summary)
+        )
 
 
 def exit_status(run: "Run") -> int:

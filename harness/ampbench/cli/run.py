@@ -33,6 +33,7 @@ def run_command(
     no_fork: options.NoFork = False,
     suite: options.Suite = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the cells, and run nothing.")] = False,
+    recipe: options.Recipe = None,
     data: options.Data = None,
     workers: options.Workers = None,
     prefetch: options.Prefetch = None,

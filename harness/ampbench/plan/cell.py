@@ -37,6 +37,8 @@ class Cell:
     series: str = ""  # shared by the comparisons that a study makes from one
     stage: str = ""  # a comparison's part in its study
     audit_batch_size: int | None = None  # if a search chose `batch_size`, at which no audit may fit
+    audited: bool = True
+    keep_fp32: list[str] | None = None  # a recipe's layers
     variant: str = ""  # tells it from a cell of the same precision in its comparison
 
     @property

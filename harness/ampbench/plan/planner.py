@@ -18,6 +18,7 @@ from ampbench.plan.targets import Target
 from ampbench.protocols.device import Device
 from ampbench.protocols.paths import ACCELERATOR_ONLY, PATHS
 from ampbench.protocols.precision import Precision
+from ampbench.protocols.recipe import read_recipe
 from ampbench.protocols.workload import ShapeValue, Size
 from ampbench.text import anonymous, slug
 
@@ -76,13 +77,22 @@ def make_plan(request: Request, suite: Suite | None = None) -> Plan:
         for comparison in _comparisons(target, asked[target.name], interpreters, device, images, options)
     ]
     known = {precision.name: precision for each in comparisons for precision in each.offered}
+    recipe = read_recipe(request.recipe) if request.recipe else None
     cells: list[Cell] = []
     for number, comparison in enumerate(
         (each for each in comparisons if not suite.excludes(each.facts)), start=1
     ):
-        wanted = _wanted_precisions(asked[comparison.target.name], comparison, known)
+        own = asked[comparison.target.name]
+        wanted = [] if recipe and not own.precision else _wanted_precisions(own, comparison, known)
         wanted = [each for each in wanted if not suite.excludes(comparison.facts | {"precision": each.name})]
-        cells += _cells(number, comparison, wanted, request.control)
+        if recipe and recipe.precision not in (each.name for each in wanted):
+            wanted = [*wanted, known[spelling.choose("precision", recipe.precision, known)]]
+        made = _cells(number, comparison, wanted, request.control)
+        cells += made + [
+            with_recipe(cell, recipe.keep_fp32)
+            for cell in made
+            if recipe and cell.precision == recipe.precision
+        ]
         check_size(len(cells))
     if not cells:
         raise UsageError("The suite's exclusions leave nothing to run.")
@@ -115,7 +125,13 @@ def _check_combinations(requests: list[Request]) -> None:
     count = sum(
         math.prod(
             len(axis or [None])
-            for axis in (each.frameworks(), each.mode, each.batch_size, *each.paths().values())
+            for axis in (
+                each.frameworks(),
+                each.mode,
+                each.batch_size,
+                *each.paths().values(),
+                *each.shapes().values(),
+            )
         )
         for each in requests
     )
@@ -170,6 +186,21 @@ def _comparisons(
 def check_size(cells: int) -> None:
     if cells > MAX_CELLS:
         raise UsageError(f"This makes over {MAX_CELLS:,} cells, the most for one run. Split it.")
+
+
+def with_recipe(plain: Cell, keep_fp32: list[str]) -> Cell:
+    foreign = (
+        "A recipe is for the modules of a PyTorch model."
+        if plain.framework != "torch" or not plain.audited
+        else None
+    )
+    return replace(
+        plain,
+        cell_id=f"{plain.comparison_id}-recipe",
+        precision="recipe",
+        keep_fp32=keep_fp32,
+        unsupported=plain.unsupported or foreign,
+    )
 
 
 def regrouped(cells: list[Cell], comparison_id: str) -> list[Cell]:
@@ -230,18 +261,21 @@ def _check_shape_keys(keys: Iterable[str], chosen: list[Target]) -> None:
 
 def _sizes(request: Request, target: Target, device: Device, images: dict[str, Any] | None) -> list[Size]:
     size = target.workload.standard if device.accelerator else target.workload.small
-    shape = dict(size.shape)
-    examples = {**target.workload.optional_shape, **shape}
-    for key, value in (request.shape or {}).items():
-        if target.own_file:
-            shape[key] = value
-        elif key in examples:
-            shape[key] = _like(examples[key], key, value)
-    if images and "classes" in examples:
-        shape["classes"] = max(int(shape.get("classes", examples["classes"])), images["classes"])
-    if target.workload.check_shape and (problem := target.workload.check_shape(shape)):
-        raise UsageError(f"--shape: for {target.name}, {problem}.")
-    return [Size(batch_size, shape) for batch_size in request.batch_size or [size.batch_size]]
+    examples = {**target.workload.optional_shape, **size.shape}
+    axes = {
+        key: values if target.own_file else [_like(examples[key], key, value) for value in values]
+        for key, values in request.shapes().items()
+        if target.own_file or key in examples
+    }
+    sizes = []
+    for values in itertools.product(*axes.values()):
+        shape = {**size.shape, **dict(zip(axes, values, strict=True))}
+        if images and "classes" in examples:
+            shape["classes"] = max(int(shape.get("classes", examples["classes"])), images["classes"])
+        if target.workload.check_shape and (problem := target.workload.check_shape(shape)):
+            raise UsageError(f"--shape: for {target.name}, {problem}.")
+        sizes += [Size(batch_size, shape) for batch_size in request.batch_size or [size.batch_size]]
+    return sizes
 
 
 def _like(default: ShapeValue, key: str, value: ShapeValue) -> ShapeValue:
@@ -296,7 +330,11 @@ def _cells(number: int, comparison: Comparison, wanted: list[Precision], control
             batch_size=size.batch_size,
             shape=dict(size.shape),
             builder=workload.builders.get(comparison.framework, ""),
-            arguments=dict(workload.arguments),
+            arguments=dict(workload.arguments)
+            | (
+                {"precision": precision.name, "device": comparison.device.kind} if workload.precisions else {}
+            ),
+            audited=not workload.checks_itself,
             fresh=workload.fresh,
             options=dict(comparison.options),
             **_refusal(_why_unsupported(comparison, precision)),

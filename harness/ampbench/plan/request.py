@@ -26,6 +26,7 @@ MAX_WORKERS = 256
 MAX_SECONDS = 86_400
 
 Item = TypeVar("Item")
+Shapes = dict[str, ShapeValue | list[ShapeValue]]
 
 
 def _each(flag: str, value: object, read: Callable[[str], Item]) -> tuple[Item, ...]:
@@ -67,19 +68,43 @@ def _batch_sizes(value: object) -> tuple[int, ...]:
     return _each("--batch-size", value, partial(spelling.whole_number, "--batch-size", most=MAX_BATCH_SIZE))
 
 
-def _shape(value: object) -> dict[str, ShapeValue]:
+def _shape(value: object) -> Shapes:
+    """A key with several values makes a comparison of each."""
     if isinstance(value, Mapping):
-        value = [f"{key}={item}" for key, item in value.items()]
-    shape: dict[str, ShapeValue] = {}
-    for item in _each("--shape", value, str):
-        match = re.fullmatch(r"([A-Za-z_][\w-]*)\s*=\s*(.+)", item)
-        if not match:
+        value = [f"{key}={', '.join(spelling.split(item))}" for key, item in value.items()]
+    for typed in value if isinstance(value, (list, tuple)) else [value]:
+        if match := re.search(r"=\s*(\d{1,2},\d{3})(?!\d)", str(typed)):
+            one, two = match[1].replace(",", ""), match[1].replace(",", ", ")
+            raise UsageError(
+                f'--shape: {match[1]} may be one number or two. Write {one}, or "{two}" with a space.'
+            )
+    shape: dict[str, list[ShapeValue]] = {}
+    values: list[ShapeValue] | None = None
+    for item in spelling.split(value) or [""]:
+        if match := re.fullmatch(r"([A-Za-z_][\w-]*)\s*=\s*(.+)", item):
+            values, item = shape.setdefault(match[1].replace("-", "_"), []), match[2]
+        elif values is None or "=" in item:
             raise UsageError(f"--shape takes KEY=VALUE, such as image_size=128, not {item!r}.")
-        key = match[1].replace("-", "_")
-        if key in shape:
-            raise UsageError(f"--shape gives {key} two values; a run takes one.")
-        shape[key] = spelling.scalar(match[2])
-    return shape
+        values += [each for each in [spelling.scalar(item)] if each not in values]
+    return {key: values if len(values) > 1 else values[0] for key, values in shape.items()}
+
+
+def _tolerance(value: object) -> float:
+    text = str(value).strip()
+    number = spelling.scalar(text.removesuffix("%"))
+    if isinstance(number, str) or not 0 < (fraction := number / 100 if text.endswith("%") else number) < 1:
+        raise UsageError(
+            f"--tolerance must be a relative error between 0 and 1, such as 1e-2 or 1%, not {text!r}."
+        )
+    return float(fraction)
+
+
+def _objective(value: object) -> str:
+    return spelling.choose("objective", str(value), ("speed", "coverage"))
+
+
+def _evaluations(value: object) -> int:
+    return spelling.whole_number("--evaluations", value, MAX_ROUNDS, least=2)
 
 
 def _device(value: object) -> str:
@@ -182,7 +207,7 @@ class Request:
     precision: tuple[str, ...] | None = attrs.field(default=None, converter=optional(_precisions))
     mode: tuple[str, ...] | None = attrs.field(default=None, converter=optional(_modes))
     batch_size: tuple[int, ...] | None = attrs.field(default=None, converter=optional(_batch_sizes))
-    shape: dict[str, ShapeValue] | None = attrs.field(default=None, converter=optional(_shape))
+    shape: Shapes | None = attrs.field(default=None, converter=optional(_shape))
     device: str | None = attrs.field(default=None, converter=optional(_device))
     rounds: int | None = attrs.field(default=None, converter=optional(_rounds))
     control: bool = False
@@ -207,6 +232,10 @@ class Request:
     prefetch: int | None = attrs.field(default=None, converter=optional(_prefetch))
     memory_cap: int | None = attrs.field(default=None, converter=optional(_memory_cap))
     commands: tuple[str, ...] = attrs.field(default=(), converter=_commands)
+    recipe: str | None = attrs.field(default=None, converter=optional(_data))
+    tolerance: float | None = attrs.field(default=None, converter=optional(_tolerance))
+    objective: str | None = attrs.field(default=None, converter=optional(_objective))
+    evaluations: int | None = attrs.field(default=None, converter=optional(_evaluations))
     seeds: int | None = attrs.field(default=None, converter=optional(_seeds))
     epochs: int | None = attrs.field(default=None, converter=optional(_epochs))
     target: float | None = attrs.field(default=None, converter=optional(_target))
@@ -221,6 +250,11 @@ class Request:
     def shareable(self) -> "Request":
         """As a run folder stores it."""
         return self.changed(commands=map(anonymous, self.commands))
+
+    def shapes(self) -> dict[str, list[ShapeValue]]:
+        return {
+            key: value if isinstance(value, list) else [value] for key, value in (self.shape or {}).items()
+        }
 
     def paths(self) -> dict[str, tuple[str, ...]]:
         return {name: values for name in PATHS if (values := getattr(self, name))}
@@ -252,7 +286,10 @@ class Request:
             elif value is True:
                 words.append(flag)
             elif isinstance(value, dict):
-                words += [flag, ",".join(f"{key}={item}" for key, item in value.items())]
+                words += [
+                    flag,
+                    ",".join(f"{key}={', '.join(spelling.split(item))}" for key, item in value.items()),
+                ]
             else:
                 words += [flag, ",".join(spelling.split(f"{value:g}" if isinstance(value, float) else value))]
         return shlex.join(words)

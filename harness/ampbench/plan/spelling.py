@@ -20,6 +20,8 @@ SYNONYMS = {
     "gluon": "mxnet",
     "training": "train",
     "inference": "infer",
+    "float64": "fp64",
+    "double": "fp64",
     "float8": "fp8",
     "channelslast": "nhwc",
     "channelsfirst": "nchw",

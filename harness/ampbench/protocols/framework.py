@@ -28,6 +28,7 @@ class Setting:
     seed: int
     learning_rate: float = 1e-3  # of the default optimiser, SGD with momentum
     options: Mapping[str, str] = field(default_factory=dict)  # the tuned paths that were asked for
+    keep_fp32: Sequence[str] = ()  # a recipe's layers
     scratch: str | None = None  # a folder that the cell's workers share from round to round
 
 

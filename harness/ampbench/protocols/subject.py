@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Collection
-from typing import Any, NamedTuple, Protocol
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from ampbench.protocols.task import Stepper
 
@@ -120,3 +121,13 @@ class Subject(Protocol):
 
     def kernel_seconds(self) -> dict[str, float]:
         """Time on the device by kernel name over a few steps; empty where it cannot be had."""
+
+
+@runtime_checkable
+class Tunable(Subject, Protocol):
+    """A subject whose layers can be kept in fp32 one by one."""
+
+    def kept(self, names: Collection[str]) -> AbstractContextManager[None]: ...
+
+    def called_layers(self, batch: Batch) -> list[str]:
+        """In the order in which a forward pass first enters them."""

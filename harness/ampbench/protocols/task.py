@@ -1,7 +1,7 @@
 """What a workload's builder returns: a Task, or a Stepper of its own."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, SupportsFloat, runtime_checkable
 
@@ -40,6 +40,9 @@ class Health:
     loss_scale: float | None = None
     clean_steps: int | None = None  # since the loss scale last changed
     input_shape: tuple[int, ...] = ()  # of one sample
+    # For a workload that checks itself: its figures (lower is better), and what is wrong, if anything.
+    measures: Mapping[str, float] | None = None
+    failure: str | None = None
 
     @classmethod
     def of_loss(

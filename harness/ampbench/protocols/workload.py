@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from ampbench.protocols.precision import Precision
 
 ShapeValue = int | float | str
-MODES = ("train", "infer")
+MODES = ("train", "infer", "solve")
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,9 @@ class Workload:
     standard: Size  # on accelerators
     small: Size  # on CPUs
     arguments: Mapping[str, ShapeValue] = field(default_factory=dict)
-    modes: tuple[str, ...] = MODES
-    # In place of the framework's own; the first is the baseline.
+    modes: tuple[str, ...] = MODES[:2]
+    # In place of the framework's own; the first is the baseline. The builder then gets `precision`
+    # and `device` too: the name of the one, and the kind of the other.
     precisions: tuple[Precision, ...] = ()
     # Keys that `--shape` may give although the sizes leave them out, each with an example of its type.
     optional_shape: Mapping[str, ShapeValue] = field(default_factory=dict)
@@ -40,5 +41,6 @@ class Workload:
     # By framework, the pinned packages that it needs beside that framework.
     packages: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     takes_images: bool = False  # --data can replace its batches of images and classes
+    checks_itself: bool = False  # through its stepper's `check`, in place of an audit
     attends: bool = False  # it has attention, whose fused form --tuned should try
     fresh: bool = False  # its weights are untrained, so audits take a few fp32 steps first

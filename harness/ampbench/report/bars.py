@@ -90,7 +90,9 @@ def _draw(ax: Axes, lines: list[Line], key: str, draw: Callable[[Axes, list[Line
     ax.grid(axis="x")
     for line in lines:
         if line.row[key] is None:
-            status = "not available" if line.row["status"] == "ok" else line.row["status"]
+            status = line.row["status"]
+            if status == "ok":
+                status = "not available" if trustworthy(line.row) else "wrong numbers"
             where = ax.get_yaxis_transform()
             ax.text(0.01, line.position, status, transform=where, va="center", color=FAINT, style="italic")
     draw(ax, [line for line in lines if line.row[key] is not None])

@@ -37,11 +37,14 @@ def _percent(value: float) -> str:
 def _columns(rows: list[Row]) -> list[Column]:
     reference = next((row["precision"] for row in rows if row["role"] == "reference"), "")
     reference = "the step before" if rows[0]["stage"] == SPLIT else reference
+    solving = rows[0]["mode"] == "solve"
     meters = dict.fromkeys(row["memory_meter"] for row in rows if row["memory_meter"])
     return [
         *[_number("Batch", "batch_size", "{:,}".format)] * (len({row["planned_batch"] for row in rows}) > 1),
         _number("Wall time", "wall_seconds", figures.duration),
-        _number("Samples/s", "throughput", figures.significant),
+        *[Column("Time to solution", "throughput", lambda row: figures.duration(1 / row["throughput"]))]
+        * solving,
+        _number("Solves/s" if solving else "Samples/s", "throughput", figures.significant),
         _ratio("Speed-up (95%)", "speedup"),
         _ratio(f"Over {reference}", "reference_speedup"),
         _number(f"Memory ({', '.join(meters)})", "peak_memory_bytes", figures.size),
@@ -77,6 +80,16 @@ def _audit_columns(everything: bool) -> list[Column]:
     return [*main, *more * everything, headroom]
 
 
+def _measure_columns(rows: list[Row]) -> list[Column]:
+    def measure(name: str) -> Column:
+        def write(row: Row) -> str:
+            return "NaN" if row["measures"][name] is None else f"{row['measures'][name]:.3g}"
+
+        return Column(name.replace("_", " ").capitalize(), "measures", write)
+
+    return list(map(measure, next((row["measures"] for row in rows if row["measures"]), ())))
+
+
 def _step_columns(rows: list[Row]) -> list[Column]:
     def part(name: str) -> Column:
         return Column(name.capitalize(), "step_split", lambda row: figures.duration(row["step_split"][name]))
@@ -109,7 +122,7 @@ def tables(rows: list[Row], everything: bool) -> list[Grid]:
     """The measurements, the audits and, with `everything`, the details. The first shows every cell."""
     groups = [
         _columns(rows),
-        _audit_columns(everything),
+        _audit_columns(everything) + _measure_columns(rows),
         _step_columns(rows),
         *[_detail_columns()] * everything,
     ]
@@ -117,6 +130,8 @@ def tables(rows: list[Row], everything: bool) -> list[Grid]:
         each for each in groups if any(row.get(column.key) is not None for column in each for row in rows)
     ]
     ran = [row for row in rows if row["status"] == "ok"]
+    if not filled and len(ran) == len(rows):  # as for a search
+        return []
     return [_grid(ran if index else rows, columns) for index, columns in enumerate(filled or [[]])]
 
 

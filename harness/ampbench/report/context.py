@@ -16,11 +16,11 @@ class Failure(NamedTuple):
 
 def notices(run: StoredRun) -> list[str]:
     plan = run.manifest.plan
-    found = []
+    found, audited = [], any(cell.audited for cell in plan.cells)
     if not any(device.accelerator for device in plan.devices.values()):
         caution = "says nothing of speed on a GPU" if plan.rounds else "a GPU's kernels may round differently"
         found.append(f"This ran on the CPU, and {caution}. {plan.no_accelerator}".strip())
-    if plan.study in ("run", "sweep") and run.audits.empty and not run.blocks.empty:
+    if plan.study in ("run", "sweep") and audited and run.audits.empty and not run.blocks.empty:
         found.append("No audit was made, so whether AMP engaged and its numbers are right is not known.")
     if plan.study == "watch":
         found.append("Figures cover each whole command, start-up included. Its numbers were not audited.")

@@ -1,24 +1,30 @@
 """Writes everything that is derived from a run's records."""
 
+import json
 from pathlib import Path
 
 import pandas as pd
 
+from ampbench.analysis import recipes
 from ampbench.analysis.hardware import Source, labelled
 from ampbench.report.bars import bar_plots
 from ampbench.report.curves import curve_plots
 from ampbench.report.export import write_files
 from ampbench.report.gain_plots import gain_plots
+from ampbench.report.measure_plots import measure_plots
 from ampbench.report.numerics_plots import numerics_plots
 from ampbench.report.overview import write_overview
 from ampbench.report.page import render_page
+from ampbench.report.recipe_plots import recipe_plots
 from ampbench.report.searches import searches
 from ampbench.report.step_plots import step_plots
 from ampbench.report.style import styled
 from ampbench.report.sweep_plots import sweep_plots
 from ampbench.report.timelines import timeline_plots
+from ampbench.store.folder import write_whole
 from ampbench.store.tables import StoredRun
 
+RECIPE = "recipe.json"
 MOST_DRAWN = 12  # comparisons; a run with more gets the overview
 
 
@@ -27,10 +33,16 @@ def write_report(run: StoredRun, summary: pd.DataFrame, out: Path) -> Path:
     source = labelled(Source(1, run, summary), None)
     if len(found := source.answers) > MOST_DRAWN:
         return write_overview([source], out)
-    searched = searches(summary, run.manifest)
+    recipe = recipes.recipe(recipes.result(run)) if run.manifest.plan.study == "tune" else None
+    if recipe and not (out / RECIPE).exists():  # people edit it
+        out.mkdir(parents=True, exist_ok=True)
+        write_whole(out / RECIPE, f"{json.dumps(recipe, indent=2, ensure_ascii=False)}\n".encode())
+    searched = searches(summary, run)
     with styled():
         plots = [
             *sweep_plots(searched),
+            *recipe_plots(found, run),
+            *measure_plots(found, run.manifest),
             *gain_plots(found),
             *step_plots(found),
             *bar_plots(found, run.manifest),

@@ -22,6 +22,7 @@ from ampbench.report.columns import ABSENT, tables
 from ampbench.report.console import Grid, print_grid, say
 from ampbench.report.context import failures, notices
 from ampbench.report.export import write_files
+from ampbench.report.measure_plots import measure_plots
 from ampbench.report.page import templates
 from ampbench.report.searches import searches
 from ampbench.report.style import Plot, colour, label, panelled, styled
@@ -43,6 +44,9 @@ def write_overview(sources: Sequence[Source], out: Path) -> Path:
     chosen, heat_map = choices(sources), heat.heat_map(sources)
     with styled():
         drawn, mapped = list(_choice_plots(chosen)), list(heat.heat_plots(heat_map))
+        measured = (
+            list(measure_plots(sources[0].answers, sources[0].stored.manifest)) if len(sources) == 1 else []
+        )
     script = (files("ampbench.report") / "templates/overview.js").read_text()
     lines = [
         (source, row, _entries(source, row))
@@ -62,6 +66,7 @@ def write_overview(sources: Sequence[Source], out: Path) -> Path:
             sources=sources,
             choices=[(choice, choice_grid(choice)) for choice in chosen],
             plots=[(plot, base64.b64encode(plot.png).decode()) for plot in drawn],
+            measured=[(plot, base64.b64encode(plot.png).decode()) for plot in measured],
             heat=heat_map,
             heat_caption=heat.CAPTION,
             headings=[name for name in headings if name != "Machine" or len(sources) > 1],
@@ -71,7 +76,7 @@ def write_overview(sources: Sequence[Source], out: Path) -> Path:
             **{each.__name__: each for each in (heat.anchor, tables, notices, failures, searches)},
         )
     )
-    return write_files(out, merged_summary(sources), [*drawn, *mapped], page)
+    return write_files(out, merged_summary(sources), [*drawn, *measured, *mapped], page)
 
 
 def merged_summary(sources: Sequence[Source]) -> pd.DataFrame:

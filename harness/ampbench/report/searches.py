@@ -1,4 +1,4 @@
-"""The tables of a search: a sweep's batch sizes, or the paths that --tuned tried."""
+"""The tables of a search: a sweep's batch sizes, the paths that --tuned tried, or `tune`'s layers."""
 
 import textwrap
 from collections.abc import Sequence
@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from ampbench.analysis import figures
+from ampbench.analysis import figures, recipes
 from ampbench.analysis.answer import place_of, subject_of
 from ampbench.analysis.batches import Curve, curves
-from ampbench.analysis.frames import Row, rows
+from ampbench.analysis.frames import Row, records, rows
 from ampbench.analysis.notes import trustworthy
 from ampbench.plan.cell import SEARCH
 from ampbench.report.columns import ABSENT
 from ampbench.report.console import Grid
 from ampbench.store.manifest import Manifest
+from ampbench.store.tables import StoredRun
 
 
 class Search(NamedTuple):
@@ -25,7 +26,10 @@ class Search(NamedTuple):
     curves: Sequence[Curve] = ()
 
 
-def searches(summary: pd.DataFrame, manifest: Manifest) -> list[Search]:
+def searches(summary: pd.DataFrame, run: StoredRun) -> list[Search]:
+    manifest = run.manifest
+    if manifest.plan.study == "tune":
+        return [] if run.evaluations.empty else [_layers(rows(summary)[0], run)]
     if manifest.plan.study == "sweep":
         tried = ([curve for curve in series if curve.tried] for series in curves(summary).values())
         return [_sweep(series, manifest) for series in tried if series]
@@ -68,6 +72,35 @@ def _tuning(trials: list[Row], manifest: Manifest) -> Search:
     ]
     grid = Grid(["Precision", "Tried", "Over the best so far", ""], lines)
     return Search(subject_of(trials[0], manifest), "the search, with one round a trial", grid)
+
+
+def _layers(row: Row, run: StoredRun) -> Search:
+    def outcome(step: Row) -> str:
+        if "gain" in step:
+            return f"{figures.times(step['gain'])} the speed"
+        error = f"error {step['error']:.2g}" if "error" in step else "NaN or infinity"
+        return f"{error}, {'passes' if step['passes'] else 'fails'}"
+
+    found = recipes.result(run)
+    lines = [
+        [
+            str(step["number"]),
+            textwrap.shorten(", ".join(step["kept"]) or "none", 70, placeholder=" ..."),
+            figures.percent(step["coverage"]),
+            outcome(step),
+        ]
+        for step in records(run.evaluations)
+    ]
+    kept = [
+        [name, figures.percent(share)]
+        for name, share in zip(found["kept_fp32"] or (), found["kept_shares"] or (), strict=True)
+    ]
+    return Search(
+        subject_of(row, run.manifest),
+        f"the search, to a tolerance of {found['tolerance']:g}",
+        Grid(["Evaluation", "In fp32", "Coverage", "Outcome"], lines),
+        Grid(["Kept in fp32", "Share of the arithmetic"], kept) if kept else None,
+    )
 
 
 def _batch(row: Row | None) -> str:

@@ -24,7 +24,15 @@ def alike(answers: list[Answer], manifest: Manifest) -> list[list[Answer]]:
     for answer in answers:
         cell = planned[answer.rows[0]["cell_id"]]
         groups.setdefault(
-            (cell.workload, cell.mode, cell.batch_size, cell.device, cell.stage and cell.comparison_id), []
+            (
+                cell.workload,
+                cell.mode,
+                cell.batch_size,
+                cell.device,
+                str(cell.shape),
+                cell.stage and cell.comparison_id,
+            ),
+            [],
         ).append(answer)
     return list(groups.values())
 
@@ -65,6 +73,8 @@ def build_tables(manifest: Manifest) -> Iterator[tuple[str, Grid]]:
 def _speed(row: Row) -> str:
     if row["status"] != "ok":
         return str(row["status"])
+    if row["throughput"] is None:
+        return "broken"
     text = figures.significant(row["throughput"])
     if not trustworthy(row):
         return f"{text} (wrong numbers)"

@@ -20,8 +20,8 @@ COLOURS = {"fp32": "#6b7280", "control": "#b6bcc6", "tf32": "#009e73", "fp16": "
 COLOURS |= {
     f"command {number}": COLOURS[name] for number, name in enumerate(("fp32", "fp16", "bf16", "tf32"), 1)
 }
-COLOURS |= {"fp8": "#cc79a7", "fp16-graph": "#d55e00"}
-SPARE_COLOURS = ("#56b4e9", "#882255", "#999933")
+COLOURS |= {"fp64": "#1f2430", "recipe": "#882255", "fp8": "#cc79a7", "fp16-graph": "#d55e00"}
+SPARE_COLOURS = ("#56b4e9", "#44aa99", "#999933")
 INK, FAINT = "#1f2430", "#667085"
 WIDTH_INCHES = 9.0
 MOST_PANELS = 6

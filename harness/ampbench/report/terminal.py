@@ -18,7 +18,7 @@ STYLES = {"gain": "bold green", "loss": "bold yellow", "neutral": "bold", "probl
 def print_run(
     console: Console, run: StoredRun, summary: pd.DataFrame, answers: list[Answer], page: str
 ) -> None:
-    for search in searches(summary, run.manifest):
+    for search in searches(summary, run):
         say(console)
         say(console, search.subject, "bold")
         say(console, search.setting, "dim")

@@ -69,7 +69,12 @@ class Launcher:
         device = self.plan.devices[cell.device]
         options = {name: str(value) for name, value in cell.options.items()}
         fixed = device.kind, device.uuid, cell.mode, cell.runs_as, cell.format, self.plan.seed
-        return Setting(*fixed, options=options, scratch=str(self._stage / SCRATCH / cell.cell_id))
+        return Setting(
+            *fixed,
+            options=options,
+            keep_fp32=cell.keep_fp32 or (),
+            scratch=str(self._stage / SCRATCH / cell.cell_id),
+        )
 
     def variables(self, cell: Cell) -> Variables:
         """What the harness sets for the cell, apart from the paths of its environment."""

@@ -111,7 +111,9 @@ class Ledger:
                 live = [cell for cell in cells if not cell.unsupported and cell.cell_id not in self.dropped]
                 stage = cells[0].stage
                 last = 1 if stage == SEARCH else self.plan.rounds_of(comparison_id)
-                wanted = stage not in (SEARCH, SPLIT) if number == AUDIT else number <= last
+                wanted = (
+                    cells[0].audited and stage not in (SEARCH, SPLIT) if number == AUDIT else number <= last
+                )
                 if live and wanted and number not in self.seconds.get(comparison_id, {}):
                     yield number, live
 

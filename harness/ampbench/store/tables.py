@@ -17,6 +17,7 @@ COLUMNS = {
     "audit": [*KEYS, "status", "reason", "traceback", "log"],
     "epoch": [*KEYS, "epoch", "seconds", "steps", "loss", "finite", "skipped_steps", "accuracy"],
     "experiment": [*KEYS, "failures"],
+    "evaluation": [*KEYS, "number", "kept", "coverage"],
     "missing": [*KEYS, "reading", "reason"],
 }
 
@@ -33,6 +34,7 @@ class StoredRun:
     audits: pd.DataFrame  # one row a cell
     epochs: pd.DataFrame
     experiments: pd.DataFrame
+    evaluations: pd.DataFrame
 
 
 def read_run(folder: Path) -> StoredRun:
@@ -44,7 +46,8 @@ def read_run(folder: Path) -> StoredRun:
         rows[record.pop("kind")].append(record)
     tables = {kind: _table(rows[kind], columns) for kind, columns in COLUMNS.items()}
     in_order = (
-        tables[kind] for kind in ("worker", "block", "sample", "missing", "audit", "epoch", "experiment")
+        tables[kind]
+        for kind in ("worker", "block", "sample", "missing", "audit", "epoch", "experiment", "evaluation")
     )
     return StoredRun(folder, manifest, ledger.complete, *in_order)
 

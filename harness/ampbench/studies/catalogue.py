@@ -12,7 +12,7 @@ from ampbench.plan.suite import Suite, apply_suite
 from ampbench.runner.execution import Procedure
 from ampbench.runner.participant import with_workers
 from ampbench.runner.rounds import time_round
-from ampbench.studies import sweep, tuned, watch, within
+from ampbench.studies import sweep, tune, tuned, watch, within
 
 EXPLAIN_ROUNDS = 3
 
@@ -40,6 +40,8 @@ def _plan(study: str, request: Request, suite: Suite) -> Plan:
         return plan_convergence(request)
     if study == "sweep":
         return sweep.plan_sweep(request)
+    if study == "tune":
+        return tune.plan_tune(request)
     if study == "watch":
         return watch.plan_watch(request)
     plan = replace(make_plan(request, suite), study=study)
@@ -47,6 +49,8 @@ def _plan(study: str, request: Request, suite: Suite) -> Plan:
         return tuned.plan_tuned(plan, request)
     if study == "explain":
         return replace(plan, rounds=request.rounds or EXPLAIN_ROUNDS, experiments=True)
+    if study == "check" and (own := next((cell for cell in plan.cells if not cell.audited), None)):
+        raise UsageError(f"{own.workload} checks its own results as it is timed. Use `ampbench run`.")
     return replace(plan, rounds=0, audit=True) if study == "check" else plan
 
 
@@ -55,6 +59,8 @@ def prepared(plan: Plan, request: Request) -> AbstractContextManager[Procedure]:
         from ampbench.studies.converge import training
 
         return training(plan)
+    if plan.study == "tune":
+        return nullcontext(Procedure(plan, with_workers(tune.conduct), tune.extend))
     if plan.study == "watch":
         return nullcontext(Procedure(plan, watch.watching(plan, request), _extend))
     return nullcontext(Procedure(plan, with_workers(time_round), _extend))

@@ -6,7 +6,9 @@ import platform
 import re
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from pkgutil import resolve_name
@@ -14,7 +16,7 @@ from typing import Any
 
 from ampbench.errors import TaskError, Unsupported
 from ampbench.protocols.framework import Adapter, Setting
-from ampbench.protocols.subject import Subject
+from ampbench.protocols.subject import Batch, Subject, Tunable
 from ampbench.protocols.task import Stepper, Task
 from ampbench.worker.audit import engagement, numerics
 from ampbench.worker.convergence import Learner
@@ -26,6 +28,7 @@ from ampbench.worker.images import with_images
 from ampbench.worker.limits import cap_memory
 from ampbench.worker.loading import import_builder, seed_python
 from ampbench.worker.timing import TimedLoop
+from ampbench.worker.tuning import Tuning
 
 Reply = dict[str, Any]
 # Enough for a residual branch that starts at zero to carry signal.
@@ -45,6 +48,7 @@ class Worker:
     _loop: TimedLoop
     _subject: Subject
     _learner: Learner
+    _tuning: Tuning
 
     def load(self, adapter: str) -> Reply:
         gc.disable()  # a framework's import makes a great many objects and no garbage
@@ -117,14 +121,7 @@ class Worker:
         return dict(self._adapter.memory_peaks())
 
     def audit_operators(self, train_first: bool) -> Reply:
-        mode = self._setting.mode
-        task = self._task()
-        subject = self._adapter.subject(task, "train" if train_first else mode)
-        for _ in range(FRESH_STEPS * train_first):
-            subject.stepper.step()
-        weights = subject.weights()
-        if train_first and mode != "train":
-            subject = self._adapter.subject(self._task(), mode)
+        subject, _, weights = self._open_subject(train_first)
         self._subject = subject
         batch = subject.next_batch()
         found = engagement.census(subject, batch)
@@ -157,6 +154,21 @@ class Worker:
             failure = describe_failure(error, self.adapter_type)
             return {"failure": "Out of memory." if failure["status"] == "oom" else failure["reason"]}
 
+    def start_tuning(self, train_first: bool) -> Reply:
+        assert self.adapter_type
+        exact = self.adapter_type(replace(self._setting, precision="fp32", format="fp32"))
+        subject, task, weights = self._open_subject(train_first, trainer=exact)
+        if not isinstance(subject, Tunable):
+            raise Unsupported("This framework's layers cannot be kept in fp32 one by one.")
+        subject.load(weights)
+        self._tuning = Tuning(
+            subject, self._setting.format, self._reseeded_batches(), cache(lambda: exact.stepper(task))
+        )
+        return self._tuning.describe()
+
+    def tuning(self, what: str, **arguments: Any) -> Reply:
+        return dict(getattr(self._tuning, what)(**arguments))
+
     def start_learning(self, data: str, batch_size: int, channels_last: bool) -> Reply:
         task, seed = self._task(), self._setting.seed
         self._learner = Learner(self._adapter, task, Path(data), batch_size, channels_last, seed)
@@ -164,6 +176,27 @@ class Worker:
 
     def learn_epoch(self) -> Reply:
         return self._learner.epoch()
+
+    def _open_subject(self, train_first: bool, trainer: Adapter | None = None) -> tuple[Subject, Task, Reply]:
+        """With the weights that it should be given. `trainer` takes the first steps in another precision."""
+        mode, task = self._setting.mode, self._task()
+        first = (trainer if train_first else None) or self._adapter
+        subject = first.subject(task, "train" if train_first else mode)
+        for _ in range(FRESH_STEPS * train_first):
+            subject.stepper.step()
+        weights = subject.weights()
+        if train_first and (mode != "train" or trainer):
+            task = self._task()
+            subject = self._adapter.subject(task, mode)
+        return subject, task, weights
+
+    def _reseeded_batches(self) -> Iterator[Batch]:
+        """A builder that draws its one batch at random gives another under another seed."""
+        assert self.adapter_type
+        for seed in range(self._setting.seed + 1, self._setting.seed + 4):
+            seed_python(seed)
+            adapter = self.adapter_type(replace(self._setting, seed=seed))
+            yield adapter.subject(self._task(), self._setting.mode).next_batch()
 
     def _experiment(self, which: str, seconds: float) -> Reply:
         lab = self._adapter.lab()

@@ -3,7 +3,7 @@
 import traceback
 from pathlib import Path
 
-from ampbench.errors import TaskError, Unsupported
+from ampbench.errors import TaskError, Unsupported, UsageError
 from ampbench.protocols.framework import Adapter
 
 HARNESS = str(Path(__file__).parents[1]) + "/"
@@ -13,7 +13,7 @@ REASON_LENGTH = 400
 def describe_failure(error: BaseException, adapter: type[Adapter] | None) -> dict[str, str]:
     if isinstance(error, Unsupported):
         return {"status": "unsupported", "reason": str(error)}
-    if isinstance(error, TaskError):
+    if isinstance(error, (TaskError, UsageError)):
         return {"status": "failed", "reason": str(error)}
     message = " ".join(str(error).split())
     if len(message) > REASON_LENGTH:

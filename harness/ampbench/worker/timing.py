@@ -89,7 +89,11 @@ class TimedLoop:
 
         before, self._health = self._health, self._stepper.check()
         loss = self._health.loss
-        return {
+        own_check: dict[str, Any] = {}
+        if measures := self._health.measures:
+            finite = {name: value if math.isfinite(value) else None for name, value in measures.items()}
+            own_check = {"measures": finite, "failure": self._health.failure}
+        return own_check | {
             "steps": steps,
             "samples": samples,
             "seconds": seconds,

@@ -11,6 +11,7 @@ from ampbench_workloads.huggingface.inputs import TEXT, pictures
 from ampbench_workloads.synthetic import BATCHES
 
 CPU_LENGTH, STANDARD_LENGTH = 16, 128
+TEXT_BATCHES = 8  # so that `tune` has unseen ones
 Pair = tuple[dict[str, Tensor], Tensor]
 
 
@@ -52,9 +53,9 @@ def _text_batches(source: str, model: Any, batch_size: int, length: int) -> list
     words *= 2 + length // len(words)
     starts = [index for index, word in enumerate(TEXT.split()) if words[index - 1][-1] in ".?"]
     batches = []
-    for number in range(BATCHES):
+    for number in range(TEXT_BATCHES):
         rows = range(number * batch_size, (number + 1) * batch_size)
-        texts = [" ".join(words[starts[row % len(starts)] :]) for row in rows]
+        texts = [" ".join(words[starts[row % len(starts)] + row // len(starts) % 5 :]) for row in rows]
         tokens = tokenizer(texts, truncation=True, max_length=length, return_tensors="pt")["input_ids"]
         inputs, targets = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}, tokens
         if model.config.is_encoder_decoder:

@@ -35,7 +35,7 @@ def add_causes(
         )
         for cell in ran
     }
-    for cell in (cell for cell in ran if cell.stage not in (SEARCH, SPLIT)):
+    for cell in (cell for cell in ran if cell.stage not in (SEARCH, SPLIT) and throughputs[cell.cell_id]):
         row, device, own = found[cell.cell_id], plan.devices[cell.device], trials[cell.cell_id]
         baseline = None if cell.role == "baseline" else trials.get(cell.baseline_id)
         cores = int(run.manifest.machine["cores"])

@@ -35,9 +35,9 @@ class Reference:
 
 
 def audit_baseline(subject: Subject, formats: list[str], path: Path) -> Measures:
-    batches = [_converted(subject.to_host, subject.next_batch()) for _ in range(BATCHES)]
+    batches = [converted(subject.to_host, subject.next_batch()) for _ in range(BATCHES)]
     reference = Reference(subject.weights(), batches)
-    reference.seen = [_observe(subject, reference.weights, batch) for batch in batches]
+    reference.seen = [observe(subject, reference.weights, batch) for batch in batches]
     trainable = set(subject.trainable())
     by_bits: dict[int, Distance] = {}
     for name in formats:
@@ -50,7 +50,7 @@ def audit_baseline(subject: Subject, formats: list[str], path: Path) -> Measures
     subject.load(reference.weights)
     return (
         _take_steps(subject)
-        | _finiteness(reference.seen, [None] * BATCHES)
+        | finiteness(reference.seen, [None] * BATCHES)
         | {"loss": _mean_loss(reference.seen)}
     )
 
@@ -58,7 +58,7 @@ def audit_baseline(subject: Subject, formats: list[str], path: Path) -> Measures
 def audit_cell(subject: Subject, number_format: str, path: Path | None) -> Measures:
     """With no reference, as when the baseline does not fit, only finiteness can be measured."""
     if path is None:
-        reference = Reference(subject.weights(), [_converted(subject.to_host, subject.next_batch())])
+        reference = Reference(subject.weights(), [converted(subject.to_host, subject.next_batch())])
     else:
         with path.open("rb") as file:
             reference = pickle.load(file)
@@ -67,32 +67,32 @@ def audit_cell(subject: Subject, number_format: str, path: Path | None) -> Measu
     loss_scale = measures["loss_scales"][-1] if measures["loss_scales"] else None
     seen = []
     for batch in reference.batches:
-        observation, loss_scale = _observe_scaled(subject, reference.weights, batch, loss_scale)
+        observation, loss_scale = observe_scaled(subject, reference.weights, batch, loss_scale)
         seen.append(observation)
-    measures |= _finiteness(seen, [*reference.seen] or [None]) | {"loss": _mean_loss(seen)}
+    measures |= finiteness(seen, [*reference.seen] or [None]) | {"loss": _mean_loss(seen)}
     return measures | (_against(reference, seen, reference.sensitivity[number_format]) if path else {})
 
 
-def _converted(function: Any, batch: Batch) -> Batch:
+def converted(function: Any, batch: Batch) -> Batch:
     args, kwargs, targets = map_arrays(function, (batch.args, batch.kwargs, batch.targets))
     return batch._replace(args=args, kwargs=kwargs, targets=targets)
 
 
-def _observe(
+def observe(
     subject: Subject, weights: dict[str, Array], batch: Batch, loss_scale: float = 1.0
 ) -> Observation:
     subject.load(weights)  # again each time, since a forward pass moves running statistics
     recorder = Recorder(subject.to_host, loss_scale)
-    subject.evaluate(_converted(subject.place, batch), recorder, loss_scale)
+    subject.evaluate(converted(subject.place, batch), recorder, loss_scale)
     return recorder.seen
 
 
-def _observe_scaled(
+def observe_scaled(
     subject: Subject, weights: dict[str, Array], batch: Batch, loss_scale: float | None
 ) -> tuple[Observation, float | None]:
     """Lowers the loss scale until the gradients fit, as the scaler would."""
     while True:
-        seen = _observe(subject, weights, batch, loss_scale or 1.0)
+        seen = observe(subject, weights, batch, loss_scale or 1.0)
         hopeless = not math.isfinite(seen.loss or 0) or (loss_scale or 0) <= LOWEST_LOSS_SCALE
         if seen.gradients_are_finite or hopeless or not loss_scale:
             return seen, loss_scale
@@ -106,8 +106,8 @@ def _sensitivity(subject: Subject, reference: Reference, trainable: set[str], bi
     }
     moved = Distance()
     for batch, seen in zip(reference.batches, reference.seen, strict=True):
-        inputs = _converted(lambda array: rounded(array, bits), batch)
-        moved.add(_observe(subject, weights, inputs._replace(targets=batch.targets)), seen)
+        inputs = converted(lambda array: rounded(array, bits), batch)
+        moved.add(observe(subject, weights, inputs._replace(targets=batch.targets)), seen)
     return moved
 
 
@@ -139,7 +139,7 @@ def _take_steps(subject: Subject) -> Measures:
     }
 
 
-def _finiteness(seen: list[Observation], references: list[Any]) -> Measures:
+def finiteness(seen: list[Observation], references: list[Any]) -> Measures:
     layers: list[str] = []
     gradients: list[str] = []
     outputs_finite = True

@@ -10,7 +10,7 @@ from ampbench.protocols.framework import Setting
 from ampbench.protocols.task import Health, Prepared, Task
 from ampbench.worker.feed import Feed, Loading, outputs_are_finite
 from ampbench.worker.frameworks import MOMENTUM, require_loss, wrong_model
-from ampbench.worker.frameworks.torch import paths
+from ampbench.worker.frameworks.torch import paths, recipes
 
 AUTOCAST_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp8": torch.bfloat16}
 
@@ -25,6 +25,7 @@ class TorchStepper:
         self.model: torch.nn.Module = task.model.to(device)
         if setting.format == "fp8":
             self.model = paths.to_float8(self.model)
+        recipes.keep(self.model, setting.keep_fp32)
         self._options = options = setting.options
         if options.get("layout") == "nhwc":
             self.model._apply(paths.channels_last)

@@ -1,5 +1,7 @@
 """A PyTorch task, opened for audits."""
 
+from collections.abc import Collection
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -8,6 +10,7 @@ from torch.profiler import ProfilerActivity, profile
 from ampbench.protocols.subject import Array, Batch, Held, Observer, Tensor, Trace
 from ampbench.protocols.task import Stepper
 from ampbench.worker.feed import arrays_in
+from ampbench.worker.frameworks.torch import recipes
 from ampbench.worker.frameworks.torch.operators import OperatorLog, around_layers, dtype_name
 from ampbench.worker.frameworks.torch.randomness import NARROW, same_randomness
 from ampbench.worker.frameworks.torch.steppers import InferenceStepper, TrainingStepper
@@ -79,6 +82,18 @@ class TorchSubject:
         for name, parameter in self._model.named_parameters():
             if parameter.requires_grad:
                 observer.gradient(name, None if parameter.grad is None else parameter.grad.to_dense())
+
+    def kept(self, names: Collection[str]) -> AbstractContextManager[None]:
+        return recipes.kept(self._model, names)
+
+    def called_layers(self, batch: Batch) -> list[str]:
+        called: list[str] = []
+        with (
+            torch.set_grad_enabled(self._training),
+            around_layers(self._model, called.append, lambda *_: None),
+        ):
+            self._model(*batch.args, **batch.kwargs)
+        return list(dict.fromkeys(called))
 
     def held(self, batch: Batch) -> Held:
         stepper, kept = self._stepper, {}

@@ -1,0 +1,106 @@
+"""Searches down the module tree for the layers to keep in fp32.
+
+It starts from the whole model, which is right by definition, and only ever moves to a choice that passes.
+So whenever the budget ends, what it holds is an answer.
+"""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from ampbench.protocols.recipe import WHOLE_MODEL
+from ampbench.studies.tune.tree import Kept, Tree
+
+EVERYTHING = frozenset([WHOLE_MODEL])
+SUSPICIOUS = 0.5  # of the tolerance: the error that a layer must add to be taken for guilty
+FASTER = 1.03
+WORTH_TIMING = 0.02  # of the arithmetic
+
+
+class OutOfBudget(Exception):
+    pass
+
+
+class Verdict(NamedTuple):
+    passes: bool
+    suspicion: Mapping[str, float]  # by layer, in units of the tolerance
+
+
+class Search:
+    def __init__(self, tree: Tree, evaluate: Callable[[Kept], Verdict]) -> None:
+        """`evaluate` may raise OutOfBudget."""
+        self._tree, self._evaluate = tree, evaluate
+        self._verdicts = {EVERYTHING: True}
+        self._suspicion: dict[str, float] = {}
+        self.kept = EVERYTHING
+
+    def passes(self, kept: Kept) -> bool:
+        if kept not in self._verdicts:
+            self._verdicts[kept], suspicion = self._evaluate(kept)
+            for name, score in suspicion.items():
+                self._suspicion[name] = max(score, self._suspicion.get(name, 0))
+        return self._verdicts[kept]
+
+    def for_coverage(self) -> None:
+        """Ends where no kept layer can be dropped, or give way to its children."""
+        with suppress(OutOfBudget):
+            if self._move_to(frozenset()):
+                return
+            whole: set[str] = set()  # whose own operators need fp32, beside their children's
+            while groups := [
+                name
+                for name in self._tree.in_order(self.kept)
+                if self._tree.children[name] and name not in whole
+            ]:
+                whole |= self._open(groups)
+            for name in sorted(self._tree.in_order(self.kept), key=self._tree.macs, reverse=True):
+                self._move_to(self.kept - {name})
+
+    def for_speed(self, gain: Callable[[Kept, Kept], float]) -> None:
+        """Moves back to fp32 whatever is faster there, heaviest first. Last, it races all of fp32."""
+        tree = self._tree
+        queue = list(tree.children[WHOLE_MODEL])
+        with suppress(OutOfBudget):
+            while queue:
+                queue.remove(name := max(queue, key=tree.macs))
+                if tree.holds(self.kept, name) or tree.macs(name) < WORTH_TIMING * tree.macs(WHOLE_MODEL):
+                    continue
+                wider = tree.with_layer(self.kept, name)
+                if not (gain(self.kept, wider) >= FASTER and self._move_to(wider)):
+                    queue += tree.children[name]
+        if self.kept != EVERYTHING and (
+            not tree.coverage(self.kept) or gain(self.kept, EVERYTHING) > 1 / FASTER
+        ):
+            self.kept = EVERYTHING
+
+    def _move_to(self, kept: Kept) -> bool:
+        if passed := self.passes(kept):
+            self.kept = kept
+        return passed
+
+    def _guilt(self, name: str) -> float:
+        return max(self._suspicion.get(each, 0) for each in self._tree.within(name))
+
+    def _open(self, groups: list[str]) -> set[str]:
+        """Replaces groups with those of their children that are needed. Returns any that stay whole."""
+        others = self.kept - set(groups)
+        children = [child for name in groups for child in self._tree.children[name]]
+        suspects: list[str] = []
+        # A failed guess may show the next culprit, which the first one's NaN had hidden.
+        while (guess := [name for name in children if self._guilt(name) >= SUSPICIOUS]) != suspects:
+            suspects = guess
+            if self._move_to(others | set(suspects)):
+                return set()
+        if self._move_to(others | set(children)):
+            self._drop(sorted((name for name in children if name not in suspects), key=self._guilt))
+            return set()
+        if len(groups) == 1:
+            return set(groups)
+        half = len(groups) // 2
+        return self._open(groups[:half]) | self._open(groups[half:])
+
+    def _drop(self, names: list[str]) -> None:
+        """Delta debugging: all at once, or else each half."""
+        if names and not self._move_to(self.kept - set(names)) and len(names) > 1:
+            self._drop(names[: len(names) // 2])
+            self._drop(names[len(names) // 2 :])

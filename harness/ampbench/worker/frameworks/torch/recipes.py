@@ -1,0 +1,106 @@
+"""Keeps chosen layers of a PyTorch model in fp32 under autocast."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
+
+import torch
+from torch import nn
+from torch.utils._pytree import tree_map_only
+
+from ampbench.errors import UsageError
+from ampbench.protocols.recipe import WHOLE_MODEL, Source, read_recipe
+
+Model = TypeVar("Model", bound=nn.Module)
+
+
+class _InFp32:
+    """A layer's `forward`. An object, so that the model can still be copied and pickled."""
+
+    def __init__(self, layer: nn.Module) -> None:
+        self.layer = layer
+        self.own_forward = vars(layer).get("forward")
+
+    @property
+    def __wrapped__(self) -> Any:
+        """Libraries read a layer's signature through this."""
+        return self.own_forward or type(self.layer).forward.__get__(self.layer)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        accelerator = torch.accelerator.current_accelerator()
+        kinds = ["cpu", *([accelerator.type] if accelerator else [])]
+        with ExitStack() as stack:
+            for kind in filter(torch.is_autocast_enabled, kinds):
+                stack.enter_context(torch.autocast(kind, enabled=False))
+            return self.__wrapped__(
+                *map(_widened, args), **{key: _widened(each) for key, each in kwargs.items()}
+            )
+
+
+def _widened(argument: Any) -> Any:
+    """An argument with nothing to widen is passed as it is, since the layer may fill a list or a cache."""
+    narrow = []
+
+    def widen(tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.dtype not in (torch.float16, torch.bfloat16):
+            return tensor
+        narrow.append(tensor)
+        return tensor.float()
+
+    changed = tree_map_only(torch.Tensor, widen, argument)
+    return changed if narrow else argument
+
+
+def apply(model: Model, recipe: Source) -> Model:
+    """Makes the recipe's layers run in fp32 under your own autocast, in place. `state_dict` is unchanged.
+
+    Raises UsageError, having changed nothing, if the model lacks any of them.
+    """
+    keep(model, read_recipe(recipe).keep_fp32)
+    return model
+
+
+def keep(model: nn.Module, names: Iterable[str]) -> list[nn.Module]:
+    """Returns the layers that were not kept already."""
+    if not isinstance(model, nn.Module):
+        raise UsageError(f"A recipe is for a torch.nn.Module, not {type(model).__name__}.")
+    while isinstance(model, nn.parallel.DistributedDataParallel) or hasattr(model, "_orig_mod"):
+        model = next(model.children())
+    layers = {name or WHOLE_MODEL: layer for name, layer in model.named_modules(remove_duplicate=False)}
+    names = list(names)
+    if missing := [name for name in names if name not in layers]:
+        near = difflib.get_close_matches(missing[0], layers, n=1)
+        guess = f" The nearest to the first is {near[0]}." if near else ""
+        raise UsageError(
+            f"The model has no layer named {', '.join(missing)}, which the recipe keeps in fp32.{guess}"
+        )
+    chosen = dict.fromkeys(each for name in names for each in _callable(layers[name]))
+    for layer in chosen:
+        if any(weight.element_size() < 4 for weight in layer.parameters() if weight.is_floating_point()):
+            raise UsageError(
+                "A layer that the recipe keeps has 16-bit weights. Load the model in fp32, and use autocast."
+            )
+    changed = [layer for layer in chosen if not isinstance(layer.forward, _InFp32)]
+    for layer in changed:
+        vars(layer)["forward"] = _InFp32(layer)
+    return changed
+
+
+@contextmanager
+def kept(model: nn.Module, names: Iterable[str]) -> Iterator[None]:
+    changed = keep(model, names)
+    try:
+        yield
+    finally:
+        for layer in changed:
+            if own := vars(layer).pop("forward").own_forward:
+                vars(layer)["forward"] = own
+
+
+def _callable(layer: nn.Module) -> Iterator[nn.Module]:
+    """A list of layers is never called itself."""
+    if type(layer).forward is nn.Module.forward and "forward" not in vars(layer):
+        yield from (each for child in layer.children() for each in _callable(child))
+    else:
+        yield layer

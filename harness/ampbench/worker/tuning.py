@@ -1,0 +1,149 @@
+"""Measures one choice of fp32 layers for `tune`: its error on some batches, its coverage, and its speed."""
+
+import hashlib
+import itertools
+import math
+import pickle
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from ampbench.errors import TaskError
+from ampbench.protocols.precision import FORMATS
+from ampbench.protocols.recipe import WHOLE_MODEL
+from ampbench.protocols.subject import Batch, Tunable
+from ampbench.protocols.task import Stepper
+from ampbench.worker.audit import numerics
+from ampbench.worker.audit.distance import Distance, newly_non_finite
+from ampbench.worker.audit.observation import Observation
+from ampbench.worker.experiments.pace import Side, take_turns
+from ampbench.worker.timing import TimedLoop
+
+MOST_BATCHES = 8
+Measures = dict[str, Any]
+
+
+class Tuning:
+    """`spare_batches` is asked only if the task has too few that differ. `baseline` steps in true fp32."""
+
+    def __init__(
+        self,
+        subject: Tunable,
+        number_format: str,
+        spare_batches: Iterator[Batch],
+        baseline: Callable[[], Stepper],
+    ) -> None:
+        self._subject, self._format, self._baseline = subject, FORMATS[number_format], baseline
+        self._weights = subject.weights()
+        self._loss_scale = subject.stepper.check().loss_scale
+        self._references: dict[int, Observation] = {}
+        self._settled = False
+        distinct: dict[bytes, Batch] = {}
+        for source in (iter(subject.next_batch, None), spare_batches):
+            for batch in itertools.islice(source, MOST_BATCHES if len(distinct) < 2 else 0):
+                on_host = numerics.converted(subject.to_host, batch)
+                distinct.setdefault(hashlib.sha256(pickle.dumps(on_host[:2])).digest(), on_host)
+        self._batches = list(distinct.values())[:MOST_BATCHES]
+
+    def describe(self) -> Measures:
+        reference = self._reference(0)
+        if any(digest.invalid for digest in reference.outputs) or not reference.gradients_are_finite:
+            raise TaskError(
+                "The model gives NaN or infinity in fp32 too, so no choice of precisions can mend it."
+            )
+        if not any(digest.peak for digest in reference.outputs):
+            raise TaskError("The model gives no floating-point output, or only zeros, to compare.")
+        macs: Counter[str] = Counter()
+        with self._subject.kept([WHOLE_MODEL]):
+            for operator in self._subject.trace(self._placed(0)).operators:
+                macs[operator.layer] += operator.macs
+        return {
+            "batches": len(self._batches),
+            "layers": self._subject.called_layers(self._placed(0)),
+            "macs": macs,
+            "batch_size": self._batches[0].samples,
+            "input_shape": self._batches[0].sample_shape,
+        }
+
+    def evaluate(self, kept: list[str], batches: list[int]) -> Measures:
+        """The worst batch's error, which is None if anything was not finite."""
+        errors: list[float] = []
+        suspicion: dict[str, float] = {}
+        peaks = [(0.0, "")]
+        for index in batches:
+            reference = self._reference(index)
+            with self._subject.kept(kept):
+                seen, _ = numerics.observe_scaled(
+                    self._subject, self._weights, self._batches[index], self._loss_scale
+                )
+            moved = Distance()
+            moved.add(seen, reference)
+            finite = numerics.finiteness([seen], [reference])
+            sound = (
+                finite["outputs_finite"]
+                and not finite["non_finite_gradient"]
+                and moved.output_error is not None
+            )
+            errors.append(max(moved.output_error or 0, moved.gradients.error or 0) if sound else math.inf)
+            for name, score in self._suspects(seen, reference, moved).items():
+                suspicion[name] = max(score, suspicion.get(name, 0))
+            peaks += [
+                (digest.peak, key[0])
+                for key, digest in reference.layers.items()
+                if seen.dtypes.get(key) == self._format.dtype
+            ]
+        peak, layer = max(peaks)
+        return {
+            "errors": [error if error < math.inf else None for error in errors],
+            "suspicion": suspicion,
+            "headroom": self._format.largest / peak if peak else None,
+            "headroom_layer": layer or None,
+        }
+
+    def coverage(self, kept: list[str]) -> Measures:
+        with self._subject.kept(kept):
+            operators = self._subject.trace(self._placed(0)).operators
+        narrow = sum(each.macs for each in operators if each.dtype == self._format.dtype)
+        return {"low_precision_share": narrow / max(sum(each.macs for each in operators), 1)}
+
+    def race(self, kept: list[str], other: list[str], seconds: float) -> Measures:
+        """How many times as fast the other choice is. The whole model in fp32 needs no loss scaling."""
+        subject = self._subject
+        subject.load(self._weights)
+        if not self._settled:  # a step that the scaler skips is quicker
+            with subject.kept(kept):
+                TimedLoop(subject.stepper).warm_up(0, seconds)
+            self._settled = True
+        sides = [
+            Side(self._baseline())
+            if names == [WHOLE_MODEL]
+            else Side(subject.stepper, partial(subject.kept, names))
+            for names in (kept, other)
+        ]
+        take_turns(sides, seconds)
+        return {"gain": sides[1].throughput / sides[0].throughput}
+
+    def _placed(self, index: int) -> Batch:
+        return numerics.converted(self._subject.place, self._batches[index])
+
+    def _reference(self, index: int) -> Observation:
+        if index not in self._references:
+            with self._subject.kept([WHOLE_MODEL]):
+                self._references[index] = numerics.observe(self._subject, self._weights, self._batches[index])
+        return self._references[index]
+
+    def _suspects(self, seen: Observation, reference: Observation, moved: Distance) -> dict[str, float]:
+        """The error that each layer adds to the largest before it; 1 for one that overflows."""
+        worst, finite = 0.0, True
+        scores: dict[str, float] = {}
+        for key, digest in seen.layers.items():
+            name, theirs = key[0], reference.layers.get(key)
+            overflows = (
+                theirs and seen.dtypes[key] == self._format.dtype and theirs.peak > self._format.largest
+            )
+            broke = finite and newly_non_finite(digest, theirs)
+            error = (moved.layers[name].error or 0) if finite else 0
+            scores[name] = max(scores.get(name, 0), 1.0 if overflows or broke else min(error - worst, 1))
+            worst, finite = max(worst, error), finite and not broke
+        return scores

@@ -1,0 +1,125 @@
+"""Iterative refinement with float64 residuals, going over to GMRES where it stalls, for any framework."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+from ampbench.protocols.task import Health, Prepared
+from ampbench_workloads.lu_solve.system import System
+
+Array = Any
+Solve = Callable[[Array], Array]  # with a factorisation; from float64 to float64
+EPSILON = 2.0**-53
+MOST_ITERATIONS = 100
+STALLED = 0.5  # an iteration that leaves this much of the backward error
+# The largest entry is scaled to this, which leaves fp16 room for the factors to grow 4,000-fold.
+SCALED_PEAK = 16.0
+
+
+class Algebra(Protocol):
+    def place(self, array: Array) -> Array: ...
+
+    def factorise(self, matrix: Array) -> Solve: ...
+
+    def norm(self, matrix: Array) -> float:
+        """The largest sum of a row's magnitudes."""
+
+    def wait(self, array: Array) -> None: ...
+
+
+def largest(vector: Array) -> float:
+    return float(abs(vector).max())
+
+
+class Solver:
+    """A sample is everything from the float64 matrix on the device to the solution."""
+
+    def __init__(self, algebra: Algebra, system: System, batch_size: int, refines: bool) -> None:
+        self._algebra, self._batch_size, self._refines = algebra, batch_size, refines
+        self._matrix, self._right_side, self._truth = map(algebra.place, system)
+        self.solution: Array = None
+        self._iterations = self._gmres_iterations = 0
+
+    def prepare(self) -> Prepared:
+        return Prepared()
+
+    def step(self) -> int:
+        for _ in range(self._batch_size):
+            solve = self._algebra.factorise(self._matrix)
+            self.solution = self._refined(solve) if self._refines else solve(self._right_side)
+        return self._batch_size
+
+    def synchronise(self) -> None:
+        self._algebra.wait(self.solution)
+
+    def check(self) -> Health:
+        if self.solution is None:
+            return Health()
+        error = self._residual(self.solution, self._algebra.norm(self._matrix))[1]
+        limit = math.sqrt(len(self._truth)) * EPSILON  # as in LAPACK's dsgesv
+        if not self._refines:  # a direct solve is held only to what its analysis promises
+            limit = len(self._truth) * EPSILON
+        failure = (
+            f"The solve did not converge: after {self._iterations} iterations its backward error is "
+            f"{error:.1e}, and {limit:.1e} is needed."
+        )
+        measures = {
+            "iterations": self._iterations,
+            "gmres_iterations": self._gmres_iterations,
+            "backward_error": error,
+            "forward_error": largest(self.solution - self._truth) / largest(self._truth),
+        }
+        return Health(measures=measures, failure=None if error <= limit else failure)
+
+    def _residual(self, solution: Array, norm: float) -> tuple[Array, float]:
+        """With the normwise backward error."""
+        residual = self._right_side - self._matrix @ solution
+        return residual, largest(residual) / (norm * largest(solution) + largest(self._right_side))
+
+    def _refined(self, solve: Solve) -> Array:
+        norm, solution = self._algebra.norm(self._matrix), solve(self._right_side)
+        residual, error = self._residual(solution, norm)
+        self._iterations = self._gmres_iterations = 0
+        stalled = False
+        while error > EPSILON and self._iterations < MOST_ITERATIONS:
+            if stalled:
+                correction = self._gmres(solve, residual, reduction=EPSILON / error / 4)
+            else:
+                correction = solve(residual)
+                self._iterations += 1
+            new_residual, new_error = self._residual(solution + correction, norm)
+            slow = not new_error < STALLED * error
+            if new_error < error:
+                solution, residual, error = solution + correction, new_residual, new_error
+            # Near the limit it is the residual's own rounding that stalls.
+            if slow and (stalled or error <= 2 * EPSILON):
+                break
+            stalled |= slow
+        return solution
+
+    def _gmres(self, solve: Solve, residual: Array, reduction: float) -> Array:
+        """Flexible GMRES, since a low-precision solve is not quite a linear preconditioner."""
+        steps, length = MOST_ITERATIONS - self._iterations, math.sqrt(float(residual @ residual))
+        hessenberg, target = np.zeros((steps + 1, steps)), np.eye(steps + 1)[0] * length
+        basis, directions, weights = [residual / length], [], np.zeros(0)
+        for step in range(steps):
+            self._iterations += 1
+            self._gmres_iterations += 1
+            directions.append(solve(basis[-1]))
+            vector = self._matrix @ directions[-1]
+            for row, each in enumerate(basis):
+                hessenberg[row, step] = float(each @ vector)
+                vector = vector - each * float(hessenberg[row, step])
+            hessenberg[step + 1, step] = size = math.sqrt(float(vector @ vector))
+            if not math.isfinite(size):
+                break
+            small, wanted = hessenberg[: step + 2, : step + 1], target[: step + 2]
+            weights = np.linalg.lstsq(small, wanted, rcond=None)[0]
+            if not size or np.linalg.norm(small @ weights - wanted) <= max(reduction, 1e-12) * length:
+                break
+            basis.append(vector / size)
+        return sum(
+            (each * float(weight) for weight, each in zip(weights, directions, strict=False)), 0 * residual
+        )
