@@ -126,7 +126,11 @@ def made_up_run(
                         writer.write(cell, "sample", sample)
                     if experiments:
                         writer.write(cell, "experiment", {"failures": {}} | experiments[name])
-                    writer.write(cell, "worker", WORKER | (workers or {}).get(name, {}))
+                    writer.write(
+                        cell,
+                        "worker",
+                        WORKER | {"batch_size": cell.batch_size} | (workers or {}).get(name, {}),
+                    )
                 writer.finish(1.0)
         if audits:
             with closing(RoundWriter(folder, cells[0].comparison_id, AUDIT)) as writer:

@@ -90,7 +90,7 @@ def test_no_time_is_given_unless_every_seed_arrives():
             "accuracy": [0.5, 0.96, 0.91, 0.94],
             "seconds": [1, 2, 3, 4],
         }
-    ).assign(steps=1, skipped_steps=0, finite=True)
+    ).assign(cell_id="a", steps=1, skipped_steps=0, finite=True)
     assert "seconds_to_target" not in convergence(epochs, None, 0.95)
     found = convergence(epochs, epochs.assign(accuracy=epochs["accuracy"] + 0.02), 0.9)
     assert (found["seconds_to_target"], found["accuracy"], found["accuracy_high"]) == (3, 0.95, 1)

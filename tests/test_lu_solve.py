@@ -24,6 +24,7 @@ def test_the_matrix_has_its_condition_number_and_is_past_fp16s_range():
     assert np.median(np.abs(matrix)) > 65504
 
 
+@pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning")
 @pytest.mark.parametrize("framework", ["torch", "jax"])
 def test_it_matches_scipy_when_it_can_and_says_when_it_cannot(framework):
     found = json.loads(in_framework(framework, "lu_solve.py", framework, str(SIZE), "1e2", "1e4", "1e15"))

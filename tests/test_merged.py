@@ -21,9 +21,8 @@ def test_the_fastest_the_cheapest_and_the_most_frugal_are_named():
         "report", "H100", "L4", "A10", "--price", "h100=$3.60", "--price", "L4=0.36", "--json", "--out", "all"
     )
     costs = {(row["run"], row["precision"]): row["cost_per_million"] for row in json.loads(done.stdout)}
-    assert (costs[1, "fp16"], costs[2, "fp32"], costs[3, "fp16"]) == pytest.approx(
-        (0.125, 0.1, None), rel=1e-3
-    )
+    assert (costs[1, "fp16"], costs[2, "fp32"]) == pytest.approx((0.125, 0.1), rel=1e-3)
+    assert costs[3, "fp16"] is None
     assert (
         "Fastest: 1. NVIDIA H100. Cheapest of those with a figure: 2. NVIDIA L4. Least energy: 2. NVIDIA L4."
         in done.stderr

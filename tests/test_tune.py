@@ -46,7 +46,8 @@ def test_the_search_finds_what_exhaustive_search_does(layout, mode, expected):
     def evaluate(kept):
         reply = tuning.evaluate(sorted(kept), [0])
         return Verdict(
-            (reply["errors"][0] or 1) <= 0.01, {name: 100 * each for name, each in reply["suspicion"].items()}
+            reply["errors"][0] is not None and reply["errors"][0] <= 0.01,
+            {name: 100 * each for name, each in reply["suspicion"].items()},
         )
 
     def choices(name):

@@ -97,12 +97,12 @@ def test_attention_is_fused_only_when_asked():
 @pytest.mark.parametrize("framework", ["torch", "tensorflow", "mxnet"])
 def test_compiled_cells_run_and_say_how_they_were_audited(framework):
     arguments = ["-f", framework, "-p", "fp32", "--compile", "on", "--mode", "infer", "--json"]
-    done = cli("run", "cnn", *arguments, *BRIEF, env={"TORCH_LOGS": "recompiles,graph"})
+    done = cli("run", "cnn", *arguments, *BRIEF, env={"TORCH_LOGS": "graph_code"})
     row = by_precision(done)["fp32"]
     assert (row["options"], row["finite"], row["numerics"]) == ({"compile": "on"}, True, "ok")
     assert "audited uncompiled" in done.stderr
     log = next(Path("results").glob(f"*/{row['log']}")).read_text()
-    assert {"torch": "TRACED GRAPH", "tensorflow": "XLA"}.get(framework, "") in log
+    assert ("TRACED GRAPH" in log, "XLA" in log) == (framework == "torch", framework == "tensorflow")
 
 
 @pytest.mark.parametrize("kind", [TrainingStepper, InferenceStepper])

@@ -64,9 +64,13 @@ def print_run(
         if run.manifest.plan.study == "converge":
             for sentence in reversed(answer.others):
                 say(console, sentence)
+        # The last line is what the command was run for.
+        explained = run.manifest.plan.experiments
+        if answer.conclusion and not explained:
+            say(console, answer.conclusion)
         say(console, answer.verdict, STYLES[answer.tone])
-        if answer.conclusion:
-            say(console, answer.conclusion, "bold" * run.manifest.plan.experiments)
+        if answer.conclusion and explained:
+            say(console, answer.conclusion, "bold")
 
 
 def _print_reasons(console: Console, answer: Answer) -> None:

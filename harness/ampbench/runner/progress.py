@@ -67,7 +67,7 @@ class Progress:
         )
         self._round = f"{'Search' if cell.stage == SEARCH else what}, {cell.title}"
         # Neither a search's length nor a command's can be guessed.
-        if ledger.plan.growing or not (ledger.plan.seconds or ledger.seconds):
+        if ledger.plan.growing or cell.stage == SEARCH or not (ledger.plan.seconds or ledger.seconds):
             self._ends = None
         if not self._console.is_terminal:
             self.say(f"{self._round}: {about(left)} left" if self._ends else self._round)

@@ -38,7 +38,7 @@ class Entrant:
         self.participant.record |= self.participant.ask(
             "warm_up",
             "warming up",
-            overtime=seconds,
+            overtime=plan.warmup or 0,
             seconds=seconds,
             block_seconds=min(BLOCK_SECONDS, WARMUP_SHARE * plan.seconds),
         )

@@ -164,7 +164,7 @@ class Worker:
         self._tuning = Tuning(
             subject, self._setting.format, self._reseeded_batches(), cache(lambda: exact.stepper(task))
         )
-        return self._tuning.describe()
+        return self._tuning.describe() | {"settings": self._adapter.settings()}
 
     def tuning(self, what: str, **arguments: Any) -> Reply:
         return dict(getattr(self._tuning, what)(**arguments))

@@ -60,8 +60,7 @@ class _Session:
             self._unseen.remove(failed[0])
             self._seen.append(failed[0])
         return self._ask("tuning", "being validated", what="coverage", kept=kept) | {
-            "batch_size": self._model["batch_size"],
-            "input_shape": self._model["input_shape"],
+            **{name: self._model[name] for name in ("batch_size", "input_shape", "settings")},
             "kept_fp32": kept,
             "needed_fp32": self._tree.in_order(accurate),
             "needed_share": self._tree.coverage(accurate),

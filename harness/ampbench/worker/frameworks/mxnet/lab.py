@@ -47,7 +47,9 @@ class MXNetLab:
         with tempfile.TemporaryDirectory() as folder:
             # MXNet deletes whatever has this name, so it must never be the null device.
             trace = f"{folder}/trace.json"
-            mx.profiler.set_config(profile_memory=False, profile_api=False, aggregate_stats=True, filename=trace)
+            mx.profiler.set_config(
+                profile_memory=False, profile_api=False, aggregate_stats=True, filename=trace
+            )
             mx.profiler.set_state("run")
             try:
                 run()

@@ -86,6 +86,6 @@ def trace_block(model: Any, inputs: list[Any], layers: dict[str, Any]) -> Trace:
             )
             widest = max((dtypes[index] for index in operands), key=lambda dtype: np.dtype(dtype).itemsize)
             layer = next((name for prefix, name in prefixes if node["name"].startswith(prefix)), "(model)")
-            geometry = _geometry(node, tuple(map(int, shapes[operands[1]])), int(macs))
+            geometry = _geometry(node, tuple(map(int, shapes[operands[-1]])), int(macs))
             operators.append(Operator(layer, int(macs), dtype_name(widest), geometry))
     return Trace(operators)

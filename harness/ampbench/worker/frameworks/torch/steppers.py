@@ -100,12 +100,14 @@ class InferenceStepper(TorchStepper):
     def __init__(self, task: Task, setting: Setting) -> None:
         super().__init__(task, setting)
         self.model.eval()
+        # torchao's tensors do not work in inference mode.
+        self._without_gradients = torch.no_grad if setting.format == "fp8" else torch.inference_mode
         self._outputs: Any = None
 
     def step(self) -> int:
         batch = next(self.feed)
         self._outputs = None  # or two steps' outputs would count in the memory peak
-        with torch.inference_mode(), self.autocast():
+        with self._without_gradients(), self.autocast():
             self._outputs = self.forward(*batch.args, **batch.kwargs)
         return batch.samples
 
