@@ -19,7 +19,8 @@ import ampbench
 from ampbench.analysis.frames import ByCell, rows
 from ampbench.analysis.intervals import geometric_mean, half_width, round_ratios
 from ampbench.analysis.timing import round_throughputs
-from ampbench.plan.planner import make_plan, regrouped
+from ampbench.plan.comparison import regrouped
+from ampbench.plan.planner import make_plan
 from ampbench.plan.request import Request
 from ampbench.studies import within
 

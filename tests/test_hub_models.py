@@ -6,6 +6,7 @@ import pytest
 import torch
 import transformers
 
+import ampbench
 from ampbench import Unsupported
 from ampbench.errors import TaskError
 from ampbench_workloads.huggingface import torch as huggingface
@@ -50,3 +51,11 @@ def test_a_models_own_code_is_never_run(tmp_path):
     with pytest.raises(Unsupported, match="code of its own"):
         huggingface.build(1, str(tmp_path))
     assert not (tmp_path / "ran").exists()
+
+
+def test_tune_mends_flan_t5():
+    flags = {"mode": "infer", "objective": "coverage", "device": "cpu", "quiet": True}
+    found = ampbench.tune("hf:google/flan-t5-small", **flags).tuning
+    assert found["plain_error"] is None and found["validation_error"] < 1e-2
+    assert len(found["kept_fp32"]) <= 8 and all(name.endswith(".wo") for name in found["kept_fp32"])
+    assert found["low_precision_share"] > 0.9 and found["evaluations"] <= 40

@@ -219,3 +219,11 @@ def test_a_recipe_that_does_not_fit_changes_nothing(recipe, message):
     with pytest.raises(ampbench.UsageError, match=message):
         ampbench.apply(model, recipe)
     assert "forward" not in vars(model.blocks[0][0])
+
+
+def test_a_layer_that_only_just_fits_is_kept_for_headroom():
+    search = Search(TREE, lambda kept: Verdict(True, {}, None if "y.2.q" in kept else "y.2.q"))
+    search.for_coverage()
+    assert not search.kept
+    search.for_headroom()
+    assert search.kept == {"y.2.q"}

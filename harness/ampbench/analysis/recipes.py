@@ -2,7 +2,7 @@
 
 from ampbench.analysis import figures
 from ampbench.analysis.frames import Row, records
-from ampbench.protocols.recipe import VERSION, WHOLE_MODEL
+from ampbench.protocols.recipe import LEAST_HEADROOM, VERSION, WHOLE_MODEL
 from ampbench.store.tables import StoredRun
 from ampbench.text import counted, listed
 
@@ -12,7 +12,6 @@ FOUND = (
 )  # fmt: skip
 COUNTS = ("evaluations", "search_batches", "validation_batches")
 USABLE = ("recipe", "plain-amp", "fp32-is-faster")
-LITTLE_HEADROOM = 2.0
 LAYERS_NAMED = 8
 
 
@@ -51,12 +50,15 @@ def cautions(found: Row) -> list[str]:
         notes.append(
             "The task gives only one batch, so nothing was validated on unseen inputs. Give it more."
         )
+    if spare := [name for name in found["kept_fp32"] if name not in (*found["needed_fp32"], WHOLE_MODEL)]:
+        purpose = "headroom" if found["objective"] == "coverage" else "speed or headroom"
+        notes.append(f"Kept for {purpose}, and not for the error: {listed(spare[:LAYERS_NAMED])}.")
     if found["out_of_budget"]:
         notes.append("The evaluations ran out, so a better choice may exist. Raise --evaluations.")
     if found["headroom"] and found["headroom"] < 1e9:
         notes.append(
             f"Headroom is {figures.significant(found['headroom'], 2)}x, at {found['headroom_layer']}."
-            + " Slightly larger inputs would overflow there." * (found["headroom"] < LITTLE_HEADROOM)
+            + " Slightly larger inputs would overflow there." * (found["headroom"] < LEAST_HEADROOM)
         )
     return notes
 

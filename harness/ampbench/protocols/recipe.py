@@ -10,6 +10,7 @@ from ampbench.errors import UsageError
 
 WHOLE_MODEL = "(model)"
 PRECISIONS = ("fp16", "bf16")
+LEAST_HEADROOM = 2.0  # how many times the largest value held in 16 bits should fit in the format
 VERSION = 1
 MAX_BYTES = 2**20
 Source = str | os.PathLike[str] | Mapping[str, Any]

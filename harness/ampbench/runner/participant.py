@@ -17,7 +17,9 @@ from ampbench.text import anonymous
 
 # Under a memory cap, libraries fail in many ways that are not called running out of memory.
 FAILED_ALLOCATION = re.compile(
-    r"alloc|memory|could not (create|execute) a primitive|thread.*(creat|start)|start new thread", re.I
+    r"allocat|bad_alloc|(out of|enough|insufficient) memory|could not (create|execute) a primitive"
+    r"|thread creation failed|start new thread",
+    re.I,
 )
 
 

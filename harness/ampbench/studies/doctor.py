@@ -3,8 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 from ampbench import plugins
@@ -16,18 +15,16 @@ from ampbench.plan.interpreters import choose_interpreters
 from ampbench.plan.request import Request
 from ampbench.protocols.device import Build, Device, Discovery
 from ampbench.protocols.finding import Finding
-from ampbench.protocols.precision import FORMATS, Precision
+from ampbench.protocols.precision import Precision
 from ampbench.runner import diagnosis, environments
-from ampbench.runner.launcher import START_SECONDS, Launcher, launching
+from ampbench.runner.launcher import launching
 from ampbench.runner.probe import look_into
-from ampbench.runner.process import WorkerFailure, log_tail
 from ampbench.runner.progress import Progress
+from ampbench.runner.trial import try_kernels
 from ampbench.text import anonymous, listed
 
 TRIAL_SECONDS = 60.0
 BUSY_PERCENT, BUSY_MEMORY_SHARE = 20, 0.15
-ROUNDINGS = 16  # a product's error, in units of its format's rounding, that is still right
-FP32_TOLERANCE = 5e-5
 
 
 def examine(request: Request, gpu: str | None, progress: Progress) -> list[Finding]:
@@ -120,7 +117,13 @@ class _Examination:
         ]
         cells = [cell for cell in cells if not cell.unsupported]
         plan = Plan(
-            tuple(cells), {self._name: self._interpreter}, {each.id: each for each in devices}, 0, "", 0, 0
+            tuple(cells),
+            {self._name: self._interpreter},
+            {each.id: each for each in devices},
+            rounds=0,
+            schedule="alone",
+            seconds=0,
+            timeout=self._timeout,
         )
         with launching(plan) as launcher, tempfile.TemporaryDirectory(prefix="ampbench-doctor-") as logs:
             if self._interpreter.source == "managed" and not installed_here:
@@ -139,8 +142,12 @@ class _Examination:
             yield from (finding for found in verdicts.values() for finding in found)
             for device in devices if installed_here and not seen.failure else ():
                 if not any(finding.severity == "error" for finding in verdicts.get(device.id, ())):
-                    yield from self._try(
-                        launcher, [cell for cell in cells if cell.device == device.id], Path(logs)
+                    yield from try_kernels(
+                        self._title,
+                        launcher,
+                        [cell for cell in cells if cell.device == device.id],
+                        Path(logs),
+                        self._progress,
                     )
 
     def _not_installed(self, device: Device) -> Finding | None:
@@ -193,56 +200,3 @@ class _Examination:
             "train", precision.name, precision.name, precision.format, 1, {}, "",
             unsupported=device.cannot_run(precision.format),
         )  # fmt: skip
-
-    def _try(self, launcher: Launcher, cells: list[Cell], logs: Path) -> Iterator[Finding]:
-        """A process for each precision, since its settings are process-wide. They import side by side."""
-        device, tick = launcher.plan.devices[cells[0].device], self._progress.tick
-        where = f"{device.id} ({device.name})" if device.accelerator else "the CPU"
-        right = []
-        with ExitStack() as cleanup:
-            workers = [launcher.start(cell, logs / cell.cell_id, self._progress) for cell in cells]
-            for worker in workers:
-                cleanup.callback(worker.kill)
-            for cell, worker in zip(cells, workers, strict=True):
-                subject = f"{self._title} in {cell.precision} on {where}"
-                try:
-                    worker.receive("importing its framework", START_SECONDS, tick)
-                    worker.send("open", setting=asdict(launcher.setting(cell)))
-                    worker.receive("opening the device", self._timeout, tick)
-                    worker.send("try_operations")
-                    errors = worker.receive("running a matmul and a convolution", self._timeout, tick)
-                except WorkerFailure as failure:
-                    yield _failed_trial(subject, failure, device, log_tail(logs / cell.cell_id))
-                    continue
-                finally:
-                    worker.kill()
-                if wrong := _wrong_result(subject, errors, cell.format):
-                    yield wrong
-                else:
-                    right.append(f"{cell.precision} (error {max(errors.values()):.0e})")
-        if right:
-            message = f"{self._title} ran a matmul and a convolution on {where} in {listed(right)}."
-            yield Finding("kernels", "ok", message)
-
-
-def _wrong_result(subject: str, errors: dict[str, float], number_format: str) -> Finding | None:
-    tolerance = max(FP32_TOLERANCE, ROUNDINGS * 2.0 ** -FORMATS.get(number_format, FORMATS["bf16"]).bits)
-    for operation, error in errors.items():
-        if not error <= tolerance:
-            message = (
-                f"{subject} gave a {operation} that is off by {error:.1e}, where {tolerance:.0e} "
-                "is the limit."
-            )
-            return Finding(
-                "wrong-result", "error", message, "Do not trust this build on this device; try another."
-            )
-    return None
-
-
-def _failed_trial(subject: str, failure: WorkerFailure, device: Device, log: str) -> Finding:
-    if failure.record["status"] == "unsupported":
-        return Finding("precision-unsupported", "warning", f"{subject}: {failure}", "Use another precision.")
-    if known := diagnosis.explain_failure(f"{failure}\n{log}", device.kind, ()):
-        return replace(known, message=f"{subject}: {known.message} {failure}")
-    remedy = "Install the build afresh, with the libraries that it needs, or try another."
-    return Finding("kernel-failed", "error", f"{subject} failed. {failure}", remedy)

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from ampbench.errors import UsageError
 from ampbench.plan.cell import SEARCH, Cell, Plan
-from ampbench.plan.planner import check_size, make_plan, regrouped
+from ampbench.plan.comparison import regrouped
+from ampbench.plan.planner import check_size, make_plan
 from ampbench.plan.request import MAX_BATCH_SIZE, Request
 
 if TYPE_CHECKING:

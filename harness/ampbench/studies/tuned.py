@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from ampbench import plugins
 from ampbench.plan import targets
 from ampbench.plan.cell import SEARCH, SPLIT, TUNED, Cell, Plan
-from ampbench.plan.planner import check_size, regrouped
+from ampbench.plan.comparison import regrouped
+from ampbench.plan.planner import check_size
 from ampbench.plan.request import Request
 from ampbench.protocols.paths import ACCELERATOR_ONLY
 from ampbench.text import anonymous, slug

@@ -93,7 +93,7 @@ class Tuning:
                 for key, digest in reference.layers.items()
                 if seen.dtypes.get(key) == self._format.dtype
             ]
-        peak, layer = max(peaks)
+        peak, layer = max(peaks, key=lambda each: each[0])  # the first, since later layers pass it on
         return {
             "errors": [error if error < math.inf else None for error in errors],
             "suspicion": suspicion,

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from ampbench.errors import UsageError
 from ampbench.plan.cell import SEARCH, Cell, Plan
-from ampbench.plan.planner import make_plan, regrouped, with_recipe
+from ampbench.plan.comparison import regrouped, with_recipe
+from ampbench.plan.planner import make_plan
 from ampbench.plan.request import Request
 from ampbench.protocols.recipe import PRECISIONS, WHOLE_MODEL
 from ampbench.runner.participant import Participant

@@ -24,22 +24,23 @@ class OutOfBudget(Exception):
 class Verdict(NamedTuple):
     passes: bool
     suspicion: Mapping[str, float]  # by layer, in units of the tolerance
+    nearly_overflows: str | None = None
 
 
 class Search:
     def __init__(self, tree: Tree, evaluate: Callable[[Kept], Verdict]) -> None:
         """`evaluate` may raise OutOfBudget."""
         self._tree, self._evaluate = tree, evaluate
-        self._verdicts = {EVERYTHING: True}
+        self._verdicts = {EVERYTHING: Verdict(True, {})}
         self._suspicion: dict[str, float] = {}
         self.kept = EVERYTHING
 
     def passes(self, kept: Kept) -> bool:
         if kept not in self._verdicts:
-            self._verdicts[kept], suspicion = self._evaluate(kept)
-            for name, score in suspicion.items():
+            self._verdicts[kept] = self._evaluate(kept)
+            for name, score in self._verdicts[kept].suspicion.items():
                 self._suspicion[name] = max(score, self._suspicion.get(name, 0))
-        return self._verdicts[kept]
+        return self._verdicts[kept].passes
 
     def for_coverage(self) -> None:
         """Ends where no kept layer can be dropped, or give way to its children."""
@@ -55,6 +56,16 @@ class Search:
                 whole |= self._open(groups)
             for name in sorted(self._tree.in_order(self.kept), key=self._tree.macs, reverse=True):
                 self._move_to(self.kept - {name})
+
+    def for_headroom(self) -> None:
+        """A layer that only just fits would overflow on other inputs."""
+        with suppress(OutOfBudget):
+            while (layer := self._verdicts[self.kept].nearly_overflows) and not self._tree.holds(
+                self.kept, layer
+            ):
+                wider = self._tree.with_layer(self.kept, layer)
+                if not self._tree.coverage(wider) or not self._move_to(wider):
+                    break
 
     def for_speed(self, gain: Callable[[Kept, Kept], float]) -> None:
         """Moves back to fp32 whatever is faster there, heaviest first. Last, it races all of fp32."""

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ampbench.protocols.recipe import LEAST_HEADROOM
 from ampbench.runner.participant import Participant
 from ampbench.store.records import Record
 from ampbench.studies.tune.search import EVERYTHING, OutOfBudget, Search, Verdict
@@ -43,6 +44,7 @@ class _Session:
             search = Search(self._tree, self._evaluate)
             search.for_coverage()
             accurate = search.kept
+            search.for_headroom()
             if self._options["objective"] == "speed":
                 search.for_speed(self._race)
             kept = self._tree.in_order(search.kept)
@@ -113,9 +115,9 @@ class _Session:
         )
         # An overflow scores 1, and is suspicious under any tolerance.
         scale = min(self._options["tolerance"], 1)
-        return Verdict(
-            self._within(error), {name: score / scale for name, score in reply["suspicion"].items()}
-        )
+        tight = (reply["headroom"] or LEAST_HEADROOM) < LEAST_HEADROOM
+        suspicion = {name: score / scale for name, score in reply["suspicion"].items()}
+        return Verdict(self._within(error), suspicion, reply["headroom_layer"] if tight else None)
 
     def _race(self, kept: Kept, other: Kept) -> float:
         if other == EVERYTHING:

@@ -26,7 +26,7 @@ CONTAINERS = ("while", "conditional", "call")
 
 class JaxLab:
     def __init__(self, number_format: str) -> None:
-        self._dtype = COMPUTE_DTYPES.get(number_format, jnp.float32)
+        self._dtype = (COMPUTE_DTYPES | {"fp64": jnp.float64}).get(number_format, jnp.float32)
 
     def operation(self, left: Array, right: Array) -> Callable[[], Array]:
         if left.ndim == 4:

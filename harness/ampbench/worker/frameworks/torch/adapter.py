@@ -13,7 +13,7 @@ from ampbench.protocols.subject import Subject
 from ampbench.protocols.task import Stepper, Task
 from ampbench.worker.frameworks.torch.lab import TorchLab
 from ampbench.worker.frameworks.torch.pipeline import pipeline
-from ampbench.worker.frameworks.torch.steppers import AUTOCAST_DTYPES, InferenceStepper, TrainingStepper
+from ampbench.worker.frameworks.torch.steppers import InferenceStepper, TrainingStepper
 from ampbench.worker.frameworks.torch.subject import TorchSubject
 
 STEPPERS: dict[str, type[TrainingStepper | InferenceStepper]] = {
@@ -58,7 +58,7 @@ class TorchAdapter:
         return TorchSubject(STEPPERS[mode](task, self._setting))
 
     def lab(self) -> Lab:
-        return TorchLab(self._device, AUTOCAST_DTYPES.get(self._setting.format))
+        return TorchLab(self._device, self._setting.format)
 
     def pipeline(self, source: ImageSource) -> Pipeline:
         return pipeline(source, self._device.type != "cpu" and self._setting.options.get("pinned") != "off")

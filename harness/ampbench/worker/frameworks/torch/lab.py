@@ -7,10 +7,18 @@ from typing import Any
 import torch
 from torch.profiler import ProfilerActivity, profile
 
+from ampbench.errors import Unsupported
 from ampbench.protocols.lab import Kind, OperatorTime
 from ampbench.protocols.subject import Array
 from ampbench.protocols.task import Stepper
 
+DTYPES = {
+    "fp64": torch.float64,
+    "fp32": torch.float32,
+    "tf32": torch.float32,
+    "fp16": torch.float16,
+    "bf16": torch.bfloat16,
+}
 KINDS: dict[Kind, re.Pattern[str]] = {
     "cast": re.compile("_to_copy"),
     "convolution": re.compile("convolution(_backward)?"),
@@ -23,10 +31,12 @@ COMPILED = ("CompiledFunction", "Torch-Compiled", "## Call Compiled", "mkldnn::"
 
 
 class TorchLab:
-    def __init__(self, device: torch.device, dtype: torch.dtype | None) -> None:
-        self._device, self._dtype = device, dtype or torch.float32
+    def __init__(self, device: torch.device, number_format: str) -> None:
+        self._device, self._dtype = device, DTYPES.get(number_format)
 
     def operation(self, left: Array, right: Array) -> Callable[[], Array]:
+        if self._dtype is None:
+            raise Unsupported("There is no probe of single operators in this format.")
         first, second = (torch.from_numpy(each).to(self._device, self._dtype) for each in (left, right))
         if left.ndim == 2:
             return lambda: first @ second
@@ -54,7 +64,7 @@ class TorchLab:
                 name = owner.name.removeprefix("aten::")
                 found.append(OperatorTime(name, kind, micros / 1e6, calls=int(owner is event)))
             elif micros and (on_card or event.name.startswith(COMPILED)):  # an extension's or a compiler's
-                found.append(OperatorTime(event.name, "other", micros / 1e6))
+                found.append(OperatorTime(event.name, _kind_by_name(event.name), micros / 1e6))
         return found
 
     def threads(self, count: int | None = None) -> int | None:
@@ -75,3 +85,9 @@ def _owner(event: Any) -> tuple[Any, Kind]:
             if pattern.fullmatch(operator.name.removeprefix("aten::")):
                 return operator, kind
     return (operators[-1] if operators else None), "other"
+
+
+def _kind_by_name(name: str) -> Kind:
+    if re.search("_convolution_pointwise|_tem_.*conv", name):
+        return "convolution"
+    return "matmul" if re.search("::_(mkl_)?linear|_tem_|gemm", name) else "other"

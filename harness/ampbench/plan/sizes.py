@@ -1,0 +1,52 @@
+"""A workload's sizes: its own for the device, with whatever --shape and --batch-size change."""
+
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+from ampbench.errors import UsageError
+from ampbench.plan import spelling
+from ampbench.plan.request import MAX_BATCH_SIZE, Request
+from ampbench.plan.targets import Target
+from ampbench.protocols.device import Device
+from ampbench.protocols.workload import ShapeValue, Size
+
+
+def check_shape_keys(keys: Iterable[str], chosen: list[Target]) -> None:
+    if any(target.own_file for target in chosen):
+        return
+    known = dict.fromkeys(
+        key
+        for target in chosen
+        for key in {**target.workload.standard.shape, **target.workload.optional_shape}
+    )
+    for key in keys:
+        if key not in known:
+            raise UsageError(f"Unknown --shape key {key!r}. Choose from: {', '.join(known) or 'none'}.")
+
+
+def sizes_for(request: Request, target: Target, device: Device, images: dict[str, Any] | None) -> list[Size]:
+    size = target.workload.standard if device.accelerator else target.workload.small
+    examples = {**target.workload.optional_shape, **size.shape}
+    axes = {
+        key: values if target.own_file else [_like(examples[key], key, value) for value in values]
+        for key, values in request.shapes().items()
+        if target.own_file or key in examples
+    }
+    sizes = []
+    for values in itertools.product(*axes.values()):
+        shape = {**size.shape, **dict(zip(axes, values, strict=True))}
+        if images and "classes" in examples:
+            shape["classes"] = max(int(shape.get("classes", examples["classes"])), images["classes"])
+        if target.workload.check_shape and (problem := target.workload.check_shape(shape)):
+            raise UsageError(f"--shape: for {target.name}, {problem}.")
+        sizes += [Size(batch_size, shape) for batch_size in request.batch_size or [size.batch_size]]
+    return sizes
+
+
+def _like(default: ShapeValue, key: str, value: ShapeValue) -> ShapeValue:
+    if isinstance(default, int):
+        return spelling.whole_number(f"--shape {key}", value, MAX_BATCH_SIZE)
+    if isinstance(default, float) and isinstance(value, str):
+        raise UsageError(f"--shape {key} must be a number, not {value!r}.")
+    return type(default)(value)
