@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 
 from ampbench import Unsupported, plugins
+from ampbench.devices.nvidia.cards import any_card
 from ampbench.devices.selection import select_device
 from ampbench.protocols.framework import Wheels
-from ampbench.devices.nvidia.cards import any_card
 from ampbench.runner import environments
 from ampbench.runner.progress import Progress
 from support import BRIEF, CARD, NAP, ROOT, cli, eventually, interpreter, with_sleepy
@@ -39,8 +39,7 @@ def tiny(tmp_path, monkeypatch):
 
 def maker(wheels):
     code = (
-        "from ampbench.devices.nvidia.cards import any_card
-from ampbench.runner import environments, progress; from ampbench.protocols.framework import Wheels;"
+        "from ampbench.runner import environments, progress; from ampbench.protocols.framework import Wheels;"
         f"print(environments.ensure('tiny', [{wheels!r}], (), progress.Progress(False)).python)"
     )
     return subprocess.Popen(
@@ -187,5 +186,8 @@ def test_offline_takes_the_environment_that_is_there_and_fetches_nothing(tmp_pat
 
 @pytest.mark.parametrize("major", [12, 13])
 def test_an_images_build_gets_gpu_wheels_with_no_gpu(major):
-    kinds = [plugins.frameworks[name].wheels(any_card(major))[0].kind for name in ("torch", "jax", "tensorflow", "mxnet")]
+    kinds = [
+        plugins.frameworks[name].wheels(any_card(major))[0].kind
+        for name in ("torch", "jax", "tensorflow", "mxnet")
+    ]
     assert kinds == [f"cuda{major}", f"cuda{major}", "cuda12", "cuda11"]
