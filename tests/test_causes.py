@@ -176,13 +176,16 @@ def test_memory_not_activations():
     assert "6.2%" in only("memory-not-activations", fp32=FP32 | fp32, fp16=FP16 | fp16)["evidence"]
 
 
-def test_causes_are_ranked_by_the_time_that_they_cost():
-    loader = {"loader_throughput": 150}
+@pytest.mark.parametrize(
+    ("alone", "expected"), [(600, ["slow-operator", "input-bound"]), (145, ["input-bound", "slow-operator"])]
+)
+def test_causes_are_ranked_by_their_cost_unless_the_loader_hides_it(alone, expected):
+    loader = {"loader_throughput": alone}
     run, causes = explained(
         FP32 | loader, measured(16, 12, 60, flops=6e13, **loader), live={"fp32": 140, "fp16": 140}
     )
-    assert list(causes) == ["slow-operator", "input-bound"]
-    assert run.answers[0].conclusion.startswith("The main cause is slow-operator, in fp16. Cast less")
+    assert list(causes) == expected
+    assert run.answers[0].conclusion.startswith(f"The main cause is {expected[0]}, in fp16.")
 
 
 @pytest.mark.parametrize(

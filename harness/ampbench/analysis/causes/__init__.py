@@ -9,6 +9,7 @@ from ampbench.analysis.frames import ByCell, Row, records
 from ampbench.plan.cell import SEARCH, SPLIT, Cell
 from ampbench.store.tables import StoredRun
 
+LOADER_SETS_THE_PACE = 0.85
 ANY_CELL = (feeding.input_bound, feeding.host_bound, feeding.contended, feeding.throttled)
 AMP_CELL = (
     arithmetic.not_engaged,
@@ -54,7 +55,11 @@ def _ranked(case: Case, experimented: bool) -> list[Cause]:
     if experimented:
         tested = [cause for rule in (*ANY_CELL, *AMP_CELL * case.amp) if (cause := rule(case))]
         causes = tested + [cause for cause in causes if cause.id not in {each.id for each in tested}]
-    # Until AMP engages, what else it would meet is beside the point.
+    # While the step waits for a loader that works ahead, no other remedy gains anything. And until AMP
+    # engages, what else it would meet is beside the point.
+    alone = case.trials.typical("loader_throughput")
+    masking = bool(alone and case.row["throughput"] >= LOADER_SETS_THE_PACE * alone)
+    leading = ["not-engaged", *["input-bound"] * masking]
     return sorted(
-        causes, key=lambda cause: (not cause.confirmed, cause.id != "not-engaged", -(cause.seconds or 0))
+        causes, key=lambda cause: (not cause.confirmed, cause.id not in leading, -(cause.seconds or 0))
     )
