@@ -20,7 +20,7 @@ lint: .venv-dev/.installed
 	$(BIN)/lint-imports
 	$(BIN)/hadolint docker/Dockerfile
 
-# Needs a C compiler and Chromium.
+# Needs a C compiler, Chromium, and Slurm's and munge's programs, which it starts on loopback.
 test-system: .venv-dev/.installed
 	$(BIN)/pytest -m system
 

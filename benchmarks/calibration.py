@@ -34,9 +34,9 @@ while True:
 """
 
 
-def repeated(count: int, slowdown: float, scratch: Path) -> list[dict]:
+def repeated(count: int, slowdown: float, scratch: Path, **flags: float) -> list[dict]:
     """The control rows of this many comparisons of `cnn` with itself."""
-    request = Request(["cnn"], seconds=0.5, **CNN)
+    request = Request(["cnn"], **CNN, **flags)
     plan, builder = make_plan(request), f"{Path(__file__).with_name('slowed_cnn.py')}:build"
     pair = [
         replace(cell, builder=builder, arguments={"slowdown": slowdown * (cell.role == "control")})
@@ -50,7 +50,7 @@ def repeated(count: int, slowdown: float, scratch: Path) -> list[dict]:
 def control(scratch: Path) -> None:
     with ExitStack() as cleanup:
         cleanup.callback(cleanup.enter_context(subprocess.Popen([sys.executable, "-c", BURSTS])).kill)
-        found = repeated(40, 0, scratch)
+        found = repeated(40, 0, scratch, seconds=0.5)
     claimed_count = sum(not row["speedup_low"] <= 1 <= row["speedup_high"] for row in found)
     print(
         f"A cell against itself, beside a bursty process: a difference in {claimed_count} of 40 (target: 4)"

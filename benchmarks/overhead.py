@@ -15,7 +15,7 @@ from ampbench.worker.experiments.pace import Repeated
 from ampbench.worker.feed import Feed
 from ampbench.worker.timing import TimedLoop
 
-ROUNDS = 12
+ROUNDS = 20
 
 
 def empty_step_seconds() -> float:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -41,6 +42,14 @@ def cli(*arguments, cwd=None, env=None, status=0):
     )
     assert done.returncode == status, done.stdout + done.stderr
     return done
+
+
+def installed(project, folder):
+    """Installs a copy of an example's package under the folder, and gives the variables that show it."""
+    shutil.copytree(project, folder / "plugin")
+    flags = ["--no-index", "--no-deps", "--no-build-isolation", "--target", folder / "site"]
+    subprocess.run([sys.executable, "-m", "pip", "install", *flags, folder / "plugin"], check=True)
+    return {"PYTHONPATH": str(folder / "site")}
 
 
 def by_precision(done):

@@ -1,14 +1,11 @@
 """TensorFlow, MXNet and JAX, each in the environment that ampbench makes for it."""
 
 import json
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from support import BRIEF, ROOT, by_precision, cli, in_framework
+from support import BRIEF, ROOT, by_precision, cli, in_framework, installed
 
 MODELS = ROOT / "tests/models"
 
@@ -32,19 +29,7 @@ def test_an_example_trains_and_infers_in_the_framework_that_it_imports(framework
 
 
 def test_a_workload_from_another_package_runs_in_a_managed_environment():
-    shutil.copytree(ROOT / "examples/workload_plugin", "plugin")
-    install = [
-        "pip",
-        "install",
-        "--no-index",
-        "--no-deps",
-        "--no-build-isolation",
-        "--target",
-        "site",
-        "./plugin",
-    ]
-    subprocess.run([sys.executable, "-m", *install], check=True)
-    env = {"PYTHONPATH": str(Path("site").absolute())}
+    env = installed(ROOT / "examples/workload_plugin", Path.cwd())
     assert "autoencoder" in cli("list", env=env).stdout
     row = by_precision(cli("run", "autoencoder", *BRIEF, "-p", "bf16", "--json", env=env))["bf16"]
     assert (row["framework"], row["shape"], row["low_precision_share"]) == ("jax", "features=128", 1)

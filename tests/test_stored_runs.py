@@ -28,6 +28,7 @@ def test_a_real_run_of_each_version_opens_whole(version):
         "sample": run.telemetry,
         "audit": run.audits,
         "experiment": run.experiments,
+        "pace": run.paces,
     }
     assert run.complete and {kind: len(table) for kind, table in tables.items()} == {
         kind: lines.count(kind) for kind in tables

@@ -18,15 +18,17 @@ from ampbench.runner import execution
 from ampbench.runner.progress import Progress
 from ampbench.store import folder as folders
 from ampbench.store.folder import MANIFEST
-from ampbench.store.manifest import read_manifest
+from ampbench.store.manifest import Manifest, read_manifest
 from ampbench.studies import resuming
 from ampbench.studies.catalogue import plan_study, prepared
+from ampbench.studies.cluster import submission
 from ampbench.studies.doctor import examine
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from ampbench.analysis.answer import Answer
+    from ampbench.analysis.hardware import Source
 
 Names = str | Sequence[str]
 PathLike = str | os.PathLike[str]
@@ -49,6 +51,7 @@ class Run:
         self.epochs: pd.DataFrame = self.stored.epochs
         self.experiments: pd.DataFrame = self.stored.experiments
         self.evaluations: pd.DataFrame = self.stored.evaluations
+        self.paces: pd.DataFrame = self.stored.paces
 
     @cached_property
     def summary(self) -> "pd.DataFrame":
@@ -57,12 +60,17 @@ class Run:
 
         return summarise(self.stored)
 
-    @cached_property
+    @property
     def answers(self) -> "list[Answer]":
         """One for each comparison; its `verdict` is the answer in a sentence."""
-        from ampbench.analysis.answer import answers
+        return self.source.answers
 
-        return answers(self.summary, self.stored)
+    @cached_property
+    def source(self) -> "Source":
+        """As reports take it."""
+        from ampbench.analysis.hardware import Source, labelled
+
+        return labelled(Source(1, self.stored, self.summary))
 
     @cached_property
     def tuning(self) -> dict[str, Any] | None:
@@ -85,7 +93,7 @@ class Run:
         if not chosen.any():
             raise UsageError(f"No comparison's id holds {text!r}. They look like {ids.iloc[0]}.")
         part = copy.copy(self)
-        vars(part).pop("answers", None)
+        vars(part).pop("source", None)
         part.summary, part._partial = self.summary[chosen], True
         return part
 
@@ -99,7 +107,7 @@ class Run:
             raise UsageError(
                 f"{target} holds {whose} report would be overwritten. Choose a folder with --out."
             )
-        return write_report(self.stored, self.summary, target)
+        return write_report(self.source, target)
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"
@@ -125,7 +133,7 @@ def run(
     mode: Names | None = None,
     batch_size: int | Names | Sequence[int] | None = None,
     shape: Mapping[str, ShapeValue | Sequence[ShapeValue]] | Names | None = None,
-    device: str | None = None,
+    device: Names | None = None,
     rounds: int | None = None,
     control: bool = False,
     python: Mapping[str, PathLike | Sequence[PathLike]] | Names | None = None,
@@ -148,6 +156,15 @@ def run(
     data: PathLike | None = None,
     workers: int | None = None,
     prefetch: int | None = None,
+    concurrent: bool = False,
+    ranks: int | Names | Sequence[int] | None = None,
+    comm_precision: Names | None = None,
+    launcher: str | None = None,
+    nodes: int | None = None,
+    partition: str | None = None,
+    gpus: int | str | None = None,
+    time: int | str | None = None,
+    sbatch: Mapping[str, object] | Names | None = None,
     out: PathLike | None = None,
     resume: bool = False,
     quiet: bool = False,
@@ -236,14 +253,30 @@ def conduct_study(
         folder = folder or folders.new_folder(procedure.plan.cells[0].workload)
         with _resumable(folder), folders.claimed(folder):
             with Progress(quiet) as progress:
-                if manifest:
-                    execution.resume(manifest, folder, progress, procedure)
-                else:
-                    folders.check_unused(folder)  # again, now that nobody else can take it
-                    execution.start(request, procedure, folder, progress)
+                _execute(request, procedure, manifest, folder, progress)
             result = Run(folder)
             result.report()
     return result
+
+
+def _execute(
+    request: Request,
+    procedure: execution.Procedure,
+    stored: Manifest | None,
+    folder: Path,
+    progress: Progress,
+) -> None:
+    on_cluster = procedure.plan.launcher == "slurm"
+    if stored and on_cluster:
+        submission.resume(request, stored, folder, progress)
+    elif stored:
+        execution.resume(stored, folder, progress, procedure)
+    else:
+        folders.check_unused(folder)  # again, now that nobody else can take it
+        if on_cluster:
+            submission.start(request, procedure.plan, folder, progress)
+        else:
+            execution.start(request, procedure, folder, progress)
 
 
 @contextmanager

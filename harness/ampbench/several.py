@@ -105,7 +105,7 @@ def merge(
             raise UsageError(f"{first.folder} is given twice.")
     sources = [Source(number, run.stored, run.summary) for number, run in enumerate(opened, start=1)]
     prices = read_prices(price or {}, sources)
-    sources = [labelled(source, prices.get(source.number)) for source in sources]
+    sources = [labelled(source, prices) for source in sources]
     return Merged(
         write_overview(sources, Path(out).expanduser() if out else folders.new_folder("merged")), sources
     )

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import ampbench
 from ampbench.plan.interpreters import is_installed
 from support import by_precision, cli
 
@@ -132,3 +133,29 @@ def test_tune_mends_an_overflow_on_the_card():
         cli("tune", target, "--device", "cuda", "--objective", "coverage", "--mode", "infer", "--json").stdout
     )
     assert found["kept_fp32"] == ["blocks.1.0"]
+
+
+def cards():
+    return [
+        each["id"] for each in json.loads(cli("list", "--json").stdout)["devices"] if "cuda" in each["id"]
+    ]
+
+
+def test_a_card_and_the_cpu_run_at_once_and_copies_are_timed():
+    arguments = ["cnn", "--device", "cuda:0,cpu", "--concurrent", "-p", "fp32", "--no-audit", "--rounds", 1]
+    assert len(json.loads(cli("run", *arguments, "--json", "--out", "run").stdout)[-1]["members"]) == 2
+    rates = {
+        (each.source, each.target): max(each.bytes_per_second)
+        for each in ampbench.load("run").stored.manifest.links
+    }
+    assert rates[None, "cuda:0"] > 0 and rates["cuda:0", "cuda:0"] < 1e13
+
+
+def test_two_cards_average_their_gradients_through_nccl():
+    if len(cards()) < 2:
+        pytest.skip("this needs two cards")
+    for row in json.loads(
+        cli("run", "cnn", "--ranks", 2, "-p", "fp16", "--comm-precision", "fp16", *ONCE).stdout
+    ):
+        assert (row["device"], row["numerics"]) == ("cuda:0,cuda:1", "ok")
+        assert row["comm_error"] < (1e-3 if row["variant"] else 1e-6)

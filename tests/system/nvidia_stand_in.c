@@ -130,6 +130,6 @@ int cuDeviceTotalMem_v2(size_t *bytes, int card) { *bytes = 16 * GIB; return OK;
 int cuDeviceGetUuid(char *uuid, int card) { memset(uuid, cards[card].uuid_byte, 16); return OK; }
 int cuDeviceGetUuid_v2(char *uuid, int card) { memset(uuid, has("mig") ? 0x33 : cards[card].uuid_byte, 16); return OK; }
 int cuDeviceGetAttribute(int *value, int attribute, int card) {
-    *value = attribute == 75 ? cards[card].major : cards[card].minor;
+    *value = attribute == 75 ? cards[card].major : attribute == 76 ? cards[card].minor : has("integrated") && !card;
     return OK;
 }

@@ -1,6 +1,7 @@
 """The NVIDIA code, through the real nvidia-ml-py, against compiled stand-ins for the driver's libraries."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -84,6 +85,33 @@ def test_a_card_without_nvml_is_still_timed(driver):
 )
 def test_an_unusable_choice_is_refused_with_its_cause(driver, faults, variables, arguments, expected):
     assert expected in cli(*NAP, *arguments, env=driver(faults, **variables), status=2).stderr
+
+
+def test_an_integrated_and_a_discrete_card_run_at_once_each_with_its_own_sensors(driver):
+    line = "RAM 2048/7620MB GR3D_FREQ 63%@[624] VDD_GPU_SOC 5000mW/4000mW"
+    Path("tegrastats").write_text(f"#!/bin/sh\nwhile echo '{line}'; do sleep 0.2; done\n")
+    Path("tegrastats").chmod(0o755)
+    env = driver("integrated hidden-pids", PATH=f"{Path.cwd()}:{os.environ['PATH']}")
+    done = cli(*ONE_CELL, "--device", "cuda:0,cuda:1", "--concurrent", env=env)
+    discrete, integrated, both = json.loads(done.stdout)
+    assert (discrete["gpu_util"], discrete["memory_meter"]) == (87, "whole device")
+    assert (integrated["gpu_util"], integrated["power_w"], integrated["device_memory_bytes"]) == (63, 5, None)
+    assert (integrated["peak_memory_bytes"], integrated["memory_meter"]) == (
+        2 * GIB,
+        "whole board, shared with the host",
+    )
+    assert both["power_w"] == pytest.approx(255, rel=0.05)
+    assert [each["visible"] for each in ampbench.load("run").workers["settings"][:2]] == [A100, T4]
+    assert "cannot time copies" in done.stderr
+    assert "shared with the host" in cli("doctor", "-f", "sleepy", env=env).stdout
+    cells = json.loads(cli("run", "-f", "jax", "--device", "cuda:1", "--dry-run", "--json", env=env).stdout)
+    assert "its maker's build" in cells[0]["unsupported"]
+
+
+def test_ranks_get_a_card_each(driver):
+    cell = json.loads(cli("run", "--ranks", 2, "--dry-run", "--json", env=driver()).stdout)[0]
+    assert cell["devices"] == ["cuda:0", "cuda:1"]
+    assert "has cuda:0, cuda:1" in cli("run", "--ranks", 4, env=driver(), status=2).stderr
 
 
 @pytest.mark.parametrize("framework", ["torch", "tensorflow", "mxnet", "jax"])

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from ampbench.analysis import convergence, evidence, gains, recipes, speed, steadiness
+from ampbench.analysis import convergence, evidence, gains, recipes, speed, steadiness, team_words
 from ampbench.analysis.frames import Row, comparisons
 from ampbench.analysis.notes import notes_on, shared_lines, trustworthy
+from ampbench.analysis.places import against_first_device
 from ampbench.analysis.reasons import Reason, conclusion, reasons, untested
-from ampbench.plan.cell import SEARCH, SPLIT, TUNED
+from ampbench.plan.cell import CONCURRENT, SEARCH, SPLIT, TUNED
 from ampbench.protocols.paths import PATHS
 from ampbench.store.manifest import Manifest
 from ampbench.store.tables import StoredRun
@@ -16,7 +17,7 @@ from ampbench.text import assignments, counted, listed
 
 ACTIVITIES = {"train": "training", "infer": "inference", "solve": "solving"}
 
-STAGES = {"": "", SEARCH: "", TUNED: ", each precision tuned", SPLIT: ", from plain to tuned"}
+STAGES = {"": "", CONCURRENT: "", SEARCH: "", TUNED: ", each precision tuned", SPLIT: ", from plain to tuned"}
 Finding = tuple[str, str, list[str]]  # the verdict, its tone, and sentences on the other cells
 
 
@@ -38,12 +39,13 @@ def answers(summary: pd.DataFrame, run: StoredRun) -> list[Answer]:
     """A search has no answer of its own, unless it led to nothing; then its first attempt says why."""
     groups, manifest = list(comparisons(summary)), run.manifest
     answered = {rows[0]["series"] for rows in groups if rows[0]["stage"] != SEARCH}
+    by_id = {row["cell_id"]: row for rows in groups for row in rows}
     found = []
     for rows in groups:
         if rows[0]["stage"] == SEARCH and manifest.plan.study == "tune":
             found.append(_on_search(rows, run))
         elif rows[0]["stage"] != SEARCH or rows[0]["series"] not in answered:
-            found.append(_answer(rows, manifest))
+            found.append(_answer(rows, manifest, against_first_device(rows, by_id)))
             answered.add(rows[0]["series"])
     return found
 
@@ -51,12 +53,19 @@ def answers(summary: pd.DataFrame, run: StoredRun) -> list[Answer]:
 def subject_of(row: Row, manifest: Manifest) -> str:
     if row["mode"] not in ACTIVITIES:
         return "Watched commands"
-    return f"{row['workload']} {ACTIVITIES[row['mode']]}, {environment_title(row, manifest)}"
+    return (
+        f"{row['workload']} {ACTIVITIES[row['mode']]}, {environment_title(row, manifest)}"
+        + f", {row['place']}" * bool(row["place"])
+    )
 
 
 def place_of(row: Row, manifest: Manifest) -> str:
-    device = manifest.plan.devices[row["device"]]
-    return device.name if device.accelerator else f"the CPU ({device.name})"
+    cell = manifest.plan.cell[row["cell_id"]]
+    device, place = manifest.plan.devices[cell.device], str(row["hardware"])
+    if not device.accelerator and (cell.nodes or manifest.plan.launcher == "local"):
+        place = f"the CPUs ({place})" if len(cell.nodes) > 1 else f"the CPU ({device.name})"
+    nodes = f" of node{'s' * (len(cell.nodes) > 1)} {listed(map(str, cell.nodes))}" if cell.nodes else ""
+    return place + nodes
 
 
 def _setting(rows: list[Row], manifest: Manifest) -> str:
@@ -64,7 +73,7 @@ def _setting(rows: list[Row], manifest: Manifest) -> str:
     row, images = ran[0], manifest.plan.images
     if row["mode"] not in ACTIVITIES:
         return f"on {place_of(row, manifest)}"
-    parts = [f"batch {row['batch_size']}"]
+    parts = [f"batch {row['batch_size']}" + " a rank" * (row["ranks"] > 1)]
     if len({each["planned_batch"] for each in ran}) > 1 and row["stage"] != SPLIT:
         parts = ["batch " + listed(f"{each['batch_size']} in {each['precision']}" for each in ran)]
     parts += [row["shape"] if "=" in row["shape"] else f"input {row['shape']}"] * bool(row["shape"])
@@ -88,7 +97,7 @@ def paths_of(row: Row) -> str:
     return assignments({name: value for name, value in row["options"].items() if name in PATHS})
 
 
-def _answer(rows: list[Row], manifest: Manifest) -> Answer:
+def _answer(rows: list[Row], manifest: Manifest, across_devices: str) -> Answer:
     baseline, plan = rows[0], manifest.plan
     sentences: list[str]
     if all(row["status"] != "ok" for row in rows):
@@ -111,10 +120,11 @@ def _answer(rows: list[Row], manifest: Manifest) -> Answer:
         rows=rows,
         subject=subject_of(baseline, manifest) + STAGES.get(baseline["stage"], f", at {baseline['stage']}"),
         setting=_setting(rows, manifest),
-        verdict=" ".join([*warnings, verdict]).strip(),
+        verdict=" ".join(filter(None, [*warnings, verdict, team_words.headline(rows), across_devices])),
         tone="problem" if warnings else tone,
         others=sentences,
-        evidence=captions + shared_lines((row, evidence.findings(row)) for row in rows),
+        evidence=captions
+        + shared_lines((row, find(row)) for find in (evidence.findings, team_words.findings) for row in rows),
         notes=notes_on(rows) + untested(rows) + steadiness.missed_width(rows, plan),
         reasons=found,
         conclusion=conclusion(rows, found, plan),

@@ -16,11 +16,11 @@ from ampbench.analysis.frames import ByCell, Row, rows
 from ampbench.analysis.intervals import Estimate, round_ratios, unpaired_ratio
 from ampbench.analysis.notes import trustworthy
 from ampbench.analysis.timing import ACCELERATOR_METERS, HOST_METERS, round_throughputs
-from ampbench.plan.cell import SEARCH, SPLIT
+from ampbench.plan.cell import CONCURRENT, SEARCH, SPLIT
 from ampbench.store.tables import StoredRun
 
 CPU_DRIFT, ACCELERATOR_DRIFT = 15.0, 3.0  # percent
-IDENTITY = ("workload", "framework", "environment", "mode", "precision", "stage")
+IDENTITY = ("workload", "framework", "environment", "mode", "precision", "stage", "place", "variant")
 METERS = {title: name for name, title in (ACCELERATOR_METERS | HOST_METERS).items()}
 
 
@@ -52,11 +52,11 @@ def sides(run: StoredRun, summary: pd.DataFrame) -> dict[str, Side]:
         if meter := METERS.get(row["memory_meter"]):
             readings = (workers if meter in run.workers else samples)[name]
             memories = readings.groupby("round")[meter].max().dropna().tolist()
-        chosen = [] if cell.stage else [cell.batch_size, cell.options]
+        chosen = [] if cell.stage not in ("", CONCURRENT) else [cell.batch_size, cell.options]
         key = json.dumps([*(row[each] for each in IDENTITY), cell.shape, *chosen], sort_keys=True)
         speedups = [] if cell.role == "baseline" else list(round_ratios(own, baseline).values())
         found[key] = Side(
-            row, list(own.values()), speedups, memories, run.manifest.plan.devices[cell.device].accelerator
+            row, list(own.values()), speedups, memories, not run.manifest.plan.devices[cell.device].on_host
         )
     return found
 
@@ -169,9 +169,12 @@ def differences(base: StoredRun, new: StoredRun) -> list[list[str]]:
 
 def _facts(run: StoredRun) -> Iterator[tuple[str, str]]:
     manifest = run.manifest
-    yield from manifest.machine.items()
-    for device in manifest.plan.devices.values():
-        yield from [("device", device.name), *device.facts.items()]
+    hardware: dict[str, set[str]] = {}
+    devices = ({"device": device.name, **device.facts} for device in manifest.plan.devices.values())
+    for facts in (manifest.machine, *manifest.nodes, *devices):
+        for name, value in facts.items():
+            hardware.setdefault(name, set()).add(value)
+    yield from ((name, "; ".join(sorted(values))) for name, values in hardware.items())
     yield from {
         "ampbench": manifest.ampbench_version,
         "seconds a round": f"{manifest.plan.seconds:g}",

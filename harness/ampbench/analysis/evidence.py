@@ -2,6 +2,7 @@
 
 from ampbench.analysis import figures
 from ampbench.analysis.frames import Row
+from ampbench.plan.cell import CONCURRENT
 from ampbench.text import listed
 
 LAYERS_NAMED = 3
@@ -40,7 +41,7 @@ def problems(rows: list[Row]) -> list[str]:
 
 def findings(row: Row) -> str | None:
     """The evidence for one cell, leaving out what `problems` says."""
-    if row["numerics"] is None:
+    if row["numerics"] is None or row["stage"] == CONCURRENT:
         return None
     sentences = []
     if row["engaged"] and row["low_precision_share"] is not None:

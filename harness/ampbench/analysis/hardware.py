@@ -1,5 +1,6 @@
 """Which machine is best for each workload, from several runs: by speed, energy and cost."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,10 +13,13 @@ from ampbench.analysis.answer import ACTIVITIES, Answer, answers
 from ampbench.analysis.changes import ACCELERATOR_DRIFT, CPU_DRIFT
 from ampbench.analysis.frames import Row
 from ampbench.analysis.notes import trustworthy
+from ampbench.analysis.places import device_names
 from ampbench.errors import UsageError
 from ampbench.plan import spelling
 from ampbench.store.tables import StoredRun
 from ampbench.text import listed
+
+LABELS = ["run", "machine", "price_per_hour", "cost_per_million"]  # the columns that `labelled` adds
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +32,7 @@ class Source:
 
     @property
     def device(self) -> str:
-        return listed(device.name for device in self.stored.manifest.plan.devices.values())
+        return device_names(self.stored.manifest.plan)
 
     @property
     def name(self) -> str:
@@ -47,47 +51,54 @@ class Choice(NamedTuple):
     verdict: str
 
 
-def read_prices(typed: Mapping[str, object], sources: Sequence[Source]) -> dict[int, float]:
-    """An hour's price by run. A run is named by its folder, its number, or words of its device's name."""
-    prices: dict[int, float] = {}
+def read_prices(typed: Mapping[str, object], sources: Sequence[Source]) -> dict[str, float]:
+    """An hour's price by machine, which is named by its run's folder or number, or by words of its devices."""
+    machines = [(each, name) for each in sources for name in dict.fromkeys(each.summary["hardware"])]
+    prices: dict[str, float] = {}
     for name, text in typed.items():
         price = spelling.scalar(str(text).strip().lstrip("$€£"))
         if isinstance(price, str) or price <= 0:
             raise UsageError(f"--price takes RUN=PRICE, such as H100=3.50, not {name}={text}.")
-        folder, words = Path(name).expanduser(), set(_words(name))
+        folder, words = Path(name).expanduser(), _words(name)
         found = [
-            each
-            for each in sources
+            (each, hardware)
+            for each, hardware in machines
             if name in (str(each.number), each.stored.folder.name)
             or (folder.is_dir() and folder.samefile(each.stored.folder))
-        ] or [each for each in sources if words and words <= set(_words(each.device))]
-        if len({each.device for each in found}) != 1:
+        ] or [
+            (each, hardware)
+            for each, hardware in machines
+            # One card's price is not that of "2 x" the card.
+            if words and words <= _words(hardware) and not (_words(hardware) - words) & {"x", "and"}
+        ]
+        if len({hardware for _, hardware in found}) != 1:
             fault = "fits several devices" if found else "fits no run"
-            raise UsageError(
-                f"--price: {name!r} {fault}. The runs: {'; '.join(each.name for each in sources)}."
-            )
-        prices |= dict.fromkeys((each.number for each in found), float(price))
+            known = "; ".join(f"{each.number}. {hardware}" for each, hardware in machines)
+            raise UsageError(f"--price: {name!r} {fault}. The runs: {known}.")
+        prices |= {f"{each.number}. {hardware}": float(price) for each, hardware in found}
     return prices
 
 
-def labelled(source: Source, price: float | None) -> Source:
-    cost = (price or float("nan")) / 3600 / source.summary["throughput"] * 1e6
+def labelled(source: Source, prices: Mapping[str, float] | None = None) -> Source:
+    machine = f"{source.number}. " + source.summary["hardware"]
+    price = machine.map(prices or {}).astype(float)
+    cost = price / 3600 / source.summary["throughput"] * 1e6
     summary = source.summary.assign(
-        run=source.number, machine=source.name, price_per_hour=price, cost_per_million=cost
+        run=source.number, machine=machine, price_per_hour=price, cost_per_million=cost
     )
     return Source(source.number, source.stored, summary)
 
 
 def choices(sources: Sequence[Source]) -> list[Choice]:
     """One model at one shape is compared. Each machine may use its own framework, precision and batch."""
-    groups: dict[tuple[str, str, str], dict[int, Row]] = {}
+    groups: dict[tuple[str, str, str], dict[str, Row]] = {}
     for source in sources:
         for row in (row for answer in source.answers for row in answer.rows):
             if row["throughput"] and row["role"] != "control" and trustworthy(row):
                 shape = row["shape"] + ", real images" * bool(source.stored.manifest.plan.images)
                 best = groups.setdefault((row["workload"], row["mode"], shape), {})
-                if row["throughput"] > best.get(source.number, {}).get("throughput", 0):
-                    best[source.number] = row
+                if row["throughput"] > best.get(row["machine"], {}).get("throughput", 0):
+                    best[row["machine"]] = row
     found = []
     for (workload, mode, shape), best in groups.items():
         if len(best) > 1 or any(row["cost_per_million"] for row in best.values()):
@@ -121,5 +132,5 @@ def _too_close(first: Row, second: Row, key: str) -> bool:
     return bool(1 / margin < first[key] / second[key] < margin)
 
 
-def _words(name: str) -> list[str]:
-    return name.lower().replace("-", " ").split()
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[^\s()-]+", re.sub(r"(?<=\d)x\b", " x", name.lower())))

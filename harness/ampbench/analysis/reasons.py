@@ -54,6 +54,20 @@ def reasons(rows: list[Row]) -> list[Reason]:
 
 
 def conclusion(rows: list[Row], found: list[Reason], plan: Plan) -> str:
+    if confirmed := [reason for reason in found if reason.confirmed]:
+        return f"The main cause is {confirmed[0].id}, in {listed(confirmed[0].cells)}. {confirmed[0].remedy}"
+    if rows[0]["ranks"] > 1 and plan.experiments:
+        if all(row["status"] != "ok" for row in rows):
+            return ""
+        unsure = any(row["status"] not in ("ok", "unsupported") for row in rows) or any(
+            reason.id == "communication-bound" for reason in found
+        )
+        verdict = (
+            "Whether communication is the limit is not settled."
+            if unsure
+            else "Communication is not the limit."
+        )
+        return f"{verdict} The other causes are tested in the run's single process."
     if not found and not plan.experiments:
         return ""
     if not plan.experiments:
@@ -64,8 +78,6 @@ def conclusion(rows: list[Row], found: list[Reason], plan: Plan) -> str:
             else "`ampbench explain`"
         )
         return f"The figures suggest {names}. {how} will test that."
-    if confirmed := [reason for reason in found if reason.confirmed]:
-        return f"The main cause is {confirmed[0].id}, in {listed(confirmed[0].cells)}. {confirmed[0].remedy}"
     ran = [row for row in rows if row["status"] == "ok"]
     if not ran:
         return ""

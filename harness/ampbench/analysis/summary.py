@@ -9,6 +9,8 @@ from ampbench.analysis.engagement import ENGAGED_SHARE, engaged, engagement
 from ampbench.analysis.frames import ByCell, Row, records
 from ampbench.analysis.gains import kept
 from ampbench.analysis.numerics import MEASURES, numerics
+from ampbench.analysis.places import add_device_ratios, places
+from ampbench.analysis.teams import add_teams
 from ampbench.analysis.timing import add_timing
 from ampbench.plan.cell import SEARCH, SPLIT, TUNED, Cell
 from ampbench.store.tables import StoredRun
@@ -17,20 +19,22 @@ from ampbench.text import assignments
 PLANNED = [
     "cell_id", "comparison_id", "baseline_id", "reference_id", "role",
     "workload", "framework", "environment", "device", "mode", "precision", "batch_size", "options",
-    "series", "stage", "variant",
+    "series", "stage", "variant", "ranks", "comm_precision", "uncompressed_id", "nodes",
 ]  # fmt: skip
 WHOLE_NUMBERS = [
     "parameters", "macs", "rounds", "steps", "skipped_steps", "warmup_steps", "peak_memory_bytes",
     "allocator_peak_bytes", "allocator_pool_bytes", "program_peak_bytes", "process_device_memory_bytes",
-    "device_memory_bytes", "rss_bytes",
+    "device_memory_bytes", "rss_bytes", "slowest_rank", "comm_bytes", "comm_bytes_saved",
 ]  # fmt: skip
+TEAM_ESTIMATES = ["device_speedup", "scaling_efficiency", "comm_share", "comm_speedup", "slowest_lag"]
 NUMBERS = [
     "throughput", "throughput_low", "throughput_high", "speedup", "speedup_low", "speedup_high",
     "reference_speedup", "reference_speedup_low", "reference_speedup_high", "step_seconds",
     "gpu_util", "tensor_util", "cpu_util", "power_w", "energy_j_per_sample", "sm_clock_mhz",
     "memory_clock_mhz", "temperature_c", "build_seconds", "first_step_seconds", "warmup_seconds",
     "max_sm_clock_mhz", "throttled_share", "other_processes", "others_cpu_util", "achieved_flops",
-    "drift", "slow_start",
+    "drift", "slow_start", "single_throughput", "silent_throughput", "least_comm_share", "comm_error",
+    *(name + part for name in TEAM_ESTIMATES for part in ("", "_low", "_high")),
 ]  # fmt: skip
 AUDITED = [
     "engaged", "low_precision_share", "stray_low_precision_share", "fp32_layers", "tensor_core_share",
@@ -38,10 +42,10 @@ AUDITED = [
     "numerics", "numerics_reason", "first_bad_layer", *MEASURES, "headroom", "headroom_layer",
 ]  # fmt: skip
 COLUMNS = [
-    *PLANNED, "planned_batch", "shape", "status", "reason", "finding",
+    *PLANNED, "hardware", "place", "first_device_id", "planned_batch", "shape", "status", "reason", "finding",
     *NUMBERS, *WHOLE_NUMBERS, "memory_meter", "throttle_reasons",
     "finite", "schedule", "live_data", "outlying_rounds", *AUDITED,
-    "measures", "causes", "missing", "log",
+    "members", "measures", "causes", "missing", "log",
 ]  # fmt: skip
 CONVERGED = [
     "accuracy", "accuracy_low", "accuracy_high", "accuracy_change", "accuracy_change_low",
@@ -53,10 +57,12 @@ def summarise(run: StoredRun) -> pd.DataFrame:
     plan = run.manifest.plan
     # A run with no rounds is a check, whose cells stand or fall with their audits.
     workers = ByCell(run.workers if plan.rounds else run.audits)
+    located = places(plan)
     found = {
         cell.cell_id: {name: getattr(cell, name) for name in PLANNED}
         | {"shape": assignments(cell.shape), "planned_batch": cell.batch_size, "missing": {}, "causes": []}
-        | _outcome(cell, workers[cell.cell_id])
+        | located[cell.cell_id]
+        | _outcome(cell, workers[cell.cell_id], run.manifest.lost_jobs.get(cell.comparison_id))
         for cell in plan.cells
     }
     ran = [cell for cell in plan.cells if found[cell.cell_id]["status"] == "ok"]
@@ -73,6 +79,8 @@ def summarise(run: StoredRun) -> pd.DataFrame:
         if (audited := tuned.get((cell.series, cell.precision), {})).get("numerics") == "broken":
             found[cell.cell_id] |= {name: audited[name] for name in ("numerics", "numerics_reason")}
     if throughputs:
+        add_teams(run, ran, found, throughputs)
+        add_device_ratios(plan, ran, found, throughputs)
         add_causes(run, ran, found, throughputs)
 
     for cell in plan.cells:
@@ -97,10 +105,11 @@ def _add_convergence(run: StoredRun, ran: list[Cell], found: dict[str, Row]) -> 
 def _add_audits(run: StoredRun, ran: list[Cell], found: dict[str, Row]) -> None:
     audits = {audit["cell_id"]: audit for audit in records(run.audits)}
     for cell in ran:
-        if not (audit := audits.get(cell.cell_id)):
+        audited_id = cell.uncompressed_id or cell.cell_id
+        if not (audit := audits.get(audited_id)):
             continue
         row = found[cell.cell_id]
-        baseline = None if cell.role == "baseline" else audits.get(cell.baseline_id, {})
+        baseline = None if audited_id == cell.baseline_id else audits.get(cell.baseline_id, {})
         row |= {name: audit.get(name) for name in ("parameters", "macs")}
         row |= numerics(audit, baseline, cell.format)
         if "parameters" in audit:
@@ -121,11 +130,14 @@ def _add_audits(run: StoredRun, ran: list[Cell], found: dict[str, Row]) -> None:
             row["numerics_reason"] = "The result became NaN or infinite while it was timed."
 
 
-def _outcome(cell: Cell, workers: pd.DataFrame) -> Row:
+def _outcome(cell: Cell, workers: pd.DataFrame, lost_job: str | None) -> Row:
     if cell.unsupported:
         return {"status": "unsupported", "reason": cell.unsupported, "finding": cell.finding}
     if workers.empty:
-        return {"status": "failed", "reason": "The run stopped before this cell's first round ended."}
+        return {
+            "status": "failed",
+            "reason": lost_job or "The run stopped before this cell's first round ended.",
+        }
     problems = workers[workers["status"] != "ok"]
     last = workers.iloc[-1] if problems.empty else problems.iloc[0]
     row = {name: last.get(name) for name in ("status", "reason", "log", "finding")}

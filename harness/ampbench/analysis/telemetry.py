@@ -10,9 +10,17 @@ WINDOW = ["round", "rank", "node", "window"]
 # CPU time moves in ticks of 10 ms, so a rate over less than this is mostly rounding.
 SHORTEST_RATE_SECONDS = 0.1
 COUNTERS = ("cpu_seconds", "others_cpu_seconds", "energy_j")
-PEAKS = ("rss_bytes", "device_memory_bytes", "process_device_memory_bytes")
+PEAKS = ("rss_bytes", "device_memory_bytes", "process_device_memory_bytes", "board_memory_bytes")
 # What the card does as a whole says nothing of one worker while others use it too.
-WHOLE_DEVICE = ["gpu_util", "tensor_util", "power_w", "energy_j", "device_memory_bytes"]
+WHOLE_DEVICE = [
+    "gpu_util",
+    "tensor_util",
+    "power_w",
+    "energy_j",
+    "device_memory_bytes",
+    "board_memory_bytes",
+    "board_power_w",
+]
 
 
 def attributable(samples: pd.DataFrame, shared: bool) -> pd.DataFrame:
@@ -55,6 +63,18 @@ def averages(samples: pd.DataFrame, lag_seconds: float) -> dict[str, Any]:
     # The energy counter misses nothing between samples, so it is preferred to sampled power.
     if watts := rate(steady, "energy_j"):
         found["power_w"] = watts
+    return found
+
+
+def team_averages(samples: pd.DataFrame, lag_seconds: float) -> dict[str, Any]:
+    """Power and CPU time add up over the workers. The rest are their mean, or their highest peak."""
+    found = averages(samples, lag_seconds)
+    found.pop("others_cpu_util", None)  # to each worker, the rest of its team are others
+    workers = [averages(own, lag_seconds) for _, own in samples.groupby("rank")]
+    for name in ("power_w", "cpu_util"):
+        found.pop(name, None)
+        if workers and all(name in each for each in workers):
+            found[name] = sum(each[name] for each in workers)
     return found
 
 

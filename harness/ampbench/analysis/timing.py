@@ -1,6 +1,5 @@
 """The summary's columns that come from timed rounds: speed, memory and sensors."""
 
-import numpy as np
 import pandas as pd
 
 from ampbench.analysis import steadiness, telemetry
@@ -17,6 +16,7 @@ ACCELERATOR_METERS = {
     "program_peak_bytes": "compiled program",
     "process_device_memory_bytes": "process on device",
     "device_memory_bytes": "whole device",
+    "board_memory_bytes": "whole board, shared with the host",
 }
 UNTIMED = ("build_seconds", "first_step_seconds", "warmup_seconds")
 HOST_METERS = {"rss_bytes": "host RSS"}
@@ -32,8 +32,9 @@ def add_timing(run: StoredRun, ran: list[Cell], found: dict[str, Row]) -> dict[s
         throughputs[cell.cell_id] = round_throughputs(blocks)
         row = found[cell.cell_id]
         row |= geometric_mean(throughputs[cell.cell_id].values(), confidence).named("throughput")
-        row |= _timing(workers, blocks)
-        row |= _readings(row, run.manifest.plan.devices[cell.device], workers, samples, missing)
+        row |= _timing(workers, blocks[blocks["rank"] == 0] if cell.ranks > 1 else blocks)
+        row["finite"] = bool(blocks["finite"].all())
+        row |= _readings(row, cell, run.manifest.plan.devices[cell.device], workers, samples, missing)
         row |= own_check(blocks)
         if row["throughput"] is None:
             throughputs[cell.cell_id] = {}
@@ -56,11 +57,18 @@ def add_timing(run: StoredRun, ran: list[Cell], found: dict[str, Row]) -> dict[s
 
 
 def round_throughputs(blocks: pd.DataFrame) -> dict[int, float]:
-    rounds, positions = np.unique(blocks["round"].to_numpy(int), return_inverse=True)
-    samples, seconds = (
-        np.bincount(positions, blocks[name].to_numpy(float)) for name in ("samples", "seconds")
-    )
-    return dict(zip(rounds.tolist(), (samples / seconds).tolist(), strict=True))
+    """Summed over a cell's workers."""
+    totals: dict[tuple[int, int], list[float]] = {}
+    for number, rank, samples, seconds in zip(
+        *(blocks[name].tolist() for name in ("round", "rank", "samples", "seconds")), strict=True
+    ):
+        total = totals.setdefault((int(number), rank), [0.0, 0.0])
+        total[0] += samples
+        total[1] += seconds
+    found: dict[int, float] = {}
+    for (number, _), (samples, seconds) in totals.items():
+        found[number] = found.get(number, 0) + samples / seconds
+    return found
 
 
 def _as_command(row: Row, workers: pd.DataFrame, blocks: pd.DataFrame, confidence: float) -> Row:
@@ -89,15 +97,15 @@ def _timing(workers: pd.DataFrame, blocks: pd.DataFrame) -> Row:
         "steps": blocks["steps"].sum(),
         "step_seconds": blocks["seconds"].sum() / blocks["steps"].sum(),
         "skipped_steps": blocks["skipped_steps"].sum(),
-        "finite": bool(blocks["finite"].all()),
     }
 
 
 def _readings(
-    row: Row, device: Device, workers: pd.DataFrame, samples: pd.DataFrame, gaps: pd.DataFrame
+    row: Row, cell: Cell, device: Device, workers: pd.DataFrame, samples: pd.DataFrame, gaps: pd.DataFrame
 ) -> Row:
     shared = device.accelerator and row["schedule"] == "turns"
-    found = telemetry.averages(telemetry.attributable(samples, shared), device.sensor_lag_seconds)
+    average = telemetry.team_averages if cell.devices else telemetry.averages
+    found = average(telemetry.attributable(samples, shared), device.sensor_lag_seconds)
     for name in ("allocator_peak_bytes", "allocator_pool_bytes", "program_peak_bytes"):
         if name in workers and workers[name].notna().any():
             found[name] = workers[name].max()

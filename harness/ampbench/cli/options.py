@@ -51,6 +51,43 @@ Shape = Annotated[
 Device = Annotated[
     str | None, option("--device", metavar="auto|cpu|cuda|cuda:N", help="Default: the best one present.")
 ]
+Devices = Annotated[
+    list[str] | None,
+    option(
+        "--device",
+        metavar="auto|cpu|cuda|cuda:N,...",
+        help="Several are compared. Default: the best one present.",
+    ),
+]
+Concurrent = Annotated[
+    bool, typer.Option("--concurrent", help="Also run a model on each device at the same time.")
+]
+Ranks = Annotated[
+    list[str] | None,
+    option("--ranks", metavar="N,...", help="Train data-parallel, with this many ranks on each node."),
+]
+CommPrecision = Annotated[
+    list[str] | None,
+    option("--comm-precision", metavar="fp32,fp16,bf16", help="Of the gradients that ranks exchange."),
+]
+Launcher = Annotated[
+    str | None, option("--launcher", metavar="local|slurm", help="slurm submits a job for each comparison.")
+]
+Nodes = Annotated[
+    int | None, option("--nodes", metavar="N", help="Train data-parallel over this many Slurm nodes.")
+]
+Partition = Annotated[str | None, option("--partition", metavar="NAME", help="Default: Slurm's own.")]
+Gpus = Annotated[
+    str | None,
+    option("--gpus", metavar="[TYPE:]N", help="On each node. Default: one a rank, if the partition has any."),
+]
+Time = Annotated[
+    str | None, option("--time", metavar="TIME", help="For each job: minutes, 2h or HH:MM:SS. Default: 30.")
+]
+Sbatch = Annotated[
+    list[str] | None,
+    option("--sbatch", metavar="OPTION=VALUE", help="Any other of sbatch's, as in account=lab."),
+]
 Rounds = Annotated[
     int | None,
     option("--rounds", metavar="N", help="More rounds narrow the interval. Default: 3 on a GPU, 5 on a CPU."),

@@ -16,12 +16,15 @@ if TYPE_CHECKING:
 INTERRUPTED = 130
 
 
+def _given(flags: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value != []}
+
+
 def carry_out(study: str, targets: list[str] | None, as_json: bool, **flags: Any) -> "Run":
     from ampbench import api
 
-    given = {name: value for name, value in flags.items() if value != []}
     try:
-        run = api.conduct_study(study, targets or [], **given)
+        run = api.conduct_study(study, targets or [], **_given(flags))
     except api.Interrupted as stop:
         workloads = (targets or []) if study in ("converge", "tune") else flags.get("commands", [])
         command = shlex.join(["ampbench", study, *workloads, "--resume", f"--out={stop.folder}"])
@@ -33,18 +36,22 @@ def carry_out(study: str, targets: list[str] | None, as_json: bool, **flags: Any
 
 def list_cells(targets: list[str] | None, as_json: bool, out: object, resume: object, **flags: Any) -> None:
     from ampbench import api
+    from ampbench.plan.cell import SEARCH
     from ampbench.report.console import Grid, make_console, print_grid, say
 
-    cells = api.dry_run(*targets or [], **{name: value for name, value in flags.items() if value != []})
+    cells = api.dry_run(*targets or [], **_given(flags))
     if as_json:
         print(json.dumps(cells, indent=1))
         return
     lines = [
         [
-            *(
-                str(cell[name])
-                for name in ("workload", "environment", "device", "mode", "batch_size", "precision")
-            ),
+            cell["workload"],
+            cell["environment"],
+            ",".join(dict.fromkeys(cell["devices"] or [cell["device"]]))
+            + f", {cell['ranks']} ranks" * (cell["ranks"] > 1),
+            cell["mode"],
+            str(cell["batch_size"]),
+            cell["precision"] + f" + {cell['variant']}" * bool(cell["variant"]),
             assignments(cell["shape"] | cell["options"])
             + f" (unsupported: {cell['unsupported']})" * bool(cell["unsupported"]),
         ]
@@ -56,21 +63,20 @@ def list_cells(targets: list[str] | None, as_json: bool, out: object, resume: ob
         Grid(["Workload", "Framework", "Device", "Mode", "Batch", "Precision", ""], lines),
         numbers=False,
     )
-    more = ", and those that the search goes on to" * any(cell["stage"] for cell in cells)
+    more = ", and those that the search goes on to" * any(cell["stage"] == SEARCH for cell in cells)
     say(console, f"{counted(len(cells), 'cell')}{more}.")
 
 
 def show(run: "Run", page: Path, as_json: bool) -> None:
-    from ampbench.analysis.hardware import Source, labelled
     from ampbench.report.console import make_console, say
     from ampbench.report.export import summary_json
-    from ampbench.report.files import MOST_DRAWN, RECIPE
+    from ampbench.report.files import RECIPE, needs_overview
     from ampbench.report.overview import print_overview
     from ampbench.report.terminal import print_run
 
     console = make_console(stderr=as_json)
-    if len(run.answers) > MOST_DRAWN:
-        print_overview(console, [labelled(Source(1, run.stored, run.summary), None)], str(page))
+    if needs_overview(run.source):
+        print_overview(console, [run.source], str(page))
     else:
         print_run(console, run.stored, run.summary, run.answers, str(page))
     if run.recipe:

@@ -37,6 +37,12 @@ class ProcessCollector:
         pass
 
 
+def descendants(pid: int) -> list[psutil.Process]:
+    with suppress(psutil.Error):
+        return psutil.Process(pid).children(recursive=True)
+    return []
+
+
 def _busy_seconds() -> float:
     """On the cores that workers may use. Time that a hypervisor takes is somebody else's too."""
     cores = psutil.cpu_times(percpu=True)

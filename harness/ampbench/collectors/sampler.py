@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-import psutil
-
 from ampbench import plugins
+from ampbench.collectors.process import descendants
 from ampbench.protocols.collector import Collector, Missing, Readings
 from ampbench.protocols.device import Device
 
@@ -67,9 +66,7 @@ class Sampler:
             self._read_tree()
 
     def _read_tree(self) -> None:
-        with suppress(psutil.Error):
-            children = psutil.Process(self._pid).children(recursive=True)
-            self._pids = frozenset([self._pid, *(child.pid for child in children)])
+        self._pids = frozenset([self._pid, *(child.pid for child in descendants(self._pid))])
         self._tree_read_at = time.monotonic()
 
     def _record(self, edge: bool) -> None:

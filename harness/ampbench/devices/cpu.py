@@ -9,6 +9,9 @@ import psutil
 
 from ampbench.protocols.device import Device, Discovery
 
+FORMATS = dict.fromkeys(("fp64", "fp32", "fp16", "bf16")) | {
+    "tf32": "TF32 needs an NVIDIA GPU of compute capability 8.0 or later."
+}
 # Instruction sets that do arithmetic in the format, as Linux names them on x86 and Arm.
 NATIVE_FLAGS = {
     "bf16": {"avx512_bf16", "amx_bf16", "bf16"},
@@ -32,8 +35,7 @@ class CpuVendor:
             name=info.get("model name") or f"{platform.machine()} processor",
             accelerator=False,
             memory_bytes=min(psutil.virtual_memory().total, _container_memory()),
-            formats=dict.fromkeys(("fp64", "fp32", "fp16", "bf16"))
-            | {"tf32": "TF32 needs an NVIDIA GPU of compute capability 8.0 or later."},
+            formats=FORMATS,
             facts={"cores": str(cores)},
             variables={"CUDA_VISIBLE_DEVICES": "", **STEADY_MALLOC},
             caveats=dict.fromkeys(emulated, "this CPU has no instructions for the format and emulates it"),

@@ -1,4 +1,4 @@
-"""Turns what was typed after --device into a device."""
+"""Turns what was typed after --device into devices."""
 
 import os
 import re
@@ -6,32 +6,90 @@ import re
 from ampbench import plugins
 from ampbench.errors import UsageError
 from ampbench.protocols.device import Device, Discovery
+from ampbench.protocols.finding import Finding
+
+
+def discover(kind: str) -> Discovery:
+    """A faulty plugin costs only its own devices."""
+    try:
+        return plugins.vendors[kind]().discover()
+    except Exception as error:
+        said = str(error) if isinstance(error, UsageError) else f"The plugin {kind!r} failed: {error!r}"
+        remedy = "Update or uninstall the package that provides it."
+        return Discovery(reason=said, findings=(Finding("plugin-failed", "error", said, remedy),))
 
 
 def discover_all() -> dict[str, Discovery]:
-    return {kind: vendor().discover() for kind, vendor in plugins.vendors.items()}
+    return {kind: discover(kind) for kind in plugins.vendors}
+
+
+def device_names(wanted: str | None) -> list[str]:
+    typed = wanted or os.environ.get("AMPBENCH_DEVICE") or "auto"
+    return [name.strip() for name in typed.split(",")]
+
+
+def kind_of(name: str) -> str:
+    match = re.fullmatch(r"([a-z]\w*)(:\d+)?", name)
+    if not match or match[1] not in plugins.vendors:
+        kinds = ", ".join(kind if kind == "cpu" else f"{kind}, {kind}:N" for kind in plugins.vendors)
+        raise UsageError(f"Unknown device {name!r}. Choose from: auto, {kinds}.")
+    return match[1]
 
 
 def select_device(wanted: str | None) -> tuple[Device, str]:
     """The device, and why no accelerator was found if `auto` had to settle for the CPU."""
-    wanted = wanted or os.environ.get("AMPBENCH_DEVICE") or "auto"
-    if wanted == "auto":
-        found = discover_all().values()
-        best = max((d for each in found for d in each.devices), key=lambda device: device.accelerator)
-        return best, "" if best.accelerator else " ".join(each.reason for each in found if each.reason)
+    names = device_names(wanted)
+    if len(names) > 1:
+        raise UsageError("This command takes one device.")
+    if names[0] != "auto":
+        return _named(names[0]), ""
+    found = discover_all()
+    if best := next((d for each in found.values() for d in each.devices if not d.on_host), None):
+        return best, ""
+    return found["cpu"].devices[0], " ".join(each.reason for each in found.values() if each.reason)
 
-    match = re.fullmatch(r"([a-z]\w*)(:\d+)?", wanted)
-    if not match or match[1] not in plugins.vendors:
-        kinds = ", ".join(kind if kind == "cpu" else f"{kind}, {kind}:N" for kind in plugins.vendors)
-        raise UsageError(f"Unknown device {wanted!r}. Choose from: auto, {kinds}.")
-    discovery = plugins.vendors[match[1]]().discover()
+
+def select_devices(wanted: str | None) -> tuple[list[Device], str]:
+    names = device_names(wanted)
+    if len(names) == 1:
+        device, no_accelerator = select_device(wanted)
+        return [device], no_accelerator
+    if "auto" in names:
+        raise UsageError("--device auto cannot be one of several. Name each device.")
+    devices = list(map(_named, names))
+    ids = [device.id for device in devices]
+    if twice := next((each for each in ids if ids.count(each) > 1), None):
+        raise UsageError(f"--device names {twice} twice.")
+    return devices, ""
+
+
+def devices_for_ranks(wanted: str | None, ranks: int) -> tuple[list[Device], str]:
+    """One for each rank. Ranks share a CPU, but never a card."""
+    devices, no_accelerator = select_devices(wanted)
+    first, names = devices[0], device_names(wanted)
+    if len({device.kind for device in devices}) > 1:
+        raise UsageError("--ranks needs devices of one kind.")
+    if not first.accelerator:
+        return devices * ranks, no_accelerator
+    if len(names) == 1 and ":" not in names[0]:
+        devices = list(discover(first.kind).devices[:ranks])
+    if len(devices) != ranks:
+        raise UsageError(
+            f"--ranks {ranks} needs one device for each rank, and has {', '.join(d.id for d in devices)}. "
+            "Ranks can share only --device cpu."
+        )
+    return devices, ""
+
+
+def _named(name: str) -> Device:
+    discovery = discover(kind_of(name))
     for device in discovery.devices:
-        if wanted in (device.id, device.kind):
-            return device, ""
+        if name in (device.id, device.kind):
+            return device
     choices = ["auto", "cpu", *(f"{d.id} ({d.name})" for d in discovery.devices if d.accelerator)]
     cause = f" {discovery.reason}" if discovery.reason else ""
     # An absent accelerator is no fault until it is asked for.
     cause += "".join(
         f" {each.remedy}" for each in discovery.findings[:1] if discovery.reason and each.remedy not in cause
     )
-    raise UsageError(f"There is no device {wanted}.{cause} Choose from: {', '.join(choices)}.")
+    raise UsageError(f"There is no device {name}.{cause} Choose from: {', '.join(choices)}.")

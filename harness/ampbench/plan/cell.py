@@ -1,14 +1,17 @@
 """The plan of a run, as run.json stores it."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal
 
 from ampbench.protocols.device import Device
 from ampbench.protocols.workload import ShapeValue
+from ampbench.text import slug
 
 Role = Literal["baseline", "control", "reference", "candidate"]
 SEARCH = "search"  # the stage of a cell that gets one round and no audit, and only guides the plan
 TUNED, SPLIT = "tuned", "split"  # the winners of --tuned; and, unaudited, the steps that led to them
+CONCURRENT = "concurrent"  # the stage of a cell that runs a model on each of its devices at once
 
 
 @dataclass(frozen=True)
@@ -40,12 +43,32 @@ class Cell:
     audited: bool = True
     keep_fp32: list[str] | None = None  # a recipe's layers
     variant: str = ""  # tells it from a cell of the same precision in its comparison
+    devices: list[str] = field(
+        default_factory=list
+    )  # if it has several workers, each one's; `device` is the first
+    ranks: int = 1  # over all its nodes
+    comm_precision: str = ""  # of the gradients that its ranks exchange
+    uncompressed_id: str | None = None  # the same cell, with its gradients sent as they are
+    nodes: list[int] = field(
+        default_factory=list
+    )  # the cluster's nodes that it ran on, by their numbers in the run
+
+    @property
+    def device_id(self) -> str:
+        """`device` is a key of the plan's, which on a cluster names the node too."""
+        return self.device.partition(" ")[0]
+
+    @property
+    def label(self) -> str:
+        return self.precision + f" + {self.variant}" * bool(self.variant)
 
     @property
     def title(self) -> str:
         """Of its comparison, while it runs."""
         details = [self.environment, self.mode]
         details += [f"batch {self.batch_size}" if self.stage == SEARCH else self.stage] * bool(self.stage)
+        details += [f"{self.ranks} ranks"] * (self.ranks > 1)
+        details += [self.device] * (not self.devices and self.comparison_id.endswith(slug(self.device)))
         return f"{self.workload} ({', '.join(details)})" if self.environment else self.workload
 
 
@@ -82,13 +105,23 @@ class Plan:
     budget: float = 0.0  # seconds in which to reach it
     confidence: float = 0.95  # of its intervals, as computed
     more_rounds: dict[str, int] = field(default_factory=dict)  # by comparison, in place of `rounds`
+    launcher: str = "local"  # under "slurm", a cell's device is only a kind until its job has run
+    nodes: int = 1  # that each cell spans
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Plan":
         cells = tuple(Cell(**cell) for cell in stored["cells"])
-        devices = {name: Device(**device) for name, device in stored["devices"].items()}
+        devices = {name: Device.from_json(device) for name, device in stored["devices"].items()}
         interpreters = {name: Interpreter(**each) for name, each in stored["interpreters"].items()}
         return replace(cls(**stored), cells=cells, devices=devices, interpreters=interpreters)
+
+    @cached_property
+    def cell(self) -> dict[str, Cell]:
+        return {cell.cell_id: cell for cell in self.cells}
+
+    def devices_of(self, cell: Cell) -> list[Device]:
+        """One for each of its workers."""
+        return [self.devices[name] for name in cell.devices or [cell.device]]
 
     def rounds_of(self, comparison_id: str) -> int:
         return self.more_rounds.get(comparison_id, self.rounds)

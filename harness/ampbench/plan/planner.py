@@ -10,8 +10,9 @@ from ampbench.devices.selection import select_device
 from ampbench.errors import UsageError
 from ampbench.plan import image_folder, spelling, targets
 from ampbench.plan.cell import Cell, Interpreter, Plan
-from ampbench.plan.comparison import Comparison, cells_of, with_recipe
+from ampbench.plan.comparison import Comparison, cells_of, compressed, with_recipe
 from ampbench.plan.interpreters import choose_interpreters
+from ampbench.plan.places import Place, choose_places
 from ampbench.plan.request import Request
 from ampbench.plan.sizes import check_shape_keys, sizes_for
 from ampbench.plan.suite import Suite
@@ -28,8 +29,8 @@ MAX_COMBINATIONS = 10_000  # before exclusions
 MOST_DEFAULT_WORKERS, DEFAULT_PREFETCH = 8, 2
 # A shared CPU is noisier than a card, so it gets more rounds, and shorter ones.
 CPU_ROUNDS, CPU_SECONDS = 5, 2.0
-ACCELERATOR_ROUNDS = 3
-ACCELERATOR_SECONDS = 5.0  # also the least: sensors average over as much as a second
+ACCELERATOR_ROUNDS, ACCELERATOR_SECONDS = 3, 5.0
+SENSOR_LAGS = 5  # the least that a cell is timed for, in its sensors' averaging times
 
 
 def make_plan(request: Request, suite: Suite | None = None) -> Plan:
@@ -40,13 +41,15 @@ def make_plan(request: Request, suite: Suite | None = None) -> Plan:
     check_shape_keys(request.shape or {}, chosen)
     for target in chosen:
         check_shape_keys((asked[target.name].shape or {}).keys() - (request.shape or {}).keys(), [target])
-    device, no_accelerator = select_device(request.device)
+    places, no_accelerator = choose_places(request)
+    devices = {device.id: device for place in places for device in place.devices}
+    on_cpu = not all(device.accelerator for device in devices.values())
     images, options = _images(request, chosen)
     interpreters = _interpreters(request, chosen, asked)
     comparisons = [
         comparison
         for target in chosen
-        for comparison in _comparisons(target, asked[target.name], interpreters, device, images, options)
+        for comparison in _comparisons(target, asked[target.name], interpreters, places, images, options)
     ]
     known = {precision.name: precision for each in comparisons for precision in each.offered}
     recipe = read_recipe(request.recipe) if request.recipe else None
@@ -60,11 +63,14 @@ def make_plan(request: Request, suite: Suite | None = None) -> Plan:
         if recipe and recipe.precision not in (each.name for each in wanted):
             wanted = [*wanted, known[spelling.choose("precision", recipe.precision, known)]]
         made = cells_of(number, comparison, wanted, request.control)
-        cells += made + [
+        made += [
             with_recipe(cell, recipe.keep_fp32)
             for cell in made
             if recipe and cell.precision == recipe.precision
         ]
+        for cell in made:
+            wires = (request.comm_precision or ()) if cell.ranks > 1 and cell.role != "control" else ()
+            cells += [cell, *(compressed(cell, wire) for wire in wires if wire != cell.comm_precision)]
         check_size(len(cells))
     if not cells:
         raise UsageError("The suite's exclusions leave nothing to run.")
@@ -74,10 +80,10 @@ def make_plan(request: Request, suite: Suite | None = None) -> Plan:
     return Plan(
         cells=tuple(cells),
         interpreters=interpreters,
-        devices={device.id: device},
-        rounds=request.rounds or (ACCELERATOR_ROUNDS if device.accelerator else CPU_ROUNDS),
+        devices=devices,
+        rounds=request.rounds or (CPU_ROUNDS if on_cpu else ACCELERATOR_ROUNDS),
         schedule=request.schedule or "auto",
-        seconds=_seconds(request, device),
+        seconds=max(_seconds(request, device) for device in devices.values()),
         timeout=request.timeout
         or (
             COMPILING_TIMEOUT
@@ -90,6 +96,8 @@ def make_plan(request: Request, suite: Suite | None = None) -> Plan:
         no_accelerator=no_accelerator,
         file_digests={builder: targets.file_digest(builder) for builder in own_files},
         images=images,
+        launcher=request.launcher or "local",
+        nodes=request.nodes or 1,
     )
 
 
@@ -101,6 +109,7 @@ def _check_combinations(requests: list[Request]) -> None:
                 each.frameworks(),
                 each.mode,
                 each.batch_size,
+                each.ranks,
                 *each.paths().values(),
                 *each.shapes().values(),
             )
@@ -134,21 +143,23 @@ def _comparisons(
     target: Target,
     request: Request,
     interpreters: dict[str, Interpreter],
-    device: Device,
+    places: list[Place],
     images: dict[str, Any] | None,
     options: dict[str, ShapeValue],
 ) -> Iterator[Comparison]:
     frameworks, paths = request.frameworks() or (target.default_framework,), request.paths()
     environments = [name for name, each in interpreters.items() if each.framework in frameworks]
-    modes, sizes = request.mode or target.workload.modes[:1], sizes_for(request, target, device, images)
-    for mode, size, name, values in itertools.product(
-        modes, sizes, environments, itertools.product(*paths.values())
+    # Devices are compared at one size, which the slowest must manage.
+    small = any(device.on_host for place in places for device in place.devices)
+    modes, sizes = request.mode or target.workload.modes[:1], sizes_for(request, target, small, images)
+    for mode, size, name, values, place in itertools.product(
+        modes, sizes, environments, itertools.product(*paths.values()), places
     ):
         yield Comparison(
             target,
             name,
             interpreters[name],
-            device,
+            place,
             mode,
             size,
             options | dict(zip(paths, values, strict=True)),
@@ -180,12 +191,13 @@ def _images(request: Request, chosen: list[Target]) -> tuple[dict[str, Any] | No
 def _seconds(request: Request, device: Device) -> float:
     if not device.accelerator:
         return request.seconds or CPU_SECONDS
-    if request.seconds and request.seconds < ACCELERATOR_SECONDS:
+    least = SENSOR_LAGS * device.sensor_lag_seconds
+    if request.seconds and request.seconds < least:
         raise UsageError(
-            f"--seconds must be at least {ACCELERATOR_SECONDS:g} on {device.id}, "
-            "whose sensors average over as much as a second."
+            f"--seconds must be at least {least:g} on {device.id}, "
+            f"whose sensors average over as much as {device.sensor_lag_seconds:g} s."
         )
-    return request.seconds or ACCELERATOR_SECONDS
+    return request.seconds or max(ACCELERATOR_SECONDS, least)
 
 
 def _wanted_precisions(
@@ -195,7 +207,8 @@ def _wanted_precisions(
         return [
             each
             for each in comparison.offered
-            if each.by_default and not comparison.device.cannot_run(each.format)
+            if each.by_default
+            and not any(device.cannot_run(each.format) for device in comparison.place.devices)
         ]
     names = {spelling.choose("precision", typed, known) for typed in request.precision}
     return [precision for name, precision in known.items() if name in names]

@@ -6,9 +6,9 @@ from typing import Any
 
 from ampbench.errors import UsageError
 from ampbench.plan import spelling
-from ampbench.plan.request import MAX_BATCH_SIZE, Request
+from ampbench.plan.readers import MAX_BATCH_SIZE
+from ampbench.plan.request import Request
 from ampbench.plan.targets import Target
-from ampbench.protocols.device import Device
 from ampbench.protocols.workload import ShapeValue, Size
 
 
@@ -25,8 +25,8 @@ def check_shape_keys(keys: Iterable[str], chosen: list[Target]) -> None:
             raise UsageError(f"Unknown --shape key {key!r}. Choose from: {', '.join(known) or 'none'}.")
 
 
-def sizes_for(request: Request, target: Target, device: Device, images: dict[str, Any] | None) -> list[Size]:
-    size = target.workload.standard if device.accelerator else target.workload.small
+def sizes_for(request: Request, target: Target, small: bool, images: dict[str, Any] | None) -> list[Size]:
+    size = target.workload.small if small else target.workload.standard
     examples = {**target.workload.optional_shape, **size.shape}
     axes = {
         key: values if target.own_file else [_like(examples[key], key, value) for value in values]

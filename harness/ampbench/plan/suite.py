@@ -9,13 +9,14 @@ from typing import Any
 from ampbench import plugins
 from ampbench.errors import UsageError
 from ampbench.plan import spelling
+from ampbench.plan.places import CLUSTER_OPTIONS
 from ampbench.plan.request import Request
 from ampbench.protocols.paths import PATHS
 
 SHIPPED = Path(__file__).with_name("suites")
 MAX_BYTES = 2**20
 AXES = ("framework", "precision", "mode", "batch_size", *PATHS)
-SWITCHES = ("control", "tuned", "no_audit", "no_fork")
+SWITCHES = ("control", "tuned", "no_audit", "no_fork", "concurrent")
 SETTINGS = (
     "device",
     "rounds",
@@ -27,6 +28,11 @@ SETTINGS = (
     "budget",
     "workers",
     "prefetch",
+    "ranks",
+    "comm_precision",
+    "launcher",
+    "nodes",
+    *CLUSTER_OPTIONS,
 )
 ALIASES = {"target": "workload", "model": "workload", "batch": "batch_size", "exclusion": "exclude"}
 Rule = dict[str, tuple[Any, ...]]  # matches what has one of the values under every key
@@ -134,7 +140,7 @@ def _listed_workloads(value: object, folder: Path, listed: tuple[str, ...]) -> t
 
 
 def _rule(table: object, folder: Path, listed: tuple[str, ...]) -> Rule:
-    values = _table(table, ("workload", *AXES))
+    values = _table(table, ("workload", *AXES, "ranks"))
     if not values:
         raise UsageError("an empty [[exclude]] would exclude everything.")
     rule = (

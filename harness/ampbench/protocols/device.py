@@ -1,12 +1,23 @@
 """Device plugins: entry-point group `ampbench.devices`, named by the device kind."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from ampbench.protocols.collector import Readings
 from ampbench.protocols.finding import Finding
+
+COLLECTIVES = {"cpu": "gloo", "cuda": "nccl"}
+
+
+@dataclass(frozen=True)
+class Binding:
+    """How one framework reaches a device."""
+
+    name: str  # the framework's own for this kind of device, as in torch.device("mlu")
+    module: str | None = None  # that adds the device to the framework; a worker imports it first
+    collectives: str | None = None  # the backend for --ranks, such as "nccl"
 
 
 @dataclass(frozen=True)
@@ -19,12 +30,43 @@ class Device:
     formats: Mapping[str, str | None]  # None if the format runs, else the reason that it does not
     uuid: str | None = None
     facts: Mapping[str, str] = field(default_factory=dict)
-    variables: Mapping[str, str] = field(default_factory=dict)  # show a worker this device alone
+    variables: Mapping[str, str] = field(
+        default_factory=dict
+    )  # show a worker this device alone; see `showing`
     caveats: Mapping[str, str] = field(default_factory=dict)  # by format: why it may be slow
     sensor_lag_seconds: float = 0.0  # how far back its sensors average
+    # By framework; one that is left out is unsupported. None: every framework knows it by its kind.
+    bindings: Mapping[str, Binding] | None = None
+    # The host's CPU does its arithmetic. It gets small sizes, is never chosen unasked, and reports say so.
+    emulated: bool = False
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Device":
+        device = cls(**stored)
+        if device.bindings is None:
+            return device
+        return replace(device, bindings={name: Binding(**each) for name, each in stored["bindings"].items()})
+
+    @property
+    def on_host(self) -> bool:
+        return self.emulated or not self.accelerator
+
+    def binding(self, framework: str) -> Binding | None:
+        if self.bindings is None:
+            return Binding(self.kind, collectives=COLLECTIVES.get(self.kind))
+        return self.bindings.get(framework)
 
     def cannot_run(self, number_format: str) -> str | None:
         return self.formats.get(number_format, f"{self.name} has no {number_format} arithmetic.")
+
+
+def showing(devices: Iterable[Device]) -> dict[str, str]:
+    """The variables that show a worker these devices in this order: differing values, joined by commas."""
+    values: dict[str, dict[str, None]] = {}
+    for device in devices:
+        for name, value in device.variables.items():
+            values.setdefault(name, {})[value] = None
+    return {name: ",".join(each) for name, each in values.items()}
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from ampbench.protocols.device import CudaBuild, Device
 from ampbench.protocols.images import ImageSource, Pipeline
 from ampbench.protocols.lab import Lab
 from ampbench.protocols.precision import Precision
+from ampbench.protocols.ranks import Rendezvous
 from ampbench.protocols.subject import Subject
 from ampbench.protocols.task import Stepper, Task
 
@@ -20,7 +21,7 @@ Variables = Mapping[str, str | None]  # None removes a variable
 class Setting:
     """One cell, as its worker sees it."""
 
-    device_kind: str  # "cpu", "cuda", ...; the worker is shown only its own device
+    device_kind: str  # "cpu", "cuda", or a plugin's name for its device in this framework
     device_uuid: str | None
     mode: str
     precision: str
@@ -30,6 +31,8 @@ class Setting:
     options: Mapping[str, str] = field(default_factory=dict)  # the tuned paths that were asked for
     keep_fp32: Sequence[str] = ()  # a recipe's layers
     scratch: str | None = None  # a folder that the cell's workers share from round to round
+    device_index: int = 0  # a worker is shown only its own device, unless it is one of several ranks
+    device_module: str | None = None  # that adds the device to the framework
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,9 @@ class Framework:
     forkable: bool = False  # a process that has only imported its adapter may be forked
     # From the folder of its first module and the packages beside it, without importing it.
     cuda_build: Callable[[Path, Mapping[str, str]], CudaBuild] | None = None
+    # For --ranks: a module, and its arguments, that starts this node's ranks with LOCAL_RANK set.
+    # The script that each runs is appended. The adapter must then be `DataParallel`.
+    rank_launcher: Callable[[Rendezvous], Sequence[str]] | None = None
 
 
 class Adapter(Protocol):

@@ -11,6 +11,7 @@ from ampbench.analysis import figures
 from ampbench.analysis.answer import Answer, environment_title
 from ampbench.analysis.frames import Row
 from ampbench.analysis.notes import trustworthy
+from ampbench.report.across import device_groups
 from ampbench.report.side_by_side import alike, group_title
 from ampbench.report.style import FAINT, INK, Plot, colour, label, panelled, ratio_axis
 from ampbench.store.manifest import Manifest
@@ -71,16 +72,31 @@ def bar_plots(answers: list[Answer], manifest: Manifest) -> Iterator[Plot]:
 
 
 def _panels(answers: list[Answer], manifest: Manifest) -> list[Panel]:
-    """Comparisons that differ only in framework or environment share a panel, and so a scale."""
-    panels = []
-    for group in alike(answers, manifest):
-        lines: list[Line] = []
-        for index, answer in enumerate(group):
-            for row in answer.rows:
-                prefix = f"{environment_title(row, manifest)}  " if len(group) > 1 else ""
-                lines.append(Line(len(lines) + GROUP_GAP * index, prefix + row["precision"], row))
-        panels.append(Panel(group_title(group), group[0].setting, lines))
+    """Comparisons that differ only in device, or else in environment, share a panel, and so a scale."""
+    by_device = list(device_groups(answers, manifest))
+    panels = [
+        Panel(subject, setting, _lines(group, lambda row: row["device"]))
+        for subject, setting, group in by_device
+    ]
+    drawn = {id(answer) for each in by_device for answer in each.answers}
+    for group in alike([answer for answer in answers if id(answer) not in drawn], manifest):
+        panels.append(
+            Panel(
+                group_title(group),
+                group[0].setting,
+                _lines(group, partial(environment_title, manifest=manifest)),
+            )
+        )
     return panels
+
+
+def _lines(group: list[Answer], name_of: Callable[[Row], str]) -> list[Line]:
+    lines: list[Line] = []
+    for index, answer in enumerate(group):
+        for row in answer.rows:
+            prefix = f"{name_of(row)}  " if len(group) > 1 else ""
+            lines.append(Line(len(lines) + GROUP_GAP * index, prefix + row["precision"], row))
+    return lines
 
 
 def _draw(ax: Axes, lines: list[Line], key: str, draw: Callable[[Axes, list[Line]], None]) -> None:

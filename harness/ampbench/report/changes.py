@@ -119,8 +119,9 @@ def _name(row: Row) -> str:
         row["mode"],
         batch,
         paths_of(row),
-        row["stage"],
+        row["place"] or row["stage"],
         row["precision"],
+        row["variant"],
     )
     return ", ".join(filter(None, parts))
 

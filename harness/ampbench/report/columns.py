@@ -1,11 +1,13 @@
 """The table of a comparison, shared by the terminal and the page."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from ampbench.analysis import convergence, figures
 from ampbench.analysis.frames import Row
-from ampbench.plan.cell import SPLIT
+from ampbench.analysis.team_words import has_straggler, share_with_interval
+from ampbench.plan.cell import CONCURRENT, SPLIT
 from ampbench.report.console import Grid
 
 ABSENT = "-"
@@ -48,7 +50,7 @@ def _columns(rows: list[Row]) -> list[Column]:
         _ratio("Speed-up (95%)", "speedup"),
         _ratio(f"Over {reference}", "reference_speedup"),
         _number(f"Memory ({', '.join(meters)})", "peak_memory_bytes", figures.size),
-        _number("GPU", "gpu_util", _percent),
+        _number("GPU" if "cuda" in rows[0]["device"] else "Device", "gpu_util", _percent),
         _number("CPU", "cpu_util", _percent),
         _number("J/sample", "energy_j_per_sample", figures.significant),
         _number("J/run", "energy_j_per_run", figures.significant),
@@ -103,7 +105,38 @@ def _step_columns(rows: list[Row]) -> list[Column]:
     return [*map(part, names), *rates * any(row.get("peak_flops") for row in rows)]
 
 
-def _detail_columns() -> list[Column]:
+def _rank_columns() -> list[Column]:
+    def slowest(row: Row) -> str:
+        lag = f"{row['slowest_rank']}, at {row['slowest_lag']:.2f}x"
+        return lag if has_straggler(row) else f"({lag})"
+
+    return [
+        _number("One rank alone", "single_throughput", figures.significant),
+        Column("Scaling (95%)", "single_throughput", partial(share_with_interval, key="scaling_efficiency")),
+        Column("Communicating", "comm_share", partial(share_with_interval, key="comm_share")),
+        Column("Slowest rank", "slowest_rank", slowest),
+        _number("Gradients a step", "comm_bytes", figures.size),
+        _number("Their error", "comm_error", "{:.1e}".format),
+        _ratio("Over uncompressed", "comm_speedup"),
+    ]
+
+
+def _member_grid(rows: list[Row]) -> Grid:
+    lines = [
+        [
+            row["precision"],
+            member["device"],
+            *(figures.significant(member[key]) for key in ("alone_throughput", "throughput")),
+            share_with_interval(member, "loss"),
+        ]
+        for row in rows
+        for member in row["members"] or ()
+    ]
+    return Grid(["Precision", "Device", "Samples/s alone", "At once", "Loss (95%)"], lines)
+
+
+def _detail_columns(rows: list[Row]) -> list[Column]:
+    rail = next((f"({row['power_rail']})" for row in rows if row.get("power_rail")), "")
     return [
         _number("Step", "step_seconds", figures.duration),
         _number("First step", "first_step_seconds", figures.duration),
@@ -112,7 +145,8 @@ def _detail_columns() -> list[Column]:
         _number("Whole device", "device_memory_bytes", figures.size),
         _number("Host RSS", "rss_bytes", figures.size),
         _number("Tensor activity", "tensor_util", _percent),
-        _number("Power", "power_w", lambda watts: f"{watts:.0f} W"),
+        _number(f"Power {rail}".strip(), "power_w", lambda watts: f"{figures.significant(watts, 2)} W"),
+        _number("Board power", "board_power_w", lambda watts: f"{figures.significant(watts, 2)} W"),
         _number("SM clock", "sm_clock_mhz", lambda clock: f"{clock:,.0f} MHz"),
         _number("Temperature", "temperature_c", lambda degrees: f"{degrees:.0f} °C"),
     ]
@@ -122,9 +156,10 @@ def tables(rows: list[Row], everything: bool) -> list[Grid]:
     """The measurements, the audits and, with `everything`, the details. The first shows every cell."""
     groups = [
         _columns(rows),
+        _rank_columns(),
         _audit_columns(everything) + _measure_columns(rows),
         _step_columns(rows),
-        *[_detail_columns()] * everything,
+        *[_detail_columns(rows)] * everything,
     ]
     filled = [
         each for each in groups if any(row.get(column.key) is not None for column in each for row in rows)
@@ -132,7 +167,10 @@ def tables(rows: list[Row], everything: bool) -> list[Grid]:
     ran = [row for row in rows if row["status"] == "ok"]
     if not filled and len(ran) == len(rows):  # as for a search
         return []
-    return [_grid(ran if index else rows, columns) for index, columns in enumerate(filled or [[]])]
+    grids = [_grid(ran if index else rows, columns) for index, columns in enumerate(filled or [[]])]
+    if rows[0]["stage"] == CONCURRENT and any(row["members"] for row in rows):
+        grids.insert(1, _member_grid(rows))
+    return grids
 
 
 def _grid(rows: list[Row], columns: list[Column]) -> Grid:

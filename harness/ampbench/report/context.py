@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from ampbench.plan.cell import SEARCH
+from ampbench.plan.cell import SEARCH, Cell
+from ampbench.store.manifest import Manifest
 from ampbench.store.tables import StoredRun
-from ampbench.text import counted
+from ampbench.text import counted, listed
 
 
 class Failure(NamedTuple):
@@ -20,6 +21,12 @@ def notices(run: StoredRun) -> list[str]:
     if not any(device.accelerator for device in plan.devices.values()):
         caution = "says nothing of speed on a GPU" if plan.rounds else "a GPU's kernels may round differently"
         found.append(f"This ran on the CPU, and {caution}. {plan.no_accelerator}".strip())
+    if emulated := [name for name, device in plan.devices.items() if device.emulated]:
+        found.append(
+            f"The host's CPU did the arithmetic of {listed(emulated)}, which says nothing of a chip's speed."
+        )
+    if crowded := [cell for cell in plan.cells if _short_of_cores(cell, run.manifest)]:
+        found.append(f"{crowded[0].ranks} ranks had fewer cores than that, so they could not scale.")
     if plan.study in ("run", "sweep") and audited and run.audits.empty and not run.blocks.empty:
         found.append("No audit was made, so whether AMP engaged and its numbers are right is not known.")
     if plan.study == "watch":
@@ -33,6 +40,11 @@ def notices(run: StoredRun) -> list[str]:
             "The run is unfinished, and the figures are from its finished rounds. --resume completes it."
         )
     return found
+
+
+def _short_of_cores(cell: Cell, manifest: Manifest) -> bool:
+    cores = manifest.machine_of(cell).get("cores")
+    return bool(cores and not cell.unsupported and cell.ranks // manifest.plan.nodes > int(cores))
 
 
 def failures(run: StoredRun) -> list[Failure]:

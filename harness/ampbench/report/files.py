@@ -3,10 +3,8 @@
 import json
 from pathlib import Path
 
-import pandas as pd
-
 from ampbench.analysis import recipes
-from ampbench.analysis.hardware import Source, labelled
+from ampbench.analysis.hardware import LABELS, Source
 from ampbench.report.bars import bar_plots
 from ampbench.report.curves import curve_plots
 from ampbench.report.export import write_files
@@ -20,19 +18,24 @@ from ampbench.report.searches import searches
 from ampbench.report.step_plots import step_plots
 from ampbench.report.style import styled
 from ampbench.report.sweep_plots import sweep_plots
+from ampbench.report.team_plots import team_plots
 from ampbench.report.timelines import timeline_plots
 from ampbench.store.folder import write_whole
-from ampbench.store.tables import StoredRun
 
 RECIPE = "recipe.json"
 MOST_DRAWN = 12  # comparisons; a run with more gets the overview
 
 
-def write_report(run: StoredRun, summary: pd.DataFrame, out: Path) -> Path:
+def needs_overview(source: Source) -> bool:
+    return len(source.answers) > MOST_DRAWN
+
+
+def write_report(source: Source, out: Path) -> Path:
     """Writes summary.csv, plots/*.png and the page, and returns the page's path."""
-    source = labelled(Source(1, run, summary), None)
-    if len(found := source.answers) > MOST_DRAWN:
+    if needs_overview(source):
         return write_overview([source], out)
+    run, found = source.stored, source.answers
+    summary = source.summary.drop(columns=LABELS)
     recipe = recipes.recipe(recipes.result(run)) if run.manifest.plan.study == "tune" else None
     if recipe and not (out / RECIPE).exists():  # people edit it
         out.mkdir(parents=True, exist_ok=True)
@@ -44,6 +47,7 @@ def write_report(run: StoredRun, summary: pd.DataFrame, out: Path) -> Path:
             *recipe_plots(found, run),
             *measure_plots(found, run.manifest),
             *gain_plots(found),
+            *team_plots(found),
             *step_plots(found),
             *bar_plots(found, run.manifest),
             *timeline_plots(found, run),

@@ -13,7 +13,7 @@ from ampbench.analysis.answer import ACTIVITIES, paths_of
 from ampbench.analysis.frames import Row
 from ampbench.analysis.hardware import Source
 from ampbench.analysis.notes import trustworthy
-from ampbench.plan.cell import SPLIT
+from ampbench.plan.cell import CONCURRENT, SPLIT
 from ampbench.report.style import INK, Plot, label, panelled
 
 FULL_COLOUR = 4.0  # the speed-up, or the slowdown, at which the scale ends
@@ -70,12 +70,13 @@ def heat_plots(heat: HeatMap) -> Iterator[Plot]:
 def _line_name(row: Row) -> str:
     if row["mode"] not in ACTIVITIES:
         return "watched commands"
-    size = row["stage"] or f"batch {row['planned_batch']}"
+    size = f"batch {row['planned_batch']}" if row["stage"] in ("", CONCURRENT) else row["stage"]
     parts = (
         f"{row['workload']} {ACTIVITIES[row['mode']]}",
         row["environment"],
         size,
         paths_of(row),
+        row["place"],
         row["shape"],
     )
     return ", ".join(filter(None, parts))

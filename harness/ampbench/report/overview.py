@@ -18,6 +18,7 @@ from ampbench.analysis.frames import Row
 from ampbench.analysis.hardware import Choice, Source, choices
 from ampbench.analysis.notes import trustworthy
 from ampbench.report import heat
+from ampbench.report.across import device_tables
 from ampbench.report.columns import ABSENT, tables
 from ampbench.report.console import Grid, print_grid, say
 from ampbench.report.context import failures, notices
@@ -69,11 +70,18 @@ def write_overview(sources: Sequence[Source], out: Path) -> Path:
             measured=[(plot, base64.b64encode(plot.png).decode()) for plot in measured],
             heat=heat_map,
             heat_caption=heat.CAPTION,
-            headings=[name for name in headings if name != "Machine" or len(sources) > 1],
+            headings=[
+                name
+                for name in headings
+                if name != "Machine" or len({row["machine"] for _, row, _ in lines}) > 1
+            ],
             lines=lines,
             script=script,
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-            **{each.__name__: each for each in (heat.anchor, tables, notices, failures, searches)},
+            **{
+                each.__name__: each
+                for each in (heat.anchor, device_tables, tables, notices, failures, searches)
+            },
         )
     )
     return write_files(out, merged_summary(sources), [*drawn, *measured, *mapped], page)
@@ -120,8 +128,10 @@ def choice_grid(choice: Choice) -> Grid:
 
 
 def _cell_name(row: Row) -> str:
-    return f"{row['environment']}, {row['precision']}, batch {row['batch_size']}" + ", unaudited" * (
-        not row["numerics"]
+    return (
+        f"{row['environment']}, {row['precision']}, batch {row['batch_size']}"
+        + f", {row['ranks']} ranks" * (row["ranks"] > 1)
+        + ", unaudited" * (not row["numerics"])
     )
 
 
@@ -141,9 +151,10 @@ def _entries(source: Source, row: Row) -> dict[str, Entry]:
     outcome = row["numerics"] or "unaudited" if trustworthy(row) else "broken"
     return {
         "Workload": Entry(row["workload"]),
-        "Machine": Entry(source.name),
+        "Machine": Entry(row["machine"]),
         "Framework": Entry(environment_title(row, source.stored.manifest) or ABSENT),
         "Mode": Entry(row["mode"]),
+        "Ranks": Entry(str(row["ranks"]), row["ranks"]) if row["ranks"] > 1 else Entry(ABSENT),
         "Batch": Entry(str(row["batch_size"] or ABSENT), row["batch_size"]),
         "Precision": Entry(row["precision"]),
         "Samples/s": _number(row, "throughput"),

@@ -7,6 +7,8 @@ import jinja2
 
 from ampbench.analysis import figures
 from ampbench.analysis.answer import Answer
+from ampbench.analysis.places import device_names, places
+from ampbench.report.across import device_tables
 from ampbench.report.columns import tables
 from ampbench.report.context import failures, notices
 from ampbench.report.searches import Search
@@ -28,6 +30,7 @@ READING_NAMES = {
     "max_sm_clock_mhz": "top SM clock",
     "other_processes": "other processes",
     "rss_bytes": "host RSS",
+    "board_memory_bytes": "the board's memory",
     "memory_clock_mhz": "memory clock",
     "temperature_c": "temperature",
     "throttle_reasons": "throttle reasons",
@@ -57,11 +60,12 @@ def render_page(run: StoredRun, answers: list[Answer], searches: list[Search], p
             plan=manifest.plan,
             date=datetime.fromisoformat(manifest.started).strftime("%Y-%m-%d %H:%M UTC"),
             workloads=listed(dict.fromkeys(cell.workload for cell in manifest.plan.cells)),
-            hardware=listed(device.name for device in manifest.plan.devices.values()),
+            hardware=device_names(manifest.plan),
             notices=notices(run),
             answers=answers,
             searches=searches,
             overviews=list(overviews(answers, manifest)),
+            device_tables=list(device_tables(answers, manifest)),
             unpaired=UNPAIRED,
             build_tables=list(build_tables(manifest)),
             plots=[(plot, base64.b64encode(plot.png).decode()) for plot in plots],
@@ -83,13 +87,17 @@ def _unread(answer: Answer) -> list[str]:
 
 def _settings(run: StoredRun) -> dict[str, str]:
     """What the harness set and the framework read back, for each environment and precision."""
-    cells = {cell.cell_id: cell for cell in run.manifest.plan.cells}
-    found = {}
+    located, found = places(run.manifest.plan), {}
     for worker in run.workers[run.workers["status"] == "ok"].drop_duplicates("cell_id").to_dict("records"):
-        cell = cells[worker["cell_id"]]
+        cell = run.manifest.plan.cell[worker["cell_id"]]
         variables = {
             name: "(unset)" if value is None else value for name, value in worker["variables"].items()
         }
         if in_force := assignments(worker["settings"] | variables):
-            found[f"{cell.environment}, {cell.runs_as}" if cell.environment else cell.precision] = in_force
+            name = (
+                [cell.environment, cell.runs_as, located[cell.cell_id]["place"]]
+                if cell.environment
+                else [cell.precision]
+            )
+            found[", ".join(filter(None, name))] = in_force
     return found

@@ -19,16 +19,16 @@ UNPAIRED = (
 
 def alike(answers: list[Answer], manifest: Manifest) -> list[list[Answer]]:
     """Groups the comparisons that differ only in framework or environment."""
-    planned = {cell.cell_id: cell for cell in manifest.plan.cells}
     groups: dict[object, list[Answer]] = {}
     for answer in answers:
-        cell = planned[answer.rows[0]["cell_id"]]
+        cell = manifest.plan.cell[answer.rows[0]["cell_id"]]
         groups.setdefault(
             (
                 cell.workload,
                 cell.mode,
                 cell.batch_size,
                 cell.device,
+                answer.rows[0]["place"],
                 str(cell.shape),
                 cell.stage and cell.comparison_id,
             ),
@@ -39,7 +39,11 @@ def alike(answers: list[Answer], manifest: Manifest) -> list[list[Answer]]:
 
 def group_title(group: list[Answer]) -> str:
     first = group[0].rows[0]
-    return group[0].subject if len(group) == 1 else f"{first['workload']} {ACTIVITIES[first['mode']]}"
+    return (
+        group[0].subject
+        if len(group) == 1
+        else f"{first['workload']} {ACTIVITIES[first['mode']]}" + f", {first['place']}" * bool(first["place"])
+    )
 
 
 def overviews(answers: list[Answer], manifest: Manifest) -> Iterator[tuple[str, str, Grid]]:
@@ -55,7 +59,7 @@ def overviews(answers: list[Answer], manifest: Manifest) -> Iterator[tuple[str, 
                 next((f"{row[key]:,}" for row in answer.rows if row.get(key)), ABSENT)
                 for key in ("parameters", "macs")
             ]
-            speeds = [_speed(rows[name]) if name in rows else ABSENT for name in precisions]
+            speeds = [speed_text(rows[name]) if name in rows else ABSENT for name in precisions]
             lines.append([environment_title(answer.rows[0], manifest), *speeds, *counts])
         yield (
             group_title(group),
@@ -70,7 +74,7 @@ def build_tables(manifest: Manifest) -> Iterator[tuple[str, Grid]]:
         yield f"What differs between the {title} environments", Grid(["", *environments], lines)
 
 
-def _speed(row: Row) -> str:
+def speed_text(row: Row) -> str:
     if row["status"] != "ok":
         return str(row["status"])
     if row["throughput"] is None:

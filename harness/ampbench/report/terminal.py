@@ -4,6 +4,7 @@ import pandas as pd
 from rich.console import Console
 
 from ampbench.analysis.answer import Answer
+from ampbench.report.across import device_tables
 from ampbench.report.columns import tables
 from ampbench.report.console import print_grid, say
 from ampbench.report.context import failures, notices
@@ -39,6 +40,11 @@ def print_run(
     for title, setting, grid in overviews(answers, run.manifest):
         say(console)
         say(console, f"{title}, in samples a second", "bold")
+        say(console, setting, "dim")
+        print_grid(console, grid)
+    for title, setting, grid in device_tables(answers, run.manifest):
+        say(console)
+        say(console, title, "bold")
         say(console, setting, "dim")
         print_grid(console, grid)
     for title, grid in build_tables(run.manifest):

@@ -37,10 +37,11 @@ KINDS = {
 
 
 def timeline_plots(answers: list[Answer], run: StoredRun) -> Iterator[Plot]:
-    samples, devices = ByCell(run.telemetry), run.manifest.plan.devices
+    samples, plan = ByCell(run.telemetry), run.manifest.plan
+    answers = [answer for answer in answers if not plan.cell[answer.rows[0]["cell_id"]].devices]
     series = {
         row["cell_id"]: telemetry.over_time(
-            samples[row["cell_id"]], devices[row["device"]].sensor_lag_seconds
+            samples[row["cell_id"]], plan.devices[plan.cell[row["cell_id"]].device].sensor_lag_seconds
         )
         for answer in answers
         for row in answer.rows

@@ -1,15 +1,28 @@
 """The audit of one comparison: the baseline writes a reference, and the other cells read it."""
 
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 from ampbench.runner import experiments
-from ampbench.runner.participant import Participant
+from ampbench.runner.participant import Participant, Round, gathered
+from ampbench.runner.team import Team
 
 STAGE = "being audited"
 
 
-def audit_comparison(participants: list[Participant]) -> None:
+def audit_comparison(current: Round) -> None:
+    """Compressing gradients changes nothing that one process could see, so its ranks audit that."""
+    with gathered(
+        current._replace(cells=[cell for cell in current.cells if not cell.uncompressed_id])
+    ) as participants:
+        _audit_each(participants)
+    for cell in (cell for cell in current.cells if cell.ranks > 1):
+        with closing(Team(cell, current)) as team:
+            team.audit()
+
+
+def _audit_each(participants: list[Participant]) -> None:
     formats = sorted({each.cell.format for each in participants if each.cell.role != "baseline"})
     with tempfile.TemporaryDirectory(prefix="ampbench-audit-") as directory:
         path, reference = str(Path(directory) / "reference.pickle"), None
@@ -26,6 +39,6 @@ def audit_comparison(participants: list[Participant]) -> None:
             else:
                 each.record |= each.ask("audit_cell", STAGE, path=reference)
             each.record |= each.ask("audit_kernels", STAGE)
-            if each.plan.experiments:
+            if each.plan.experiments and not each.cell.devices:
                 experiments.after_audit(each)
             each.leave("audit")

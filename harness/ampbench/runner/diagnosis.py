@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -27,8 +28,10 @@ BLAMES_THE_DRIVER = re.compile(
 
 
 def examiner(kind: str) -> Examiner | None:
-    vendor = plugins.vendors[kind]()
-    return vendor if isinstance(vendor, Examiner) else None
+    with suppress(Exception):  # discovery reports a faulty plugin
+        if isinstance(vendor := plugins.vendors[kind](), Examiner):
+            return vendor
+    return None
 
 
 def read_build(framework: str, inventory: Mapping[str, Any]) -> Build | None:

@@ -83,18 +83,25 @@ def existing() -> list[Managed]:
     return [Managed(record.parent) for record in sorted(cache_folder().glob(f"[!.]*/{RECORD}"))]
 
 
+def having(framework: str, extras: Sequence[str]) -> list[Managed]:
+    return [
+        each
+        for each in existing()
+        if each.framework == framework and set(extras) <= set(each.record["packages"])
+    ]
+
+
 def locate(framework: str, ways: Sequence[Wheels], extras: Sequence[str]) -> Managed:
     digest = hashlib.sha256(repr((ways[0].packages, sorted(extras))).encode()).hexdigest()[:8]
     exact = Managed(cache_folder() / f"{slug(framework)}-{ways[0].kind}-{digest}")
     if exact.ready or not os.environ.get(OFFLINE):
         return exact
     # Made for another device, it may still run; if not, the diagnosis says why.
-    stand_ins = (
-        each
-        for each in existing()
-        if each.framework == framework and set(extras) <= set(each.record["packages"])
+    return min(
+        having(framework, extras),
+        key=lambda each: (each.record["kind"] != ways[0].kind, each.record["kind"] == "cpu"),
+        default=exact,
     )
-    return min(stand_ins, key=lambda each: each.record["kind"] != ways[0].kind, default=exact)
 
 
 def ensure(framework: str, ways: Sequence[Wheels], extras: Sequence[str], progress: Progress) -> Managed:

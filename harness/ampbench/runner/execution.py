@@ -12,13 +12,16 @@ from ampbench.plan.planner import DEFAULT_TARGET
 from ampbench.plan.request import Request
 from ampbench.runner.audits import audit_comparison
 from ampbench.runner.launcher import Launcher, launching
-from ampbench.runner.participant import Round, gathered
+from ampbench.runner.links import measure_links
+from ampbench.runner.participant import Round
+from ampbench.runner.peers import Seat
 from ampbench.runner.probe import describe_environments, describe_machine
 from ampbench.runner.progress import Progress
 from ampbench.runner.sameness import check_same_builds, check_same_machine
+from ampbench.runner.team_rounds import time_teams
 from ampbench.store.manifest import Manifest, write_manifest
 from ampbench.store.records import AUDIT, Ledger, RoundWriter
-from ampbench.text import anonymous
+from ampbench.text import anonymous, listed
 from ampbench.version import __version__
 
 
@@ -29,27 +32,40 @@ class Procedure:
     extend: Callable[[Plan, Path], Plan] | None = None  # a growing plan, from the run folder so far
 
 
-def start(request: Request, procedure: Procedure, folder: Path, progress: Progress) -> None:
-    plan, request = procedure.plan, request.shareable()
-    device = plan.devices[plan.cells[0].device]
-    if plan.no_accelerator:
-        progress.say(plan.no_accelerator)
-    progress.say(
-        f"Running on {device.id if device.accelerator else 'the CPU'} ({device.name}), into {folder}"
-    )
+def new_manifest(request: Request, plan: Plan) -> Manifest:
+    """With nothing yet of the machine."""
+    request = request.shareable()
     workloads = request.targets or [DEFAULT_TARGET] * (not request.suite and not request.commands)
     # To name the device would hide the others from a watched command.
-    repeatable = request if request.commands else request.changed(targets=workloads, device=device.id)
-    with launching(plan) as launcher:
-        manifest = Manifest(
-            ampbench_version=__version__,
-            started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
-            command=anonymous(repeatable.command(plan.study)),
-            request=request.given(),
-            plan=plan,
-            machine=describe_machine(),
-            environments=describe_environments(launcher, folder, progress),
-        )
+    repeatable = (
+        request if request.commands else request.changed(targets=workloads, device=list(plan.devices))
+    )
+    return Manifest(
+        ampbench_version=__version__,
+        started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        command=anonymous(repeatable.command(plan.study)),
+        request=request.given(),
+        plan=plan,
+        machine={},
+        environments={},
+    )
+
+
+def start(
+    request: Request, procedure: Procedure, folder: Path, progress: Progress, seat: Seat | None = None
+) -> None:
+    plan = procedure.plan
+    if plan.no_accelerator:
+        progress.say(plan.no_accelerator)
+    places = (
+        f"{name if each.accelerator else 'the CPU'} ({each.name})" for name, each in plan.devices.items()
+    )
+    progress.say(f"Running on {listed(places)}, into {folder}")
+    with launching(plan, seat) as launcher:
+        manifest = new_manifest(request, plan)
+        environments = describe_environments(launcher, folder, progress)
+        links = measure_links(launcher, environments, folder, progress)
+        manifest = replace(manifest, machine=describe_machine(), environments=environments, links=links)
         write_manifest(folder, manifest)
         _run_rounds(manifest, Ledger(plan), launcher, folder, progress, procedure)
 
@@ -83,7 +99,7 @@ def _run_rounds(
                 writer.finish(time.monotonic() - started)
             for cell in cells:
                 if status := ledger.dropped.get(cell.cell_id):
-                    progress.say(f"{cell.title}, {cell.precision}: {status}")
+                    progress.say(f"{cell.title}, {cell.label}: {status}")
         if not ledger.plan.growing:
             return
         assert procedure.extend
@@ -100,7 +116,8 @@ def _one_round(current: Round, manifest: Manifest, procedure: Procedure) -> None
         for cell in current.cells:
             current.writer.write(cell, "audit" if auditing else "worker", environment.failure)
     elif auditing:
-        with gathered(current) as participants:
-            audit_comparison(participants)
+        audit_comparison(current)
+    elif current.cells[0].devices:
+        time_teams(current)
     else:
         procedure.conduct(current)

@@ -4,19 +4,24 @@ import importlib.util
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ampbench import plugins
 from ampbench.plan import image_folder
 from ampbench.plan.cell import Cell, Plan
+from ampbench.protocols.device import Device, showing
 from ampbench.protocols.finding import Finding
 from ampbench.protocols.framework import Setting, Variables
+from ampbench.protocols.ranks import Rendezvous
 from ampbench.runner import environments
-from ampbench.runner.process import WorkerFailure, WorkerProcess, afresh
+from ampbench.runner.peers import Seat
+from ampbench.runner.process import Start, WorkerFailure, WorkerProcess, afresh
 from ampbench.runner.progress import Progress
+from ampbench.runner.rank_templates import RankTemplates
 from ampbench.runner.template import Template
 
 # Run as a script, it puts its own folder on the path, and not the current one.
@@ -42,14 +47,16 @@ class Installation(NamedTuple):
 
 
 class Launcher:
-    def __init__(self, plan: Plan, stage: Path, cleanup: ExitStack) -> None:
+    def __init__(self, plan: Plan, stage: Path, cleanup: ExitStack, seat: Seat) -> None:
         self.plan = plan
-        self.listing = stage / LISTING
-        self.findings: dict[str, list[Finding]] = {}  # by environment, of its build
+        self.seat = seat
+        self.findings: dict[tuple[str, str], list[Finding]] = {}  # of a build, by environment and device
         self._stage = stage
         self._cleanup = cleanup
         self._installations: dict[str, Installation] = {}
         self._templates: dict[object, Template | None] = {}
+        self._ranks: dict[int, RankTemplates] = {}  # by the port at which they met
+        self.rank_ports: dict[object, int] = {}  # of the ranks that may be forked from again
 
     def install(self, cell: Cell, progress: Progress) -> None:
         """Finds or makes the cell's environment. Must come before `start`."""
@@ -67,31 +74,58 @@ class Launcher:
 
     def setting(self, cell: Cell) -> Setting:
         device = self.plan.devices[cell.device]
+        binding = device.binding(cell.framework)
+        assert binding
         options = {name: str(value) for name, value in cell.options.items()}
-        fixed = device.kind, device.uuid, cell.mode, cell.runs_as, cell.format, self.plan.seed
+        fixed = binding.name, device.uuid, cell.mode, cell.runs_as, cell.format, self.plan.seed
         return Setting(
             *fixed,
             options=options,
             keep_fp32=cell.keep_fp32 or (),
             scratch=str(self._stage / SCRATCH / cell.cell_id),
+            device_module=binding.module,
         )
 
-    def variables(self, cell: Cell) -> Variables:
+    def configuration(self, cell: Cell, batch_size: int | None = None, **changes: Any) -> dict[str, Any]:
+        """The arguments of a worker's `configure`. `changes` are to its Setting."""
+        images = None
+        if self.plan.images:
+            images = {name: cell.options[name] for name in ("workers", "prefetch")}
+            images["listing"] = str(self._stage / LISTING)
+        return {
+            "setting": asdict(self.setting(cell)) | changes,
+            "builder": cell.builder,
+            "batch_size": batch_size or cell.batch_size,
+            "arguments": cell.arguments | cell.shape,
+            "images": images,
+            "memory_cap": self.plan.memory_cap,
+        }
+
+    def variables(self, cell: Cell, shown: Sequence[Device] = ()) -> Variables:
         """What the harness sets for the cell, apart from the paths of its environment."""
         return {
             "PYTHONUNBUFFERED": "1",  # or a crash loses the end of the log
-            **self.plan.devices[cell.device].variables,
+            **showing(shown or [self.plan.devices[cell.device]]),
             **plugins.frameworks[cell.framework].variables(self.setting(cell)),
         }
 
-    def start(self, cell: Cell, log: Path, progress: Progress, load: bool = True) -> WorkerProcess:
+    def rank_variables(self, cell: Cell, devices: Sequence[Device]) -> Variables:
+        """A node's ranks see all its cards, so that they can reach each other directly, and share its cores."""
+        defaults = {"OMP_NUM_THREADS": str(max(1, len(os.sched_getaffinity(0)) // len(devices)))}
+        defaults |= {"GLOO_SOCKET_IFNAME": "lo"} if self.plan.nodes == 1 else {}
+        return {
+            **self.variables(cell, devices),
+            **{name: os.environ.get(name, defaults[name]) for name in defaults},
+        }
+
+    def start(
+        self, cell: Cell, log: Path, progress: Progress, load: bool = True, shown: Sequence[Device] = ()
+    ) -> WorkerProcess:
         """Starts a worker on importing its framework, and does not wait for its reply."""
-        installation, framework = self._installations[cell.environment], plugins.frameworks[cell.framework]
-        merged = {**os.environ, **installation.variables, **self.variables(cell), "PYTHONSAFEPATH": None}
-        variables = {name: value for name, value in merged.items() if value is not None}
-        command = [installation.python, str(self._stage / ENTRY)]
+        framework = plugins.frameworks[cell.framework]
+        command, variables = self._invocation(cell, self.variables(cell, shown))
         start = afresh(command, variables)
-        if framework.forkable and self.plan.fork:
+        if framework.forkable and self.plan.fork and not shown:
             # Libraries may read a variable as they load, so a template serves only cells that agree on all.
             key = cell.environment, frozenset(variables.items())
             if key not in self._templates or not getattr(self._templates[key], "alive", True):
@@ -99,13 +133,38 @@ class Launcher:
                     Template(command, framework.adapter, variables, log), progress
                 )
             start = template.fork if (template := self._templates[key]) else start
+        return _started(start, log, framework.adapter if load else None)
+
+    def start_ranks(
+        self, cell: Cell, devices: Sequence[Device], port: int, logs: Sequence[Path], progress: Progress
+    ) -> Iterator[WorkerProcess]:
+        """This node's. Every node must give the same port, and a new one starts them through the launcher."""
+        framework = plugins.frameworks[cell.framework]
+        assert framework.rank_launcher
         try:
-            worker = WorkerProcess(start, log)
-        except OSError as error:
-            raise WorkerFailure("failed", f"The worker could not be started: {error}.") from None
-        if load:
-            worker.send("load", adapter=framework.adapter)
-        return worker
+            if port not in self._ranks:
+                command, variables = self._invocation(cell, self.rank_variables(cell, devices))
+                meeting = Rendezvous(len(devices), self.plan.nodes, self.seat.number, self.seat.address, port)
+                preloaded = framework.adapter * (framework.forkable and self.plan.fork)
+                self._ranks[port] = RankTemplates(
+                    command, framework.rank_launcher(meeting), preloaded, variables, logs[0]
+                )
+                self._cleanup.callback(self.end_ranks, port)
+            self._ranks[port].await_ranks(len(devices), START_SECONDS, progress.tick)
+        except (OSError, ValueError) as error:
+            raise WorkerFailure("failed", f"The ranks could not be started: {error}.") from None
+        for rank, log in enumerate(logs):
+            yield _started(self._ranks[port].start(rank), log, framework.adapter)
+
+    def end_ranks(self, port: int) -> None:
+        if ranks := self._ranks.pop(port, None):
+            ranks.close()
+
+    def _invocation(self, cell: Cell, own: Variables) -> tuple[list[str], dict[str, str]]:
+        installation = self._installations[cell.environment]
+        merged = {**os.environ, **installation.variables, **own, "PYTHONSAFEPATH": None}
+        variables = {name: value for name, value in merged.items() if value is not None}
+        return [installation.python, str(self._stage / ENTRY)], variables
 
     def _template(self, template: Template, progress: Progress) -> Template | None:
         self._cleanup.callback(template.close)
@@ -131,7 +190,7 @@ class Launcher:
 
 
 @contextmanager
-def launching(plan: Plan) -> Iterator[Launcher]:
+def launching(plan: Plan, seat: Seat | None = None) -> Iterator[Launcher]:
     with ExitStack() as cleanup:
         stage = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="ampbench-")))
         (stage / ENTRY).write_text(ENTRY_SOURCE)
@@ -139,7 +198,17 @@ def launching(plan: Plan) -> Iterator[Launcher]:
             (stage / source.name).symlink_to(source)
         if plan.images:
             image_folder.write_listing(plan.images, stage / LISTING)
-        yield Launcher(plan, stage, cleanup)
+        yield Launcher(plan, stage, cleanup, seat or Seat())
+
+
+def _started(start: Start, log: Path, adapter: str | None) -> WorkerProcess:
+    try:
+        worker = WorkerProcess(start, log)
+    except OSError as error:
+        raise WorkerFailure("failed", f"The worker could not be started: {error}.") from None
+    if adapter:
+        worker.send("load", adapter=adapter)
+    return worker
 
 
 def _search_path(variable: str) -> list[str]:

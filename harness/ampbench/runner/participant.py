@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from functools import partial
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 from ampbench.plan.cell import Cell
 from ampbench.runner import diagnosis
@@ -21,6 +22,9 @@ FAILED_ALLOCATION = re.compile(
     r"|thread creation failed|start new thread",
     re.I,
 )
+
+
+Item = TypeVar("Item")
 
 
 class Round(NamedTuple):
@@ -60,19 +64,11 @@ class Participant:
 
     def configure(self, **changes: Any) -> None:
         """Opens the device, sets the precision and imports the workload."""
-        cell, images = self.cell, None
-        if self.plan.images:
-            images = {name: cell.options[name] for name in ("workers", "prefetch")}
-            images["listing"] = str(self._launcher.listing)
+        batch_size = self.cell.audit_batch_size if self.round == AUDIT else None
         self.ask(
             "configure",
             "building the model",
-            setting=asdict(self._launcher.setting(cell)) | changes,
-            builder=cell.builder,
-            batch_size=(cell.audit_batch_size if self.round == AUDIT else None) or cell.batch_size,
-            arguments=cell.arguments | cell.shape,
-            images=images,
-            memory_cap=self.plan.memory_cap,
+            **self._launcher.configuration(self.cell, batch_size, **changes),
         )
 
     def ask(
@@ -102,20 +98,20 @@ class Participant:
         try:
             yield
         except WorkerFailure as failure:
-            self.record |= {key: anonymous(text) for key, text in failure.record.items()}
-            self._diagnose()
+            self.record |= diagnosed(failure, self.cell, self._launcher, self._log)
             if self.worker:
                 self.worker.kill()
                 self.worker = None
 
-    def _diagnose(self) -> None:
-        record, known = self.record, self._launcher.findings.get(self.cell.environment, [])
-        said = f"{record['reason']}\n{'' if 'traceback' in record else log_tail(self._log, 20_000)}"
-        if self.plan.memory_cap and record["status"] == "failed" and FAILED_ALLOCATION.search(said):
-            record.pop("traceback", None)
-            record |= {"status": "oom", "reason": f"Out of memory, under --memory-cap. {record['reason']}"}
-        elif finding := diagnosis.explain_failure(said, self.plan.devices[self.cell.device].kind, known):
-            record["finding"] = asdict(finding)
+
+def diagnosed(failure: WorkerFailure, cell: Cell, launcher: Launcher, log: Path) -> Record:
+    record: Record = {key: anonymous(text) for key, text in failure.record.items()}
+    plan, known = launcher.plan, launcher.findings.get((cell.environment, cell.device), [])
+    said = f"{record['reason']}\n{'' if 'traceback' in record else log_tail(log, 20_000)}"
+    if plan.memory_cap and record["status"] == "failed" and FAILED_ALLOCATION.search(said):
+        return {"status": "oom", "reason": f"Out of memory, under --memory-cap. {record['reason']}"}
+    finding = diagnosis.explain_failure(said, plan.devices[cell.device].kind, known)
+    return record | ({"finding": asdict(finding)} if finding else {})
 
 
 @contextmanager
@@ -142,6 +138,6 @@ def with_workers(conduct: Callable[[list[Participant]], None]) -> Callable[[Roun
     return conduct_round
 
 
-def rotated(cells: list[Cell], number: int) -> list[Cell]:
-    first = (number - 1) % len(cells)
-    return cells[first:] + cells[:first]
+def rotated(items: list[Item], number: int) -> list[Item]:
+    first = (number - 1) % len(items)
+    return items[first:] + items[:first]

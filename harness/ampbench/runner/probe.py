@@ -7,7 +7,7 @@ from typing import Any
 
 from ampbench import plugins
 from ampbench.devices.selection import select_device
-from ampbench.plan.cell import Cell
+from ampbench.plan.cell import Cell, Plan
 from ampbench.protocols.device import Build
 from ampbench.runner import diagnosis
 from ampbench.runner.launcher import START_SECONDS, Launcher
@@ -37,9 +37,19 @@ class Sighting:
 
 def describe_environments(launcher: Launcher, folder: Path, progress: Progress) -> dict[str, Environment]:
     plan = launcher.plan
-    cells = (cell for cell in plan.cells if not cell.unsupported and cell.environment in plan.interpreters)
-    one_cell_each = {cell.environment: cell for cell in cells}
-    return {name: _describe(launcher, cell, folder, progress) for name, cell in one_cell_each.items()}
+    return {name: _describe(launcher, cell, folder, progress) for name, cell in hardest_cells(plan).items()}
+
+
+def hardest_cells(plan: Plan) -> dict[str, Cell]:
+    """For each environment, a cell on its oldest card: one build serves all devices, so that they compare."""
+
+    def ease(cell: Cell) -> tuple[bool, float]:
+        device = plan.devices[cell.device]
+        return device.on_host, float(device.facts.get("compute capability", 0))
+
+    cells = [cell for cell in plan.cells if not cell.unsupported and cell.environment in plan.interpreters]
+    names = dict.fromkeys(cell.environment for cell in cells)
+    return {name: min((cell for cell in cells if cell.environment == name), key=ease) for name in names}
 
 
 def look_into(launcher: Launcher, cell: Cell, log: Path, progress: Progress) -> Sighting:
@@ -67,11 +77,12 @@ def look_into(launcher: Launcher, cell: Cell, log: Path, progress: Progress) -> 
 
 
 def _describe(launcher: Launcher, cell: Cell, folder: Path, progress: Progress) -> Environment:
-    title, device = plugins.frameworks[cell.framework].title, launcher.plan.devices[cell.device]
+    title = plugins.frameworks[cell.framework].title
     log = f"{LOGS}/{slug(cell.environment)}.probe.log"
     seen = look_into(launcher, cell, folder / log, progress)
-    known = diagnosis.judge_build(seen.build, device.kind, device, device.facts) if seen.build else []
-    launcher.findings[cell.environment] = known
+    for name, device in launcher.plan.devices.items():
+        known = diagnosis.judge_build(seen.build, device.kind, device, device.facts) if seen.build else []
+        launcher.findings[cell.environment, name] = known
     if not seen.failure:
         return Environment(cell.framework, title, seen.facts, dict(seen.build.packages) if seen.build else {})
     reason = anonymous(str(seen.failure))

@@ -5,19 +5,22 @@ import os
 import re
 import select
 import signal
+import socket
 import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
 import psutil
 
+from ampbench.collectors.process import descendants
 from ampbench.runner.guardian import Guardian
 
 TICK_SECONDS = 0.2
 EXIT_SECONDS = 3.0
+MORE_TIME = "If it is only slow, raise --timeout."
 
 
 class WorkerFailure(Exception):
@@ -77,6 +80,17 @@ class WorkerProcess:
             os.close(command_reader)
             os.close(reply_writer)
         self.pid = self._process.pid
+        with suppress(ProcessLookupError):
+            if os.getpgid(self.pid) == self.pid:
+                self._guardian.adopt(self.pid)
+
+    def fileno(self) -> int:
+        """Readable once a reply is coming."""
+        return self._replies.fileno()
+
+    @property
+    def ended(self) -> bool:
+        return self._process.poll() is not None
 
     def send(self, name: str, **arguments: Any) -> None:
         with suppress(BrokenPipeError):  # `receive` says how it ended
@@ -92,7 +106,7 @@ class WorkerProcess:
                 if not chunk:
                     raise self._ended(stage)
                 received += chunk
-            elif self._process.poll() is not None:  # its children may hold the pipe open
+            elif self.ended:  # its children may hold the pipe open
                 raise self._ended(stage)
             elif time.monotonic() > deadline:
                 raise self._timed_out(stage, limit)
@@ -106,17 +120,15 @@ class WorkerProcess:
     def dismiss(self) -> None:
         """Lets the worker run its own clean-up, and then ends whatever is left of it."""
         if not self._commands.closed:
-            descendants = self._descendants()
+            known = self._descendants()
             self._commands.close()
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(EXIT_SECONDS)
-            self.kill(descendants)
+            self.kill(known)
 
-    def kill(self, descendants: Sequence[psutil.Process] = ()) -> None:
+    def kill(self, known: Sequence[psutil.Process] = ()) -> None:
         # Descendants that started a session of their own are out of the guardian's reach.
-        for process in (*descendants, *self._descendants()):
-            with suppress(psutil.Error):
-                process.kill()
+        kill_all([*known, *self._descendants()])
         self._process.kill()
         self._release()
         self._process.wait()
@@ -127,17 +139,16 @@ class WorkerProcess:
         self._guardian.close()
 
     def _descendants(self) -> list[psutil.Process]:
-        with suppress(psutil.Error):
-            if self._process.poll() is None:
-                return psutil.Process(self.pid).children(recursive=True)
-        return []
+        return [] if self.ended else descendants(self.pid)
+
+    def write_stack(self) -> None:
+        """To its log."""
+        self._process.send_signal(signal.SIGUSR1)
 
     def _timed_out(self, stage: str, limit: float) -> WorkerFailure:
-        self._process.send_signal(signal.SIGUSR1)  # makes it write its stack to the log
+        self.write_stack()
         time.sleep(TICK_SECONDS)
-        return WorkerFailure(
-            "timeout", f"The worker was still {stage} after {limit:g} s. If it is only slow, raise --timeout."
-        )
+        return WorkerFailure("timeout", f"The worker was still {stage} after {limit:g} s. {MORE_TIME}")
 
     def _ended(self, stage: str) -> WorkerFailure:
         try:
@@ -159,6 +170,16 @@ class WorkerProcess:
         )
 
 
+def readable(channel: socket.socket, limit: float, tick: Callable[[], None]) -> bool:
+    """Whether it becomes so within the limit. `tick` is called meanwhile."""
+    deadline = time.monotonic() + limit
+    while not select.select([channel], [], [], TICK_SECONDS)[0]:
+        if time.monotonic() > deadline:
+            return False
+        tick()
+    return True
+
+
 def log_tail(log: Path, size: int = 4000) -> str:
     with log.open("rb") as file:
         file.seek(max(0, log.stat().st_size - size))
@@ -170,11 +191,10 @@ def last_words(log: Path) -> str:
     return f" Its log ends: {last_line}" if last_line else ""
 
 
-def kill_descendants(pid: int) -> None:
-    with suppress(psutil.Error):
-        for process in psutil.Process(pid).children(recursive=True):
-            with suppress(psutil.Error):
-                process.kill()
+def kill_all(processes: Iterable[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
 
 
 def _oom_kills() -> int:

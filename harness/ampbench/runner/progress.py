@@ -23,7 +23,9 @@ def seconds_left(ledger: Ledger) -> float:
         return (
             fmean(seen.values())
             if seen
-            else len(cells) * (1.25 * ledger.plan.seconds + GUESSED_START_SECONDS)
+            else len(cells)
+            * (1.25 * ledger.plan.seconds + GUESSED_START_SECONDS)
+            * (3 if cells[0].devices else 1)
         )
 
     return sum(expected(cells) for _, cells in ledger.pending())

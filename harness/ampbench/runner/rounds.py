@@ -1,13 +1,20 @@
 """One timed round of one comparison, with its workers taking turns or running alone."""
 
 from contextlib import ExitStack, closing
+from typing import Any
 
 from ampbench.collectors.sampler import Sampler
+from ampbench.plan.cell import Plan
 from ampbench.runner import experiments
 from ampbench.runner.participant import Participant
 
 BLOCK_SECONDS = 0.25
 WARMUP_SHARE = 0.25  # of the timed seconds, at the least
+
+
+def warm_up_arguments(plan: Plan) -> dict[str, Any]:
+    share = WARMUP_SHARE * plan.seconds
+    return {"seconds": plan.warmup or share, "block_seconds": min(BLOCK_SECONDS, share)}
 
 
 class Entrant:
@@ -34,13 +41,8 @@ class Entrant:
     def warm_up(self) -> None:
         self.prepare()
         plan = self.participant.plan
-        seconds = plan.warmup or WARMUP_SHARE * plan.seconds
         self.participant.record |= self.participant.ask(
-            "warm_up",
-            "warming up",
-            overtime=plan.warmup or 0,
-            seconds=seconds,
-            block_seconds=min(BLOCK_SECONDS, WARMUP_SHARE * plan.seconds),
+            "warm_up", "warming up", overtime=plan.warmup or 0, **warm_up_arguments(plan)
         )
 
     def measure(self, seconds: float) -> None:

@@ -2,6 +2,7 @@
 
 from ampbench.devices.selection import select_device
 from ampbench.errors import UsageError
+from ampbench.plan.cell import Plan
 from ampbench.plan.targets import file_digest
 from ampbench.store.manifest import Environment, Manifest
 
@@ -18,7 +19,11 @@ def check_same_machine(manifest: Manifest, machine: dict[str, str]) -> None:
             (stored.name, stored.uuid, stored.facts),
             (device.name, device.uuid, device.facts),
         )
-    for builder, digest in manifest.plan.file_digests.items():
+    check_same_files(manifest.plan)
+
+
+def check_same_files(plan: Plan) -> None:
+    for builder, digest in plan.file_digests.items():
         if file_digest(builder) != digest:
             raise UsageError(f"{builder.rpartition(':')[0]} has changed since the run began. {START_AFRESH}")
 

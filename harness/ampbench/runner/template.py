@@ -6,49 +6,30 @@ import select
 import signal
 import socket
 import subprocess
-import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ampbench.runner.guardian import Guardian
-from ampbench.runner.process import TICK_SECONDS
+from ampbench.runner.process import readable
 
 ANSWER_SECONDS = 30.0
 
 
-class Template:
-    def __init__(self, command: Sequence[str], adapter: str, variables: Mapping[str, str], log: Path) -> None:
-        self._guardian = Guardian()
-        self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        self._channel.settimeout(ANSWER_SECONDS)
-        self._process: subprocess.Popen[bytes] | None = None
-        with theirs, log.open("ab") as output, suppress(OSError):
-            self._process = subprocess.Popen(
-                [*command, "template", adapter, str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                env=variables,
-                pass_fds=[theirs.fileno()],
-                process_group=self._guardian.group,
-            )
+class Forker:
+    """The harness's end of a template's channel."""
+
+    def __init__(self, channel: socket.socket) -> None:
+        self._channel = channel
+        channel.settimeout(ANSWER_SECONDS)
 
     def becomes_ready(self, limit: float, tick: Callable[[], None]) -> bool:
         """If not, a worker that is started afresh will meet the same fault and report it."""
-        deadline = time.monotonic() + limit
-        while not select.select([self._channel], [], [], TICK_SECONDS)[0]:
-            if time.monotonic() > deadline:
-                return False
-            tick()
-        return self._channel.recv(256) == b"true"
-
-    @property
-    def alive(self) -> bool:
-        return self._process is not None and self._process.poll() is None
+        return readable(self._channel, limit, tick) and self._channel.recv(256) == b"true"
 
     def fork(self, group: int, descriptors: Sequence[int]) -> "Forked":
+        """Group 0 gives the worker one of its own."""
         return Forked(self, self.ask("fork", group, descriptors))
 
     def ask(self, request: str, number: int, descriptors: Sequence[int] = ()) -> Any:
@@ -64,6 +45,31 @@ class Template:
 
     def close(self) -> None:
         self._channel.close()
+
+
+class Template(Forker):
+    def __init__(self, command: Sequence[str], adapter: str, variables: Mapping[str, str], log: Path) -> None:
+        self._guardian = Guardian()
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        super().__init__(ours)
+        self._process: subprocess.Popen[bytes] | None = None
+        with theirs, log.open("ab") as output, suppress(OSError):
+            self._process = subprocess.Popen(
+                [*command, "template", adapter, str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=variables,
+                pass_fds=[theirs.fileno()],
+                process_group=self._guardian.group,
+            )
+
+    @property
+    def alive(self) -> bool:
+        return self._process is not None and self._process.poll() is None
+
+    def close(self) -> None:
+        super().close()
         self._guardian.close()
         if self._process:
             self._process.wait()
@@ -72,7 +78,7 @@ class Template:
 class Forked:
     """Behaves as Popen does, for a child that only the template can reap."""
 
-    def __init__(self, template: Template, pid: int) -> None:
+    def __init__(self, template: Forker, pid: int) -> None:
         self.pid, self._template = pid, template
         self._ending = os.pidfd_open(pid)
         self._code: int | None = None

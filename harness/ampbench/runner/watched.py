@@ -10,12 +10,13 @@ from contextlib import closing
 from dataclasses import asdict
 from functools import partial
 
+from ampbench.collectors.process import descendants
 from ampbench.collectors.sampler import Sampler
 from ampbench.plan.cell import Cell
 from ampbench.runner import diagnosis
 from ampbench.runner.guardian import Guardian
 from ampbench.runner.participant import Round
-from ampbench.runner.process import TICK_SECONDS, kill_descendants, last_words, log_tail
+from ampbench.runner.process import MORE_TIME, TICK_SECONDS, kill_all, last_words, log_tail
 from ampbench.store.records import Record
 from ampbench.text import anonymous
 
@@ -44,7 +45,7 @@ def watch_command(current: Round, cell: Cell, command: str) -> None:
                 ended = _wait(process.pid, plan.timeout, sampler, current.progress.tick)
                 seconds = time.perf_counter() - started
         finally:
-            kill_descendants(process.pid)
+            kill_all(descendants(process.pid))
             os.kill(process.pid, signal.SIGKILL)  # not Popen's, which would reap it and lose its CPU time
             _, status, usage = os.wait4(process.pid, 0)
             process.returncode = os.waitstatus_to_exitcode(status)
@@ -56,9 +57,7 @@ def watch_command(current: Round, cell: Cell, command: str) -> None:
         "settings": {},
     }
     if not ended:
-        reason = (
-            f"The command was still running after {plan.timeout:g} s. If it is only slow, raise --timeout."
-        )
+        reason = f"The command was still running after {plan.timeout:g} s. {MORE_TIME}"
         record |= {"status": "timeout", "reason": reason}
     elif code := process.returncode:
         how = (

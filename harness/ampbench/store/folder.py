@@ -16,6 +16,7 @@ RESULTS = Path("results")
 MANIFEST = "run.json"
 LOCK = ".lock"
 LOGS = "logs"
+JOBS = "jobs"
 
 
 def new_folder(workload: str) -> Path:

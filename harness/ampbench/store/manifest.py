@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from ampbench.errors import UsageError
-from ampbench.plan.cell import Plan
+from ampbench.plan.cell import Cell, Plan
 from ampbench.store.folder import MANIFEST, write_whole
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -24,14 +24,31 @@ class Environment:
 
 
 @dataclass(frozen=True)
+class Link:
+    """Copies from one device to another, or within one. None is the host."""
+
+    source: str | None
+    target: str | None
+    framework: str
+    bytes_per_second: list[float]  # of each timed batch of copies
+    failure: str | None = None
+
+
+@dataclass(frozen=True)
 class Manifest:
     ampbench_version: str
     started: str
     command: str
     request: dict[str, Any]
     plan: Plan
-    machine: dict[str, str]
+    machine: dict[str, str]  # empty on a cluster
     environments: dict[str, Environment]
+    links: list[Link] = field(default_factory=list)
+    nodes: list[dict[str, str]] = field(default_factory=list)  # a cluster's machines, from node 1 on
+    lost_jobs: dict[str, str] = field(default_factory=dict)  # by comparison, why it has no results
+
+    def machine_of(self, cell: Cell) -> dict[str, str]:
+        return self.nodes[cell.nodes[0] - 1] if cell.nodes else self.machine
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
@@ -48,7 +65,9 @@ def read_manifest(folder: Path) -> Manifest:
         version = stored.pop("format_version")
         if version <= FORMAT_VERSION:
             environments = {name: Environment(**each) for name, each in stored["environments"].items()}
-            return Manifest(**stored | {"plan": Plan.from_json(stored["plan"]), "environments": environments})
+            links = [Link(**each) for each in stored.get("links", [])]
+            plan = Plan.from_json(stored["plan"])
+            return Manifest(**stored | {"plan": plan, "environments": environments, "links": links})
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UsageError(f"{path} is damaged: {error!r}") from None
     raise UsageError(

@@ -41,7 +41,9 @@ class RoundWriter:
         return f"{LOGS}/{cell.cell_id}.{self._stem}.log"
 
     def write(self, cell: Cell, kind: str, fields: Record) -> None:
-        self._append(kind, {"cell_id": cell.cell_id, "rank": 0, "node": 0, "device": cell.device, **fields})
+        self._append(
+            kind, {"cell_id": cell.cell_id, "rank": 0, "node": 0, "device": cell.device_id, **fields}
+        )
 
     def finish(self, seconds: float) -> None:
         self._append("round", {"comparison_id": self._comparison_id, "seconds": seconds})

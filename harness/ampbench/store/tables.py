@@ -18,6 +18,7 @@ COLUMNS = {
     "epoch": [*KEYS, "epoch", "seconds", "steps", "loss", "finite", "skipped_steps", "accuracy"],
     "experiment": [*KEYS, "failures"],
     "evaluation": [*KEYS, "number", "kept", "coverage"],
+    "pace": [*KEYS, "phase", "steps", "samples", "seconds"],
     "missing": [*KEYS, "reading", "reason"],
 }
 
@@ -35,6 +36,7 @@ class StoredRun:
     epochs: pd.DataFrame
     experiments: pd.DataFrame
     evaluations: pd.DataFrame
+    paces: pd.DataFrame  # the blocks that a cell with several workers is held against
 
 
 def read_run(folder: Path) -> StoredRun:
@@ -47,7 +49,17 @@ def read_run(folder: Path) -> StoredRun:
     tables = {kind: _table(rows[kind], columns) for kind, columns in COLUMNS.items()}
     in_order = (
         tables[kind]
-        for kind in ("worker", "block", "sample", "missing", "audit", "epoch", "experiment", "evaluation")
+        for kind in (
+            "worker",
+            "block",
+            "sample",
+            "missing",
+            "audit",
+            "epoch",
+            "experiment",
+            "evaluation",
+            "pace",
+        )
     )
     return StoredRun(folder, manifest, ledger.complete, *in_order)
 

@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
+from ampbench.devices.selection import device_names
 from ampbench.errors import UsageError
 from ampbench.plan.cell import Plan
 from ampbench.plan.planner import make_plan
@@ -15,6 +16,7 @@ from ampbench.runner.rounds import time_round
 from ampbench.studies import sweep, tune, tuned, watch, within
 
 EXPLAIN_ROUNDS = 3
+ON_ONE_DEVICE = {"concurrent": False} | dict.fromkeys(("ranks", "comm_precision", "nodes"))
 
 
 def plan_study(study: str, request: Request) -> Plan:
@@ -22,7 +24,11 @@ def plan_study(study: str, request: Request) -> Plan:
         raise UsageError("--suite is for `run` and `check`.")
     request, suite = apply_suite(request)
     if study == "check":  # a suite's ways of timing mean nothing to an audit
-        request = request.changed(tuned=False, within=None, budget=None)
+        request = request.changed(tuned=False, within=None, budget=None, **ON_ONE_DEVICE)
+    if request.tuned or study not in ("run", "check", "explain"):
+        _check_one_device("--tuned" if request.tuned else f"`{study}`", request)
+    if study == "explain" and request.ranks:  # the other experiments are made in a single process
+        request = request.changed(ranks=(1, *request.ranks))
     if request.budget and not request.within:
         raise UsageError("--budget limits --within, which is not given.")
     if request.tuned and (study != "run" or request.control):
@@ -31,6 +37,14 @@ def plan_study(study: str, request: Request) -> Plan:
         raise UsageError("--within is for `run` and `watch`.")
     plan = _plan(study, request, suite)
     return within.plan_within(plan, request) if request.within else plan
+
+
+def _check_one_device(what: str, request: Request) -> None:
+    flags = [f"--{name.replace('_', '-')}" for name in ON_ONE_DEVICE if getattr(request, name)]
+    flags += ["--launcher slurm"] * (request.launcher == "slurm")
+    flags += ["several after --device"] * (len(device_names(request.device)) > 1)
+    if flags:
+        raise UsageError(f"{what} runs on one device of this machine, so it cannot take {flags[0]}.")
 
 
 def _plan(study: str, request: Request, suite: Suite) -> Plan:

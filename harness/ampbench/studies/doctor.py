@@ -32,6 +32,7 @@ def examine(request: Request, gpu: str | None, progress: Progress) -> list[Findi
     discoveries = _imagine(gpu) if gpu is not None else discover_all()
     findings = [finding for discovery in discoveries.values() for finding in discovery.findings]
     if gpu is None:
+        findings += _unmentioned(discoveries)
         findings += [
             finding for each in discoveries.values() for device in each.devices for finding in _busy(device)
         ]
@@ -61,6 +62,17 @@ def _imagine(name: str) -> dict[str, Discovery]:
     raise refusal
 
 
+def _unmentioned(discoveries: dict[str, Discovery]) -> Iterator[Finding]:
+    """A plugin need give no findings of its own."""
+    for kind, discovery in discoveries.items():
+        if discovery.reason and not discovery.findings:
+            yield Finding("no-device", "ok", f"There is no {kind} device. {discovery.reason}")
+        for device in discovery.devices:
+            if device.accelerator and not any(device.id in each.message for each in discovery.findings):
+                formats = ", ".join(name for name in device.formats if not device.cannot_run(name))
+                yield Finding("card", "ok", f"{device.id}, {device.name}: {formats}.")
+
+
 def _busy(device: Device) -> Iterator[Finding]:
     if not (sensors := plugins.vendors[device.kind]().sensors(device)):
         return
@@ -76,7 +88,7 @@ def _busy(device: Device) -> Iterator[Finding]:
             "gpu-busy",
             "warning",
             f"{device.id} ({device.name}) {listed(signs)} already, which will spoil timings and readings.",
-            "See who holds it with `nvidia-smi`, and wait, or choose another card with --device.",
+            f"See who holds it{' with `nvidia-smi`' * (device.kind == 'cuda')}, and wait, or choose another card with --device.",
         )
 
 
@@ -97,13 +109,17 @@ class _Examination:
         self._title = self._framework.title + f" [{name}]" * (name != interpreter.framework)
         self._cpu = select_device("cpu")[0]
         self._usable = [
-            device for each in discoveries.values() for device in each.devices if device.accelerator
+            device
+            for each in discoveries.values()
+            for device in each.devices
+            if device.accelerator and device.binding(interpreter.framework)
         ]
         self._cards = self._usable + [device for each in discoveries.values() for device in each.unusable]
 
     def findings(self, installed_here: bool) -> Iterator[Finding]:
         """`installed_here` is false where the card is only imagined."""
-        devices = self._usable or [self._cpu]
+        devices = [self._cpu] * all(device.emulated for device in self._usable) + self._usable
+        devices.sort(key=lambda device: device.on_host)
         if self._interpreter.source == "managed":
             absent = self._not_installed(devices[0] if installed_here else self._cards[0])
             if absent:

@@ -24,8 +24,10 @@ def find_unfinished(study: str, request: Request) -> Path:
 
 def check_same_request(manifest: Manifest, study: str, request: Request) -> None:
     """Options may be repeated or left out, but must not change the plan."""
-    stored = Request(**manifest.request)
-    asked = stored.changed(**request.shareable().given())
+    stored, given = Request(**manifest.request), request.shareable().given()
+    if manifest.plan.launcher == "slurm":  # a job may be tried again elsewhere, or for longer
+        given = {name: value for name, value in given.items() if name not in ("partition", "time", "sbatch")}
+    asked = stored.changed(**given)
     unsaid = stored.commands and not request.commands  # only the typed ones can be run
     if (
         unsaid

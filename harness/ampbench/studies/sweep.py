@@ -8,7 +8,8 @@ from ampbench.errors import UsageError
 from ampbench.plan.cell import SEARCH, Cell, Plan
 from ampbench.plan.comparison import regrouped
 from ampbench.plan.planner import check_size, make_plan
-from ampbench.plan.request import MAX_BATCH_SIZE, Request
+from ampbench.plan.readers import MAX_BATCH_SIZE
+from ampbench.plan.request import Request
 
 if TYPE_CHECKING:
     from ampbench.analysis.batches import Curve

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from ampbench.devices.selection import select_device
 from ampbench.errors import UsageError
 from ampbench.plan.cell import Cell, Plan
-from ampbench.plan.request import MAX_SECONDS, Request
+from ampbench.plan.readers import MAX_SECONDS
+from ampbench.plan.request import Request
 from ampbench.runner.participant import Round, rotated
 from ampbench.runner.watched import watch_command
 from ampbench.text import anonymous

@@ -5,7 +5,8 @@ from pathlib import Path
 from statistics import fmean
 
 from ampbench.plan.cell import SEARCH, Plan
-from ampbench.plan.request import MAX_ROUNDS, Request
+from ampbench.plan.readers import MAX_ROUNDS
+from ampbench.plan.request import Request
 from ampbench.store.records import AUDIT, Ledger
 
 DEFAULT_BUDGET = 600.0

@@ -16,17 +16,20 @@ from typing import Any
 
 from ampbench.errors import TaskError, Unsupported
 from ampbench.protocols.framework import Adapter, Setting
+from ampbench.protocols.ranks import Copying, DataParallel
 from ampbench.protocols.subject import Batch, Subject, Tunable
-from ampbench.protocols.task import Stepper, Task
+from ampbench.protocols.task import Prepared, Stepper, Task
 from ampbench.worker.audit import engagement, numerics
 from ampbench.worker.convergence import Learner
 from ampbench.worker.experiments import kernels
+from ampbench.worker.experiments.copies import copy_rates
 from ampbench.worker.experiments.memory import split_memory
 from ampbench.worker.experiments.steps import StepExperiments
 from ampbench.worker.failure import describe_failure
 from ampbench.worker.images import with_images
 from ampbench.worker.limits import cap_memory
 from ampbench.worker.loading import import_builder, seed_python
+from ampbench.worker.teamwork import Neighbour, Rank
 from ampbench.worker.timing import TimedLoop
 from ampbench.worker.tuning import Tuning
 
@@ -49,6 +52,7 @@ class Worker:
     _subject: Subject
     _learner: Learner
     _tuning: Tuning
+    _member: Rank | Neighbour
 
     def load(self, adapter: str) -> Reply:
         gc.disable()  # a framework's import makes a great many objects and no garbage
@@ -75,6 +79,8 @@ class Worker:
     def open(self, setting: Reply) -> Reply:
         assert self.adapter_type
         self._setting = Setting(**setting)
+        if self._setting.device_module:
+            importlib.import_module(self._setting.device_module)
         seed_python(self._setting.seed)
         self._adapter = self.adapter_type(self._setting)
         return {}
@@ -100,14 +106,32 @@ class Worker:
 
     def prepare(self) -> Reply:
         started = time.perf_counter()
-        built = self._build(self._batch_size)
-        self._stepper = self._adapter.stepper(built) if isinstance(built, Task) else built
+        self._stepper = self._built_stepper()
         self._loop = TimedLoop(self._stepper)
-        return {
-            "live_data": self._loop.prepared.live_data,
-            "build_seconds": time.perf_counter() - started,
-            "settings": self._adapter.settings(),
-        }
+        return self._as_prepared(self._loop.prepared, started)
+
+    def prepare_neighbour(self, number: int, count: int) -> Reply:
+        started = time.perf_counter()
+        self._member = Neighbour(self._built_stepper(), number, count)
+        return self._as_prepared(self._member.prepared, started)
+
+    def prepare_rank(self, backend: str, meeting: str, patience: float, comm_precision: str) -> Reply:
+        assert isinstance(self._adapter, DataParallel)
+        self._adapter.join(backend, meeting, patience)
+        started = time.perf_counter()
+        self._member = Rank(self._adapter.replica(self._task(), comm_precision), self._adapter.agree)
+        return self._as_prepared(self._member.prepared, started)
+
+    def teamwork(self, what: str, **arguments: Any) -> Reply:
+        reply = dict(getattr(self._member, what)(**arguments))
+        if what == "warm_up":
+            self._adapter.reset_memory_peaks()
+        return reply
+
+    def time_copies(self, source: int | None, target: int | None, size: int) -> Reply:
+        if not isinstance(self._adapter, Copying):
+            raise Unsupported("This framework's adapter cannot time copies.")
+        return {"rates": copy_rates(self._adapter.copier(source, target, size), size)}
 
     def warm_up(self, seconds: float, block_seconds: float) -> Reply:
         warm_up = self._loop.warm_up(seconds, block_seconds)
@@ -211,6 +235,17 @@ class Worker:
         )
         return dict(getattr(self._experiments, which)(seconds))
 
+    def _built_stepper(self) -> Stepper:
+        built = self._build(self._batch_size)
+        return self._adapter.stepper(built) if isinstance(built, Task) else built
+
+    def _as_prepared(self, prepared: Prepared, started: float) -> Reply:
+        return {
+            "live_data": prepared.live_data,
+            "build_seconds": time.perf_counter() - started,
+            "settings": self._adapter.settings(),
+        }
+
     def _build(self, batch_size: int) -> Task | Stepper:
         self._adapter.enforce_precision()
         built = self._builder(batch_size)
@@ -224,5 +259,7 @@ class Worker:
     def _task(self) -> Task:
         built = self._build(self._batch_size)
         if not isinstance(built, Task):
-            raise Unsupported("The workload brings its own stepper, which cannot be looked into.")
+            raise Unsupported(
+                "The workload brings its own stepper, which cannot be looked into or split over ranks."
+            )
         return built

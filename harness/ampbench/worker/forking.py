@@ -7,7 +7,15 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
-DEVICE_FILES = ("/dev/nvidia", "/dev/dxg", "/dev/nvhost", "/dev/nvgpu", "/dev/kfd")
+HARMLESS_FILES = (
+    "/dev/null",
+    "/dev/zero",
+    "/dev/random",
+    "/dev/urandom",
+    "/dev/shm/",
+    "/dev/pts/",
+    "/dev/tty",
+)
 MOST_PADDING = 2**16
 _padding: list[bytearray] = []
 
@@ -16,9 +24,18 @@ def has_opened_a_device() -> bool:
     """A driver that has been started does not survive a fork."""
     for descriptor in Path("/proc/self/fd").iterdir():
         with suppress(OSError):
-            if str(descriptor.readlink()).startswith(DEVICE_FILES):
+            target = str(descriptor.readlink())
+            if target.startswith("/dev/") and not target.startswith(HARMLESS_FILES):
                 return True
     return False
+
+
+def report_as_rank(address: str) -> int:
+    """A rank inherits no descriptor through its launcher, so it calls the harness."""
+    channel = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    channel.connect(address)
+    channel.send(os.environ["LOCAL_RANK"].encode())
+    return channel.detach()
 
 
 def serve_forks(channel_fd: int) -> tuple[int, int] | None:

@@ -7,6 +7,7 @@ import atexit
 import faulthandler
 import json
 import os
+import runpy
 import signal
 import sys
 import traceback
@@ -15,14 +16,20 @@ from pathlib import Path
 
 from ampbench.worker.commands import Worker
 from ampbench.worker.failure import describe_failure
-from ampbench.worker.forking import serve_forks
+from ampbench.worker.forking import report_as_rank, serve_forks
 
 
 def main() -> None:
     worker = Worker()
-    if sys.argv[1] == "template":
-        worker.load(sys.argv[2])
-        pipes = serve_forks(int(sys.argv[3]))
+    if sys.argv[1] == "module":  # as `python -m`, without the current folder on the path
+        del sys.argv[:2]
+        runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+        return
+    if sys.argv[1] in ("template", "rank"):
+        kind, adapter, channel = sys.argv[1:]
+        if adapter:
+            worker.load(adapter)
+        pipes = serve_forks(int(channel) if kind == "template" else report_as_rank(channel))
     else:
         pipes = int(sys.argv[1]), int(sys.argv[2])
     if pipes:

@@ -2,6 +2,7 @@
 
 import gc
 import math
+from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
@@ -12,6 +13,8 @@ MAX_BLOCK_STEPS = 1000
 # A loss scale that has not settled by now never will: it has been halved to below 1e-4.
 MAX_SKIPPED_WARMUP_STEPS = 30
 SETTLED_STEPS = 2
+# Gives the largest of every rank's value, so that all take the same steps. A lone worker's is `float`.
+Agree = Callable[[float], float]
 
 
 def skipped_steps(before: Health, after: Health, steps: int) -> int:
@@ -39,7 +42,7 @@ class TimedLoop:
         self._health = stepper.check()
         self._block_steps = 1
 
-    def warm_up(self, seconds: float, block_seconds: float) -> dict[str, Any]:
+    def warm_up(self, seconds: float, block_seconds: float, agree: Agree = float) -> dict[str, Any]:
         """Steps until the step time is known and the loss scale and the loader have settled."""
         started = perf_counter()
         first = self.block(1)
@@ -55,10 +58,10 @@ class TimedLoop:
             skipped += block["skipped_steps"]
             clean_steps = 0 if block["skipped_steps"] else clean_steps + block["steps"]
             steady_seconds += block["seconds"]
-            fitting = round(block_seconds * block["steps"] / block["seconds"])
+            fitting = round(block_seconds * block["steps"] / agree(block["seconds"]))
             self._block_steps = max(1, min(fitting, MAX_BLOCK_STEPS))
             settled = clean_steps >= SETTLED_STEPS or skipped >= MAX_SKIPPED_WARMUP_STEPS
-            if settled and steady_seconds >= seconds and steps > self.prepared.warmup_steps:
+            if not agree(not settled or steady_seconds < seconds or steps <= self.prepared.warmup_steps):
                 break
         return {
             "first_step_seconds": first["seconds"],
@@ -69,11 +72,18 @@ class TimedLoop:
             "input_shape": input_shape,
         }
 
-    def measure(self, seconds: float) -> list[dict[str, Any]]:
+    def take_up(self, agree: Agree = float) -> None:
+        """After the stepper has waited, or stepped in another loop. A live loader has run ahead by then."""
+        self._health = self._stepper.check()
+        if steps := int(agree(self.prepared.warmup_steps * self.prepared.live_data)):
+            self.block(steps)
+            agree(0)
+
+    def measure(self, seconds: float, agree: Agree = float) -> list[dict[str, Any]]:
         """Blocks back to back for this long; at least one."""
         ends = perf_counter() + seconds
         blocks = [self.block(self._block_steps)]
-        while perf_counter() < ends:
+        while agree(perf_counter() < ends):
             blocks.append(self.block(self._block_steps))
         return blocks
 

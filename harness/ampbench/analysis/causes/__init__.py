@@ -4,9 +4,10 @@ from dataclasses import asdict
 
 from ampbench.analysis.causes import arithmetic, feeding, hints
 from ampbench.analysis.causes.case import Case, Cause
+from ampbench.analysis.causes.communication import communication_bound
 from ampbench.analysis.experiments import PASSES, Trials
 from ampbench.analysis.frames import ByCell, Row, records
-from ampbench.plan.cell import SEARCH, SPLIT, Cell
+from ampbench.plan.cell import CONCURRENT, SEARCH, SPLIT, Cell
 from ampbench.store.tables import StoredRun
 
 LOADER_SETS_THE_PACE = 0.85
@@ -30,28 +31,31 @@ def add_causes(
     trials = {
         cell.cell_id: Trials(
             found[cell.cell_id],
-            records(experiments[cell.cell_id]) if plan.experiments else [],
+            records(experiments[cell.cell_id]) if plan.experiments and not cell.devices else [],
             throughputs[cell.cell_id],
             plan.devices[cell.device].accelerator,
         )
         for cell in ran
     }
-    for cell in (cell for cell in ran if cell.stage not in (SEARCH, SPLIT) and throughputs[cell.cell_id]):
+    for cell in (
+        cell for cell in ran if cell.stage not in (SEARCH, SPLIT, CONCURRENT) and throughputs[cell.cell_id]
+    ):
         row, device, own = found[cell.cell_id], plan.devices[cell.device], trials[cell.cell_id]
         baseline = None if cell.role == "baseline" else trials.get(cell.baseline_id)
-        cores = int(run.manifest.machine["cores"])
+        cores = int(run.manifest.machine_of(cell)["cores"])
         case = Case(
             own, baseline, audits.get(cell.cell_id, {}), device, cores, device.caveats.get(cell.format)
         )
         if row.get("macs"):
             row["achieved_flops"] = 2 * PASSES[cell.mode] * row["macs"] * row["throughput"]
-        if plan.experiments:
+        if experimented := plan.experiments and not cell.devices:
             row |= own.columns()
-        row["causes"] = [asdict(cause) for cause in _ranked(case, plan.experiments)]
+        row["causes"] = [asdict(cause) for cause in _ranked(case, experimented)]
 
 
 def _ranked(case: Case, experimented: bool) -> list[Cause]:
     causes = [] if case.trials.each("cached_throughput") else list(hints.suggested(case))
+    causes += filter(None, [communication_bound(case)])
     if experimented:
         tested = [cause for rule in (*ANY_CELL, *AMP_CELL * case.amp) if (cause := rule(case))]
         causes = tested + [cause for cause in causes if cause.id not in {each.id for each in tested}]

@@ -35,8 +35,8 @@ class Case:
 
     @property
     def amp(self) -> bool:
-        """Whether the cell is expected to beat its baseline."""
-        return self.row["role"] == "candidate" and self.baseline_trials is not None
+        """Whether the cell is expected to beat its baseline by its precision."""
+        return self.row["role"] == "candidate" and self.names[0] != self.names[1]
 
     @cached_property
     def baseline(self) -> Trials:

@@ -1,12 +1,13 @@
-"""NVIDIA cards: found through the CUDA driver, and watched through NVML."""
+"""NVIDIA cards: found through the CUDA driver, and watched through NVML or `tegrastats`."""
 
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from ampbench.devices.nvidia import cards, compatibility, driver
+from ampbench.devices.nvidia import cards, compatibility, driver, tegra
 from ampbench.devices.nvidia.nvml import Inventory, NvmlSensors, take_inventory
 from ampbench.errors import UsageError
-from ampbench.protocols.device import Build, Device, Discovery
+from ampbench.protocols.device import Build, Device, Discovery, Sensors
 from ampbench.protocols.finding import Finding
 
 
@@ -35,7 +36,7 @@ class NvidiaVendor:
                 tuple(card["capability"]),
                 card["memory_bytes"],
                 card["uuid"],
-                facts,
+                facts | (_integrated_facts() if card["integrated"] else {}),
             )
             for index, card in enumerate(answer["cards"])
         )
@@ -45,8 +46,8 @@ class NvidiaVendor:
         found += [finding for card in devices for finding in _card_findings(card)]
         return Discovery(devices, findings=tuple(found), facts=facts)
 
-    def sensors(self, device: Device) -> NvmlSensors:
-        return NvmlSensors(str(device.uuid))
+    def sensors(self, device: Device) -> Sensors:
+        return (tegra.TegraSensors if "Tegra" in device.facts else NvmlSensors)(str(device.uuid))
 
     def imagine(self, name: str) -> Discovery:
         card = cards.describe_card("cuda:0", *cards.identify(name), 0, None, {})
@@ -64,6 +65,11 @@ class NvidiaVendor:
         return compatibility.recognise(error)
 
 
+def _integrated_facts() -> dict[str, str]:
+    release = tegra.release()
+    return {"integrated": "its memory is the host's"} | ({"Tegra": release} if release else {})
+
+
 def _listed_cards(nvml: Inventory, facts: dict[str, str]) -> Iterator[Device]:
     for index, card in enumerate(nvml.cards):
         with suppress(UsageError):  # old drivers give only the name, which may be unknown
@@ -74,10 +80,14 @@ def _listed_cards(nvml: Inventory, facts: dict[str, str]) -> Iterator[Device]:
 def _card_findings(card: Device) -> Iterator[Finding]:
     formats = ", ".join(name for name in card.formats if name != "fp64" and not card.cannot_run(name))
     memory = f", {card.memory_bytes / 2**30:.0f} GiB" if card.memory_bytes else ""
+    memory += " shared with the host" * ("integrated" in card.facts)
     name = f"{card.id}, {card.name}" if card.memory_bytes else card.name
     yield Finding(
         "card", "ok", f"{name}: compute capability {card.facts['compute capability']}{memory}; {formats}."
     )
+    if "Tegra" in card.facts and not shutil.which("tegrastats"):
+        message = f"The {card.name}'s utilisation and power may go unread."
+        yield Finding("no-tegrastats", "warning", message, f"{tegra.INSTALL}.")
     if card.caveats:
         yield Finding(
             "no-tensor-cores",

@@ -18,10 +18,13 @@ NAMES = {
     (5, 0): "M10, Quadro K620, Quadro K1200, Quadro K2200, GTX 750, GTX 750 Ti",
     (5, 2): "M40, M60, Quadro M4000, Quadro M5000, Quadro M6000, GTX 950, GTX 960, GTX 970, GTX 980, "
     "GTX 980 Ti, GTX Titan X",
+    (5, 3): "Jetson Nano, Jetson TX1",
     (6, 0): "P100, Quadro GP100",
     (6, 1): "P4, P40, Quadro P1000, Quadro P2000, Quadro P4000, Quadro P5000, Quadro P6000, GT 1030, "
     "GTX 1050, GTX 1050 Ti, GTX 1060, GTX 1070, GTX 1070 Ti, GTX 1080, GTX 1080 Ti, Titan X Pascal, Titan Xp",
+    (6, 2): "Jetson TX2",
     (7, 0): "V100, V100S, Quadro GV100, Titan V",
+    (7, 2): "Jetson AGX Xavier, Jetson Xavier NX, DRIVE AGX Xavier",
     (7, 5): "T4, T400, T600, T1000, Quadro RTX 4000, Quadro RTX 5000, Quadro RTX 6000, Quadro RTX 8000, "
     "GTX 1630, GTX 1650, GTX 1650 Ti, GTX 1650 Super, GTX 1660, GTX 1660 Ti, GTX 1660 Super, RTX 2060, "
     "RTX 2060 Super, RTX 2070, RTX 2070 Super, RTX 2080, RTX 2080 Super, RTX 2080 Ti, Titan RTX",
@@ -29,6 +32,7 @@ NAMES = {
     (8, 6): "A2, A10, A10G, A16, A40, RTX A2000, RTX A4000, RTX A4500, RTX A5000, RTX A5500, RTX A6000, "
     "RTX 2050, RTX 3050, RTX 3050 Ti, RTX 3060, RTX 3060 Ti, RTX 3070, RTX 3070 Ti, RTX 3080, RTX 3080 Ti, "
     "RTX 3090, RTX 3090 Ti",
+    (8, 7): "Jetson AGX Orin, Jetson Orin NX, Jetson Orin Nano, DRIVE AGX Orin",
     (8, 9): "L4, L20, L40, L40S, RTX 2000 Ada, RTX 4000 Ada, RTX 4500 Ada, RTX 5000 Ada, RTX 6000 Ada, "
     "RTX 4050, RTX 4060, RTX 4060 Ti, RTX 4070, RTX 4070 Super, RTX 4070 Ti, RTX 4070 Ti Super, RTX 4080, "
     "RTX 4080 Super, RTX 4090",
@@ -62,6 +66,8 @@ def describe_card(
     uuid: str | None,
     facts: dict[str, str],
 ) -> Device:
+    if name.startswith(("Jetson", "DRIVE")):
+        facts = {"Tegra": "unknown release"} | facts
     formats: dict[str, str | None] = dict.fromkeys(("fp64", "fp32", "fp16"))
     for number_format, first in FIRST_CAPABILITY.items():
         reason = f"{number_format} needs compute capability {spelt(first)}; {name} has {spelt(capability)}."
@@ -94,7 +100,7 @@ def identify(typed: str) -> tuple[str, Capability]:
         return f"sm_{major}{minor} card", (major, minor)
     words = _words(typed)
     found = [name for name in CAPABILITIES if _words(name) == words]
-    if not found and any(word.isdigit() for word in words):
+    if not found and any(word.isdigit() or word in ("orin", "xavier") for word in words):
         found = sorted((name for name in CAPABILITIES if set(words) <= set(_words(name))), key=len)
     if len({CAPABILITIES[name] for name in found}) == 1:
         return found[0], CAPABILITIES[found[0]]

@@ -9,7 +9,7 @@ import json
 import uuid
 from typing import Any
 
-COMPUTE_CAPABILITY_MAJOR, COMPUTE_CAPABILITY_MINOR = 75, 76
+INTEGRATED, COMPUTE_CAPABILITY_MAJOR, COMPUTE_CAPABILITY_MINOR = 18, 75, 76
 
 
 class DriverError(Exception):
@@ -51,6 +51,7 @@ def describe_card(cuda: ctypes.CDLL, ordinal: int) -> dict[str, Any]:
         "name": name.value.decode(),
         "uuid": card_uuid(cuda, card),
         "memory_bytes": memory.value,
+        "integrated": bool(read_int(cuda.cuDeviceGetAttribute, INTEGRATED, card)),
         "capability": [
             read_int(cuda.cuDeviceGetAttribute, attribute, card)
             for attribute in (COMPUTE_CAPABILITY_MAJOR, COMPUTE_CAPABILITY_MINOR)

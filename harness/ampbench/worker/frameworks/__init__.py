@@ -19,11 +19,12 @@ def tf32_override(setting: Setting) -> Variables:
 
 def cuda_major(device: Device, title: str, oldest: int, lowest_capability: float) -> int | None:
     """The newest CUDA whose wheels suit both the card and its driver, or None for the CPU."""
-    if not device.accelerator:
+    if device.on_host:
         return None
-    if device.kind != "cuda":
+    if device.kind != "cuda" or "Tegra" in device.facts:
         raise Unsupported(
-            f"ampbench knows no {title} wheels for {device.name}. Name an interpreter with --python."
+            f"ampbench knows no {title} wheels for {device.name}. Install its maker's build beside ampbench, "
+            "or name its interpreter with --python."
         )
     capability = float(device.facts["compute capability"])
     if capability < lowest_capability:

@@ -1,5 +1,6 @@
 """JAX's device, flags and memory meters."""
 
+from collections.abc import Callable
 from importlib import metadata
 
 import flax
@@ -12,6 +13,7 @@ from ampbench.protocols.images import ImageSource, Pipeline
 from ampbench.protocols.lab import Lab
 from ampbench.protocols.subject import Subject
 from ampbench.protocols.task import Stepper, Task
+from ampbench.worker.experiments.copies import random_bytes
 from ampbench.worker.frameworks.jax.lab import JaxLab
 from ampbench.worker.frameworks.jax.pipeline import pipeline
 from ampbench.worker.frameworks.jax.stepper import JaxStepper
@@ -69,6 +71,14 @@ class JaxAdapter:
 
     def pipeline(self, source: ImageSource) -> Pipeline:
         return pipeline(source)
+
+    def copier(self, source: int | None, target: int | None, size: int) -> Callable[[], object]:
+        out_of, into = (
+            jax.devices("cpu")[0] if index is None else jax.devices(self._setting.device_kind)[index]
+            for index in (source, target)
+        )
+        filled = jax.device_put(random_bytes(size), out_of)
+        return lambda: jax.device_put(filled, into, may_alias=False).block_until_ready()
 
     def reset_memory_peaks(self) -> None:
         """JAX cannot, so its allocator's peak would hold autotuning, and is not used."""

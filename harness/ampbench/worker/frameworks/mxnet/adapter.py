@@ -1,6 +1,7 @@
 """MXNet's device and AMP."""
 
 import os
+from collections.abc import Callable
 
 import mxnet as mx
 from mxnet.contrib import amp
@@ -11,6 +12,7 @@ from ampbench.protocols.images import ImageSource, Pipeline
 from ampbench.protocols.lab import Lab
 from ampbench.protocols.subject import Subject
 from ampbench.protocols.task import Stepper, Task
+from ampbench.worker.experiments.copies import random_bytes
 from ampbench.worker.frameworks.mxnet.lab import MXNetLab
 from ampbench.worker.frameworks.mxnet.pipeline import pipeline
 from ampbench.worker.frameworks.mxnet.stepper import GluonStepper
@@ -64,6 +66,15 @@ class MXNetAdapter:
 
     def pipeline(self, source: ImageSource) -> Pipeline:
         return pipeline(source)
+
+    def copier(self, source: int | None, target: int | None, size: int) -> Callable[[], object]:
+        kind = self._context.device_type
+        host = mx.cpu_pinned() if kind == "gpu" else mx.cpu()
+        out_of, into = (
+            mx.nd.array(random_bytes(size), host if index is None else mx.Context(kind, index), "uint8")
+            for index in (source, target)
+        )
+        return lambda: out_of.copyto(into).wait_to_read()
 
     def reset_memory_peaks(self) -> None:
         """MXNet has no meter of its own, so the device's sensors measure it."""

@@ -1,5 +1,7 @@
 """TensorFlow's device, flags and memory meters."""
 
+from collections.abc import Callable
+
 import keras
 import tensorflow as tf
 
@@ -9,6 +11,7 @@ from ampbench.protocols.images import ImageSource, Pipeline
 from ampbench.protocols.lab import Lab
 from ampbench.protocols.subject import Subject
 from ampbench.protocols.task import Stepper, Task
+from ampbench.worker.experiments.copies import random_bytes
 from ampbench.worker.frameworks.tensorflow import GRAPH_REWRITE
 from ampbench.worker.frameworks.tensorflow.lab import TensorFlowLab
 from ampbench.worker.frameworks.tensorflow.pipeline import pipeline
@@ -69,6 +72,19 @@ class TensorFlowAdapter:
     def pipeline(self, source: ImageSource) -> Pipeline:
         return pipeline(source)
 
+    def copier(self, source: int | None, target: int | None, size: int) -> Callable[[], object]:
+        kind = self._device.partition(":")[0]
+        out_of, into = ("CPU:0" if index is None else f"{kind}:{index}" for index in (source, target))
+        with tf.device(out_of):
+            filled = tf.identity(random_bytes(size).view("int64"))
+
+        def copy() -> None:
+            with tf.device(into):  # on one device, `identity` would only make an alias
+                tf.raw_ops.DeepCopy(x=filled) if out_of == into else tf.identity(filled)
+            tf.test.experimental.sync_devices()
+
+        return copy
+
     def reset_memory_peaks(self) -> None:
         if self._device != "CPU:0":
             tf.config.experimental.reset_memory_stats(self._device)
@@ -94,4 +110,5 @@ def _open_accelerator(kind: str) -> None:
         raise TaskError(
             f"TensorFlow finds no {kind}, most often for want of its CUDA libraries. See the log."
         )
-    tf.config.experimental.set_memory_growth(devices[0], True)
+    for device in devices:
+        tf.config.experimental.set_memory_growth(device, True)

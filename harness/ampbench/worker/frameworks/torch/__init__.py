@@ -7,6 +7,7 @@ from ampbench.protocols.device import CudaBuild, Device
 from ampbench.protocols.framework import Framework, Setting, Variables, Wheels
 from ampbench.protocols.paths import PATHS
 from ampbench.protocols.precision import STANDARD_PRECISIONS, Precision
+from ampbench.protocols.ranks import Rendezvous
 from ampbench.worker.frameworks import cuda_major, search_file, tf32_override
 
 FP8 = Precision(
@@ -41,6 +42,18 @@ def _cuda_build(folder: Path, packages: Mapping[str, str]) -> CudaBuild:
     return CudaBuild(toolkit, folder / "lib" / "libtorch_cuda.so")
 
 
+def _torchrun(meeting: Rendezvous) -> list[str]:
+    return [
+        "torch.distributed.run",
+        f"--nnodes={meeting.nodes}",
+        f"--node-rank={meeting.node}",
+        f"--nproc-per-node={meeting.ranks}",
+        f"--master-addr={meeting.address}",
+        f"--master-port={meeting.port}",
+        "--monitor-interval=2",
+    ]
+
+
 TORCH = Framework(
     title="PyTorch",
     modules=("torch",),
@@ -51,4 +64,5 @@ TORCH = Framework(
     wheels=_wheels,
     forkable=True,
     cuda_build=_cuda_build,
+    rank_launcher=_torchrun,
 )

@@ -1,5 +1,6 @@
 """PyTorch's device, flags and memory meters."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,10 +10,13 @@ from ampbench.errors import TaskError, Unsupported
 from ampbench.protocols.framework import Facts, Setting
 from ampbench.protocols.images import ImageSource, Pipeline
 from ampbench.protocols.lab import Lab
+from ampbench.protocols.ranks import Replica
 from ampbench.protocols.subject import Subject
 from ampbench.protocols.task import Stepper, Task
+from ampbench.worker.experiments.copies import random_bytes
 from ampbench.worker.frameworks.torch.lab import TorchLab
 from ampbench.worker.frameworks.torch.pipeline import pipeline
+from ampbench.worker.frameworks.torch.ranks import Group, TorchReplica
 from ampbench.worker.frameworks.torch.steppers import InferenceStepper, TrainingStepper
 from ampbench.worker.frameworks.torch.subject import TorchSubject
 
@@ -30,7 +34,9 @@ class TorchAdapter:
         self._device = torch.device(setting.device_kind)
         self._runtime = torch.get_device_module(self._device)
         if self._device.type == "cuda":
-            _open_card(setting.device_uuid)
+            _open_card(setting.device_index, setting.device_uuid)
+        if setting.device_index:
+            self._runtime.set_device(setting.device_index)
         self.enforce_precision()
         torch.manual_seed(setting.seed)
 
@@ -62,6 +68,30 @@ class TorchAdapter:
 
     def pipeline(self, source: ImageSource) -> Pipeline:
         return pipeline(source, self._device.type != "cpu" and self._setting.options.get("pinned") != "off")
+
+    def join(self, backend: str, meeting: str, seconds: float) -> None:
+        self._group = Group(backend, meeting, seconds)
+
+    def agree(self, value: float) -> float:
+        return self._group.agree(value)
+
+    def replica(self, task: Task, comm_precision: str) -> Replica:
+        return TorchReplica(task, self._setting, comm_precision, self._group)
+
+    def copier(self, source: int | None, target: int | None, size: int) -> Callable[[], object]:
+        def buffer(index: int | None) -> torch.Tensor:
+            filled = torch.from_numpy(random_bytes(size))
+            if index is None:
+                return filled if self._device.type == "cpu" else filled.pin_memory()
+            return filled.to(torch.device(self._device.type, index))
+
+        def copy() -> None:
+            into.copy_(out_of, non_blocking=True)
+            for index in {source, target} - {None}:
+                self._runtime.synchronize(index)
+
+        out_of, into = buffer(source), buffer(target)
+        return copy
 
     def reset_memory_peaks(self) -> None:
         if hasattr(self._runtime, "reset_peak_memory_stats"):
@@ -102,12 +132,12 @@ def _fp32_precisions() -> Facts:
     return {name: flag.fp32_precision.replace("none", "ieee") for name, flag in flags.items()}
 
 
-def _open_card(uuid: str | None) -> None:
+def _open_card(index: int, uuid: str | None) -> None:
     if not torch.backends.cuda.is_built():
         raise Unsupported(
             f"PyTorch {torch.__version__} was built without CUDA. Install a CUDA build, or pass --device cpu."
         )
     torch.cuda.init()
-    opened = str(torch.cuda.get_device_properties(0).uuid)
+    opened = str(torch.cuda.get_device_properties(index).uuid)
     if uuid and uuid.startswith("GPU-") and opened.removeprefix("GPU-") != uuid.removeprefix("GPU-"):
         raise TaskError(f"PyTorch opened the card {opened}, but the sensors watch {uuid}.")

@@ -1,0 +1,5 @@
+from ampbench.conformance import DeviceConformance
+
+
+class TestCores(DeviceConformance):
+    kind = "core"

@@ -1,0 +1,66 @@
+"""Measures the bandwidth between the host and each of a run's devices, and between them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, replace
+from itertools import product
+from pathlib import Path
+
+from ampbench.plan.cell import Cell
+from ampbench.runner.launcher import START_SECONDS, Launcher
+from ampbench.runner.process import WorkerFailure
+from ampbench.runner.progress import Progress
+from ampbench.store.folder import LOGS
+from ampbench.store.manifest import Environment, Link
+from ampbench.text import anonymous
+
+COPY_BYTES = 2**28  # past any card's cache
+MEMORY_SHARE = 16
+
+
+def measure_links(
+    launcher: Launcher, environments: Mapping[str, Environment], folder: Path, progress: Progress
+) -> list[Link]:
+    """Among this node's devices of each kind, if a timed run has several."""
+    plan = launcher.plan
+    if len(plan.devices) < 2 or not plan.rounds:
+        return []
+    usable = [
+        cell for cell in plan.cells if not cell.unsupported and not environments[cell.environment].failure
+    ]
+    by_kind: dict[str, dict[str, Cell]] = {}
+    for cell in sorted(usable, key=lambda cell: cell.framework != "torch"):  # which pins the host's side
+        for name in cell.devices[: len(cell.devices) // plan.nodes] or [cell.device]:
+            if plan.devices[name].accelerator:
+                by_kind.setdefault(plan.devices[name].kind, {}).setdefault(name, replace(cell, device=name))
+    return [
+        link
+        for kind, cells in by_kind.items()
+        for link in _among(
+            list(cells), next(iter(cells.values())), launcher, folder / LOGS / f"{kind}.links.log", progress
+        )
+    ]
+
+
+def _among(names: list[str], cell: Cell, launcher: Launcher, log: Path, progress: Progress) -> Iterator[Link]:
+    devices, limit = [launcher.plan.devices[name] for name in names], launcher.plan.timeout
+    size = min(COPY_BYTES, *(device.memory_bytes // MEMORY_SHARE // 8 * 8 for device in devices))
+    indices: dict[str | None, int | None] = {None: None}
+    indices |= {name: 0 if devices[0].emulated else index for index, name in enumerate(names)}
+    progress.doing("measuring bandwidth")
+    source: str | None = None
+    target: str | None = names[0]
+    try:
+        worker = launcher.start(cell, log, progress, shown=devices)
+        try:
+            worker.receive("importing its framework", START_SECONDS, progress.tick)
+            worker.send("open", setting=asdict(launcher.setting(cell)))
+            worker.receive("opening the device", limit, progress.tick)
+            for source, target in list(product(indices, repeat=2))[1:]:
+                worker.send("time_copies", source=indices[source], target=indices[target], size=size)
+                yield Link(
+                    source, target, cell.framework, worker.receive("copying", limit, progress.tick)["rates"]
+                )
+        finally:
+            worker.kill()
+    except WorkerFailure as failure:
+        yield Link(source, target, cell.framework, [], anonymous(str(failure)))

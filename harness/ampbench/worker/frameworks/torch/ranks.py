@@ -1,0 +1,115 @@
+"""One rank of DistributedDataParallel."""
+
+import math
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
+from torch.nn.parallel import DistributedDataParallel
+
+from ampbench.errors import TaskError, Unsupported
+from ampbench.protocols.framework import Setting
+from ampbench.protocols.task import Task
+from ampbench.worker.frameworks.torch import paths
+from ampbench.worker.frameworks.torch.steppers import TrainingStepper
+
+HOOKS = {"fp16": default_hooks.fp16_compress_hook, "bf16": default_hooks.bf16_compress_hook}
+COMPRESSED_BYTES = 2
+
+
+class Group:
+    def __init__(self, backend: str, meeting: str, seconds: float) -> None:
+        if not dist.is_available() or not dist.is_backend_available(backend):
+            raise Unsupported(f"This PyTorch was built without {backend}.")
+        patience = timedelta(seconds=seconds)
+        # One torchrun serves many rounds, whose groups must not read each other's keys.
+        store, rank, size = next(dist.rendezvous("env://", timeout=patience))
+        store = dist.PrefixStore(meeting, store)
+        dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=patience)
+        self._on_host = dist.new_group(backend="gloo", timeout=patience)
+
+    def agree(self, value: float) -> float:
+        largest = torch.tensor(float(value), dtype=torch.float64, device="cpu")
+        dist.all_reduce(largest, dist.ReduceOp.MAX, self._on_host)
+        return float(largest)
+
+
+class TorchReplica(TrainingStepper):
+    def __init__(self, task: Task, setting: Setting, comm_precision: str, group: Group) -> None:
+        super().__init__(task, setting)
+        _check_plain(self.model)
+        self._group, self._compressed = group, comm_precision in HOOKS
+        self._trained = [each for each in self.model.parameters() if each.requires_grad]
+        for _ in range(dist.get_rank() * (not self.feed.prepared.live_data)):
+            next(self.feed)  # so that ranks that were given one list do not step on one batch
+        self._backward(self.model)
+        unused = bool(group.agree(any(each.grad is None for each in self._trained)))
+        self.optimizer.zero_grad(set_to_none=True)
+        self._parallel = DistributedDataParallel(self.model, find_unused_parameters=unused)
+        if self._compressed:
+            self._parallel.register_comm_hook(None, _unnamed(HOOKS[comm_precision]))
+        self._forwards = {False: self.forward, True: paths.compiled(self._parallel, setting.options, True)}
+
+    def communicate(self, on: bool) -> None:
+        self.forward = self._forwards[on]
+        for parameter in self._trained * on:  # which have drifted apart meanwhile
+            dist.broadcast(parameter.detach(), 0)
+
+    def payload(self) -> tuple[int, int]:
+        whole = sum(each.numel() * each.element_size() for each in self._trained)
+        compressed = COMPRESSED_BYTES * sum(each.numel() for each in self._trained)
+        return compressed if self._compressed else whole, whole
+
+    def gradient_error(self) -> float | None:
+        own = [torch.zeros_like(each, dtype=torch.float64) for each in self._trained]
+        hooks = [each.register_hook(_adding_to(mine)) for each, mine in zip(self._trained, own, strict=True)]
+        self._backward(self._parallel)
+        for hook in hooks:
+            hook.remove()
+        squared_error = squared_size = 0.0
+        for parameter, exact in zip(self._trained, own, strict=True):
+            dist.all_reduce(exact := exact.contiguous())
+            exact /= dist.get_world_size()
+            averaged = 0 if parameter.grad is None else parameter.grad
+            squared_error += float((averaged - exact).square().sum())
+            squared_size += float(exact.square().sum())
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        overflowed = not math.isfinite(squared_error)
+        # The loss scaler mends an overflow on the wire, as it does any other.
+        if not 0 < squared_size < math.inf or (overflowed and self.scaler.is_enabled()):
+            return None
+        return math.nan if overflowed else math.sqrt(squared_error / squared_size)
+
+    def _backward(self, model: torch.nn.Module) -> None:
+        batch = next(self.feed)
+        self.optimizer.zero_grad(set_to_none=True)
+        with self.autocast():
+            loss = self.loss_function(model(*batch.args, **batch.kwargs), batch.targets)
+        self.scaler.scale(loss).backward()
+
+
+def _check_plain(model: torch.nn.Module) -> None:
+    for layer in model.modules():
+        if isinstance(layer, DistributedDataParallel):
+            raise TaskError("Give --ranks the plain model: ampbench wraps it in DistributedDataParallel.")
+        if isinstance(layer, torch.nn.SyncBatchNorm):
+            raise Unsupported(
+                "SyncBatchNorm cannot step on one rank alone, which scaling is measured against."
+            )
+
+
+def _adding_to(total: torch.Tensor) -> Callable[[torch.Tensor | None], None]:
+    def add(gradient: torch.Tensor | None) -> None:
+        if gradient is not None:
+            total.add_(gradient)
+
+    return add
+
+
+def _unnamed(hook: Any) -> Any:
+    """By its own name the bf16 hook is refused in builds without NCCL, though gloo runs it."""
+    return lambda group, bucket: hook(group, bucket)
