@@ -37,7 +37,8 @@ class Crashing:
 class Everywhere(CoreVendor):
     def discover(self):
         bindings = dict.fromkeys(("torch", "tensorflow", "mxnet", "jax"), Binding("cpu"))
-        return Discovery(tuple(replace(each, id=f"every:{n}", kind="every", bindings=bindings)
+        changes = {"kind": "every", "bindings": bindings, "memory_bytes": 2**29}
+        return Discovery(tuple(replace(each, id=f"every:{n}", **changes)
                                for n, each in enumerate(super().discover().devices)))
 """
 

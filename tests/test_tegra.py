@@ -12,7 +12,8 @@ from ampbench.protocols.collector import Missing
 
 MIB = 2**20
 ORIN = (
-    "03-14-2026 10:20:30 RAM 2448/30593MB (lfb 6x4MB) SWAP 0/15296MB (cached 0MB) CPU [1%@729,0%@729,off,off] "
+    "03-14-2026 10:20:30 RAM 2448/30593MB (lfb 6x4MB) SWAP 0/15296MB (cached 0MB) "
+    "CPU [1%@729,0%@729,off,off] "
     "EMC_FREQ 4%@2133 GR3D_FREQ 63%@[1300,0] CV0@-256C cpu@47.5C gpu@43.25C tj@47.5C "
     "VDD_GPU_SOC 14200mW/9000mW VDD_CPU_CV 400mW/400mW VIN_SYS_5V0 3330mW/3330mW"
 )
@@ -34,7 +35,8 @@ ORIN = (
             },
         ),
         (
-            "RAM 900/3956MB (lfb 5x2MB) IRAM 0/252kB(lfb 252kB) GR3D_FREQ 99%@921 GPU@39C POM_5V_IN 6100/5000 POM_5V_GPU 3050/2000",
+            "RAM 900/3956MB (lfb 5x2MB) IRAM 0/252kB(lfb 252kB) GR3D_FREQ 99%@921 GPU@39C "
+            "POM_5V_IN 6100/5000 POM_5V_GPU 3050/2000",
             {
                 "board_memory_bytes": 900 * MIB,
                 "gpu_util": 99,

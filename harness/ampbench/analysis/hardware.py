@@ -52,7 +52,7 @@ class Choice(NamedTuple):
 
 
 def read_prices(typed: Mapping[str, object], sources: Sequence[Source]) -> dict[str, float]:
-    """An hour's price by machine, which is named by its run's folder or number, or by words of its devices."""
+    """An hour's price by machine. That is named by its run's folder or number, or words of its devices."""
     machines = [(each, name) for each in sources for name in dict.fromkeys(each.summary["hardware"])]
     prices: dict[str, float] = {}
     for name, text in typed.items():

@@ -75,7 +75,8 @@ def _links(manifest: Manifest) -> Table:
         [source or "host", *(rate(measured.get((source, target))) for target in ends)] for source in ends
     ]
     pageable = any(link.framework not in PINNING for link in manifest.links)
-    setting = f"GB/s from each line to each column, one copy at a time, with {'pageable' if pageable else 'pinned'} host memory"
+    memory = "pageable" if pageable else "pinned"
+    setting = f"GB/s from each line to each column, one copy at a time, with {memory} host memory"
     if any(manifest.plan.devices[end].emulated for end in ends if end):
         setting = "GB/s from each line to each column. An emulated device's copies stay in the host's memory"
     setting += "".join(f". {link.failure}" for link in manifest.links if link.failure)

@@ -128,7 +128,7 @@ def choice_grid(choice: Choice) -> Grid:
 
 
 def _cell_name(row: Row) -> str:
-    return (
+    return str(
         f"{row['environment']}, {row['precision']}, batch {row['batch_size']}"
         + f", {row['ranks']} ranks" * (row["ranks"] > 1)
         + ", unaudited" * (not row["numerics"])

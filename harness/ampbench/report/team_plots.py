@@ -17,7 +17,7 @@ LOSSES = {
 }
 SCALING = (
     "Against as many times one rank's speed, measured in the same rounds. The coloured bar is what the ranks "
-    "reach, with its 95% interval. What they gain when they stop exchanging gradients is lost to communication."
+    "reach, with its 95% interval. What they gain by not exchanging gradients is lost to communication."
 )
 AT_ONCE = "The bar is a device's speed while all run, and the outline its speed alone, in the same rounds."
 
@@ -83,7 +83,8 @@ def _at_once(ax: Axes, lines: list[tuple[Row, Row]]) -> None:
     for line, (row, member) in enumerate(lines):
         ax.barh(line, member["throughput"], 0.66, color=colour(row["precision"]))
         ax.barh(line, member["alone_throughput"], 0.66, fill=False, edgecolor=FAINT)
-        text = f"{figures.significant(member['throughput'])}, and alone {figures.significant(member['alone_throughput'])}"
+        together, alone = (figures.significant(member[key]) for key in ("throughput", "alone_throughput"))
+        text = f"{together}, and alone {alone}"
         ax.annotate(text, (ends[line], line), (8, 0), textcoords="offset points", va="center")
     names = [f"{row['precision']}  {member['device']}" for row, member in lines]
     _frame(ax, names, 1.35 * max(ends), "samples a second (more is better)")

@@ -1,4 +1,4 @@
-"""One node's share of a cell's workers. Its orders and answers are JSON, so that it can be on another node."""
+"""One node's share of a cell's workers. Its orders and answers are JSON, so it can be on another node."""
 
 import math
 import select
@@ -61,6 +61,7 @@ class Crew:
             path.touch()
         launcher, progress, devices = self._launcher, self._progress, list(self._devices.values())
         if self._cell.ranks > 1:
+            self._cleanup.enter_context(launcher.ranks.holding(port))
             started = launcher.start_ranks(self._members[self._first], devices, port, paths, progress)
         else:
             started = (
@@ -110,8 +111,8 @@ class Crew:
         for worker in () if failed else self._workers.values():
             worker.dismiss()
         self.close()
-        if failed:  # the launcher may have died, or may be about to
-            self._launcher.end_ranks(self._port)
+        if failed:
+            self._launcher.ranks.retire(self._port)
 
     def _collect(self, waiting: list[int], stage: str, limit: float, tick: Callable[[], None]) -> None:
         deadline, giving_up = time.monotonic() + limit, math.inf

@@ -5,7 +5,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ from ampbench.runner import environments
 from ampbench.runner.peers import Seat
 from ampbench.runner.process import Start, WorkerFailure, WorkerProcess, afresh
 from ampbench.runner.progress import Progress
-from ampbench.runner.rank_templates import RankTemplates
+from ampbench.runner.rank_templates import RankPool, RankTemplates
 from ampbench.runner.template import Template
 
 # Run as a script, it puts its own folder on the path, and not the current one.
@@ -55,8 +55,7 @@ class Launcher:
         self._cleanup = cleanup
         self._installations: dict[str, Installation] = {}
         self._templates: dict[object, Template | None] = {}
-        self._ranks: dict[int, RankTemplates] = {}  # by the port at which they met
-        self.rank_ports: dict[object, int] = {}  # of the ranks that may be forked from again
+        self.ranks = cleanup.enter_context(closing(RankPool()))
 
     def install(self, cell: Cell, progress: Progress) -> None:
         """Finds or makes the cell's environment. Must come before `start`."""
@@ -110,7 +109,7 @@ class Launcher:
         }
 
     def rank_variables(self, cell: Cell, devices: Sequence[Device]) -> Variables:
-        """A node's ranks see all its cards, so that they can reach each other directly, and share its cores."""
+        """A node's ranks see all its cards, to reach each other directly, and share its cores."""
         defaults = {"OMP_NUM_THREADS": str(max(1, len(os.sched_getaffinity(0)) // len(devices)))}
         defaults |= {"GLOO_SOCKET_IFNAME": "lo"} if self.plan.nodes == 1 else {}
         return {
@@ -141,24 +140,20 @@ class Launcher:
         """This node's. Every node must give the same port, and a new one starts them through the launcher."""
         framework = plugins.frameworks[cell.framework]
         assert framework.rank_launcher
+        templates = self.ranks.templates
         try:
-            if port not in self._ranks:
+            if port not in templates:
                 command, variables = self._invocation(cell, self.rank_variables(cell, devices))
                 meeting = Rendezvous(len(devices), self.plan.nodes, self.seat.number, self.seat.address, port)
                 preloaded = framework.adapter * (framework.forkable and self.plan.fork)
-                self._ranks[port] = RankTemplates(
+                templates[port] = RankTemplates(
                     command, framework.rank_launcher(meeting), preloaded, variables, logs[0]
                 )
-                self._cleanup.callback(self.end_ranks, port)
-            self._ranks[port].await_ranks(len(devices), START_SECONDS, progress.tick)
+            templates[port].await_ranks(len(devices), START_SECONDS, progress.tick)
         except (OSError, ValueError) as error:
             raise WorkerFailure("failed", f"The ranks could not be started: {error}.") from None
         for rank, log in enumerate(logs):
-            yield _started(self._ranks[port].start(rank), log, framework.adapter)
-
-    def end_ranks(self, port: int) -> None:
-        if ranks := self._ranks.pop(port, None):
-            ranks.close()
+            yield _started(templates[port].start(rank), log, framework.adapter)
 
     def _invocation(self, cell: Cell, own: Variables) -> tuple[list[str], dict[str, str]]:
         installation = self._installations[cell.environment]

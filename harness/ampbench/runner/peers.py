@@ -53,7 +53,8 @@ def meet(notice: Path, number: int, count: int, address: str) -> Seat:
 
 
 def _await_others(notice: Path, count: int, address: str) -> list[Peer]:
-    secret, peers = secrets.token_hex(16), {}
+    secret = secrets.token_hex(16)
+    peers: dict[int, Peer] = {}
     with socket.create_server((address, 0), backlog=count) as listener:
         listener.settimeout(MEETING_SECONDS)
         with os.fdopen(os.open(notice, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:

@@ -6,8 +6,9 @@ Each is a template. A round's workers are forked from those, so the launcher run
 import socket
 import subprocess
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from ampbench.collectors.process import descendants
@@ -26,6 +27,7 @@ class RankTemplates:
         log: Path,
     ) -> None:
         """With no `adapter`, the templates import nothing, and each worker does so itself."""
+        self.retired = False
         self._log = log
         self._forkers: dict[int, Forker] = {}
         with ExitStack() as cleanup, log.open("ab") as output:
@@ -73,3 +75,44 @@ class RankTemplates:
             kill_all(descendants(self._process.pid))
         self._cleanup.close()
         self._process.wait()
+
+
+class RankPool:
+    """The ranks that have been started, by the port at which they met. Cells that are alike share them."""
+
+    def __init__(self) -> None:
+        self.templates: dict[int, RankTemplates] = {}
+        self._ports: dict[Hashable, int] = {}
+        self._users: Counter[int] = Counter()
+
+    def port_for(self, likeness: Hashable) -> int:
+        """The first node chooses for all."""
+        if likeness not in self._ports:
+            with socket.socket() as probe:
+                probe.bind(("", 0))
+                self._ports[likeness] = probe.getsockname()[1]
+        return self._ports[likeness]
+
+    @contextmanager
+    def holding(self, port: int) -> Iterator[None]:
+        self._users[port] += 1
+        try:
+            yield
+        finally:
+            self._users[port] -= 1
+            self._sweep()
+
+    def retire(self, port: int) -> None:
+        """After a failure, which may have been the launcher's. Other cells' workers run on meanwhile."""
+        self._ports = {likeness: each for likeness, each in self._ports.items() if each != port}
+        if port in self.templates:
+            self.templates[port].retired = True
+        self._sweep()
+
+    def close(self) -> None:
+        while self.templates:
+            self.templates.popitem()[1].close()
+
+    def _sweep(self) -> None:
+        for port in [port for port, each in self.templates.items() if each.retired and not self._users[port]]:
+            self.templates.pop(port).close()

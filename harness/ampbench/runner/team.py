@@ -2,7 +2,6 @@
 
 import re
 import secrets
-import socket
 import tempfile
 from collections.abc import Sequence
 from typing import Any
@@ -58,7 +57,7 @@ class Team:
         if self._prepared:
             return
         self._prepared, cell, count = True, self.cell, len(self.cell.devices)
-        port = self._launcher.rank_ports.setdefault(self._likeness, _free_port()) if cell.ranks > 1 else 0
+        port = self._launcher.ranks.port_for(self._likeness) if cell.ranks > 1 else 0
         self._current.progress.doing(f"{cell.label} is starting its workers")
         self._order("start", 2 * START_SECONDS, log=self._log, port=port)
         self._order("configure", self._plan.timeout)
@@ -156,7 +155,6 @@ class Team:
         if not failures:
             return sorted(replies, key=lambda reply: reply["rank"])
         self.record |= _first_fault(failures, self.cell)
-        self._launcher.rank_ports.pop(self._likeness, None)
         self._on_every_node("stop", PEERS_MARGIN_SECONDS, {"failed": True})
         return []
 
@@ -188,9 +186,3 @@ def _first_fault(failures: list[Record], cell: Cell) -> Record:
         who = f"On {listed(each['device'] for each in alike)}"
     reason = first["reason"] if first["status"] == "unsupported" else f"{who}: {first['reason']}"
     return {name: value for name, value in first.items() if name not in SIGNATURE} | {"reason": reason}
-
-
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("", 0))
-        return int(probe.getsockname()[1])

@@ -7,7 +7,7 @@ from ampbench.runner.team import Team
 
 
 def time_teams(current: Round) -> None:
-    """A cell's phases are held against each other, so they take turns or rotate, as its comparison's cells do."""
+    """A cell's phases are held against each other, so they take turns or rotate, as cells do."""
     plan, number = current.launcher.plan, current.writer.number
     with ExitStack() as cleanup:
         teams = [

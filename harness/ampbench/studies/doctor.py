@@ -88,7 +88,8 @@ def _busy(device: Device) -> Iterator[Finding]:
             "gpu-busy",
             "warning",
             f"{device.id} ({device.name}) {listed(signs)} already, which will spoil timings and readings.",
-            f"See who holds it{' with `nvidia-smi`' * (device.kind == 'cuda')}, and wait, or choose another card with --device.",
+            f"See who holds it{' with `nvidia-smi`' * (device.kind == 'cuda')}, and wait, "
+            "or choose another card with --device.",
         )
 
 

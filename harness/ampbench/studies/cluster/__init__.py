@@ -1,1 +1,1 @@
-"""`--launcher slurm`: each comparison is a job, which makes a run of its own to be gathered into the whole."""
+"""`--launcher slurm`: each comparison is a job, whose own run is then gathered into the whole."""

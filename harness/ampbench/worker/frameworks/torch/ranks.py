@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
+from torch.distributed.rendezvous import rendezvous
 from torch.nn.parallel import DistributedDataParallel
 
 from ampbench.errors import TaskError, Unsupported
@@ -26,10 +27,10 @@ class Group:
             raise Unsupported(f"This PyTorch was built without {backend}.")
         patience = timedelta(seconds=seconds)
         # One torchrun serves many rounds, whose groups must not read each other's keys.
-        store, rank, size = next(dist.rendezvous("env://", timeout=patience))
-        store = dist.PrefixStore(meeting, store)
+        store, rank, size = next(rendezvous("env://", timeout=patience))
+        store = dist.PrefixStore(meeting, store)  # type: ignore[attr-defined]
         dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=patience)
-        self._on_host = dist.new_group(backend="gloo", timeout=patience)
+        self._on_host: Any = dist.new_group(backend="gloo", timeout=patience)
 
     def agree(self, value: float) -> float:
         largest = torch.tensor(float(value), dtype=torch.float64, device="cpu")
