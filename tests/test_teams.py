@@ -20,17 +20,20 @@ from support import WORKER
 NOISE = (1.0, 1.01, 0.99)
 
 
-def ranks_run(folder="run", **precisions):
-    """Each precision's samples a second: one rank `alone`, each rank `apart`, and each rank `joined`."""
-    plan = make_plan(
-        Request(["cnn"], precision=list(precisions), device="cpu", ranks=2, rounds=3, no_audit=True)
-    )
+def ranks_run(folder="run", compressed=None, noises=NOISE, **precisions):
+    """Each precision's samples a second: one rank `alone`, each rank `apart`, and each rank `joined`.
+
+    `compressed` is how many times faster they are, joined, with their gradients in bf16.
+    """
+    flags = {"precision": list(precisions), "comm_precision": compressed and "bf16"}
+    plan = make_plan(Request(["cnn"], device="cpu", ranks=2, rounds=3, no_audit=True, **flags))
     Path(folder).mkdir()
     write_manifest(Path(folder), Manifest("0", "2026-01-02T03:04:05+00:00", "", {}, plan, {"cores": "2"}, {}))
-    for number, noise in enumerate(NOISE, start=1):
+    for number, noise in enumerate(noises, start=1):
         with closing(RoundWriter(Path(folder), plan.cells[0].comparison_id, number)) as writer:
             for cell in plan.cells:
                 alone, apart, joined = precisions[cell.precision]
+                joined *= compressed if cell.variant else 1
                 block = {"steps": 10, "seconds": 1, "finite": True, "skipped_steps": 0}
                 writer.write(cell, "pace", block | {"phase": "alone", "samples": alone})
                 for rank, speed in enumerate(apart):
@@ -59,12 +62,28 @@ def test_communication_that_eats_amps_gain_is_the_cause():
     assert (fp32["scaling_efficiency"], bf16["scaling_efficiency"]) == pytest.approx((0.8, 0.5), rel=1e-3)
     assert bf16["comm_share_low"] < 0.5 < bf16["comm_share_high"] < 0.55
     assert (bf16["cpu_util"], bf16["energy_j_per_sample"]) == pytest.approx((180, 0.75), rel=1e-3)
-    assert fp32["causes"] == []
+    assert fp32["causes"] == [] and fp32["others_cpu_util"] == pytest.approx(10)
     (cause,) = bf16["causes"]
     assert (cause["id"], cause["confirmed"]) == ("communication-bound", True)
     assert cause["expected_speedup"] == pytest.approx(4, rel=1e-3)
-    assert "The main cause is communication-bound, in bf16" in run.answers[0].conclusion
+    assert "Communication limits bf16. AMP does not shrink gradients" in run.answers[0].conclusion
     assert "holds the others back" not in str(run.answers[0].evidence)
+
+
+@pytest.mark.parametrize(
+    ("gain", "advice"),
+    [(1, "Compression showed no sound gain."), (1.5, "Compress the gradients: bf16 gave 1.50x.")],
+)
+def test_amp_leads_the_answer_and_compression_is_advised_as_it_was_measured(gain, advice):
+    (answer,) = ranks_run(compressed=gain, fp32=(100, (100, 100), 50), bf16=(20, (20, 20), 19)).answers
+    assert answer.verdict.startswith("bf16")
+    assert answer.conclusion.startswith(f"Communication limits fp32. {advice}")
+
+
+def test_noisy_rounds_do_not_confirm_it():
+    (row,) = rows(ranks_run(noises=(1, 2.5, 0.9), fp32=(100, (100, 100), 60)).summary)
+    assert row["least_comm_share"] > 0.2 and row["comm_share_low"] == 0
+    assert [(cause["id"], cause["confirmed"]) for cause in row["causes"]] == [("communication-bound", False)]
 
 
 def test_waiting_for_a_slow_rank_is_not_called_communication():

@@ -133,7 +133,7 @@ def test_a_job_that_cannot_start_or_whose_model_has_changed_says_so(env):
     (row,) = json.loads(
         cli(*NAP, "-p", "fp32", "--partition", "short", "--time", "1h", *SLURM, env=env, status=1).stdout
     )
-    assert "could never start (PartitionTimeLimit)" in row["reason"]
+    assert "could never start (PartitionTimeLimit: lower --time)" in row["reason"]
     cli("run", "--resume", "--out", "run", "--time", 5, env=env)
     Path("m.py").write_text("def build(batch_size): ...")
     with started(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from ampbench.analysis import convergence, evidence, gains, recipes, speed, steadiness, team_words
-from ampbench.analysis.frames import Row, comparisons
+from ampbench.analysis.frames import Row, comparisons, is_amp
 from ampbench.analysis.notes import notes_on, shared_lines, trustworthy
 from ampbench.analysis.places import against_first_device
 from ampbench.analysis.reasons import Reason, conclusion, reasons, untested
@@ -139,7 +139,7 @@ def _on_speed(rows: list[Row]) -> Finding:
         key=lambda row: (
             row["engaged"] is False,
             row["numerics"] == "drift",
-            row["role"] != "candidate",
+            not is_amp(row),
             -row["speedup"],
         )
     )

@@ -27,6 +27,11 @@ def comparisons(summary: pd.DataFrame) -> Iterator[list[Row]]:
     yield from grouped.values()
 
 
+def is_amp(row: Row) -> bool:
+    """Whether it is meant to win by its precision, which the baseline with compressed gradients is not."""
+    return bool(row["role"] == "candidate" and row["uncompressed_id"] != row["baseline_id"])
+
+
 class ByCell:
     def __init__(self, table: pd.DataFrame) -> None:
         self._table = table

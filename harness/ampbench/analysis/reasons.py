@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ampbench.analysis.figures import duration, percent
-from ampbench.analysis.frames import Row
+from ampbench.analysis.frames import Row, is_amp
 from ampbench.plan.cell import Plan
 from ampbench.text import listed
 
@@ -32,15 +32,15 @@ class Reason(NamedTuple):
 def reasons(rows: list[Row]) -> list[Reason]:
     """In the order of the AMP cells' own rankings. The baseline is left out of those that it shares."""
     grouped: dict[tuple[str, bool], list[tuple[int, Row, Row]]] = {}
-    for row in sorted(rows, key=lambda row: row["role"] != "candidate"):
+    for row in sorted(rows, key=lambda row: not is_amp(row)):
         for rank, cause in enumerate(row["causes"] or []):
             group = grouped.setdefault((cause["id"], cause["confirmed"]), [])
-            if row["role"] == "candidate" or not group:
+            if is_amp(row) or not group:
                 group.append((rank, row, cause))
 
     def order(key: tuple[str, bool]) -> tuple[bool, bool, float]:
         group = grouped[key]
-        return not key[1], group[0][1]["role"] != "candidate", sum(rank for rank, _, _ in group) / len(group)
+        return not key[1], not is_amp(group[0][1]), sum(rank for rank, _, _ in group) / len(group)
 
     return [
         Reason(
@@ -54,30 +54,12 @@ def reasons(rows: list[Row]) -> list[Reason]:
 
 
 def conclusion(rows: list[Row], found: list[Reason], plan: Plan) -> str:
+    if rows[0]["ranks"] > 1:
+        return _on_ranks(rows, found, plan)
     if confirmed := [reason for reason in found if reason.confirmed]:
         return f"The main cause is {confirmed[0].id}, in {listed(confirmed[0].cells)}. {confirmed[0].remedy}"
-    if rows[0]["ranks"] > 1 and plan.experiments:
-        if all(row["status"] != "ok" for row in rows):
-            return ""
-        unsure = any(row["status"] not in ("ok", "unsupported") for row in rows) or any(
-            reason.id == "communication-bound" for reason in found
-        )
-        verdict = (
-            "Whether communication is the limit is not settled."
-            if unsure
-            else "Communication is not the limit."
-        )
-        return f"{verdict} The other causes are tested in the run's single process."
-    if not found and not plan.experiments:
-        return ""
     if not plan.experiments:
-        names = listed((reason.id for reason in found), "or")
-        how = (
-            "Wrap the model in a Task, and `ampbench explain`"
-            if plan.study == "watch"
-            else "`ampbench explain`"
-        )
-        return f"The figures suggest {names}. {how} will test that."
+        return _suggestion(found, plan)
     ran = [row for row in rows if row["status"] == "ok"]
     if not ran:
         return ""
@@ -87,6 +69,31 @@ def conclusion(rows: list[Row], found: list[Reason], plan: Plan) -> str:
     if lagging:
         return f"No experiment found why {listed(lagging)} gained little. See where a step's time goes."
     return "Nothing is holding this back: no experiment found a cause."
+
+
+def _suggestion(found: list[Reason], plan: Plan) -> str:
+    if not found:
+        return ""
+    how = (
+        "Wrap the model in a Task, and `ampbench explain`" if plan.study == "watch" else "`ampbench explain`"
+    )
+    return f"The figures suggest {listed((reason.id for reason in found), 'or')}. {how} will test that."
+
+
+def _on_ranks(rows: list[Row], found: list[Reason], plan: Plan) -> str:
+    """Only communication is tested among ranks, so it is never called the main cause."""
+    bound = next((reason for reason in found if reason.confirmed), None)
+    verdict = f"Communication limits {listed(bound.cells)}. {bound.remedy}" if bound else ""
+    if not plan.experiments:
+        hints = [each for each in found if not each.confirmed and not (bound and each.id == bound.id)]
+        return f"{verdict} {_suggestion(hints, plan)}".strip()
+    if all(row["status"] != "ok" for row in rows):
+        return ""
+    lost = any(row["status"] not in ("ok", "unsupported") for row in rows)
+    if not bound and (lost or any(reason.id == "communication-bound" for reason in found)):
+        verdict = "Whether communication is the limit is not settled."
+    verdict = verdict or "Communication is not the limit."
+    return f"{verdict} The other causes are tested in the run's single process."
 
 
 def untested(rows: list[Row]) -> list[str]:

@@ -8,7 +8,7 @@ from ampbench.text import listed
 
 def share_with_interval(row: Row, key: str) -> str:
     value, low, high = (row[key + part] for part in ("", "_low", "_high"))
-    return f"{value:.0%}" + ("" if low is None else f" ({100 * low:.0f} to {100 * high:.0f})")
+    return f"{round(100 * value)}%" + ("" if low is None else f" ({round(100 * low)} to {round(100 * high)})")
 
 
 def has_straggler(row: Row) -> bool:
@@ -39,7 +39,11 @@ def findings(row: Row) -> str | None:
         sentences.append(
             f"Compression saves {figures.size(row['comm_bytes_saved'])} of each rank's "
             f"{figures.size(row['comm_bytes'] + row['comm_bytes_saved'])} of gradients a step"
-            + ("." if row["comm_error"] is None else f", and adds an error of {row['comm_error']:.1e}.")
+            + (
+                "."
+                if row["comm_error"] is None
+                else f", and adds an error of {figures.percent(row['comm_error'])}."
+            )
         )
     if has_straggler(row):
         member = row["members"][row["slowest_rank"]]
@@ -52,9 +56,8 @@ def findings(row: Row) -> str | None:
 
 
 def _losses(row: Row) -> str:
-    def phrase(member: Row) -> str:
-        if member["loss"] <= 0 or (member["loss_low"] is not None and member["loss_low"] <= 0):
-            return f"{member['device']} shows no measurable loss"
-        return f"{member['device']} loses {share_with_interval(member, 'loss')}"
-
-    return f"Against running alone, {listed(map(phrase, row['members']))}."
+    losing = [each for each in row["members"] if each["loss"] > 0 and (each["loss_low"] or each["loss"]) > 0]
+    phrases = [f"{each['device']} loses {share_with_interval(each, 'loss')}" for each in losing]
+    if rest := [each["device"] for each in row["members"] if each not in losing]:
+        phrases.append(f"{listed(rest)} show{'s' * (len(rest) == 1)} no measurable loss")
+    return f"Against running alone, {listed(phrases)}."

@@ -69,12 +69,19 @@ def averages(samples: pd.DataFrame, lag_seconds: float) -> dict[str, Any]:
 def team_averages(samples: pd.DataFrame, lag_seconds: float) -> dict[str, Any]:
     """Power and CPU time add up over the workers. The rest are their mean, or their highest peak."""
     found = averages(samples, lag_seconds)
-    found.pop("others_cpu_util", None)  # to each worker, the rest of its team are others
-    workers = [averages(own, lag_seconds) for _, own in samples.groupby("rank")]
+    workers = {place: averages(own, lag_seconds) for place, own in samples.groupby(["node", "rank"])}
     for name in ("power_w", "cpu_util"):
         found.pop(name, None)
-        if workers and all(name in each for each in workers):
-            found[name] = sum(each[name] for each in workers)
+        if workers and all(name in each for each in workers.values()):
+            found[name] = sum(each[name] for each in workers.values())
+    found.pop("others_cpu_util", None)
+    if "cpu_util" in found and all("others_cpu_util" in each for each in workers.values()):
+        nodes = [[each for place, each in workers.items() if place[0] == node] for node, _ in workers]
+        # To a node's first worker, the rest of its team are others.
+        strangers = (
+            first["others_cpu_util"] - sum(each["cpu_util"] for each in rest) for first, *rest in nodes
+        )
+        found["others_cpu_util"] = max(0, *strangers)
     return found
 
 

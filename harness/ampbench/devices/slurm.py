@@ -20,14 +20,14 @@ ENDINGS = {
     "FAILED": "failed",
 }
 # A job that waits for one of these reasons would wait for ever.
-HOPELESS = (
-    "PartitionTimeLimit",
-    "PartitionNodeLimit",
-    "PartitionConfig",
-    "BadConstraints",
-    "InvalidAccount",
-    "InvalidQOS",
-)
+HOPELESS = {
+    "PartitionTimeLimit": "lower --time",
+    "PartitionNodeLimit": "lower --nodes",
+    "PartitionConfig": "it asks for more than the partition has",
+    "BadConstraints": "no node meets its constraints",
+    "InvalidAccount": "check --sbatch account=NAME",
+    "InvalidQOS": "check --sbatch qos=NAME",
+}
 
 
 class NoAnswer(OSError):
@@ -39,8 +39,12 @@ class JobState(NamedTuple):
     reason: str
 
     @property
-    def hopeless(self) -> bool:
-        return self.state == "PENDING" and (self.reason in HOPELESS or "PerJob" in self.reason)
+    def hopeless(self) -> str | None:
+        """Why it will never start."""
+        if self.state != "PENDING":
+            return None
+        meaning = "it passes a limit on each job" if "PerJob" in self.reason else HOPELESS.get(self.reason)
+        return meaning and f"{self.reason}: {meaning}"
 
 
 def has_gpus(partition: str | None) -> bool:

@@ -115,9 +115,14 @@ def _rank_columns() -> list[Column]:
         Column("Scaling (95%)", "single_throughput", partial(share_with_interval, key="scaling_efficiency")),
         Column("Communicating", "comm_share", partial(share_with_interval, key="comm_share")),
         Column("Slowest rank", "slowest_rank", slowest),
+    ]
+
+
+def _exchange_columns() -> list[Column]:
+    return [
         _number("Gradients a step", "comm_bytes", figures.size),
-        _number("Their error", "comm_error", "{:.1e}".format),
-        _ratio("Over uncompressed", "comm_speedup"),
+        _number("Their error", "comm_error", figures.percent),
+        _ratio("Speed over uncompressed (95%)", "comm_speedup"),
     ]
 
 
@@ -157,6 +162,7 @@ def tables(rows: list[Row], everything: bool) -> list[Grid]:
     groups = [
         _columns(rows),
         _rank_columns(),
+        _exchange_columns() * any(row["uncompressed_id"] or everything for row in rows),
         _audit_columns(everything) + _measure_columns(rows),
         _step_columns(rows),
         *[_detail_columns(rows)] * everything,

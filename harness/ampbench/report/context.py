@@ -18,7 +18,8 @@ class Failure(NamedTuple):
 def notices(run: StoredRun) -> list[str]:
     plan = run.manifest.plan
     found, audited = [], any(cell.audited for cell in plan.cells)
-    if not any(device.accelerator for device in plan.devices.values()):
+    began = not (run.workers.empty and run.audits.empty)
+    if began and not any(device.accelerator for device in plan.devices.values()):
         caution = "says nothing of speed on a GPU" if plan.rounds else "a GPU's kernels may round differently"
         found.append(f"This ran on the CPU, and {caution}. {plan.no_accelerator}".strip())
     if emulated := [name for name, device in plan.devices.items() if device.emulated]:

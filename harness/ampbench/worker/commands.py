@@ -6,7 +6,6 @@ import platform
 import re
 import time
 import traceback
-from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
 from importlib import metadata
@@ -14,11 +13,11 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from ampbench.errors import TaskError, Unsupported
+from ampbench.errors import Unsupported
 from ampbench.protocols.framework import Adapter, Setting
 from ampbench.protocols.ranks import Copying, DataParallel
-from ampbench.protocols.subject import Batch, Subject, Tunable
-from ampbench.protocols.task import Prepared, Stepper, Task
+from ampbench.protocols.subject import Subject, Tunable
+from ampbench.protocols.task import Prepared, Stepper
 from ampbench.worker.audit import engagement, numerics
 from ampbench.worker.convergence import Learner
 from ampbench.worker.experiments import kernels
@@ -26,25 +25,21 @@ from ampbench.worker.experiments.copies import copy_rates
 from ampbench.worker.experiments.memory import split_memory
 from ampbench.worker.experiments.steps import StepExperiments
 from ampbench.worker.failure import describe_failure
-from ampbench.worker.images import with_images
 from ampbench.worker.limits import cap_memory
 from ampbench.worker.loading import import_builder, seed_python
 from ampbench.worker.teamwork import Neighbour, Rank
 from ampbench.worker.timing import TimedLoop
 from ampbench.worker.tuning import Tuning
+from ampbench.worker.workbench import Workbench
 
 Reply = dict[str, Any]
-# Enough for a residual branch that starts at zero to carry signal.
-FRESH_STEPS = 3
 
 
 class Worker:
     adapter_type: type[Adapter] | None = None
     _adapter: Adapter
     _setting: Setting
-    _builder: Callable[[int], object]
-    _batch_size: int
-    _images: Reply | None
+    _bench: Workbench
     _stepper: Stepper
     _experiments: StepExperiments | None = None
     _misaligned: list[Reply]
@@ -98,28 +93,29 @@ class Worker:
         memory_cap: int | None,
     ) -> Reply:
         self.open(setting)
-        self._builder = import_builder(builder, arguments)
-        self._batch_size, self._images = batch_size, images
+        self._bench = Workbench(
+            self._adapter, self._setting, import_builder(builder, arguments), batch_size, images
+        )
         if memory_cap:
             cap_memory(memory_cap)
         return {}
 
     def prepare(self) -> Reply:
         started = time.perf_counter()
-        self._stepper = self._built_stepper()
+        self._stepper = self._bench.stepper()
         self._loop = TimedLoop(self._stepper)
         return self._as_prepared(self._loop.prepared, started)
 
     def prepare_neighbour(self, number: int, count: int) -> Reply:
         started = time.perf_counter()
-        self._member = Neighbour(self._built_stepper(), number, count)
+        self._member = Neighbour(self._bench.stepper(), number, count)
         return self._as_prepared(self._member.prepared, started)
 
     def prepare_rank(self, backend: str, meeting: str, patience: float, comm_precision: str) -> Reply:
         assert isinstance(self._adapter, DataParallel)
         self._adapter.join(backend, meeting, patience)
         started = time.perf_counter()
-        self._member = Rank(self._adapter.replica(self._task(), comm_precision), self._adapter.agree)
+        self._member = Rank(self._adapter.replica(self._bench.task(), comm_precision), self._adapter.agree)
         return self._as_prepared(self._member.prepared, started)
 
     def teamwork(self, what: str, **arguments: Any) -> Reply:
@@ -145,7 +141,7 @@ class Worker:
         return dict(self._adapter.memory_peaks())
 
     def audit_operators(self, train_first: bool) -> Reply:
-        subject, _, weights = self._open_subject(train_first)
+        subject, _, weights = self._bench.subject(train_first)
         self._subject = subject
         batch = subject.next_batch()
         found = engagement.census(subject, batch)
@@ -181,12 +177,12 @@ class Worker:
     def start_tuning(self, train_first: bool) -> Reply:
         assert self.adapter_type
         exact = self.adapter_type(replace(self._setting, precision="fp32", format="fp32"))
-        subject, task, weights = self._open_subject(train_first, trainer=exact)
+        subject, task, weights = self._bench.subject(train_first, trainer=exact)
         if not isinstance(subject, Tunable):
             raise Unsupported("This framework's layers cannot be kept in fp32 one by one.")
         subject.load(weights)
         self._tuning = Tuning(
-            subject, self._setting.format, self._reseeded_batches(), cache(lambda: exact.stepper(task))
+            subject, self._setting.format, self._bench.reseeded_batches(), cache(lambda: exact.stepper(task))
         )
         return self._tuning.describe() | {"settings": self._adapter.settings()}
 
@@ -194,33 +190,12 @@ class Worker:
         return dict(getattr(self._tuning, what)(**arguments))
 
     def start_learning(self, data: str, batch_size: int, channels_last: bool) -> Reply:
-        task, seed = self._task(), self._setting.seed
+        task, seed = self._bench.task(), self._setting.seed
         self._learner = Learner(self._adapter, task, Path(data), batch_size, channels_last, seed)
         return {"settings": self._adapter.settings()}
 
     def learn_epoch(self) -> Reply:
         return self._learner.epoch()
-
-    def _open_subject(self, train_first: bool, trainer: Adapter | None = None) -> tuple[Subject, Task, Reply]:
-        """With the weights that it should be given. `trainer` takes the first steps in another precision."""
-        mode, task = self._setting.mode, self._task()
-        first = (trainer if train_first else None) or self._adapter
-        subject = first.subject(task, "train" if train_first else mode)
-        for _ in range(FRESH_STEPS * train_first):
-            subject.stepper.step()
-        weights = subject.weights()
-        if train_first and (mode != "train" or trainer):
-            task = self._task()
-            subject = self._adapter.subject(task, mode)
-        return subject, task, weights
-
-    def _reseeded_batches(self) -> Iterator[Batch]:
-        """A builder that draws its one batch at random gives another under another seed."""
-        assert self.adapter_type
-        for seed in range(self._setting.seed + 1, self._setting.seed + 4):
-            seed_python(seed)
-            adapter = self.adapter_type(replace(self._setting, seed=seed))
-            yield adapter.subject(self._task(), self._setting.mode).next_batch()
 
     def _experiment(self, which: str, seconds: float) -> Reply:
         lab = self._adapter.lab()
@@ -231,13 +206,9 @@ class Worker:
         if which == "memory":
             return {"memory_split": split_memory(self._subject.held(self._subject.next_batch()))}
         self._experiments = self._experiments or StepExperiments(
-            self._stepper, lab, self._build, self._batch_size
+            self._stepper, lab, self._bench.build, self._bench.batch_size
         )
         return dict(getattr(self._experiments, which)(seconds))
-
-    def _built_stepper(self) -> Stepper:
-        built = self._build(self._batch_size)
-        return self._adapter.stepper(built) if isinstance(built, Task) else built
 
     def _as_prepared(self, prepared: Prepared, started: float) -> Reply:
         return {
@@ -245,21 +216,3 @@ class Worker:
             "build_seconds": time.perf_counter() - started,
             "settings": self._adapter.settings(),
         }
-
-    def _build(self, batch_size: int) -> Task | Stepper:
-        self._adapter.enforce_precision()
-        built = self._builder(batch_size)
-        self._adapter.enforce_precision()
-        if not isinstance(built, (Task, Stepper)):
-            raise TaskError(f"The builder must return an ampbench.Task, not {type(built).__name__}.")
-        if self._images and isinstance(built, Task):
-            return with_images(built, self._adapter, **self._images)
-        return built
-
-    def _task(self) -> Task:
-        built = self._build(self._batch_size)
-        if not isinstance(built, Task):
-            raise Unsupported(
-                "The workload brings its own stepper, which cannot be looked into or split over ranks."
-            )
-        return built

@@ -43,9 +43,9 @@ def add_causes(
         row, device, own = found[cell.cell_id], plan.devices[cell.device], trials[cell.cell_id]
         baseline = None if cell.role == "baseline" else trials.get(cell.baseline_id)
         cores = int(run.manifest.machine_of(cell)["cores"])
-        case = Case(
-            own, baseline, audits.get(cell.cell_id, {}), device, cores, device.caveats.get(cell.format)
-        )
+        audit, caveat = audits.get(cell.cell_id, {}), device.caveats.get(cell.format)
+        compressed = [found[each.cell_id] for each in ran if each.uncompressed_id == cell.cell_id]
+        case = Case(own, baseline, audit, device, cores, caveat, compressed)
         if row.get("macs"):
             row["achieved_flops"] = 2 * PASSES[cell.mode] * row["macs"] * row["throughput"]
         if experimented := plan.experiments and not cell.devices:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ampbench.analysis.experiments import Trials
-from ampbench.analysis.frames import Row
+from ampbench.analysis.frames import Row, is_amp
 from ampbench.protocols.device import Device
 
 
@@ -28,6 +28,7 @@ class Case:
     device: Device
     cores: int
     caveat: str | None
+    compressed: list[Row]  # the same cell, with its gradients compressed
 
     @property
     def row(self) -> Row:
@@ -35,8 +36,7 @@ class Case:
 
     @property
     def amp(self) -> bool:
-        """Whether the cell is expected to beat its baseline by its precision."""
-        return self.row["role"] == "candidate" and self.names[0] != self.names[1]
+        return is_amp(self.row) and self.baseline_trials is not None
 
     @cached_property
     def baseline(self) -> Trials:

@@ -136,7 +136,7 @@ class _Jobs:
         known, files = self._states.get(job), self._folder / JOBS / cell.comparison_id / job
         if known and known.hopeless:
             slurm.cancel([job])
-            self._lose(job, cell, f"could never start ({known.reason})")
+            self._lose(job, cell, f"could never start ({known.hopeless})")
         elif known and known.state not in slurm.ENDINGS:
             return False
         elif files / NODES in files.glob("*"):
