@@ -77,6 +77,10 @@ def test_a_file_as_people_type_and_save_it_gives_the_same_cells():
     assert cells(AS_TYPED) == cells(SUITE)
 
 
+def test_full_width_letters_are_read_as_plain_ones():
+    assert cells("framework = '\uff4a\uff41\uff58'") == cells("framework = 'jax'")
+
+
 def test_flags_override_the_file_and_its_overrides():
     found = cells(SUITE, "resnet50", framework="pytorch", batch_size=5, shape="image_size=48")
     assert comparisons(found) == {("resnet50", "torch", 5): "fp32 fp16 bf16"}
@@ -100,6 +104,8 @@ def test_a_models_file_is_found_from_the_suites_folder():
         ("workloads = 'cnn, gpt2'\n[override.cnn]\nshape = {length = 3}", "Unknown --shape key 'length'"),
         ("mode = 'train'\nmodes = 'infer'", "given twice"),
         ("workloads = [cnn]", "line 1"),
+        ("mode = 'train'\nrounds =\xa03", r"line 2.* in 'rounds =\\xa03'"),
+        ("# nothing yet", "it is empty"),
         ("control = 'no'", "true or false"),
         ("rounds = 2.5", "whole number"),
         ("batch_sizes = []", "empty"),

@@ -209,7 +209,7 @@ def test_apply_leaves_the_model_whole():
             "block.0.1, head.*nearest.* blocks.0.1",
         ),
         ({"precision": "fp16", "keep_fp32": "blocks"}, "not a recipe"),
-        ({"precision": "fp8", "keep_fp32": []}, "fp16 or bf16"),
+        ({"recipe_version": "1", "precision": "fp8", "keep_fp32": []}, "fp16 or bf16"),
         ({"recipe_version": 2, "keep_fp32": []}, "Upgrade"),
         ("absent.json", "not a recipe file"),
     ],

@@ -3,6 +3,7 @@
 import difflib
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 
 from ampbench.errors import UsageError
@@ -91,4 +92,4 @@ def scalar(text: str) -> ShapeValue:
 
 
 def _key(text: str) -> str:
-    return re.sub(r"[-_\s]", "", text.lower())
+    return re.sub(r"[-_\s]", "", unicodedata.normalize("NFKC", text).lower())

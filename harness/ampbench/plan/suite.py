@@ -1,5 +1,6 @@
 """Suite files: a request written in TOML, with overrides by workload and exclusions."""
 
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -70,13 +71,20 @@ def _read(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_BYTES:
         raise UsageError("a suite file may be at most 1 MiB.")
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        document = tomllib.loads(text)
     except UnicodeDecodeError:
         raise UsageError("it is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
+        # With escapes, since a pasted quote or space looks like a plain one.
+        at, lines = re.search(r"at line (\d+)", str(error)), text.split("\n")
+        line = f" in {lines[int(at[1]) - 1][:100]!a}" if at else ""
         raise UsageError(
-            f"it is not valid TOML: {error}. Names need plain double quotes round them."
+            f"it is not valid TOML: {error}{line}. Use plain spaces, and plain quotes round names."
         ) from None
+    if not document:
+        raise UsageError("it is empty.")
+    return document
 
 
 def _apply(request: Request, document: dict[str, Any], folder: Path) -> tuple[Request, Suite]:

@@ -27,7 +27,7 @@ def read_recipe(source: Source) -> Recipe:
     kept = stored.get("keep_fp32") if isinstance(stored, Mapping) else None
     if not isinstance(kept, list) or not all(isinstance(layer, str) for layer in kept):
         raise UsageError(f'{name} is not a recipe: it needs "keep_fp32", a list of layers\' names.')
-    if stored.get("recipe_version", VERSION) != VERSION:
+    if str(stored.get("recipe_version", VERSION)) != str(VERSION):
         raise UsageError(
             f"{name} has version {stored['recipe_version']}, which this ampbench cannot read. Upgrade it."
         )
