@@ -191,6 +191,6 @@ def test_forked_workers_share_a_template_and_nothing_that_another_did():
 
 def test_a_template_that_has_opened_a_device_is_not_forked(monkeypatch):
     assert not forking.has_opened_a_device()
-    monkeypatch.setattr(forking, "DEVICE_FILES", ("/dev/zero",))
+    monkeypatch.setattr(forking, "HARMLESS_FILES", tuple(set(forking.HARMLESS_FILES) - {"/dev/zero"}))
     with Path("/dev/zero").open():
         assert forking.has_opened_a_device()

@@ -38,7 +38,7 @@ def test_a_real_run_of_each_version_opens_whole(version):
         assert run.summary[name].astype(float).tolist() == pytest.approx(then[name].tolist(), nan_ok=True)
     assert run.summary["numerics"].tolist() == then["numerics"].tolist()
     assert run.report().is_file()
-    assert not ampbench.compare(run, ROOT / "tests/stored/version-1", fail_slower=90).tripped
+    assert not ampbench.compare(ROOT / "tests/stored/version-1", run, fail_slower=90).tripped
 
 
 @pytest.mark.parametrize(
