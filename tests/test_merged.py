@@ -1,10 +1,12 @@
 import json
 import platform
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import ampbench
+from ampbench.report.heat import heat_map
 from ampbench.text import anonymous
 from support import card_samples, cli, made_up_run, with_sleepy
 
@@ -28,6 +30,27 @@ def test_the_fastest_the_cheapest_and_the_most_frugal_are_named():
         in done.stderr
     )
     assert {path.stem for path in Path("all/plots").iterdir()} == {"speed", "energy", "cost", "overview"}
+
+
+def test_the_heat_map_tells_shapes_apart_only_where_they_differ_and_splits_by_machine():
+    runs = [machine(name, 1000, 100) for name in "ABC"]
+    assert list(heat_map([run.source for run in runs[:1]]).lines) == ["cnn training, torch, batch 16"]
+    manifest = Path("C/run.json")
+    manifest.write_text(manifest.read_text().replace('"image_size": 16', '"image_size": 32'))
+    found = heat_map(
+        [replace(ampbench.load(name).source, number=number) for number, name in enumerate("ABC", 1)]
+    )
+    parts = [(list(part.machines), *part.lines) for part in found.split(2)]
+    assert parts == [
+        (
+            ["1. NVIDIA A", "2. NVIDIA B"],
+            "cnn training, torch, batch 16, image_size=16, width=16, classes=10",
+        ),
+        (["3. NVIDIA C"], "cnn training, torch, batch 16, image_size=32, width=16, classes=10"),
+    ]
+    assert (
+        "<td>image_size=32, width=16, classes=10</td>" in ampbench.merge(*"ABC", out="all").page.read_text()
+    )
 
 
 def test_a_broken_cell_wins_nothing_and_a_near_tie_is_called_one():

@@ -17,6 +17,7 @@ from ampbench.analysis.answer import environment_title
 from ampbench.analysis.frames import Row
 from ampbench.analysis.hardware import Choice, Source, choices
 from ampbench.analysis.notes import trustworthy
+from ampbench.plan.cell import CONCURRENT
 from ampbench.report import heat
 from ampbench.report.across import device_tables
 from ampbench.report.columns import ABSENT, tables
@@ -49,8 +50,9 @@ def write_overview(sources: Sequence[Source], out: Path) -> Path:
             list(measure_plots(sources[0].answers, sources[0].stored.manifest)) if len(sources) == 1 else []
         )
     script = (files("ampbench.report") / "templates/overview.js").read_text()
+    reshaped = heat.with_several_shapes(sources)
     lines = [
-        (source, row, _entries(source, row))
+        (source, row, _entries(source, row, reshaped))
         for source in sources
         for answer in source.answers
         for row in answer.rows
@@ -92,13 +94,11 @@ def merged_summary(sources: Sequence[Source]) -> pd.DataFrame:
 
 
 def print_overview(console: Console, sources: Sequence[Source], page: str) -> None:
-    found = heat.heat_map(sources)
-    if found.lines:
-        headings = ["Speed-up", *(f"{machine}\n{name}".strip() for machine, name in found.columns)]
-        print_grid(
-            console,
-            Grid(headings, [[name, *(tile.text for tile in line)] for name, line in found.lines.items()]),
-        )
+    for part in heat.heat_map(sources).split(0):
+        say(console)
+        say(console, " on ".join(filter(None, ["Speed-up", *part.machines])), "bold")
+        lines = [[name, *(tile.text for tile in line)] for name, line in part.lines.items()]
+        print_grid(console, Grid(["Comparison", *(name for _, name in part.columns)], lines))
     for source in sources:
         for answer in (answer for answer in source.answers if answer.tone == "problem"):
             say(console, f"- {answer.subject}, {answer.setting}: {answer.verdict}")
@@ -141,20 +141,23 @@ def _number(row: Row, key: str) -> Entry:
     return Entry(ABSENT if value is None else write(value), value)
 
 
-def _entries(source: Source, row: Row) -> dict[str, Entry]:
+def _entries(source: Source, row: Row, reshaped: set[str]) -> dict[str, Entry]:
     speedup = Entry(ABSENT)
     if row["speedup"] and row["role"] != "baseline":
         speedup = Entry(
             figures.ratio_with_interval(row["speedup"], row["speedup_low"], row["speedup_high"]),
             row["speedup"],
         )
+    setting = ", ".join(
+        filter(None, [row["stage"] * (row["stage"] != CONCURRENT), heat.particulars(row, reshaped)])
+    )
     outcome = row["numerics"] or "unaudited" if trustworthy(row) else "broken"
     return {
         "Workload": Entry(row["workload"]),
         "Machine": Entry(row["machine"]),
         "Framework": Entry(environment_title(row, source.stored.manifest) or ABSENT),
         "Mode": Entry(row["mode"]),
-        "Ranks": Entry(str(row["ranks"]), row["ranks"]) if row["ranks"] > 1 else Entry(ABSENT),
+        "Setting": Entry(setting or ABSENT),
         "Batch": Entry(str(row["batch_size"] or ABSENT), row["batch_size"]),
         "Precision": Entry(row["precision"]),
         "Samples/s": _number(row, "throughput"),
