@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from ampbench.errors import TaskError
 from ampbench.protocols.framework import Setting
+from ampbench.protocols.subject import Batch
 from ampbench.protocols.task import Health, Prepared, Task
 from ampbench.worker.feed import Feed, Loading, map_arrays, outputs_are_finite
 from ampbench.worker.frameworks import MOMENTUM, require_loss, wrong_model
@@ -34,9 +35,7 @@ class KerasStepper:
             task, self.place, Loading(queue=ASSUMED_PREFETCH * isinstance(task.data, tf.data.Dataset))
         )
         self.optimizer = _optimizer(task, setting) if self.training else None
-        self.function = tf.function(
-            self._train if self.training else self._infer, jit_compile=setting.options.get("compile") == "on"
-        )
+        self._function = tf.function(self._step, jit_compile=setting.options.get("compile") == "on")
         self._result: Any = None
 
     def prepare(self) -> Prepared:
@@ -45,8 +44,11 @@ class KerasStepper:
     def step(self) -> int:
         batch = next(self.feed)
         self._result = None  # or two steps' outputs would count in the memory peak
-        self._result = self.function(batch.args, batch.kwargs, batch.targets)
+        self._result = self._function(_inputs(batch), batch.targets)
         return batch.samples
+
+    def graph(self, batch: Batch) -> Any:
+        return self._function.get_concrete_function(_inputs(batch), batch.targets).graph
 
     def synchronise(self) -> None:
         tf.test.experimental.sync_devices()
@@ -81,8 +83,10 @@ class KerasStepper:
         loss = function(targets, outputs) if is_keras else function(outputs, targets)
         return tf.add_n([widened(tf.reduce_mean(term)) for term in (loss, *self.model.losses)])
 
-    def _train(self, args: Any, kwargs: Any, targets: Any) -> Any:
-        assert self.optimizer
+    def _step(self, inputs: Any, targets: Any) -> Any:
+        args, kwargs = ((inputs,), {}) if tf.is_tensor(inputs) else inputs
+        if self.optimizer is None:
+            return self.forward(args, kwargs, training=False)
         with tf.GradientTape() as tape:
             loss = self.loss(self.forward(args, kwargs, training=True), targets)
             scaled = self.optimizer.scale_loss(loss)
@@ -90,8 +94,11 @@ class KerasStepper:
         self.optimizer.apply(tape.gradient(scaled, weights), weights)
         return loss
 
-    def _infer(self, args: Any, kwargs: Any, targets: Any) -> Any:
-        return self.forward(args, kwargs, training=False)
+
+def _inputs(batch: Batch) -> Any:
+    """A lone tensor goes bare: `tf.function` matches nesting at every call, which slows a small step."""
+    lone = len(batch.args) == 1 and not batch.kwargs and isinstance(batch.args[0], tf.Tensor)
+    return batch.args[0] if lone else (batch.args, batch.kwargs)
 
 
 def _takes_one_input(model: Any) -> bool:

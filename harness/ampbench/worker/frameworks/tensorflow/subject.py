@@ -120,7 +120,7 @@ class KerasSubject:
 
     def held(self, batch: Batch) -> Held:
         stepper = self._stepper
-        graph = stepper.function.get_concrete_function(batch.args, batch.kwargs, batch.targets).graph
+        graph = stepper.graph(batch)
         operations = graph.get_operations()
         backward = [each for each in operations if each.name.startswith("gradient_tape/")]
         forward = set(operations[: operations.index(backward[0])])
