@@ -58,12 +58,11 @@ def control(scratch: Path) -> None:
 
 
 def planted(scratch: Path) -> None:
-    found = repeated(20, 0.1, scratch)
-    mean = geometric_mean(row["speedup"] for row in found).value
-    print(
-        f"A 10% slowdown: found in {sum(row['speedup_high'] < 1 for row in found)} of 20 (target: "
-        f"18); mean {mean:.3f}x"
-    )
+    for name, flags in (("by default", {}), ("in 10 rounds of 1 s", {"rounds": 10, "seconds": 1})):
+        found = repeated(20, 0.1, scratch / name, **flags)
+        count = sum(row["speedup_high"] < 1 for row in found)
+        mean = geometric_mean(row["speedup"] for row in found).value
+        print(f"A 10% slowdown, {name}: found in {count} of 20 (target: 18); mean {mean:.3f}x")
 
 
 def width(scratch: Path) -> None:

@@ -89,6 +89,18 @@ def test_the_command_gives_json_and_markdown_and_what_differs():
     assert "| a\\|b\\@\u2060team\\<i\\>, torch, train, batch 16, fp16 | -50.0% (" in text
 
 
+def test_how_workers_ran_and_changed_versions_are_listed_before_packages_that_one_side_lacks():
+    for name, packages in (("base", {"zlib": "1", "attrs": "1"}), ("new", {"zlib": "2"})):
+        run(name)
+        stored = json.loads(Path(name, "run.json").read_text())
+        stored["environments"]["torch"]["packages"] = packages
+        stored["plan"] |= {"fork": False, "schedule": "alone"} if name == "new" else {}
+        Path(name, "run.json").write_text(json.dumps(stored))
+    found = json.loads(cli("compare", "base", "new", "--json").stdout)["differences"]
+    facts = ["schedule", "workers start", "torch: package zlib", "torch: package attrs"]
+    assert [each["fact"] for each in found] == facts
+
+
 def test_an_unfinished_run_is_refused():
     base = run("base")
     shutil.copytree("base", "new")

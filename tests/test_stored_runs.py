@@ -33,6 +33,7 @@ def test_a_real_run_of_each_version_opens_whole(version):
     assert run.complete and {kind: len(table) for kind, table in tables.items()} == {
         kind: lines.count(kind) for kind in tables
     }
+    assert run.manifest.plan.fork == (version > 1)
     assert set(then.columns) <= set(run.summary.columns)
     for name in ("throughput", "speedup", "speedup_low", "peak_memory_bytes", "output_error"):
         assert run.summary[name].astype(float).tolist() == pytest.approx(then[name].tolist(), nan_ok=True)
@@ -46,6 +47,11 @@ def test_a_real_run_of_each_version_opens_whole(version):
 )
 def test_the_reference_runs_open(folder):
     assert ampbench.load(folder.parent).answers
+
+
+def test_frameworks_side_by_side_do_not_call_an_open_interval_no_difference():
+    printed = cli("report", str(ROOT / "results/frameworks-epyc-cpu"), "--out", "out").stdout
+    assert "4.53 (no clear difference)" in printed
 
 
 def test_a_full_disk_keeps_the_finished_rounds_and_the_old_report(monkeypatch):

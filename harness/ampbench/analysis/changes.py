@@ -164,7 +164,9 @@ def differences(base: StoredRun, new: StoredRun) -> list[list[str]]:
     shared = {name for name in base.manifest.environments if name in new.manifest.environments}
     lines = [[name, before.get(name, "absent"), after.get(name, "absent")] for name in before | after]
     lone = tuple(f"{name}: " for name in {*base.manifest.environments, *new.manifest.environments} - shared)
-    return [line for line in lines if line[1] != line[2] and not line[0].startswith(lone)]
+    unequal = [line for line in lines if line[1] != line[2] and not line[0].startswith(lone)]
+    # Packages that only one side has are many and seldom matter, and a long list is cut.
+    return sorted(unequal, key=lambda line: ": package " in line[0] and "absent" in line[1:])
 
 
 def _facts(run: StoredRun) -> Iterator[tuple[str, str]]:
@@ -178,6 +180,8 @@ def _facts(run: StoredRun) -> Iterator[tuple[str, str]]:
     yield from {
         "ampbench": manifest.ampbench_version,
         "seconds a round": f"{manifest.plan.seconds:g}",
+        "schedule": manifest.plan.schedule,
+        "workers start": "forked, which lowers host RSS" if manifest.plan.fork else "afresh",
     }.items()
     yield "real images", str(manifest.plan.images["images"]) if manifest.plan.images else "none"
     yield from (

@@ -87,4 +87,4 @@ def speed_text(row: Row) -> str:
     if row["role"] == "baseline" or row["speedup"] is None:
         return text
     same = row["speedup_low"] is not None and row["speedup_low"] <= 1 <= row["speedup_high"]
-    return f"{text} ({'no difference' if same else figures.ratio(row['speedup'], None, None)[0] + 'x'})"
+    return f"{text} ({'no clear difference' if same else figures.ratio(row['speedup'], None, None)[0] + 'x'})"

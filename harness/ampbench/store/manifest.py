@@ -66,7 +66,7 @@ def read_manifest(folder: Path) -> Manifest:
         if version <= FORMAT_VERSION:
             environments = {name: Environment(**each) for name, each in stored["environments"].items()}
             links = [Link(**each) for each in stored.get("links", [])]
-            plan = Plan.from_json(stored["plan"])
+            plan = Plan.from_json({"fork": False} | stored["plan"])  # version 1 never forked
             return Manifest(**stored | {"plan": plan, "environments": environments, "links": links})
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UsageError(f"{path} is damaged: {error!r}") from None

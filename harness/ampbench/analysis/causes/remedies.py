@@ -59,7 +59,7 @@ def stay_in_baseline(baseline: str, accelerator: bool) -> str:
     better = (
         "a card with tensor cores for this format"
         if accelerator
-        else "a GPU, or a CPU with AMX or AVX-512 for it"
+        else "a GPU, or a CPU with instructions for the format, such as AMX, AVX512-BF16 or AVX512-FP16"
     )
     return f"Stay in {baseline} on this device. A gain needs {better}."
 
