@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import ampbench
-from ampbench.store.manifest import FORMAT_VERSION
+from ampbench.store.manifest import FORMAT_VERSION, read_manifest
 from support import COMMAND, NAP, ROOT, cli, with_sleepy
 
 
@@ -33,7 +33,7 @@ def test_a_real_run_of_each_version_opens_whole(version):
     assert run.complete and {kind: len(table) for kind, table in tables.items()} == {
         kind: lines.count(kind) for kind in tables
     }
-    assert run.manifest.plan.fork == (version > 1)
+    assert read_manifest(Path("run")).plan.fork == (version > 1)
     assert set(then.columns) <= set(run.summary.columns)
     for name in ("throughput", "speedup", "speedup_low", "peak_memory_bytes", "output_error"):
         assert run.summary[name].astype(float).tolist() == pytest.approx(then[name].tolist(), nan_ok=True)
