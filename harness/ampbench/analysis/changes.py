@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from ampbench.analysis import figures
+from ampbench.analysis.builds import ABSENT
 from ampbench.analysis.frames import ByCell, Row, rows
 from ampbench.analysis.intervals import Estimate, round_ratios, unpaired_ratio
 from ampbench.analysis.notes import trustworthy
@@ -162,11 +163,11 @@ def differences(base: StoredRun, new: StoredRun) -> list[list[str]]:
     """Each fact that differs, with its value in either run."""
     before, after = dict(_facts(base)), dict(_facts(new))
     shared = {name for name in base.manifest.environments if name in new.manifest.environments}
-    lines = [[name, before.get(name, "absent"), after.get(name, "absent")] for name in before | after]
+    lines = [[name, before.get(name, ABSENT), after.get(name, ABSENT)] for name in before | after]
     lone = tuple(f"{name}: " for name in {*base.manifest.environments, *new.manifest.environments} - shared)
     unequal = [line for line in lines if line[1] != line[2] and not line[0].startswith(lone)]
     # Packages that only one side has are many and seldom matter, and a long list is cut.
-    return sorted(unequal, key=lambda line: ": package " in line[0] and "absent" in line[1:])
+    return sorted(unequal, key=lambda line: ": package " in line[0] and ABSENT in line[1:])
 
 
 def _facts(run: StoredRun) -> Iterator[tuple[str, str]]:

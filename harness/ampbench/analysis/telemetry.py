@@ -76,10 +76,13 @@ def team_averages(samples: pd.DataFrame, lag_seconds: float) -> dict[str, Any]:
             found[name] = sum(each[name] for each in workers.values())
     found.pop("others_cpu_util", None)
     if "cpu_util" in found and all("others_cpu_util" in each for each in workers.values()):
-        nodes = [[each for place, each in workers.items() if place[0] == node] for node, _ in workers]
+        nodes: dict[object, list[dict[str, Any]]] = {}
+        for (node, _), each in workers.items():
+            nodes.setdefault(node, []).append(each)
         # To a node's first worker, the rest of its team are others.
         strangers = (
-            first["others_cpu_util"] - sum(each["cpu_util"] for each in rest) for first, *rest in nodes
+            first["others_cpu_util"] - sum(each["cpu_util"] for each in rest)
+            for first, *rest in nodes.values()
         )
         found["others_cpu_util"] = max(0, *strangers)
     return found
