@@ -9,6 +9,7 @@ import pytest
 
 import ampbench
 from ampbench.analysis.frames import rows
+from ampbench.analysis.team_words import _losses
 from ampbench.plan.planner import make_plan
 from ampbench.plan.request import Request
 from ampbench.store.manifest import Manifest, write_manifest
@@ -94,6 +95,16 @@ def test_waiting_for_a_slow_rank_is_not_called_communication():
     )
     assert (row["slowest_rank"], row["causes"]) == (1, [])
     assert "Rank 1 (cpu) holds the others back" in str(run.answers[0].evidence)
+
+
+def test_a_device_loses_only_if_its_interval_lies_above_zero():
+    members = [
+        {"device": name, "loss": 0.1, "loss_low": low, "loss_high": 0.2}
+        for name, low in {"a": 0.05, "b": None, "c": 0.0, "d": -0.1}.items()
+    ]
+    assert _losses({"members": members}) == (
+        "Against running alone, a loses 10% (5 to 20), b loses 10% and c and d show no measurable loss."
+    )
 
 
 def test_compare_sees_ranks_slow_down():

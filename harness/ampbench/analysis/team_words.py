@@ -56,7 +56,7 @@ def findings(row: Row) -> str | None:
 
 
 def _losses(row: Row) -> str:
-    losing = [each for each in row["members"] if each["loss"] > 0 and (each["loss_low"] or each["loss"]) > 0]
+    losing = [each for each in row["members"] if each["loss" if each["loss_low"] is None else "loss_low"] > 0]
     phrases = [f"{each['device']} loses {share_with_interval(each, 'loss')}" for each in losing]
     if rest := [each["device"] for each in row["members"] if each not in losing]:
         phrases.append(f"{listed(rest)} show{'s' * (len(rest) == 1)} no measurable loss")
