@@ -1,11 +1,13 @@
 import json
 import shlex
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
 import ampbench
+from ampbench.collectors.sampler import Sampler
 from support import alive, cli, eventually
 
 BUSY = shlex.join(
@@ -54,6 +56,12 @@ def test_resuming_needs_the_same_commands():
             ampbench.watch(*commands, out="run", resume=True)
     assert ampbench.watch("echo >> count", out="run", resume=True, quiet=True).complete
     assert Path("count").read_text() == "\n" * 3
+
+
+def test_a_slow_sample_adds_nothing_to_a_commands_time(monkeypatch):
+    monkeypatch.setattr(Sampler, "sample", lambda *_, **__: time.sleep(1))
+    run = ampbench.watch("sleep 0.3", rounds=1, out="run", quiet=True)
+    assert 0.3 <= run.summary["wall_seconds"][0] < 1
 
 
 def test_an_empty_command_is_refused():

@@ -1,20 +1,22 @@
 """A process that has imported a framework and done nothing else. Workers forked from it start at once."""
 
 import json
-import os
-import select
 import signal
 import socket
 import subprocess
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from ampbench.runner.guardian import Guardian
 from ampbench.runner.process import readable
 
 ANSWER_SECONDS = 30.0
+POLL_SECONDS = 0.002
 
 
 class Forker:
@@ -76,12 +78,18 @@ class Template(Forker):
 
 
 class Forked:
-    """Behaves as Popen does, for a child that only the template can reap."""
+    """Behaves as Popen does, for a child that only the template can reap.
+
+    Its end is polled for, since conda-forge's Pythons and gVisor have no descriptors for processes.
+    """
 
     def __init__(self, template: Forker, pid: int) -> None:
         self.pid, self._template = pid, template
-        self._ending = os.pidfd_open(pid)
         self._code: int | None = None
+        try:
+            self._process = psutil.Process(pid)  # which never signals a later holder of the same id
+        except psutil.NoSuchProcess:
+            raise ProcessLookupError("the worker ended as soon as it was forked") from None
 
     def poll(self) -> int | None:
         with suppress(subprocess.TimeoutExpired):
@@ -90,18 +98,29 @@ class Forked:
 
     def wait(self, timeout: float | None = None) -> int:
         if self._code is None:
-            if not select.select([self._ending], [], [], timeout)[0]:
-                raise subprocess.TimeoutExpired("worker", timeout or 0)
+            started = time.monotonic()
+            while not self._has_ended():
+                if timeout is not None and time.monotonic() - started >= timeout:
+                    raise subprocess.TimeoutExpired("worker", timeout)
+                time.sleep(POLL_SECONDS)
             self._code = -signal.SIGKILL
-            os.close(self._ending)
             with suppress(OSError):
                 self._code = int(self._template.ask("reap", self.pid))
         return self._code
 
     def send_signal(self, number: int) -> None:
         if self._code is None:
-            with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(self._ending, number)
+            with suppress(psutil.NoSuchProcess):
+                self._process.send_signal(number)
 
     def kill(self) -> None:
         self.send_signal(signal.SIGKILL)
+
+    def _has_ended(self) -> bool:
+        try:
+            if not self._process.is_running():
+                return True
+            # The main thread may be a zombie while others still hold the device.
+            return self._process.status() == psutil.STATUS_ZOMBIE and self._process.num_threads() <= 1
+        except psutil.NoSuchProcess:
+            return True

@@ -1,12 +1,12 @@
 """Runs a user's own command once, timing it and sampling it from outside."""
 
 import os
-import select
 import signal
 import subprocess
+import threading
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import asdict
 from functools import partial
 
@@ -38,12 +38,12 @@ def watch_command(current: Round, cell: Cell, command: str) -> None:
             process_group=guardian.group,
         )
         try:
+            ending = _Ending(process.pid)
             with (
                 closing(Sampler(process.pid, device, write)) as sampler,
                 sampler.window(closing_sample=False),
             ):
-                ended = _wait(process.pid, plan.timeout, sampler, current.progress.tick)
-                seconds = time.perf_counter() - started
+                ended_at = ending.wait(plan.timeout, sampler, current.progress.tick)
         finally:
             kill_all(descendants(process.pid))
             os.kill(process.pid, signal.SIGKILL)  # not Popen's, which would reap it and lose its CPU time
@@ -56,7 +56,7 @@ def watch_command(current: Round, cell: Cell, command: str) -> None:
         "variables": variables,
         "settings": {},
     }
-    if not ended:
+    if ended_at is None:
         reason = f"The command was still running after {plan.timeout:g} s. {MORE_TIME}"
         record |= {"status": "timeout", "reason": reason}
     elif code := process.returncode:
@@ -68,17 +68,31 @@ def watch_command(current: Round, cell: Cell, command: str) -> None:
             record["finding"] = asdict(finding)
     else:
         record["cpu_seconds"] = usage.ru_utime + usage.ru_stime
+        seconds = ended_at - started
         write("block", {"steps": 1, "samples": 1, "seconds": seconds, "finite": True, "skipped_steps": 0})
     write("worker", record)
 
 
-def _wait(pid: int, limit: float, sampler: Sampler, tick: Callable[[], None]) -> bool:
-    """Wakes the moment that the process ends."""
-    deadline = time.monotonic() + limit
-    with os.fdopen(os.pidfd_open(pid)) as ending:
-        while not select.select([ending], [], [], TICK_SECONDS)[0]:
+class _Ending:
+    """Notes the moment that a child ends, in a thread, so that a slow sample adds nothing to its time."""
+
+    def __init__(self, pid: int) -> None:
+        self._moment: float | None = None
+        self._noted = threading.Event()
+        threading.Thread(target=self._note, args=(pid,), daemon=True).start()
+
+    def wait(self, limit: float, sampler: Sampler, tick: Callable[[], None]) -> float | None:
+        """The moment by `perf_counter`, or None if the child outlasts the limit."""
+        deadline = time.monotonic() + limit
+        while not self._noted.wait(TICK_SECONDS):
             if time.monotonic() > deadline:
-                return False
+                return None
             sampler.sample()
             tick()
-    return True
+        return self._moment
+
+    def _note(self, pid: int) -> None:
+        with suppress(ChildProcessError):  # it was killed and reaped first
+            os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)  # leaves it to be reaped, with its CPU time
+        self._moment = time.perf_counter()
+        self._noted.set()
