@@ -160,6 +160,26 @@ def test_throttled(clock, found):
     assert not found or causes["throttled"]["expected_gain"] == 2
 
 
+@pytest.mark.parametrize(
+    ("reasons", "clock", "found"),
+    [("power cap", 1695, False), ("power cap", 900, True), ("hardware thermal slowdown", 1500, True)],
+)
+def test_an_rtx_3090_at_its_power_cap_is_healthy_at_its_rated_boost(reasons, clock, found):
+    readings = {"throttle_reasons": reasons, "sm_clock_mhz": clock, "max_sm_clock_mhz": 2100}
+    run, causes = explained(samples={"fp16": [sample | readings for sample in card_samples(99, 350)]})
+    assert ("throttled" in causes) == found
+    assert any("held back" in note for note in run.answers[0].notes) == found
+
+
+@pytest.mark.parametrize("meter", ["allocator_peak_bytes", "allocator_pool_bytes", "program_peak_bytes"])
+def test_a_peak_above_the_cards_memory_is_a_spill(meter):
+    workers = {"fp32": {meter: 28 * 2**30}, "fp16": {meter: 15 * 2**30}}
+    answer = explained(workers=workers, experimented=False)[0].answers[0]
+    (note,) = (note for note in answer.notes if "spills" in note)
+    assert note.startswith("fp32: it held 12")
+    assert answer.conclusion.startswith("The main cause is memory-spill, in fp32.")
+
+
 def test_contended():
     assert "80% busy" in only("contended", fp16=FP16 | {"idle_gpu_util": 80})["evidence"]
 

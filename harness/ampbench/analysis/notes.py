@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from ampbench.analysis import figures, steadiness
+from ampbench.analysis import clocks, figures, steadiness
 from ampbench.analysis.frames import Row
 from ampbench.text import counted, listed
 
@@ -52,7 +52,13 @@ def _cell_notes(row: Row) -> Iterator[str]:
     yield from steadiness.warnings(row)
     if row["options"].get("compile", "off") != "off" and row["numerics"] and row["framework"] != "jax":
         yield "it was audited uncompiled. The compiled step was checked only for NaN and infinity."
-    if row["throttle_reasons"]:
+    if row.get("spilled_bytes"):
+        yield (
+            f"it held {figures.size(row['spilled_bytes'])} more than the card has. That spills into the "
+            "host's memory, as under WSL and Windows, and is slow: distrust any speed-up that involves "
+            "it, and lower --batch-size."
+        )
+    if clocks.is_worth_a_note(row):
         yield f"the device's clocks were held back at times ({row['throttle_reasons']})."
     if (
         row.get("later_wall_seconds")

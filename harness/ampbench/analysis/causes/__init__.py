@@ -5,6 +5,7 @@ from dataclasses import asdict
 from ampbench.analysis.causes import arithmetic, feeding, hints
 from ampbench.analysis.causes.case import Case, Cause
 from ampbench.analysis.causes.communication import communication_bound
+from ampbench.analysis.causes.spill import memory_spill, spilled_bytes
 from ampbench.analysis.experiments import PASSES, Trials
 from ampbench.analysis.frames import ByCell, Row, records
 from ampbench.plan.cell import CONCURRENT, SEARCH, SPLIT, Cell
@@ -37,6 +38,9 @@ def add_causes(
         )
         for cell in ran
     }
+    for cell in ran:
+        if spilled := spilled_bytes(found[cell.cell_id], plan.devices[cell.device]):
+            found[cell.cell_id]["spilled_bytes"] = spilled
     for cell in (
         cell for cell in ran if cell.stage not in (SEARCH, SPLIT, CONCURRENT) and throughputs[cell.cell_id]
     ):
@@ -55,15 +59,18 @@ def add_causes(
 
 def _ranked(case: Case, experimented: bool) -> list[Cause]:
     causes = [] if case.trials.each("cached_throughput") else list(hints.suggested(case))
-    causes += filter(None, [communication_bound(case)])
+    causes += filter(None, [communication_bound(case), memory_spill(case)])
     if experimented:
-        tested = [cause for rule in (*ANY_CELL, *AMP_CELL * case.amp) if (cause := rule(case))]
+        rules = (*ANY_CELL, *AMP_CELL) if case.amp else ANY_CELL
+        tested = [cause for rule in rules if (cause := rule(case))]
         causes = tested + [cause for cause in causes if cause.id not in {each.id for each in tested}]
     # While the step waits for a loader that works ahead, no other remedy gains anything. And until AMP
     # engages, what else it would meet is beside the point.
     alone = case.trials.typical("loader_throughput")
     masking = bool(alone and case.row["throughput"] >= LOADER_SETS_THE_PACE * alone)
-    leading = ["not-engaged", *["input-bound"] * masking]
+    leading = ["not-engaged", "memory-spill"]
+    if masking:
+        leading.append("input-bound")
     return sorted(
         causes, key=lambda cause: (not cause.confirmed, cause.id not in leading, -(cause.seconds or 0))
     )

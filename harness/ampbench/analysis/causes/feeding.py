@@ -4,6 +4,7 @@ from statistics import fmean, geometric_mean
 
 from ampbench.analysis.causes import remedies
 from ampbench.analysis.causes.case import Case, Cause
+from ampbench.analysis.clocks import clock_is_healthy
 from ampbench.analysis.experiments import Trials
 from ampbench.analysis.figures import percent, significant, times
 
@@ -14,7 +15,7 @@ DECODING_SHARE = 0.5  # of its workers' time on a core
 FIXED_SHARE, LEAST_FIXED_SHARE = 0.6, 0.4
 HOST_SHARE = 0.3
 BUSY_CARD_PERCENT, BUSY_CORES_SHARE = 10, 0.25
-THROTTLED_SHARE, LOWERED_CLOCK = 0.25, 0.9
+THROTTLED_SHARE = 0.25
 
 
 def _after(
@@ -175,9 +176,7 @@ def throttled(case: Case) -> Cause | None:
     """A reason alone is common and harmless, so the clock must have fallen too."""
     row = case.row
     clock, top = row.get("sm_clock_mhz"), row.get("max_sm_clock_mhz")
-    if (row.get("throttled_share") or 0) < THROTTLED_SHARE or (
-        clock and top and clock >= LOWERED_CLOCK * top
-    ):
+    if (row.get("throttled_share") or 0) < THROTTLED_SHARE or clock_is_healthy(row):
         return None
     evidence = (
         f"The card reported {row['throttle_reasons']} in {percent(row['throttled_share'])} of its readings"

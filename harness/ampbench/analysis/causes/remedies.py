@@ -21,6 +21,7 @@ ENGAGE = {
 PAD = "Make the sizes multiples of 8: pad the vocabulary, the classes or the channels."
 TRUE_BASELINE = "Nothing is broken. Judge AMP against TF32, which most fp32 code runs on this card already."
 COOL = "Improve the card's cooling or, if it is yours to set, raise its power limit."
+FIT_THE_CARD = "Lower --batch-size until every precision fits on the card, and measure again."
 SHRINK_STATE = (
     "AMP shrinks only activations. To save more, use an optimiser with less state (8-bit, or factored), "
     "shard it, or freeze layers."
