@@ -1,5 +1,6 @@
 import json
 import sys
+import sysconfig
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -7,9 +8,9 @@ import pytest
 
 import ampbench
 from ampbench.devices import host
-from ampbench.devices.nvidia import cards, compatibility, driver, fatbin
+from ampbench.devices.nvidia import NvidiaVendor, cards, compatibility, driver, fatbin
 from ampbench.devices.nvidia.fatbin import Target
-from ampbench.protocols.device import CudaBuild
+from ampbench.protocols.device import Build, CudaBuild
 from ampbench.runner.diagnosis import explain_failure
 from support import cli, interpreter, with_sleepy
 
@@ -150,6 +151,20 @@ def test_the_targets_read_from_pytorchs_library_are_those_that_it_reports():
     read = fatbin.compiled_targets(Path(torch.__file__).parent / "lib/libtorch_cuda.so")
     names = {"{}_{}{}".format("compute" if each.ptx else "sm", *each.capability) for each in read}
     assert names == set(torch._C._cuda_getArchFlags().split() if torch.version.cuda else ())
+
+
+@pytest.mark.parametrize(
+    ("capability", "expected"), [((7, 0), "unsupported-architecture"), ((8, 9), "architecture")]
+)
+def test_the_cudnn_beside_a_framework_must_have_code_for_the_card_too(capability, expected):
+    """JAX itself suits both cards. PyTorch's wheel brings a real cuDNN that starts at 7.5."""
+    cudnn = next(Path(sysconfig.get_path("purelib")).glob("nvidia/cudnn"), None)
+    if not cudnn or not any(cudnn.parents[1].glob("nvidia_cudnn_cu13-*")):
+        pytest.skip("This PyTorch came without cuDNN for CUDA 13.")
+    build = Build("jax", "JAX", cudnn.parents[1] / "jax", {}, CudaBuild("12", compiles_from=(5, 2)))
+    first = NvidiaVendor().judge(build, card(capability), {})[0]
+    assert first.id == expected
+    assert ("cuDNN" in first.message) == (first.severity == "error")
 
 
 def test_the_open_modules_builder_stays_out_of_its_version(monkeypatch):

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
 from ampbench import Unsupported, plugins
 from ampbench.devices.nvidia.cards import any_card
@@ -137,6 +138,7 @@ def card(capability, driver):
         ("torch", "9.0", "13.2", "cuda13"),
         ("torch", "8.6", "12.4", "cuda12"),
         ("torch", "7.0", "13.0", "cuda12"),
+        ("torch", "12.0", "13.0", "cuda13"),
         ("jax", "12.0", "13.0", "cuda13"),
         ("jax", "8.0", "12.2", "cuda12"),
         ("tensorflow", "8.9", "13.0", "cuda12"),
@@ -155,11 +157,31 @@ def test_wheels_suit_the_card_and_its_driver(framework, capability, driver, kind
         ("mxnet", "9.0", "13.0", "no PTX"),
         ("torch", "7.5", "11.4", "CUDA 11.4"),
         ("jax", "3.7", "12.0", "has 3.7"),
+        ("torch", "10.0", "12.8", "need driver 580"),
+        ("torch", "12.0", "12.9", "need driver 580"),
     ],
 )
 def test_no_wheels_are_fetched_where_none_would_run(framework, capability, driver, reason):
     with pytest.raises(Unsupported, match=reason):
         plugins.frameworks[framework].wheels(card(capability, driver))
+
+
+def pins(framework, capability, driver):
+    packages = plugins.frameworks[framework].wheels(card(capability, driver))[0].packages
+    return dict(package.split("==") for package in packages)
+
+
+@pytest.mark.parametrize("framework", ["tensorflow", "jax"])
+@pytest.mark.parametrize("capability", ["6.0", "6.1", "7.0"])
+def test_a_card_before_turing_gets_a_cudnn_with_code_for_it(framework, capability):
+    assert Version(pins(framework, capability, "13.0")["nvidia-cudnn-cu12"]) < Version("9.11")
+
+
+@pytest.mark.parametrize(
+    ("capability", "driver", "nvrtc"), [("8.9", "12.4", "11.8."), ("8.6", "11.7", "11.7.")]
+)
+def test_mxnets_compiler_knows_the_card_and_is_no_newer_than_the_driver(capability, driver, nvrtc):
+    assert pins("mxnet", capability, driver)["nvidia-cuda-nvrtc-cu11"].startswith(nvrtc)
 
 
 def test_the_declared_versions_are_the_ones_installed():

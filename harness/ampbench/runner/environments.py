@@ -158,8 +158,9 @@ def _make(
     for wheels in ways:
         packages = [*wheels.packages, *extras]
         where = without_home(str(target.folder))
-        names = listed(package.partition(";")[0] for package in packages if _applies(package))
-        progress.say(f"Downloading {names} ({wheels.kind}, about {wheels.download}) into {where}")
+        progress.say(
+            f"Downloading {_summary(packages)} ({wheels.kind}, about {wheels.download}) into {where}"
+        )
         progress.doing(f"installing {framework}")
         with tempfile.TemporaryDirectory(prefix=_draft_prefix(target), dir=cache_folder()) as directory:
             draft = Managed(Path(directory) / "env")
@@ -180,6 +181,13 @@ def _make(
             (draft.folder / RECORD).write_text(json.dumps(record))
             draft.folder.rename(target.folder)
             return
+
+
+def _summary(packages: Sequence[str]) -> str:
+    names = (package.partition(";")[0] for package in packages if _applies(package))
+    return listed(
+        dict.fromkeys("NVIDIA's libraries" if name.startswith("nvidia-") else name for name in names)
+    )
 
 
 def _applies(requirement: str) -> bool:

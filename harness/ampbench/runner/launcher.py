@@ -23,6 +23,7 @@ from ampbench.runner.process import Start, WorkerFailure, WorkerProcess, afresh
 from ampbench.runner.progress import Progress
 from ampbench.runner.rank_templates import RankPool, RankTemplates
 from ampbench.runner.template import Template
+from ampbench.text import anonymous
 
 # Run as a script, it puts its own folder on the path, and not the current one.
 ENTRY = "ampbench_worker.py"
@@ -101,19 +102,25 @@ class Launcher:
         }
 
     def variables(self, cell: Cell, shown: Sequence[Device] = ()) -> Variables:
-        """What the harness sets for the cell, apart from the paths of its environment."""
+        """What the harness sets or passes on for the cell, as a run records it."""
+        return _shareable(self._variables(cell, shown))
+
+    def rank_variables(self, cell: Cell, devices: Sequence[Device]) -> Variables:
+        return _shareable(self._rank_variables(cell, devices))
+
+    def _variables(self, cell: Cell, shown: Sequence[Device]) -> Variables:
         return {
             "PYTHONUNBUFFERED": "1",  # or a crash loses the end of the log
             **showing(shown or [self.plan.devices[cell.device]]),
             **plugins.frameworks[cell.framework].variables(self.setting(cell)),
         }
 
-    def rank_variables(self, cell: Cell, devices: Sequence[Device]) -> Variables:
+    def _rank_variables(self, cell: Cell, devices: Sequence[Device]) -> Variables:
         """A node's ranks see all its cards, to reach each other directly, and share its cores."""
         defaults = {"OMP_NUM_THREADS": str(max(1, len(os.sched_getaffinity(0)) // len(devices)))}
         defaults |= {"GLOO_SOCKET_IFNAME": "lo"} if self.plan.nodes == 1 else {}
         return {
-            **self.variables(cell, devices),
+            **self._variables(cell, devices),
             **{name: os.environ.get(name, defaults[name]) for name in defaults},
         }
 
@@ -122,7 +129,7 @@ class Launcher:
     ) -> WorkerProcess:
         """Starts a worker on importing its framework, and does not wait for its reply."""
         framework = plugins.frameworks[cell.framework]
-        command, variables = self._invocation(cell, self.variables(cell, shown))
+        command, variables = self._invocation(cell, self._variables(cell, shown))
         start = afresh(command, variables)
         if framework.forkable and self.plan.fork and not shown:
             # Libraries may read a variable as they load, so a template serves only cells that agree on all.
@@ -143,9 +150,9 @@ class Launcher:
         templates = self.ranks.templates
         try:
             if port not in templates:
-                command, variables = self._invocation(cell, self.rank_variables(cell, devices))
+                command, variables = self._invocation(cell, self._rank_variables(cell, devices))
                 meeting = Rendezvous(len(devices), self.plan.nodes, self.seat.number, self.seat.address, port)
-                preloaded = framework.adapter * (framework.forkable and self.plan.fork)
+                preloaded = framework.adapter if framework.forkable and self.plan.fork else ""
                 templates[port] = RankTemplates(
                     command, framework.rank_launcher(meeting), preloaded, variables, logs[0]
                 )
@@ -204,6 +211,11 @@ def _started(start: Start, log: Path, adapter: str | None) -> WorkerProcess:
     if adapter:
         worker.send("load", adapter=adapter)
     return worker
+
+
+def _shareable(variables: Variables) -> Variables:
+    """The user's own values may hold paths, and run folders get shared."""
+    return {name: value and anonymous(value) for name, value in variables.items()}
 
 
 def _search_path(variable: str) -> list[str]:

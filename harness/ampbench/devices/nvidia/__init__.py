@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from pathlib import Path
 
 from ampbench.devices.nvidia import cards, compatibility, driver, tegra
 from ampbench.devices.nvidia.nvml import Inventory, NvmlSensors, take_inventory
@@ -59,10 +60,17 @@ class NvidiaVendor:
         return Discovery(findings=tuple(findings), unusable=(card,))
 
     def judge(self, build: Build, card: Device | None, driver_facts: Mapping[str, str]) -> list[Finding]:
-        return compatibility.judge(build.title, build.cuda, card, driver_facts) if build.cuda else []
+        if not build.cuda:
+            return []
+        return compatibility.judge(build.title, build.cuda, card, driver_facts, _cudnn(build))
 
     def recognise(self, error: str) -> Finding | None:
         return compatibility.recognise(error)
+
+
+def _cudnn(build: Build) -> Path | None:
+    """The library of cuDNN's wheel that holds its plain kernels, if the wheel lies beside the framework."""
+    return min(build.folder.parent.glob("nvidia/cudnn/lib/libcudnn_ops*.so*"), default=None)
 
 
 def _integrated_facts() -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 
 from ampbench.devices.nvidia import driver, fatbin
 from ampbench.devices.nvidia.cards import numbers, spelt
@@ -63,7 +64,11 @@ def recognise(error: str) -> Finding | None:
 
 
 def judge(
-    title: str, build: CudaBuild, card: Device | None, driver_facts: Mapping[str, str]
+    title: str,
+    build: CudaBuild,
+    card: Device | None,
+    driver_facts: Mapping[str, str],
+    cudnn: Path | None = None,
 ) -> list[Finding]:
     """`card` is None where only the driver can be seen."""
     targets = fatbin.compiled_targets(build.library) if build.library else frozenset()
@@ -75,6 +80,8 @@ def judge(
     architecture = _architecture(title, toolkit, targets, build, card) if card else None
     if architecture and architecture.severity == "error":
         return [architecture]  # no driver would help
+    if card and cudnn and (fault := _cudnn_fault(title, cudnn, card)):
+        return [fault]
     needs_ptx = bool(architecture and architecture.id == "compiled-at-load")
     found = [architecture, _driver(title, toolkit, driver_facts, needs_ptx) if toolkit else None]
     return [finding for finding in found if finding]
@@ -130,6 +137,21 @@ def _architecture(
     older = ", and its CUDA is older than the card" * predates
     message = f"Which cards {title} has code for could not be read{older}."
     return Finding("architecture-unknown", "warning", message, f"Run `ampbench doctor` on {named} to try it.")
+
+
+def _cudnn_fault(title: str, library: Path, card: Device) -> Finding | None:
+    """cuDNN drops old cards sooner than CUDA and the frameworks do."""
+    capability = numbers(card.facts["compute capability"])
+    targets = fatbin.compiled_targets(library)
+    if not targets or any(runs_on(target, capability) for target in targets):
+        return None
+    message = (
+        f"The cuDNN beside {title} has no code for the {card.name} (compute capability "
+        f"{spelt(capability)}), so convolutions fail. It holds {_held(targets)}."
+    )
+    remedy = "Install a cuDNN that has code for this card"
+    remedy += ": nvidia-cudnn-cu12 9.10 was the last for cards before Turing." if capability < (7, 5) else "."
+    return Finding("unsupported-architecture", "error", message, remedy)
 
 
 def _held(targets: frozenset[Target]) -> str:

@@ -1,5 +1,6 @@
 """One folder a framework. Its `__init__` describes it to the harness and imports none of it."""
 
+import os
 import re
 from pathlib import Path
 
@@ -10,11 +11,18 @@ from ampbench.protocols.framework import Setting, Variables
 from ampbench.protocols.task import Task
 
 MOMENTUM = 0.9  # of the default optimiser in every framework
+# These change what NVIDIA's libraries do under any framework.
+NVIDIA_VARIABLES = ("CUBLAS_WORKSPACE_CONFIG", "CUDA_LAUNCH_BLOCKING", "CUDA_MODULE_LOADING")
 
 
 def tf32_override(setting: Setting) -> Variables:
     """NVIDIA's libraries obey this whatever a framework or a model's own code switches on."""
     return {"NVIDIA_TF32_OVERRIDE": None if setting.format == "tf32" else "0"}
+
+
+def inherited(*names: str) -> Variables:
+    """The user's own values of variables that change results. Passing them on gets them recorded."""
+    return {name: os.environ[name] for name in (*NVIDIA_VARIABLES, *names) if name in os.environ}
 
 
 def cuda_major(device: Device, title: str, oldest: int, lowest_capability: float) -> int | None:

@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from ampbench.errors import Unsupported
 from ampbench.protocols.device import CudaBuild, Device
+from ampbench.protocols.finding import Finding
 from ampbench.protocols.framework import Framework, Setting, Variables, Wheels
 from ampbench.protocols.paths import PATHS
 from ampbench.protocols.precision import STANDARD_PRECISIONS, Precision
 from ampbench.protocols.ranks import Rendezvous
-from ampbench.worker.frameworks import cuda_major, search_file, tf32_override
+from ampbench.worker.frameworks import cuda_major, inherited, search_file, tf32_override
 
 FP8 = Precision(
     "fp8",
@@ -18,10 +20,19 @@ FP8 = Precision(
     packages=("torchao==0.18.0",),
 )
 PACKAGES = ("torch==2.14.1", "torchvision==0.29.1", "numpy==2.4.6")
+RECORDED = (
+    "PYTORCH_ALLOC_CONF",
+    "PYTORCH_CUDA_ALLOC_CONF",
+    "PYTORCH_NO_CUDA_MEMORY_CACHING",
+    "TORCH_CUDNN_V8_API_DISABLED",
+    "TORCH_COMPILE_DISABLE",
+    "TORCHDYNAMO_DISABLE",
+)
+BLACKWELL = 10.0  # the CUDA 12.6 build has no code from this capability on, and there is no 12.8 build
 
 
 def _variables(setting: Setting) -> Variables:
-    return {**tf32_override(setting), "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": None}
+    return {**inherited(*RECORDED), **tf32_override(setting), "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": None}
 
 
 def _wheels(device: Device) -> list[Wheels]:
@@ -34,6 +45,14 @@ def _wheels(device: Device) -> list[Wheels]:
         ]
     if cuda == 13:
         return [Wheels("cuda13", PACKAGES, "3 GB")]
+    if float(device.facts["compute capability"]) >= BLACKWELL:
+        driver = device.facts["driver's CUDA"]
+        message = (
+            f"Only PyTorch's CUDA 13 wheels have code for the {device.name}, and they need driver 580; "
+            f"this one stops at CUDA {driver}."
+        )
+        remedy = "Update the host's driver, or name a build for CUDA 12.8 with --python."
+        raise Unsupported(Finding("driver-too-old", "error", message, remedy))
     return [Wheels("cuda12", PACKAGES, "3 GB", installer_flags=("--torch-backend", "cu126"))]
 
 
