@@ -5,9 +5,14 @@ from pathlib import Path
 
 from ampbench.errors import TaskError, Unsupported, UsageError
 from ampbench.protocols.framework import Adapter
+from ampbench.worker.out_of_memory import library_may_have_run_out, library_ran_out
 
 HARNESS = str(Path(__file__).parents[1]) + "/"
 REASON_LENGTH = 400
+PROBABLY_OUT_OF_MEMORY = (
+    "Probably out of memory; try a smaller --batch-size. If a small batch fails too, cuDNN cannot run "
+    "this operator here: see `ampbench doctor`."
+)
 
 
 def describe_failure(error: BaseException, adapter: type[Adapter] | None) -> dict[str, str]:
@@ -19,8 +24,14 @@ def describe_failure(error: BaseException, adapter: type[Adapter] | None) -> dic
     if len(message) > REASON_LENGTH:
         message = message[:REASON_LENGTH] + "..."
     reason = f"{type(error).__name__}: {message}" if message else type(error).__name__
-    if isinstance(error, MemoryError) or (adapter and adapter.is_out_of_memory(error)):
+    if (
+        isinstance(error, MemoryError)
+        or library_ran_out(error)
+        or (adapter and adapter.is_out_of_memory(error))
+    ):
         return {"status": "oom", "reason": f"Out of memory; try a smaller --batch-size. {reason}"}
+    if library_may_have_run_out(error):
+        return {"status": "oom", "reason": f"{PROBABLY_OUT_OF_MEMORY} {reason}"}
     if isinstance(error, ModuleNotFoundError):
         reason += ". Install it for this cell's interpreter, or name one that has it with --python."
     return {"status": "failed", "reason": reason, "traceback": _their_traceback(error)}

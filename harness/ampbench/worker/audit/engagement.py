@@ -14,8 +14,22 @@ from ampbench.worker.experiments.kernels import exact_product, misaligned, relat
 TENSOR_CORE = re.compile(
     r"[hsi]884|[hs]1688|16816|16832|i8816|[hgq]mma|imma|wmma|xmma|nvjet|tensorop|flash_(fwd|bwd)|fmha_cutlass._b?f16|_sdpa_"
 )
-# Plain fused multiply-adds, which share those libraries' prefixes.
-NOT_TENSOR_CORE = re.compile("ffma|simt")
+# Plain fused multiply-adds, which share those libraries' prefixes. cuDNN's depthwise kernels name no
+# tensor-core instruction in any format.
+NOT_TENSOR_CORE = re.compile("ffma|simt|xmma_depthwise")
+# What NVIDIA's profiler records of its own work.
+PROFILER_OVERHEAD = (
+    "Activity Buffer Request",
+    "Buffer Flush",
+    "Command Buffer Full",
+    "Driver Compiler",
+    "Instrumentation",
+    "Lazy Function Loading",
+    "Resource",
+    "Runtime Triggered Module Loading",
+    "UVM Activity Init",
+    "Unknown",
+)
 NOT_KERNELS = ("Memcpy", "Memset")
 
 
@@ -53,7 +67,11 @@ def probe_float32(subject: Subject) -> dict[str, float]:
 
 
 def tensor_core_share(kernel_seconds: dict[str, float]) -> float | None:
-    kernels = {name: seconds for name, seconds in kernel_seconds.items() if not name.startswith(NOT_KERNELS)}
+    kernels = {
+        name: seconds
+        for name, seconds in kernel_seconds.items()
+        if not name.startswith(NOT_KERNELS) and name not in PROFILER_OVERHEAD
+    }
     if not sum(kernels.values()):
         return None
     on_cores = (

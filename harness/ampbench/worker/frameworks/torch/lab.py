@@ -11,6 +11,7 @@ from ampbench.errors import Unsupported
 from ampbench.protocols.lab import Kind, OperatorTime
 from ampbench.protocols.subject import Array
 from ampbench.protocols.task import Stepper
+from ampbench.worker.audit.engagement import PROFILER_OVERHEAD
 
 DTYPES = {
     "fp64": torch.float64,
@@ -28,6 +29,7 @@ KINDS: dict[Kind, re.Pattern[str]] = {
     ),
 }
 COMPILED = ("CompiledFunction", "Torch-Compiled", "## Call Compiled", "mkldnn::", "mkl::")
+CUDA_CALL = re.compile("cu(da)?[A-Z]")
 
 
 class TorchLab:
@@ -52,12 +54,15 @@ class TorchLab:
 
     def profile(self, stepper: Stepper, run: Callable[[], object]) -> list[OperatorTime]:
         on_card = self._device.type == "cuda"
-        with profile(activities=[ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * on_card]) as profiler:
+        activities = [ProfilerActivity.CPU, ProfilerActivity.CUDA] if on_card else [ProfilerActivity.CPU]
+        with profile(activities=activities) as profiler:
             run()
         found = []
         for event in profiler.events() or []:
             if event.device_type.name != "CPU":
                 continue  # a kernel's time is also in the event that launched it
+            if event.name in PROFILER_OVERHEAD or CUDA_CALL.match(event.name):
+                continue  # numbered apart from operators, it gets the kernels of the one with the same id
             micros = event.self_device_time_total if on_card else event.self_cpu_time_total
             owner, kind = _owner(event)
             if owner:
@@ -78,7 +83,8 @@ def _owner(event: Any) -> tuple[Any, Kind]:
     """Whose time an event's is: a heavy one or a cast round it, else the outermost."""
     operators = []
     while event:
-        operators += [event] * event.name.startswith("aten::")
+        if event.name.startswith("aten::"):
+            operators.append(event)
         event = event.cpu_parent
     for operator in reversed(operators):
         for kind, pattern in KINDS.items():
