@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import ampbench
 from support import BRIEF, ROOT, by_precision, cli, in_framework, installed
 
 MODELS = ROOT / "tests/models"
@@ -64,6 +65,58 @@ def test_tensorflows_dtypes_are_read_from_the_optimised_graph(monkeypatch):
     plain, rewritten = json.loads(in_framework("tensorflow", "tensorflow_rewrite.py"))
     assert plain == dict.fromkeys(("conv1", "conv2", "conv3", "head"), "float32")
     assert rewritten["conv2"] == "bfloat16"
+
+
+@pytest.fixture(scope="module")
+def under_xla():
+    return json.loads(in_framework("tensorflow", "tensorflow_xla.py"))
+
+
+def test_the_graph_rewrite_is_refused_under_xla_which_bypasses_it(under_xla):
+    assert "would run in fp32" in under_xla["rewrite"]
+
+
+def test_an_rnn_that_takes_cudnn_is_refused_under_xla(under_xla):
+    assert "use_cudnn=False" in under_xla["cuDNN RNN"]
+    assert under_xla["plain RNN"] is None
+
+
+def test_a_keras_audit_goes_through_xla_if_the_timed_step_does(under_xla):
+    assert under_xla["off"] == {"output": 1, "prediction": 1, "layers": ["probe"]}
+    assert under_xla["on"] == {"output": 2, "prediction": 2, "layers": ["probe"]}
+
+
+def test_mxnet_is_audited_with_the_static_allocation_that_is_timed():
+    found = json.loads(in_framework("mxnet", "mxnet_static.py"))
+    assert found["static afterwards"] and found["layers"] == 3
+    assert found["hybridised passes"] == 1
+    assert found["difference"] < 1e-6
+
+
+def test_tensorflow_copies_from_a_fresh_tensor_and_knows_a_copy_that_found_no_room():
+    found = json.loads(in_framework("tensorflow", "tensorflow_copies.py"))
+    assert found == {"sources": 3, "statuses": ["oom", "failed"]}
+
+
+def test_jax_copies_from_an_array_that_holds_no_host_copy():
+    assert json.loads(in_framework("jax", "jax_copies.py")) == {"sources": 3, "buffers": 1, "intact": True}
+
+
+def test_the_users_variables_cannot_turn_xla_on_and_are_recorded():
+    env = {
+        "TF_XLA_FLAGS": "--tf_xla_auto_jit=2 --tf_xla_min_cluster_size=1 --tf_xla_cpu_global_jit",
+        "XLA_FLAGS": "--xla_gpu_cuda_data_dir=/home/ada/cuda",
+    }
+    Path("model.py").write_text(
+        "import os\nassert '/home/ada/' in os.environ['XLA_FLAGS']\n"
+        f"os.environ['TF_XLA_FLAGS'] = {env['TF_XLA_FLAGS']!r}\n"  # as many models' files do
+        + (ROOT / "examples/tensorflow_model.py").read_text()
+    )
+    cli("run", "model.py:build", "-p", "fp32", *BRIEF, "--no-audit", "--out", "run", env=env)
+    assert not any("Compiled cluster" in log.read_text() for log in Path("run/logs").iterdir())
+    recorded = ampbench.load("run").workers["variables"][0]
+    assert recorded["TF_XLA_FLAGS"] == "--tf_xla_min_cluster_size=1"
+    assert recorded["XLA_FLAGS"] == "--xla_gpu_cuda_data_dir=~/cuda"
 
 
 def test_keras_layers_fixed_to_float32_and_the_graph_rewrite_on_a_cpu_do_not_engage():

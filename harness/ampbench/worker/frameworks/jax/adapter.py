@@ -78,7 +78,15 @@ class JaxAdapter:
             for index in (source, target)
         )
         filled = jax.device_put(random_bytes(size), out_of)
-        return lambda: jax.device_put(filled, into, may_alias=False).block_until_ready()
+
+        def copy() -> object:
+            # An array keeps its copy on the host. A new one over the same buffer has none.
+            fresh = jax.make_array_from_single_device_arrays(filled.shape, filled.sharding, [filled])
+            if target is None and out_of.platform != "cpu":
+                return jax.device_get(fresh)  # `device_put` would copy it once more, within the host
+            return jax.device_put(fresh, into, may_alias=False).block_until_ready()
+
+        return copy
 
     def reset_memory_peaks(self) -> None:
         """JAX cannot, so its allocator's peak would hold autotuning, and is not used."""

@@ -17,6 +17,7 @@ from ampbench.worker.frameworks.mxnet.lab import MXNetLab
 from ampbench.worker.frameworks.mxnet.pipeline import pipeline
 from ampbench.worker.frameworks.mxnet.stepper import GluonStepper
 from ampbench.worker.frameworks.mxnet.subject import GluonSubject
+from ampbench.worker.out_of_memory import library_ran_out
 
 AMP_DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
 
@@ -84,7 +85,7 @@ class MXNetAdapter:
 
     @staticmethod
     def is_out_of_memory(error: BaseException) -> bool:
-        return any(
+        return library_ran_out(error) or any(
             text in str(error) for text in ("out of memory", "Failed to allocate CPU Memory", "bad_alloc")
         )
 

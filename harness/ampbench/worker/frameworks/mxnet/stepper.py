@@ -35,13 +35,16 @@ class GluonStepper:
                 parameter.initialize(ctx=context)
             else:
                 parameter.reset_ctx(context)
-        static = setting.options.get("compile") == "on"
-        self.model.hybridize(static_alloc=static, static_shape=static)
+        self.static = setting.options.get("compile") == "on"
+        self.hybridise()
         loading = Loading(getattr(task.data, "_num_workers", 0), getattr(task.data, "_prefetch", 0))
         self.feed = Feed(task, self.place, loading)
         self.trainer = _trainer(task, setting) if self.training else None
         self._scaler = getattr(self.trainer, "_amp_loss_scaler", None)
         self._result: Any = None
+
+    def hybridise(self) -> None:
+        self.model.hybridize(static_alloc=self.static, static_shape=self.static)
 
     def prepare(self) -> Prepared:
         return self.feed.prepared

@@ -69,20 +69,21 @@ class GluonSubject:
                     observer.layer(name, dtype_name(array.dtype), to_numpy(array))
 
         stepper = self._stepper
-        mx.random.seed(0)
         with ExitStack() as stack:
-            # A hybridised block calls no hooks. AMP casts the same operators either way.
-            self._model.hybridize(False)
-            stack.callback(self._model.hybridize)
-            for name, block in self._layers.items():
-                stack.enter_context(block.register_forward_hook(partial(observe, name)))
+            stack.callback(stepper.hybridise)  # which also forgets the graph that has no dropout
+            for block in self._layers.values():
                 for rate in {"_rate", "_dropout"} & vars(block).keys():
                     stack.enter_context(mock.patch.dict(vars(block), {rate: 0}))
-            with mx.autograd.record() if stepper.training else mx.autograd.predict_mode():
-                outputs = stepper.forward(batch)
-                if stepper.training:
-                    loss = stepper.loss(outputs, batch.targets)
-                    (loss * loss_scale).backward()
+            # A hybridised block calls no hooks. AMP casts the same operators either way.
+            self._model.hybridize(False)
+            with ExitStack() as hooks:
+                for name, block in self._layers.items():
+                    hooks.enter_context(block.register_forward_hook(partial(observe, name)))
+                outputs, loss = self._one_pass(batch, loss_scale)
+            if stepper.static:  # outputs and gradients then come from the graph that is timed
+                stepper.hybridise()
+                outputs, loss = self._one_pass(batch, loss_scale)
+            mx.nd.waitall()
         for output in _floats_in(outputs):
             observer.output(to_numpy(output))
         if stepper.training:
@@ -121,3 +122,16 @@ class GluonSubject:
 
     def kernel_seconds(self) -> dict[str, float]:
         return {}
+
+    def _one_pass(self, batch: Batch, loss_scale: float) -> tuple[Any, Any]:
+        """The outputs and, in training, the loss. The gradients are left in the parameters."""
+        stepper = self._stepper
+        mx.random.seed(0)
+        if not stepper.training:
+            with mx.autograd.predict_mode():
+                return stepper.forward(batch), None
+        with mx.autograd.record():
+            outputs = stepper.forward(batch)
+            loss = stepper.loss(outputs, batch.targets)
+            (loss * loss_scale).backward()
+        return outputs, loss

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import keras
 import tensorflow as tf
+from tensorflow.python.client import pywrap_tf_session
 
 from ampbench.errors import TaskError, Unsupported
 from ampbench.protocols.framework import Facts, Setting
@@ -23,6 +24,11 @@ POLICIES = {"fp16": "mixed_float16", "bf16": "mixed_bfloat16"}
 
 class TensorFlowAdapter:
     def __init__(self, setting: Setting) -> None:
+        if setting.precision == GRAPH_REWRITE.name and setting.options.get("compile") == "on":
+            raise Unsupported(
+                "XLA bypasses TensorFlow's graph rewrite, so with --compile on this would run in fp32. "
+                "Use -p fp16, which works under XLA."
+            )
         self._setting = setting
         kind = "GPU" if setting.device_kind == "cuda" else setting.device_kind.upper()
         self._device = f"{kind}:0"
@@ -48,6 +54,8 @@ class TensorFlowAdapter:
             {"auto_mixed_precision": precision == GRAPH_REWRITE.name}
         )
         tf.config.optimizer.set_jit(False)
+        # A model's file may set TF_XLA_FLAGS itself, and that overrules the line above.
+        pywrap_tf_session.TF_SetXlaAutoJitMode("0")
         keras.mixed_precision.set_global_policy(POLICIES.get(precision, "float32"))
 
     def settings(self) -> Facts:
@@ -79,8 +87,14 @@ class TensorFlowAdapter:
             filled = tf.identity(random_bytes(size).view("int64"))
 
         def copy() -> None:
-            with tf.device(into):  # on one device, `identity` would only make an alias
-                tf.raw_ops.DeepCopy(x=filled) if out_of == into else tf.identity(filled)
+            # A tensor keeps its copies on other devices. A new alias of it has none, and costs no copy.
+            with tf.device(out_of):
+                fresh = tf.identity(filled)
+            with tf.device(into):
+                if out_of == into:
+                    tf.raw_ops.DeepCopy(x=fresh)
+                else:
+                    tf.identity(fresh)
             tf.test.experimental.sync_devices()
 
         return copy
@@ -96,7 +110,10 @@ class TensorFlowAdapter:
 
     @staticmethod
     def is_out_of_memory(error: BaseException) -> bool:
-        return isinstance(error, tf.errors.ResourceExhaustedError)
+        # The second is a copy to the card that found no room.
+        return isinstance(error, tf.errors.ResourceExhaustedError) or (
+            isinstance(error, tf.errors.InternalError) and "Dst tensor is not initialized" in str(error)
+        )
 
 
 def _open_accelerator(kind: str) -> None:

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ampbench.errors import TaskError
+from ampbench.errors import TaskError, Unsupported
 from ampbench.protocols.framework import Setting
 from ampbench.protocols.subject import Batch
 from ampbench.protocols.task import Health, Prepared, Task
@@ -31,11 +31,13 @@ class KerasStepper:
         self.training = mode == "train"
         self._device = device
         self._loss_function: Any = task.loss
-        self.feed = Feed(
-            task, self.place, Loading(queue=ASSUMED_PREFETCH * isinstance(task.data, tf.data.Dataset))
-        )
+        self.compiled = setting.options.get("compile") == "on"
+        if self.compiled:
+            _refuse_cudnn_rnns(task.model)
+        queue = ASSUMED_PREFETCH if isinstance(task.data, tf.data.Dataset) else 0
+        self.feed = Feed(task, self.place, Loading(queue=queue))
         self.optimizer = _optimizer(task, setting) if self.training else None
-        self._function = tf.function(self._step, jit_compile=setting.options.get("compile") == "on")
+        self._function = tf.function(self._step, jit_compile=self.compiled)
         self._result: Any = None
 
     def prepare(self) -> Prepared:
@@ -93,6 +95,16 @@ class KerasStepper:
         weights = self.model.trainable_weights
         self.optimizer.apply(tape.gradient(scaled, weights), weights)
         return loss
+
+
+def _refuse_cudnn_rnns(model: Any) -> None:
+    """Keras's own `compile` would quietly leave XLA off, and a bare `jit_compile` fails in the first step."""
+    for layer in model._flatten_layers():
+        if isinstance(layer, (keras.layers.LSTM, keras.layers.GRU)) and not layer.supports_jit:
+            raise Unsupported(
+                f"The {type(layer).__name__} layer {layer.name} uses cuDNN, which XLA cannot compile. "
+                "Give it use_cudnn=False, or leave out --compile on."
+            )
 
 
 def _inputs(batch: Batch) -> Any:

@@ -1,4 +1,7 @@
-"""A Keras task, opened for audits. Everything runs in `tf.function`, where the graph rewrite applies."""
+"""A Keras task, opened for audits. Everything runs in `tf.function`, where the graph rewrite applies.
+
+Where the timed step is compiled by XLA, so is whatever gives outputs, losses and gradients here.
+"""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -19,6 +22,7 @@ from ampbench.worker.frameworks.tensorflow.stepper import KerasStepper, widened
 Around = Callable[[str, Callable[[], Any]], Any]
 # Their masks depend on the dtype. Keras's own dropout ends in the first.
 DROPOUTS = ((tf.nn.experimental, "stateless_dropout"), (tf.nn, "dropout"))
+XLA_NOTE = "Layers were read from the graph that XLA is given; outputs and gradients come from XLA's code."
 
 
 def _floats_in(value: Any) -> list[Any]:
@@ -59,7 +63,8 @@ class KerasSubject:
         self._model = stepper.model
         self._observer: Observer
         self._evaluate = tf.function(self._observed_step, autograph=True)
-        self._predict = tf.function(lambda args, kwargs: stepper.forward(args, kwargs, training=False))
+        self._evaluate_compiled = self._as_timed(self._observed_step)
+        self._predict = self._as_timed(lambda args, kwargs: stepper.forward(args, kwargs, training=False))
         if not all(layer.built for _, layer in [("", self._model), *_named_layers(self._model)]):
             batch = self.next_batch()
             stepper.forward(batch.args, batch.kwargs, training=False)  # makes the weights
@@ -100,17 +105,19 @@ class KerasSubject:
         )
         with _around_layers(self._model, claim):
             function = forward.get_concrete_function(batch.args, batch.kwargs)
-        return trace_function(function, lambda: forward(batch.args, batch.kwargs), owners)
+        found = trace_function(function, lambda: forward(batch.args, batch.kwargs), owners)
+        return Trace(found.operators, (*found.notes, XLA_NOTE)) if self._stepper.compiled else found
 
     def evaluate(self, batch: Batch, observer: Observer, loss_scale: float) -> None:
         self._observer = observer
+        inputs = batch.args, batch.kwargs, batch.targets, tf.constant(loss_scale)
         with ExitStack() as stack:
-            stack.enter_context(_around_layers(self._model, self._observed_layer))
             for module, name in DROPOUTS:
                 stack.enter_context(mock.patch.object(module, name, lambda x, *_, **__: x))
-            outputs, loss, gradients = self._evaluate(
-                batch.args, batch.kwargs, batch.targets, tf.constant(loss_scale)
-            )
+            with _around_layers(self._model, self._observed_layer):
+                outputs, loss, gradients = self._evaluate(*inputs)
+            if self._stepper.compiled:  # XLA cannot call back into Python, so layers need the pass above
+                outputs, loss, gradients = self._evaluate_compiled(*inputs)
         for output in outputs:
             observer.output(self.to_host(output))
         if self._stepper.training:
@@ -139,14 +146,18 @@ class KerasSubject:
         return self.to_host(_floats_in(self._predict(batch.args, batch.kwargs))[0])
 
     def multiply(self, left: Array, right: Array) -> Array:
-        return self.to_host(tf.matmul(self.place(left), self.place(right)))
+        return self.to_host(self._as_timed(tf.matmul)(self.place(left), self.place(right)))
 
     def convolve(self, images: Array, kernels: Array) -> Array:
         operands = self.place(images.transpose(0, 2, 3, 1)), self.place(kernels.transpose(2, 3, 1, 0))
-        return self.to_host(tf.nn.conv2d(*operands, strides=1, padding="VALID")).transpose(0, 3, 1, 2)
+        convolve = self._as_timed(lambda *pair: tf.nn.conv2d(*pair, strides=1, padding="VALID"))
+        return self.to_host(convolve(*operands)).transpose(0, 3, 1, 2)
 
     def kernel_seconds(self) -> dict[str, float]:
         return {}
+
+    def _as_timed(self, function: Callable[..., Any]) -> Any:
+        return tf.function(function, jit_compile=self._stepper.compiled)
 
     def _observed_layer(self, name: str, call: Callable[[], Any]) -> Any:
         output = call()
