@@ -15,6 +15,11 @@ x-common: &common
       target: /data
       read_only: true
 
+x-arguments: &arguments
+  BASE: ${BASE:-debian:bookworm-slim}
+  FRAMEWORKS: ${FRAMEWORKS:-torch}
+  EXTRAS: ${EXTRAS:-}
+
 services:
   gpu:
     <<: *common
@@ -23,9 +28,9 @@ services:
       context: ..
       dockerfile: docker/Dockerfile
       args:
+        <<: *arguments
         DEVICE: cuda
         CUDA: ${CUDA:-13}
-        FRAMEWORKS: ${FRAMEWORKS:-torch}
     deploy:
       resources:
         reservations:
@@ -41,5 +46,5 @@ services:
       context: ..
       dockerfile: docker/Dockerfile
       args:
+        <<: *arguments
         DEVICE: cpu
-        FRAMEWORKS: ${FRAMEWORKS:-torch}

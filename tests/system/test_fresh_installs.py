@@ -1,0 +1,78 @@
+"""ampbench with other people's builds: conda-forge's Python and Compose, and the package index's wheels."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from uv import find_uv_bin
+
+from ampbench import plugins
+from ampbench.devices.nvidia.cards import any_card
+from ampbench.runner.environments import cache_folder
+from support import BRIEF, ROOT
+
+pytestmark = pytest.mark.system
+# Kept between runs, as the frameworks' own environments are.
+KEPT = cache_folder().parent / "tests"
+# What `pip install jax flax optax` gives on Python 3.13. With this pair `flax.nnx` fails to import.
+FRESH_JAX = ("jax==0.12.2", "flax==0.12.12", "optax==0.2.9")
+
+
+def output(*command, **keywords):
+    done = subprocess.run(command, capture_output=True, text=True, **keywords)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def conda_forge():
+    """The folder of its programs."""
+    folder = KEPT / "conda-forge"
+    if not (folder / "whole").exists():
+        installer = shutil.which("micromamba") or shutil.which("mamba") or shutil.which("conda")
+        if not installer:
+            pytest.skip("It needs micromamba, mamba or conda.")
+        shutil.rmtree(folder, ignore_errors=True)
+        channel = ["--override-channels", "--channel", "conda-forge"]
+        output(installer, "create", "--yes", "--prefix", folder, *channel, "python=3.13", "docker-compose")
+        (folder / "whole").touch()
+    return folder / "bin"
+
+
+def environment(python, name, *packages):
+    uv, folder = find_uv_bin(), KEPT / name
+    output(uv, "venv", "--allow-existing", "--python", python, folder)
+    output(uv, "pip", "install", "--python", folder, *packages)
+    return folder / "bin/python"
+
+
+def test_conda_forges_python_runs_the_harness_and_the_newest_jax(conda_forge):
+    python = environment(conda_forge / "python", "conda-forge-jax", "--editable", ROOT, *FRESH_JAX)
+    run = ["run", "cnn", "-f", "jax", "-p", "bf16", *BRIEF, "--json", "--out", "run"]
+    rows = json.loads(output(python, "-m", "ampbench", *run))
+    assert [(row["status"], row["numerics"]) for row in rows] == [("ok", "ok")] * 2
+    packages = json.loads(Path("run/run.json").read_text())["environments"]["jax"]["packages"]
+    assert packages["jax"] == "0.12.2"
+
+
+@pytest.mark.parametrize("service", ["cpu", "gpu"])
+def test_compose_passes_the_dockerfiles_arguments(conda_forge, service):
+    def arguments(**variables):
+        command = [conda_forge / "docker-compose", "-f", ROOT / "docker/compose.yaml", "config"]
+        said = output(*command, "--format", "json", env={"CALLER": "1:1", **variables})
+        return json.loads(said)["services"][service]["build"]["args"]
+
+    chosen = {"BASE": "ubuntu:24.04", "EXTRAS": "timm,hf", "FRAMEWORKS": "jax"}
+    assert chosen.items() <= arguments(**chosen).items()
+    assert f"ARG BASE={arguments()['BASE']}\n" in (ROOT / "docker/Dockerfile").read_text()
+
+
+@pytest.mark.parametrize(("framework", "cuda"), [("tensorflow", 12), ("jax", 12), ("jax", 13), ("mxnet", 12)])
+def test_the_gpu_wheels_resolve_with_every_nvidia_library_pinned(framework, cuda):
+    packages = plugins.frameworks[framework].wheels(any_card(cuda))[0].packages
+    flags = ["--python-version", "3.11", "--no-annotate", "--no-header"]
+    resolved = output(find_uv_bin(), "pip", "compile", "-", *flags, input="\n".join(packages)).split()
+    libraries = {package for package in resolved if package.startswith("nvidia-")}
+    assert libraries and libraries <= set(packages)
