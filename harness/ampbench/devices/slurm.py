@@ -22,7 +22,7 @@ ENDINGS = {
 # A job that waits for one of these reasons would wait for ever.
 HOPELESS = {
     "PartitionTimeLimit": "lower --time",
-    "PartitionNodeLimit": "lower --nodes",
+    "PartitionNodeLimit": "lower --nodes, or resume later if some of the partition's nodes are drained",
     "PartitionConfig": "it asks for more than the partition has",
     "BadConstraints": "no node meets its constraints",
     "InvalidAccount": "check --sbatch account=NAME",
