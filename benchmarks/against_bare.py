@@ -21,6 +21,7 @@ from ampbench.runner.participant import Round, gathered
 from ampbench.runner.progress import Progress
 from ampbench.runner.rounds import Entrant
 from ampbench.store.records import RoundWriter
+from ampbench.worker.timing import LEAD_IN_SECONDS
 
 ROOT = Path(__file__).parents[1]
 
@@ -87,6 +88,8 @@ def against_bare(request: Request, rounds: int, same_variables: bool) -> Outcome
                     entrant.measure(0)
                     parent += time.process_time() - before
                     blocks = [record for record in records if record["kind"] == "block"]
+                    if lead_in := round(LEAD_IN_SECONDS * blocks[-1]["steps"] / blocks[-1]["seconds"]):
+                        bare_block(lead_in)
                     bare_seconds += bare_block(blocks[-1]["steps"])
                 bare_block(0)
             ratios.append(bare_seconds / entrant.timed_seconds)

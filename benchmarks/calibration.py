@@ -1,6 +1,6 @@
 """Do the intervals mean what they say? False alarms, power, width, early stopping, and forked rounds.
 
-Usage: python benchmarks/calibration.py [control|planted|width|stopping|forks ...]
+Usage: python benchmarks/calibration.py [width|control|planted|stopping|forks ...]
 """
 
 import subprocess
@@ -19,10 +19,9 @@ import ampbench
 from ampbench.analysis.frames import ByCell, rows
 from ampbench.analysis.intervals import geometric_mean, half_width, round_ratios
 from ampbench.analysis.timing import round_throughputs
-from ampbench.plan.comparison import regrouped
-from ampbench.plan.planner import make_plan
 from ampbench.plan.request import Request
 from ampbench.studies import within
+from ampbench.studies.catalogue import plan_study
 
 CNN = {"precision": "fp32", "control": True, "device": "cpu", "no_audit": True}
 BURSTS = """
@@ -35,46 +34,47 @@ while True:
 
 
 def repeated(count: int, slowdown: float, scratch: Path, **flags: float) -> list[dict]:
-    """The control rows of this many comparisons of `cnn` with itself."""
+    """The control rows of this many comparisons of `cnn` with itself, one after another."""
     request = Request(["cnn"], **CNN, **flags)
-    plan, builder = make_plan(request), f"{Path(__file__).with_name('slowed_cnn.py')}:build"
-    pair = [
+    plan, builder = plan_study("run", request), f"{Path(__file__).with_name('slowed_cnn.py')}:build"
+    pair = tuple(
         replace(cell, builder=builder, arguments={"slowdown": slowdown * (cell.role == "control")})
         for cell in plan.cells
-    ]
-    cells = tuple(cell for number in range(count) for cell in regrouped(pair, f"copy-{number}"))
-    plan = replace(plan, cells=cells, file_digests={builder: ""})
-    return [row for row in run_cells(request, plan, scratch) if row["role"] == "control"]
+    )
+    plan, found = replace(plan, cells=pair, file_digests={builder: ""}), []
+    for number in range(count):
+        started = time.perf_counter()
+        _, row = run_cells(request, plan, scratch / str(number))
+        found.append(row | {"seconds": time.perf_counter() - started})
+    return found
+
+
+def false_alarms(found: list[dict]) -> str:
+    count = sum(not row["speedup_low"] <= 1 <= row["speedup_high"] for row in found)
+    return f"a difference in {count} of {len(found)} (target: at most 4 of 40)"
+
+
+def width(scratch: Path) -> None:
+    found = repeated(40, 0, scratch)
+    widths = np.quantile([half_width(row["speedup_low"], row["speedup_high"]) for row in found], [0.5, 0, 1])
+    rounds, seconds = (np.median([row[name] for row in found]) for name in ("rounds", "seconds"))
+    print(f"A cell against itself, by default: {false_alarms(found)}")
+    print("  half-width: median {:.1%}, from {:.1%} to {:.1%} (target: 3%)".format(*widths))
+    print(f"  median {rounds:.0f} rounds in {seconds:.0f} s, start-up included (target: 30)")
 
 
 def control(scratch: Path) -> None:
     with ExitStack() as cleanup:
         cleanup.callback(cleanup.enter_context(subprocess.Popen([sys.executable, "-c", BURSTS])).kill)
         found = repeated(40, 0, scratch, seconds=0.5)
-    claimed_count = sum(not row["speedup_low"] <= 1 <= row["speedup_high"] for row in found)
-    print(
-        f"A cell against itself, beside a bursty process: a difference in {claimed_count} of 40 (target: 4)"
-    )
+    print(f"A cell against itself in rounds of 0.5 s, beside a bursty process: {false_alarms(found)}")
 
 
 def planted(scratch: Path) -> None:
-    for name, flags in (("by default", {}), ("in 10 rounds of 1 s", {"rounds": 10, "seconds": 1})):
-        found = repeated(20, 0.1, scratch / name, **flags)
-        count = sum(row["speedup_high"] < 1 for row in found)
-        mean = geometric_mean(row["speedup"] for row in found).value
-        print(f"A 10% slowdown, {name}: found in {count} of 20 (target: 18); mean {mean:.3f}x")
-
-
-def width(scratch: Path) -> None:
-    for name, flags in (("by default", {}), ("with --within 3", {"within": 3, "budget": 70})):
-        started = time.perf_counter()
-        run = ampbench.run("cnn", out=scratch / name, quiet=True, **CNN | {"no_audit": False}, **flags)
-        row, seconds = rows(run.summary)[1], time.perf_counter() - started
-        found = half_width(row["speedup_low"], row["speedup_high"])
-        print(
-            f"Half-width {name}: {found:.1%} from {row['rounds']} rounds in {seconds:.0f} s "
-            "(target: 5% in 90 s)"
-        )
+    found = repeated(20, 0.1, scratch)
+    count = sum(row["speedup_high"] < 1 for row in found)
+    mean = geometric_mean(row["speedup"] for row in found).value
+    print(f"A 10% slowdown, by default: found in {count} of 20 (target: 18); mean {mean:.3f}x")
 
 
 def coverage(spread: float, confidence: float, trials: int = 20_000, most: int = 120) -> float:
@@ -127,7 +127,7 @@ def _log_ratios(run: ampbench.Run) -> list[np.ndarray]:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (control, planted, width, stopping, forks)}
+    parts = {part.__name__: part for part in (width, control, planted, stopping, forks)}
     for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as folder:
             parts[name](Path(folder))

@@ -48,7 +48,7 @@ def main() -> None:
         audits = sum(
             each["seconds"] for each in records if each["kind"] == "round" and each["round"] == AUDIT
         )
-    print(f"\nWhole run: {seconds:.0f} s (target: 300 on 2 cores)")
+    print(f"\nWhole run: {seconds:.0f} s (target: 120 on 2 cores)")
     print(f"Audits over the rest of the run: {audits / (seconds - audits):.2f} (target: 0.5)")
     print(f"Harness's peak memory: {peak / 1e6:.0f} MB (target: 400)")
     print(f"--help: {median_seconds('--help'):.2f} s (target: 0.5)")

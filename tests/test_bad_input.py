@@ -41,7 +41,7 @@ NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
         (["--out", "model.py"], ["Cannot write to model.py"]),
         (["--out", "."], ["not empty"]),
         (["--resume"], ["no unfinished run"]),
-        (["--resume", "--out", "absent"], ["not a run folder"]),
+        (["--resume", "--out", "absent"], ["absent does not exist", "Start it again: ampbench run"]),
     ],
 )
 def test_a_wrong_call_names_its_cause_and_leaves_nothing(arguments, expected):

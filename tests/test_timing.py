@@ -55,6 +55,15 @@ def test_blocks_hold_the_device_time_and_neither_warm_up_nor_checks(warmed):
     assert [(block["steps"], block["samples"], block["seconds"]) for block in blocks] == [(4, 32, 0.25)] * 4
 
 
+def test_a_turn_starts_with_untimed_steps_if_they_are_short(warmed, monkeypatch):
+    for lead_in, untimed in ((0.015, 0), (0.13, 2)):
+        monkeypatch.setattr(timing, "LEAD_IN_SECONDS", lead_in)
+        loop, warm_up = warmed(device := QueuedDevice())
+        (block,) = loop.measure(0)
+        assert (block["steps"], block["seconds"]) == (4, 0.25)
+        assert device.steps - warm_up["warmup_steps"] - block["steps"] == untimed
+
+
 def test_warm_up_lasts_until_the_loss_scale_settles(warmed):
     loop, warm_up = warmed(QueuedDevice(overflows=range(1, 9)))
     assert warm_up["warmup_skipped_steps"] == 8

@@ -95,12 +95,12 @@ def test_attention_is_fused_only_when_asked():
 
 
 @pytest.mark.parametrize("framework", ["torch", "tensorflow", "mxnet"])
-def test_compiled_cells_run_and_say_how_they_were_audited(framework):
+def test_compiled_cells_run_and_are_audited_compiled(framework):
     arguments = ["-f", framework, "-p", "fp32", "--compile", "on", "--mode", "infer", "--json"]
     done = cli("run", "cnn", *arguments, *BRIEF, env={"TORCH_LOGS": "graph_code"})
     row = by_precision(done)["fp32"]
     assert (row["options"], row["finite"], row["numerics"]) == ({"compile": "on"}, True, "ok")
-    assert "audited uncompiled" in done.stderr
+    assert row["audited_compiled"] and "audited uncompiled" not in done.stderr
     log = next(Path("results").glob(f"*/{row['log']}")).read_text()
     assert ("TRACED GRAPH" in log, "XLA" in log) == (framework == "torch", framework == "tensorflow")
 
@@ -109,7 +109,7 @@ def test_compiled_cells_run_and_say_how_they_were_audited(framework):
 def test_fp8_is_wired_through_torchaos_emulation(kind, monkeypatch):
     convert = paths.to_float8
     monkeypatch.setattr(paths, "to_float8", lambda model: convert(model, emulate=True))
-    subject, exact = (TorchSubject(kind(gpt(), setting(name))) for name in ("fp8", "fp32"))
+    subject, exact = (TorchSubject(kind(gpt(), setting(name)), setting(name)) for name in ("fp8", "fp32"))
     batch = subject.next_batch()
     error = np.linalg.norm(subject.predict(batch) - exact.predict(batch)) / np.linalg.norm(
         exact.predict(batch)

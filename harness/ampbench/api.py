@@ -18,11 +18,12 @@ from ampbench.runner import execution
 from ampbench.runner.progress import Progress
 from ampbench.store import folder as folders
 from ampbench.store.folder import MANIFEST
-from ampbench.store.manifest import Manifest, read_manifest
+from ampbench.store.manifest import Manifest
 from ampbench.studies import resuming
 from ampbench.studies.catalogue import plan_study, prepared
 from ampbench.studies.cluster import submission
 from ampbench.studies.doctor import examine
+from ampbench.text import printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -178,7 +179,7 @@ def run(
 
 
 def check(*targets: Names, **flags: Any) -> Run:
-    """Does what `ampbench check` does, with `run`'s arguments. See `summary.numerics`."""
+    """Does what `ampbench check` does, with `run`'s arguments and `as_` for --as. See `summary.numerics`."""
     return conduct_study("check", targets, **flags)
 
 
@@ -244,8 +245,7 @@ def conduct_study(
     manifest = None
     if resume:
         folder = folder or resuming.find_unfinished(study, request)
-        manifest = read_manifest(folder)
-        resuming.check_same_request(manifest, study, request)
+        manifest = resuming.stored_manifest(folder, study, request)
     elif folder:
         folders.check_unused(folder)
 
@@ -273,6 +273,8 @@ def _execute(
         execution.resume(stored, folder, progress, procedure)
     else:
         folders.check_unused(folder)  # again, now that nobody else can take it
+        command = resuming.command_for(procedure.plan.study, request)
+        folders.write_whole(folder / folders.COMMAND, f"{printable(command)}\n".encode())
         if on_cluster:
             submission.start(request, procedure.plan, folder, progress)
         else:

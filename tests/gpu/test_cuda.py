@@ -1,13 +1,15 @@
 """On a real card."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 import ampbench
 from ampbench.plan.interpreters import is_installed
-from support import by_precision, cli
+from support import ROOT, by_precision, cli
 
 pytestmark = pytest.mark.gpu
 ONCE = ["--device", "cuda", "--rounds", 1, "--json"]
@@ -133,6 +135,14 @@ def test_tune_mends_an_overflow_on_the_card():
         cli("tune", target, "--device", "cuda", "--objective", "coverage", "--mode", "infer", "--json").stdout
     )
     assert found["kept_fp32"] == ["blocks.1.0"]
+
+
+def test_as_cuda_on_the_cpu_gives_the_types_that_the_card_gives():
+    script = ROOT / "tests/frameworks/autocast_types.py"
+    on_card, imitated = (
+        subprocess.check_output([sys.executable, script, how]) for how in ("cuda", "as-cuda")
+    )
+    assert json.loads(imitated) == json.loads(on_card)
 
 
 def cards():

@@ -1,6 +1,7 @@
 """A framework that starts at once and sleeps in place of arithmetic, for tests of the runner."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -78,6 +79,11 @@ class Nap:
         self.batch_size, self.live = batch_size, bool(live)
         self.fault = fault if os.environ["SLEEPY_PRECISION"] == "fp16" else "none"
         diary("build")
+        # A file named for a precision holds what befalls each of its next workers, a line each.
+        script = Path(f"{os.environ['SLEEPY_PRECISION']}.faults")
+        if script.exists():
+            self.fault, _, rest = script.read_text().partition("\n")
+            script.write_text(rest)
         if fault == "hungry" and batch_size > (5 if os.environ["SLEEPY_PRECISION"] == "fp32" else 10):
             raise MemoryError
         if fault == "child":
@@ -89,6 +95,10 @@ class Nap:
     def step(self):
         if self.fault == "hang":
             time.sleep(120)
+        if self.fault.startswith("SIG"):
+            os.kill(os.getpid(), signal.Signals[self.fault])
+        if self.fault == "oom":
+            raise MemoryError
         if self.fault == "exit":
             os._exit(3)
         if self.fault == "orphan":

@@ -89,6 +89,16 @@ def test_a_cancelled_job_costs_only_its_cells_and_is_resumed(env):
     assert "Node 2" in page and "vega-" not in page + Path("run/run.json").read_text()
 
 
+def test_a_job_whose_worker_was_killed_is_submitted_again(env):
+    Path("fp16.faults").write_text("\nSIGTERM")
+    assert (
+        by_precision(cli(*NAP, "-p", "fp16", *BRIEF, *SLURM, env=env, status=1))["fp16"]["status"] == "failed"
+    )
+    done = cli("run", "--resume", "--out", "run", "--json", env=env)
+    assert [(row["status"], row["rounds"]) for row in json.loads(done.stdout)] == [("ok", 2)] * 2
+    assert len(list(Path("run/jobs").glob("*/*/replaced-records/round-*.jsonl"))) == 2
+
+
 def test_two_nodes_train_one_model(env):
     done = cli("run", "cnn", "--nodes", 2, "-p", "bf16", "--comm-precision", "bf16", *BRIEF, *SLURM, env=env)
     for row in json.loads(done.stdout):

@@ -166,7 +166,7 @@ def _on_audits(rows: list[Row]) -> Finding:
     sound = [row for row in judged if row["numerics"] == "ok" and row["engaged"] is not False]
     unsure = [row["precision"] for row in rows if row["numerics"] == "inconclusive"]
     lost = _fates([row for row in rows if row["status"] != "ok"])
-    sentences = shared_lines((row, row["numerics_reason"].lower()) for row in sound)
+    sentences = shared_lines((row, row["numerics_reason"].replace("No", "no", 1)) for row in sound)
     sentences += [f"The audit of {listed(unsure)} is inconclusive."] if unsure else []
     sentences += [f"{'; '.join(lost)}."] if lost else []
     return " ".join(sentences), "gain" if sound == judged else "neutral", []

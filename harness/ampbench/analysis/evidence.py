@@ -36,7 +36,24 @@ def numerics_problem(row: Row) -> str | None:
 def problems(rows: list[Row]) -> list[str]:
     """What must be said before anything about speed."""
     found = [problem(row) for problem in (engagement_problem, numerics_problem) for row in rows]
-    return [sentence for sentence in found if sentence]
+    return [sentence for sentence in [*found, *map(under_cuda_rules, rows)] if sentence]
+
+
+def under_cuda_rules(row: Row) -> str | None:
+    """What became of a fault when the cell was audited again."""
+    if not row["cuda_reason"]:
+        return None
+    name = row["precision"]
+    if row["fault_under_cuda"] is None:
+        return f"Whether {name} would have that fault on a GPU could not be told. {row['cuda_reason']}"
+    if not row["fault_under_cuda"]:
+        return (
+            f"{name}'s fault comes from the CPU's autocast rules, and is gone under CUDA's. "
+            "If the model is for a GPU, check it with --as cuda."
+        )
+    if row["cuda_reason"] in (row["numerics_reason"], row["reason"]):
+        return f"{name} has the same fault under CUDA's autocast rules, so expect it on a GPU."
+    return f"{name} has a fault under CUDA's autocast rules too, so expect one on a GPU. {row['cuda_reason']}"
 
 
 def findings(row: Row) -> str | None:

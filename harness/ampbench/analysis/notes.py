@@ -50,7 +50,7 @@ def _cell_notes(row: Row) -> Iterator[str]:
             "and is counted as it came. If samples lie along another axis, set Task(batch_axis=...)."
         )
     yield from steadiness.warnings(row)
-    if row["options"].get("compile", "off") != "off" and row["numerics"] and row["framework"] != "jax":
+    if row.get("audited_compiled") is False and row["framework"] != "jax":
         yield "it was audited uncompiled. The compiled step was checked only for NaN and infinity."
     if row.get("spilled_bytes"):
         yield (

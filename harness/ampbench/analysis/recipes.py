@@ -20,6 +20,7 @@ def result(run: StoredRun) -> Row:
     worker = next(iter(records(run.workers[run.workers["cell_id"] == cell.cell_id])), {})
     found = {name: getattr(cell, name) for name in ("workload", "mode", "precision")}
     found |= {name: options[name] for name in ("objective", "tolerance")}
+    found["autocast_rules"] = cell.autocast_rules or run.manifest.plan.devices[cell.device].kind
     found |= {name: worker.get(name) for name in FOUND} | {name: int(worker.get(name, 0)) for name in COUNTS}
     found["error"] = found["validation_error" if found["validation_batches"] else "search_error"]
     if worker.get("status") != "ok":
@@ -32,7 +33,7 @@ def result(run: StoredRun) -> Row:
 def recipe(found: Row) -> Row | None:
     if found["outcome"] not in USABLE:
         return None
-    about = {name: found[name] for name in ("workload", "mode", "objective", "tolerance")}
+    about = {name: found[name] for name in ("workload", "mode", "objective", "tolerance", "autocast_rules")}
     about |= {name: float(f"{found[name]:.3g}") for name in ("error", "low_precision_share")}
     return {
         "recipe_version": VERSION,

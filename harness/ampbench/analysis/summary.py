@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from ampbench.analysis import second_audit
 from ampbench.analysis.batches import add_limits
 from ampbench.analysis.causes import add_causes
 from ampbench.analysis.convergence import convergence
@@ -12,7 +13,7 @@ from ampbench.analysis.numerics import MEASURES, numerics
 from ampbench.analysis.places import add_device_ratios, places
 from ampbench.analysis.teams import add_teams
 from ampbench.analysis.timing import add_timing
-from ampbench.plan.cell import SEARCH, SPLIT, TUNED, Cell
+from ampbench.plan.cell import SEARCH, SPLIT, TUNED, Cell, Plan
 from ampbench.store.tables import StoredRun
 from ampbench.text import assignments
 
@@ -45,7 +46,7 @@ COLUMNS = [
     *PLANNED, "hardware", "place", "first_device_id", "planned_batch", "shape", "status", "reason", "finding",
     *NUMBERS, *WHOLE_NUMBERS, "memory_meter", "throttle_reasons",
     "finite", "schedule", "live_data", "outlying_rounds", *AUDITED,
-    "members", "measures", "causes", "missing", "log",
+    "members", "measures", "causes", "missing", "log", "autocast_rules", *second_audit.COLUMNS,
 ]  # fmt: skip
 CONVERGED = [
     "accuracy", "accuracy_low", "accuracy_high", "accuracy_change", "accuracy_change_low",
@@ -61,6 +62,7 @@ def summarise(run: StoredRun) -> pd.DataFrame:
     found = {
         cell.cell_id: {name: getattr(cell, name) for name in PLANNED}
         | {"shape": assignments(cell.shape), "planned_batch": cell.batch_size, "missing": {}, "causes": []}
+        | {"autocast_rules": _autocast_rules(cell, plan)}
         | located[cell.cell_id]
         | _outcome(cell, workers[cell.cell_id], run.manifest.lost_jobs.get(cell.comparison_id))
         for cell in plan.cells
@@ -74,6 +76,7 @@ def summarise(run: StoredRun) -> pd.DataFrame:
         numbers, whole_numbers = [*numbers, *CONVERGED], [*whole_numbers, "seeds_at_target"]
     throughputs = add_timing(run, ran, found) if plan.rounds and plan.study != "converge" else {}
     _add_audits(run, ran, found)
+    _add_second_audits(run, found)
     tuned = {(cell.series, cell.precision): found[cell.cell_id] for cell in ran if cell.stage == TUNED}
     for cell in (cell for cell in ran if cell.stage == SPLIT):  # not audited, but its precision was
         if (audited := tuned.get((cell.series, cell.precision), {})).get("numerics") == "broken":
@@ -112,6 +115,8 @@ def _add_audits(run: StoredRun, ran: list[Cell], found: dict[str, Row]) -> None:
         baseline = None if audited_id == cell.baseline_id else audits.get(cell.baseline_id, {})
         row |= {name: audit.get(name) for name in ("parameters", "macs")}
         row |= numerics(audit, baseline, cell.format)
+        if cell.options.get("compile", "off") != "off":
+            row["audited_compiled"] = "options" in audit  # before format 4, audits left compilation out
         if "parameters" in audit:
             row |= engagement(audit, cell.format)
             row["engaged"] = engaged(row, cell.format)
@@ -123,11 +128,28 @@ def _add_audits(run: StoredRun, ran: list[Cell], found: dict[str, Row]) -> None:
             row["numerics_reason"] = (
                 "The baseline ran in low precision too, so agreeing with it shows nothing."
             )
+        if (baseline or audit).get("untrained") and row["numerics"] == "ok":
+            row["numerics_reason"] += (
+                " No training step fitted in memory, so branches that start at zero carried no signal."
+            )
         # The timed rounds take far more steps than the audit.
         comparable = baseline is None or found[cell.baseline_id].get("finite") is not False
         if row.get("finite") is False and row["numerics"] != "broken":
             row["numerics"] = "broken" if comparable else "inconclusive"
             row["numerics_reason"] = "The result became NaN or infinite while it was timed."
+
+
+def _add_second_audits(run: StoredRun, found: dict[str, Row]) -> None:
+    audits = {audit["cell_id"]: audit for audit in records(run.audits)}
+    for audit in records(run.cuda_audits):
+        cell = run.manifest.plan.cell[audit["cell_id"]]
+        found[cell.cell_id] |= second_audit.judged(audit, audits.get(cell.baseline_id, {}), cell.format)
+
+
+def _autocast_rules(cell: Cell, plan: Plan) -> str | None:
+    """A watched command has no framework, and so none that ampbench knows of."""
+    binding = plan.devices[cell.device].binding(cell.framework) if cell.framework else None
+    return cell.autocast_rules or (binding.name if binding else None)
 
 
 def _outcome(cell: Cell, workers: pd.DataFrame, lost_job: str | None) -> Row:

@@ -12,6 +12,7 @@ def check_command(
     batch_size: options.BatchSize = None,
     shape: options.Shape = None,
     device: options.Devices = None,
+    as_: options.As = None,
     control: options.Control = False,
     python: options.Python = None,
     timeout: options.Timeout = None,

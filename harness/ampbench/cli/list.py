@@ -40,6 +40,7 @@ def _inventory() -> dict[str, list[Any]]:
                 "frameworks": list(each.builders),
             }
             | {"standard": asdict(each.standard), "small": asdict(each.small)}
+            | {"medium": asdict(each.medium) if each.medium else None}
             for name, each in loadable(plugins.workloads).items()
         ],
         "frameworks": [
@@ -67,11 +68,16 @@ def _print(found: dict[str, list[Any]]) -> None:
     def size(each: dict[str, Any]) -> str:
         return assignments({"batch": each["batch_size"], **each["shape"]})
 
+    def on_a_cpu(workload: dict[str, Any]) -> str:
+        if not workload["medium"]:
+            return size(workload["small"])
+        return f"{size(workload['small'])}; with 16-bit instructions, {size(workload['medium'])}"
+
     grids = [
         Grid(
             ["Workload", "What it is", "Frameworks", "On a GPU", "On a CPU"],
             [
-                [w["name"], w["summary"], ", ".join(w["frameworks"]), size(w["standard"]), size(w["small"])]
+                [w["name"], w["summary"], ", ".join(w["frameworks"]), size(w["standard"]), on_a_cpu(w)]
                 for w in found["workloads"]
             ],
         ),

@@ -90,7 +90,11 @@ Sbatch = Annotated[
 ]
 Rounds = Annotated[
     int | None,
-    option("--rounds", metavar="N", help="More rounds narrow the interval. Default: 3 on a GPU, 5 on a CPU."),
+    option(
+        "--rounds",
+        metavar="N",
+        help="More rounds narrow the interval. Default: 3 on a GPU, 5 or more on a CPU.",
+    ),
 ]
 Control = Annotated[bool, typer.Option("--control", help="Add a second fp32 cell, to show the noise floor.")]
 Python = Annotated[
@@ -110,7 +114,9 @@ Schedule = Annotated[
 Seconds = Annotated[
     float | None,
     option(
-        "--seconds", metavar="S", help="Timed, for each cell in each round. Default: 5 on a GPU, 2 on a CPU."
+        "--seconds",
+        metavar="S",
+        help="Timed, for each cell in each round. Default: 5 on a GPU, at most 2 on a CPU.",
     ),
 ]
 Timeout = Annotated[
@@ -123,7 +129,11 @@ Out = Annotated[
 ]
 Resume = Annotated[
     bool,
-    typer.Option("--resume", help="Finish the run in --out, or else the newest unfinished one in results/."),
+    typer.Option(
+        "--resume",
+        help="Finish the run in --out, or else the newest unfinished one in results/. "
+        "Tries again what was killed, timed out or ran out of memory.",
+    ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 Data = Annotated[
@@ -177,6 +187,10 @@ Budget = Annotated[
 Suite = Annotated[
     str | None,
     option("--suite", metavar="FILE", help="A TOML matrix, or quick or standard. Flags override it."),
+]
+As = Annotated[
+    str | None,
+    option("--as", metavar="cuda", help="On a CPU, follow CUDA's autocast rules, to get a GPU's verdict."),
 ]
 Recipe = Annotated[
     str | None, option("--recipe", metavar="FILE", help="From `tune`. Adds its cell beside plain AMP.")

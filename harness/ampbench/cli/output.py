@@ -23,13 +23,24 @@ def _given(flags: dict[str, Any]) -> dict[str, Any]:
 def carry_out(study: str, targets: list[str] | None, as_json: bool, **flags: Any) -> "Run":
     from ampbench import api
 
+    def to_resume(folder: Path) -> str:
+        workloads = (targets or []) if study in ("converge", "tune") else flags.get("commands", [])
+        return printable(shlex.join(["ampbench", study, *workloads, "--resume", f"--out={folder}"]))
+
     try:
         run = api.conduct_study(study, targets or [], **_given(flags))
     except api.Interrupted as stop:
-        workloads = (targets or []) if study in ("converge", "tune") else flags.get("commands", [])
-        command = shlex.join(["ampbench", study, *workloads, "--resume", f"--out={stop.folder}"])
-        print(printable(f"\nInterrupted. The finished rounds are kept; to go on: {command}"), file=sys.stderr)
+        print(
+            f"\nInterrupted. The finished rounds are kept; to go on: {to_resume(stop.folder)}",
+            file=sys.stderr,
+        )
         raise typer.Exit(INTERRUPTED) from None
+    if run.stored.to_retry:
+        print(
+            "A worker was killed, timed out or ran out of memory. If other work on this machine was the "
+            f"cause, this tries it again and keeps the finished rounds: {to_resume(run.folder)}",
+            file=sys.stderr,
+        )
     show(run, run.folder / "report.html", as_json)
     return run
 

@@ -27,7 +27,7 @@ def tune_command(
         option(
             "--objective",
             metavar="speed|coverage",
-            help="The fastest here, or the most in low precision. Default: speed.",
+            help="The fastest here, or the most in low precision. Default: speed, or coverage with --as.",
         ),
     ] = None,
     evaluations: Annotated[
@@ -38,6 +38,7 @@ def tune_command(
     batch_size: options.BatchSize = None,
     shape: options.Shape = None,
     device: options.Device = None,
+    as_: options.As = None,
     rounds: Annotated[
         int | None, option("--rounds", metavar="N", help="In which a recipe for speed is timed. Default: 3.")
     ] = None,

@@ -17,6 +17,7 @@ NATIVE_FLAGS = {
     "bf16": {"avx512_bf16", "amx_bf16", "bf16"},
     "fp16": {"avx512_fp16", "amx_fp16", "asimdhp"},
 }
+WITHOUT_16_BITS = ("SSE41", "AVX", "AVX2", "AVX2_VNNI", "AVX512_CORE", "AVX512_CORE_VNNI")
 
 # Otherwise glibc returns and re-maps large buffers every step, which doubles the spread between runs.
 STEADY_MALLOC = {"MALLOC_TRIM_THRESHOLD_": str(2**40), "MALLOC_MMAP_MAX_": "0"}
@@ -27,7 +28,9 @@ class CpuVendor:
     def discover(self) -> Discovery:
         info = _cpu_info()
         flags = set((info.get("flags") or info.get("Features") or "").split())
-        emulated = [name for name, native in NATIVE_FLAGS.items() if flags and not native & flags]
+        usable = flags - _switched_off()
+        native = [name for name, needed in NATIVE_FLAGS.items() if needed & usable]
+        emulated = [name for name in NATIVE_FLAGS if flags and name not in native]
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         device = Device(
             id="cpu",
@@ -39,11 +42,20 @@ class CpuVendor:
             facts={"cores": str(cores)},
             variables={"CUDA_VISIBLE_DEVICES": "", **STEADY_MALLOC},
             caveats=dict.fromkeys(emulated, "this CPU has no instructions for the format and emulates it"),
+            native_formats=native,
         )
         return Discovery((device,))
 
     def sensors(self, device: Device) -> None:
         return None
+
+
+def _switched_off() -> set[str]:
+    """The frameworks' 16-bit kernels are oneDNN's, which this variable can hold to older instructions."""
+    limit = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper()
+    if limit in WITHOUT_16_BITS:
+        return NATIVE_FLAGS["bf16"] | NATIVE_FLAGS["fp16"]
+    return NATIVE_FLAGS["fp16"] if limit == "AVX512_CORE_BF16" else set()
 
 
 def _container_memory() -> int:

@@ -52,6 +52,7 @@ class Cell:
     nodes: list[int] = field(
         default_factory=list
     )  # the cluster's nodes that it ran on, by their numbers in the run
+    autocast_rules: str = ""  # another kind of device, whose autocast its audit follows
 
     @property
     def device_id(self) -> str:
@@ -107,6 +108,9 @@ class Plan:
     more_rounds: dict[str, int] = field(default_factory=dict)  # by comparison, in place of `rounds`
     launcher: str = "local"  # under "slurm", a cell's device is only a kind until its job has run
     nodes: int = 1  # that each cell spans
+    # If set, a comparison whose rounds are quick gets more than `rounds`: as many as fit in this, a cell.
+    cell_seconds: float = 0.0
+    left_out: list[str] = field(default_factory=list)  # usual precisions that the CPU only emulates
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Plan":

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from ampbench import plugins
@@ -14,13 +15,13 @@ from ampbench.plan.comparison import Comparison, cells_of, compressed, with_reci
 from ampbench.plan.interpreters import choose_interpreters
 from ampbench.plan.places import Place, choose_places
 from ampbench.plan.request import Request
-from ampbench.plan.sizes import check_shape_keys, sizes_for
+from ampbench.plan.sizes import check_shape_keys, sizes_for, usual_size
 from ampbench.plan.suite import Suite
 from ampbench.plan.targets import Target
 from ampbench.protocols.device import Device
 from ampbench.protocols.precision import Precision
 from ampbench.protocols.recipe import read_recipe
-from ampbench.protocols.workload import ShapeValue
+from ampbench.protocols.workload import ShapeValue, Size
 
 DEFAULT_TARGET = "resnet50"
 DEFAULT_TIMEOUT, COMPILING_TIMEOUT = 300.0, 1800.0
@@ -29,11 +30,13 @@ MAX_COMBINATIONS = 10_000  # before exclusions
 MOST_DEFAULT_WORKERS, DEFAULT_PREFETCH = 8, 2
 # A shared CPU is noisier than a card, so it gets more rounds, and shorter ones.
 CPU_ROUNDS, CPU_SECONDS = 5, 2.0
+SHORT_ROUND_SECONDS, CELL_SECONDS = 0.4, 12.0
 ACCELERATOR_ROUNDS, ACCELERATOR_SECONDS = 3, 5.0
 SENSOR_LAGS = 5  # the least that a cell is timed for, in its sensors' averaging times
 
 
-def make_plan(request: Request, suite: Suite | None = None) -> Plan:
+def make_plan(request: Request, suite: Suite | None = None, for_speed: bool = False) -> Plan:
+    """`for_speed` chooses the default size and precisions by what the CPU has instructions for."""
     suite = suite or Suite()
     chosen = [targets.resolve(name) for name in request.targets or [DEFAULT_TARGET]]
     asked = {target.name: request.changed(**suite.overrides.get(target.name, {})) for target in chosen}
@@ -49,17 +52,25 @@ def make_plan(request: Request, suite: Suite | None = None) -> Plan:
     comparisons = [
         comparison
         for target in chosen
-        for comparison in _comparisons(target, asked[target.name], interpreters, places, images, options)
+        for size in [usual_size(asked[target.name], target.workload, [*devices.values()], for_speed)]
+        for comparison in _comparisons(
+            target, asked[target.name], interpreters, places, size, images, options
+        )
     ]
     known = {precision.name: precision for each in comparisons for precision in each.offered}
     recipe = read_recipe(request.recipe) if request.recipe else None
     cells: list[Cell] = []
+    left_out: dict[str, None] = {}
     for number, comparison in enumerate(
         (each for each in comparisons if not suite.excludes(each.facts)), start=1
     ):
         own = asked[comparison.target.name]
         wanted = [] if recipe and not own.precision else _wanted_precisions(own, comparison, known)
         wanted = [each for each in wanted if not suite.excludes(comparison.facts | {"precision": each.name})]
+        if for_speed and own.precision is None:
+            emulated = _emulated_beside_native(wanted, comparison.device)
+            wanted = [each for each in wanted if each not in emulated]
+            left_out |= dict.fromkeys(each.name for each in emulated)
         if recipe and recipe.precision not in (each.name for each in wanted):
             wanted = [*wanted, known[spelling.choose("precision", recipe.precision, known)]]
         made = cells_of(number, comparison, wanted, request.control)
@@ -98,7 +109,17 @@ def make_plan(request: Request, suite: Suite | None = None) -> Plan:
         images=images,
         launcher=request.launcher or "local",
         nodes=request.nodes or 1,
+        left_out=[*left_out],
     )
+
+
+def in_short_rounds(plan: Plan, request: Request) -> Plan:
+    """On a CPU, many short rounds give a narrower interval than a few long ones in the same time."""
+    chosen = request.rounds or request.seconds or request.within
+    on_a_card = any(device.accelerator for device in plan.devices.values())
+    if chosen or on_a_card or any(cell.devices for cell in plan.cells):
+        return plan
+    return replace(plan, seconds=SHORT_ROUND_SECONDS, cell_seconds=CELL_SECONDS)
 
 
 def _check_combinations(requests: list[Request]) -> None:
@@ -144,14 +165,13 @@ def _comparisons(
     request: Request,
     interpreters: dict[str, Interpreter],
     places: list[Place],
+    usual: Size,
     images: dict[str, Any] | None,
     options: dict[str, ShapeValue],
 ) -> Iterator[Comparison]:
     frameworks, paths = request.frameworks() or (target.default_framework,), request.paths()
     environments = [name for name, each in interpreters.items() if each.framework in frameworks]
-    # Devices are compared at one size, which the slowest must manage.
-    small = any(device.on_host for place in places for device in place.devices)
-    modes, sizes = request.mode or target.workload.modes[:1], sizes_for(request, target, small, images)
+    modes, sizes = request.mode or target.workload.modes[:1], sizes_for(request, target, usual, images)
     for mode, size, name, values, place in itertools.product(
         modes, sizes, environments, itertools.product(*paths.values()), places
     ):
@@ -198,6 +218,13 @@ def _seconds(request: Request, device: Device) -> float:
             f"whose sensors average over as much as {device.sensor_lag_seconds:g} s."
         )
     return request.seconds or max(ACCELERATOR_SECONDS, least)
+
+
+def _emulated_beside_native(wanted: list[Precision], device: Device) -> list[Precision]:
+    """Nobody would choose an emulated format where another is native, and timing it takes longest."""
+    if not any(each.format in device.native_formats for each in wanted):
+        return []
+    return [each for each in wanted if each.format in device.caveats]
 
 
 def _wanted_precisions(

@@ -112,6 +112,10 @@ def objective(value: object) -> str:
     return spelling.choose("objective", str(value), ("speed", "coverage"))
 
 
+def autocast_rules(value: object) -> str:
+    return spelling.choose("--as", device(value), ("cpu", "cuda"))
+
+
 def evaluations(value: object) -> int:
     return spelling.whole_number("--evaluations", value, MAX_ROUNDS, least=2)
 

@@ -72,6 +72,7 @@ class Request:
     gpus: str | None = attrs.field(default=None, converter=optional(readers.gpus))
     time: int | None = attrs.field(default=None, converter=optional(readers.minutes))
     sbatch: tuple[str, ...] | None = attrs.field(default=None, converter=optional(readers.sbatch))
+    as_: str | None = attrs.field(default=None, converter=optional(readers.autocast_rules))
 
     def with_defaults(self, **defaults: Any) -> "Request":
         return Request(**defaults | self.given())
@@ -106,7 +107,7 @@ class Request:
         """The shell command that makes this request."""
         words = ["ampbench", verb]
         for name, value in self.given().items():
-            flag = "--" + name.replace("_", "-")
+            flag = "--" + name.rstrip("_").replace("_", "-")
             if name == "targets":
                 words += [f"./{target}" if target.startswith("-") else target for target in value]
             elif name == "commands":

@@ -9,7 +9,8 @@ from ampbench.plan import spelling
 from ampbench.plan.readers import MAX_BATCH_SIZE
 from ampbench.plan.request import Request
 from ampbench.plan.targets import Target
-from ampbench.protocols.workload import ShapeValue, Size
+from ampbench.protocols.device import Device
+from ampbench.protocols.workload import ShapeValue, Size, Workload
 
 
 def check_shape_keys(keys: Iterable[str], chosen: list[Target]) -> None:
@@ -25,8 +26,18 @@ def check_shape_keys(keys: Iterable[str], chosen: list[Target]) -> None:
             raise UsageError(f"Unknown --shape key {key!r}. Choose from: {', '.join(known) or 'none'}.")
 
 
-def sizes_for(request: Request, target: Target, small: bool, images: dict[str, Any] | None) -> list[Size]:
-    size = target.workload.small if small else target.workload.standard
+def usual_size(request: Request, workload: Workload, devices: list[Device], for_speed: bool) -> Size:
+    """Devices are compared at one size, which the slowest must manage."""
+    hosts = [device for device in devices if device.on_host]
+    if not hosts:
+        return workload.standard
+    # An emulated format can be 20 times as slow as fp32.
+    asked = {spelling.canonical(typed) for typed in request.precision or ()}
+    quick = all(device.native_formats and not asked & device.caveats.keys() for device in hosts)
+    return workload.medium if workload.medium and for_speed and quick else workload.small
+
+
+def sizes_for(request: Request, target: Target, size: Size, images: dict[str, Any] | None) -> list[Size]:
     examples = {**target.workload.optional_shape, **size.shape}
     axes = {
         key: values if target.own_file else [_like(examples[key], key, value) for value in values]

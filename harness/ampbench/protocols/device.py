@@ -1,6 +1,6 @@
 """Device plugins: entry-point group `ampbench.devices`, named by the device kind."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
@@ -39,6 +39,7 @@ class Device:
     bindings: Mapping[str, Binding] | None = None
     # The host's CPU does its arithmetic. It gets small sizes, is never chosen unasked, and reports say so.
     emulated: bool = False
+    native_formats: Sequence[str] = ()  # of a CPU: the 16-bit formats that it has instructions for
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Device":

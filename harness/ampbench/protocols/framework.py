@@ -33,6 +33,8 @@ class Setting:
     scratch: str | None = None  # a folder that the cell's workers share from round to round
     device_index: int = 0  # a worker is shown only its own device, unless it is one of several ranks
     device_module: str | None = None  # that adds the device to the framework
+    autocast_rules: str = ""  # another kind of device, whose casts an audit should make; see `imitates`
+    format_is_emulated: bool = False  # the CPU has no instructions for it
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,8 @@ class Framework:
     # For --ranks: a module, and its arguments, that starts this node's ranks with LOCAL_RANK set.
     # The script that each runs is appended. The adapter must then be `DataParallel`.
     rank_launcher: Callable[[Rendezvous], Sequence[str]] | None = None
+    # The kinds of device whose autocast rules it can follow on a CPU, for --as.
+    imitates: tuple[str, ...] = ()
 
 
 class Adapter(Protocol):

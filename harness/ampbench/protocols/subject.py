@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from ampbench.protocols.task import Stepper
@@ -121,6 +121,18 @@ class Subject(Protocol):
 
     def kernel_seconds(self) -> dict[str, float]:
         """Time on the device by kernel name over a few steps; empty where it cannot be had."""
+
+
+@runtime_checkable
+class HasShortcuts(Protocol):
+    """What a Subject may add."""
+
+    def untimed(self) -> AbstractContextManager[object]:
+        """Within it nothing is timed, so the same numbers may be reached by a faster way."""
+
+
+def untimed(subject: Subject) -> AbstractContextManager[object]:
+    return subject.untimed() if isinstance(subject, HasShortcuts) else nullcontext()
 
 
 @runtime_checkable

@@ -44,3 +44,4 @@ class Workload:
     checks_itself: bool = False  # through its stepper's `check`, in place of an audit
     attends: bool = False  # it has attention, whose fused form --tuned should try
     fresh: bool = False  # its weights are untrained, so audits take a few fp32 steps first
+    medium: Size | None = None  # in place of `small` on a CPU with 16-bit instructions, where AMP can win

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from ampbench.plan.cell import SEARCH, Cell
+from ampbench.plan.cell import SEARCH, Cell, Plan
 from ampbench.store.manifest import Manifest
 from ampbench.store.tables import StoredRun
 from ampbench.text import counted, listed
@@ -20,8 +20,12 @@ def notices(run: StoredRun) -> list[str]:
     found, audited = [], any(cell.audited for cell in plan.cells)
     began = not (run.workers.empty and run.audits.empty)
     if began and not any(device.accelerator for device in plan.devices.values()):
-        caution = "says nothing of speed on a GPU" if plan.rounds else "a GPU's kernels may round differently"
-        found.append(f"This ran on the CPU, and {caution}. {plan.no_accelerator}".strip())
+        found.append(f"{_on_the_cpu(plan)} {plan.no_accelerator}".strip())
+    if plan.left_out:
+        names = listed(plan.left_out)
+        found.append(
+            f"This CPU only emulates {names}, which was therefore left out. To time it, name it with -p."
+        )
     if emulated := [name for name, device in plan.devices.items() if device.emulated]:
         found.append(
             f"The host's CPU did the arithmetic of {listed(emulated)}, which says nothing of a chip's speed."
@@ -41,6 +45,17 @@ def notices(run: StoredRun) -> list[str]:
             "The run is unfinished, and the figures are from its finished rounds. --resume completes it."
         )
     return found
+
+
+def _on_the_cpu(plan: Plan) -> str:
+    if any(cell.autocast_rules for cell in plan.cells):
+        return "This ran on the CPU under CUDA's autocast rules. A GPU's kernels may still round differently."
+    if plan.rounds:
+        return "This ran on the CPU, and says nothing of speed on a GPU."
+    caution = "This ran on the CPU, and a GPU's kernels may round differently."
+    if any(cell.framework == "torch" for cell in plan.cells):
+        caution += " PyTorch's autocast has other rules on a GPU; --as cuda follows them."
+    return caution
 
 
 def _short_of_cores(cell: Cell, manifest: Manifest) -> bool:

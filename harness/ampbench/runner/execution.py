@@ -19,8 +19,9 @@ from ampbench.runner.probe import describe_environments, describe_machine
 from ampbench.runner.progress import Progress
 from ampbench.runner.sameness import check_same_builds, check_same_machine
 from ampbench.runner.team_rounds import time_teams
+from ampbench.store.ledger import Ledger
 from ampbench.store.manifest import Manifest, write_manifest
-from ampbench.store.records import AUDIT, Ledger, RoundWriter
+from ampbench.store.records import AUDIT, RoundWriter
 from ampbench.text import anonymous, listed
 from ampbench.version import __version__
 
@@ -71,7 +72,7 @@ def start(
 
 
 def resume(manifest: Manifest, folder: Path, progress: Progress, procedure: Procedure) -> None:
-    ledger = Ledger.read(folder, manifest.plan)
+    ledger = Ledger.read(folder, manifest.plan).reopened()
     if ledger.complete:
         progress.say(f"{folder} is already complete.")
         return
@@ -79,6 +80,7 @@ def resume(manifest: Manifest, folder: Path, progress: Progress, procedure: Proc
     progress.say(f"Resuming {folder}")
     with launching(manifest.plan) as launcher:
         check_same_builds(manifest, describe_environments(launcher, folder, progress))
+        write_manifest(folder, manifest)  # an older ampbench would count a repeated round twice
         _run_rounds(manifest, ledger, launcher, folder, progress, procedure)
 
 
@@ -100,7 +102,7 @@ def _run_rounds(
             for cell in cells:
                 if status := ledger.dropped.get(cell.cell_id):
                     progress.say(f"{cell.title}, {cell.label}: {status}")
-        if not ledger.plan.growing:
+        if not ledger.plan.growing or ledger.search_is_interrupted:
             return
         assert procedure.extend
         ledger.plan = launcher.plan = procedure.extend(ledger.plan, folder)

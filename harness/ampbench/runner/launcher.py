@@ -84,6 +84,8 @@ class Launcher:
             keep_fp32=cell.keep_fp32 or (),
             scratch=str(self._stage / SCRATCH / cell.cell_id),
             device_module=binding.module,
+            autocast_rules=cell.autocast_rules,
+            format_is_emulated=not device.accelerator and cell.format in device.caveats,
         )
 
     def configuration(self, cell: Cell, batch_size: int | None = None, **changes: Any) -> dict[str, Any]:

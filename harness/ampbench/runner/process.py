@@ -24,9 +24,12 @@ MORE_TIME = "If it is only slow, raise --timeout."
 
 
 class WorkerFailure(Exception):
-    def __init__(self, status: str, reason: str, traceback: str | None = None) -> None:
+    def __init__(
+        self, status: str, reason: str, traceback: str | None = None, signal: str | None = None
+    ) -> None:
         super().__init__(reason)
-        self.record = {"status": status, "reason": reason} | ({"traceback": traceback} if traceback else {})
+        known = {"status": status, "reason": reason, "traceback": traceback, "signal": signal}
+        self.record = {name: value for name, value in known.items() if value is not None}
 
 
 class Child(Protocol):
@@ -164,10 +167,16 @@ class WorkerProcess:
                 "oom",
                 f"Out of memory; try a smaller --batch-size. The system killed the worker while {stage}.",
             )
-        name = next((each.name for each in signal.Signals if each == -code), f"signal {-code}")
+        name = signal_name(-code)
         return WorkerFailure(
-            "failed", f"The worker was ended by {name} ({signal.strsignal(-code)}) while {stage}."
+            "failed",
+            f"The worker was ended by {name} ({signal.strsignal(-code)}) while {stage}.",
+            signal=name,
         )
+
+
+def signal_name(number: int) -> str:
+    return next((each.name for each in signal.Signals if each == number), f"signal {number}")
 
 
 def readable(channel: socket.socket, limit: float, tick: Callable[[], None]) -> bool:

@@ -10,7 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from ampbench.plan.cell import SEARCH, Cell
-from ampbench.store.records import AUDIT, Ledger
+from ampbench.store.ledger import Ledger
+from ampbench.store.records import AUDIT
 from ampbench.text import printable
 
 REFRESH_SECONDS = 1.0
@@ -62,11 +63,9 @@ class Progress:
     def begin_round(self, ledger: Ledger, number: int, cell: Cell) -> None:
         left = seconds_left(ledger)
         self._ends = time.monotonic() + left
-        what = (
-            "Audit"
-            if number == AUDIT
-            else f"Round {number}" + f" of {ledger.plan.rounds}" * (not ledger.plan.within)
-        )
+        what = "Audit" if number == AUDIT else f"Round {number}"
+        if number != AUDIT and not ledger.plan.within and not ledger.plan.cell_seconds:
+            what += f" of {ledger.plan.rounds}"
         self._round = f"{'Search' if cell.stage == SEARCH else what}, {cell.title}"
         # Neither a search's length nor a command's can be guessed.
         if ledger.plan.growing or cell.stage == SEARCH or not (ledger.plan.seconds or ledger.seconds):

@@ -5,16 +5,18 @@ from typing import Any
 
 from ampbench.collectors.sampler import Sampler
 from ampbench.plan.cell import Plan
+from ampbench.plan.planner import CPU_SECONDS
 from ampbench.runner import experiments
 from ampbench.runner.participant import Participant
 
 BLOCK_SECONDS = 0.25
+FEWEST_BLOCKS = 8  # in a round, since the machine's speed wanders less between short turns
 WARMUP_SHARE = 0.25  # of the timed seconds, at the least
 
 
 def warm_up_arguments(plan: Plan) -> dict[str, Any]:
-    share = WARMUP_SHARE * plan.seconds
-    return {"seconds": plan.warmup or share, "block_seconds": min(BLOCK_SECONDS, share)}
+    block_seconds = min(BLOCK_SECONDS, plan.seconds / FEWEST_BLOCKS)
+    return {"seconds": plan.warmup or WARMUP_SHARE * plan.seconds, "block_seconds": block_seconds}
 
 
 class Entrant:
@@ -76,7 +78,10 @@ def time_round(participants: list[Participant]) -> None:
             schedule = (
                 "alone" if plan.devices[cell.device].accelerator or _has_live_data(entrants) else "turns"
             )
-        (_run_alone if schedule == "alone" else _take_turns)(entrants, plan.seconds)
+        if schedule == "turns":
+            _take_turns(entrants, plan.seconds)
+        else:  # a loader delivers in bursts, which a short round would not average out
+            _run_alone(entrants, CPU_SECONDS if plan.cell_seconds else plan.seconds)
 
 
 def _has_live_data(entrants: list[Entrant]) -> bool:

@@ -16,9 +16,11 @@ from ampbench.plan.cell import Cell
 from ampbench.runner import diagnosis
 from ampbench.runner.guardian import Guardian
 from ampbench.runner.participant import Round
-from ampbench.runner.process import MORE_TIME, TICK_SECONDS, kill_all, last_words, log_tail
+from ampbench.runner.process import MORE_TIME, TICK_SECONDS, kill_all, last_words, log_tail, signal_name
 from ampbench.store.records import Record
 from ampbench.text import anonymous
+
+SHELL_SIGNAL_BASE = 128  # a shell exits with this plus the signal that ended its command
 
 
 def watch_command(current: Round, cell: Cell, command: str) -> None:
@@ -64,6 +66,8 @@ def watch_command(current: Round, cell: Cell, command: str) -> None:
             f"exited with status {code}" if code > 0 else f"was ended by a signal ({signal.strsignal(-code)})"
         )
         record |= {"status": "failed", "reason": anonymous(f"The command {how}.{last_words(log)}")}
+        if code < 0 or code > SHELL_SIGNAL_BASE:
+            record["signal"] = signal_name(-code if code < 0 else code - SHELL_SIGNAL_BASE)
         if finding := diagnosis.explain_command_failure(log_tail(log)):
             record["finding"] = asdict(finding)
     else:

@@ -17,6 +17,7 @@ MANIFEST = "run.json"
 LOCK = ".lock"
 LOGS = "logs"
 JOBS = "jobs"
+COMMAND = f"{LOGS}/command.txt"
 
 
 def new_folder(workload: str) -> Path:
@@ -44,17 +45,28 @@ def write_whole(path: Path, content: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def stored_runs() -> list[Path]:
-    """Under results/, newest first."""
-    manifests = sorted(RESULTS.glob(f"*/{MANIFEST}"), key=lambda path: path.stat().st_mtime, reverse=True)
-    return [path.parent for path in manifests]
+def begun_runs() -> list[Path]:
+    """Under results/, newest first. Some may have been stopped before they stored anything."""
+    marks = [*RESULTS.glob(f"*/{MANIFEST}"), *RESULTS.glob(f"*/{COMMAND}")]
+    marks.sort(key=lambda path: path.stat().st_mtime, reverse=True)
+    return list(dict.fromkeys(RESULTS / path.relative_to(RESULTS).parts[0] for path in marks))
+
+
+def start_command(folder: Path) -> str | None:
+    """The command that began the run. It is written first, since a framework may take minutes to install."""
+    path = folder / COMMAND
+    return path.read_text(encoding="utf-8", errors="replace").strip() if path.is_file() else None
+
+
+def is_unused(folder: Path) -> bool:
+    """Logs alone are left by a run that was stopped before it had anything to store."""
+    return not folder.is_dir() or all(path.name in (LOCK, LOGS) for path in folder.iterdir())
 
 
 def check_unused(folder: Path) -> None:
     if (folder / MANIFEST).exists():
         raise UsageError(f"{folder} already holds a run. Choose another --out, or finish it with --resume.")
-    # Logs alone are left by a run that was stopped before it had anything to store.
-    if folder.is_dir() and any(path.name not in (LOCK, LOGS) for path in folder.iterdir()):
+    if not is_unused(folder):
         raise UsageError(f"{folder} is not empty. --out takes a new or empty folder.")
 
 

@@ -9,7 +9,7 @@ from ampbench.errors import UsageError
 from ampbench.plan.cell import Cell, Plan
 from ampbench.store.folder import MANIFEST, write_whole
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,9 @@ class Manifest:
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     text = json.dumps({"format_version": FORMAT_VERSION, **asdict(manifest)}, indent=1)
-    write_whole(folder / MANIFEST, f"{text}\n".encode())
+    path, content = folder / MANIFEST, f"{text}\n".encode()
+    if not path.is_file() or path.read_bytes() != content:
+        write_whole(path, content)
 
 
 def read_manifest(folder: Path) -> Manifest:

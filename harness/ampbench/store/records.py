@@ -5,15 +5,15 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ampbench.errors import UsageError
-from ampbench.plan.cell import SEARCH, SPLIT, Cell, Plan
+from ampbench.plan.cell import Cell
 from ampbench.store.folder import LOGS
 
 RECORDS = "records"
+ATTEMPT = "-attempt-"
 AUDIT = 0  # the round number of a comparison's audit
 Record = dict[str, Any]
 
@@ -34,7 +34,7 @@ class RoundWriter:
         attempt = 1
         while (directory / f"{self._stem}.jsonl").exists():
             attempt += 1
-            self._stem = f"{name}-attempt-{attempt}"
+            self._stem = f"{name}{ATTEMPT}{attempt}"
         self._file = (directory / f"{self._stem}.jsonl").open("x", encoding="utf-8", buffering=1)
 
     def log_name(self, cell: Cell) -> str:
@@ -60,13 +60,30 @@ class RoundWriter:
 
 
 def finished_records(folder: Path) -> Iterator[Record]:
-    """The records of every finished round. Half-finished attempts stay on disk, and are not used."""
+    """The records of each round's last finished attempt. Other attempts stay on disk, and are not used."""
+    attempts: dict[Path, dict[int, Path]] = {}
     for path in sorted((folder / RECORDS).glob("*/*.jsonl")):
-        # What follows the last newline was cut off in mid-write.
-        lines = path.read_bytes().split(b"\n")[:-1]
-        records = [_parse(line, path, number) for number, line in enumerate(lines, start=1) if line.strip()]
-        if records and records[-1]["kind"] == "round":
-            yield from records
+        name, _, nth = path.stem.partition(ATTEMPT)
+        attempts.setdefault(path.with_name(name), {})[int(nth) if nth.isdecimal() else 1] = path
+    for paths in attempts.values():
+        standing: list[Record] = []
+        for number in sorted(paths):
+            if records := _read_finished(paths[number]):
+                standing = _unanswered_failures(standing, records) + records
+        yield from standing
+
+
+def _read_finished(path: Path) -> list[Record]:
+    # What follows the last newline was cut off in mid-write.
+    lines = path.read_bytes().split(b"\n")[:-1]
+    records = [_parse(line, path, number) for number, line in enumerate(lines, start=1) if line.strip()]
+    return records if records and records[-1]["kind"] == "round" else []
+
+
+def _unanswered_failures(earlier: list[Record], later: list[Record]) -> list[Record]:
+    """Timings from two attempts are not paired, so a cell that was left out keeps only its failure."""
+    repeated = {record.get("cell_id") for record in later} if earlier else set()
+    return [each for each in earlier if each.get("status", "ok") != "ok" and each["cell_id"] not in repeated]
 
 
 def _parse(line: bytes, path: Path, number: int) -> Record:
@@ -79,46 +96,3 @@ def _parse(line: bytes, path: Path, number: int) -> Record:
             f"{path} is damaged at line {number}. Delete that file, and --resume repeats its round."
         )
     return record
-
-
-@dataclass
-class Ledger:
-    """Which rounds of a plan are done, and which cells have dropped out."""
-
-    plan: Plan
-    seconds: dict[str, dict[int, float]] = field(default_factory=dict)  # by comparison, then round
-    dropped: dict[str, str] = field(default_factory=dict)  # each cell's status
-
-    @classmethod
-    def read(cls, folder: Path, plan: Plan) -> "Ledger":
-        ledger = cls(plan)
-        for record in finished_records(folder):
-            ledger.note(record)
-        return ledger
-
-    def note(self, record: Record) -> None:
-        if record["kind"] == "round":
-            self.seconds.setdefault(record["comparison_id"], {})[record["round"]] = record["seconds"]
-        elif record["kind"] == "worker" and record["status"] != "ok":
-            self.dropped[record["cell_id"]] = record["status"]
-
-    def pending(self) -> Iterator[tuple[int, list[Cell]]]:
-        """Round 1 of every comparison comes first, so that drift treats them alike. Audits come last."""
-        comparisons = self.plan.comparisons()
-        for number in [
-            *range(1, max([self.plan.rounds, *self.plan.more_rounds.values()]) + 1),
-            *[AUDIT] * self.plan.audit,
-        ]:
-            for comparison_id, cells in comparisons.items():
-                live = [cell for cell in cells if not cell.unsupported and cell.cell_id not in self.dropped]
-                stage = cells[0].stage
-                last = 1 if stage == SEARCH else self.plan.rounds_of(comparison_id)
-                wanted = (
-                    cells[0].audited and stage not in (SEARCH, SPLIT) if number == AUDIT else number <= last
-                )
-                if live and wanted and number not in self.seconds.get(comparison_id, {}):
-                    yield number, live
-
-    @property
-    def complete(self) -> bool:
-        return not self.plan.growing and next(self.pending(), None) is None

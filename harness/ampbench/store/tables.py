@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from ampbench.store.ledger import Ledger
 from ampbench.store.manifest import Manifest, read_manifest
-from ampbench.store.records import Ledger, Record, finished_records
+from ampbench.store.records import Record, finished_records
 
 KEYS = ["cell_id", "round", "rank", "node", "device", "time"]
 COLUMNS = {
@@ -20,6 +21,7 @@ COLUMNS = {
     "evaluation": [*KEYS, "number", "kept", "coverage"],
     "pace": [*KEYS, "phase", "steps", "samples", "seconds"],
     "missing": [*KEYS, "reading", "reason"],
+    "cuda_audit": [*KEYS, "status", "reason", "traceback", "log"],
 }
 
 
@@ -37,6 +39,8 @@ class StoredRun:
     experiments: pd.DataFrame
     evaluations: pd.DataFrame
     paces: pd.DataFrame  # the blocks that a cell with several workers is held against
+    cuda_audits: pd.DataFrame  # of the cells that showed a fault on a CPU, again under CUDA's rules
+    to_retry: list[str]  # the cells that --resume would try again
 
 
 def read_run(folder: Path) -> StoredRun:
@@ -47,21 +51,22 @@ def read_run(folder: Path) -> StoredRun:
         ledger.note(record)
         rows[record.pop("kind")].append(record)
     tables = {kind: _table(rows[kind], columns) for kind, columns in COLUMNS.items()}
-    in_order = (
-        tables[kind]
-        for kind in (
-            "worker",
-            "block",
-            "sample",
-            "missing",
-            "audit",
-            "epoch",
-            "experiment",
-            "evaluation",
-            "pace",
-        )
+    return StoredRun(
+        folder,
+        manifest,
+        ledger.complete,
+        workers=tables["worker"],
+        blocks=tables["block"],
+        telemetry=tables["sample"],
+        missing=tables["missing"],
+        audits=tables["audit"],
+        epochs=tables["epoch"],
+        experiments=tables["experiment"],
+        evaluations=tables["evaluation"],
+        paces=tables["pace"],
+        cuda_audits=tables["cuda_audit"],
+        to_retry=sorted(ledger.to_retry),
     )
-    return StoredRun(folder, manifest, ledger.complete, *in_order)
 
 
 def _table(rows: list[Record], columns: list[str]) -> pd.DataFrame:

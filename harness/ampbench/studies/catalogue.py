@@ -6,8 +6,9 @@ from pathlib import Path
 
 from ampbench.devices.selection import device_names
 from ampbench.errors import UsageError
+from ampbench.plan.autocast_rules import under_rules
 from ampbench.plan.cell import Plan
-from ampbench.plan.planner import make_plan
+from ampbench.plan.planner import in_short_rounds, make_plan
 from ampbench.plan.request import Request
 from ampbench.plan.suite import Suite, apply_suite
 from ampbench.runner.execution import Procedure
@@ -35,6 +36,8 @@ def plan_study(study: str, request: Request) -> Plan:
         raise UsageError("--tuned is for `run`, without --control.")
     if request.within and study not in ("run", "watch"):
         raise UsageError("--within is for `run` and `watch`.")
+    if request.as_ and study not in ("check", "tune"):
+        raise UsageError("--as is for `check` and `tune`. A CPU's speed says nothing of a GPU's.")
     plan = _plan(study, request, suite)
     return within.plan_within(plan, request) if request.within else plan
 
@@ -58,14 +61,16 @@ def _plan(study: str, request: Request, suite: Suite) -> Plan:
         return tune.plan_tune(request)
     if study == "watch":
         return watch.plan_watch(request)
-    plan = replace(make_plan(request, suite), study=study)
+    plan = replace(make_plan(request, suite, for_speed=study != "check"), study=study)
     if request.tuned:
         return tuned.plan_tuned(plan, request)
     if study == "explain":
         return replace(plan, rounds=request.rounds or EXPLAIN_ROUNDS, experiments=True)
     if study == "check" and (own := next((cell for cell in plan.cells if not cell.audited), None)):
         raise UsageError(f"{own.workload} checks its own results as it is timed. Use `ampbench run`.")
-    return replace(plan, rounds=0, audit=True) if study == "check" else plan
+    if study == "check":
+        return under_rules(replace(plan, rounds=0, audit=True), request.as_)
+    return in_short_rounds(plan, request)
 
 
 def prepared(plan: Plan, request: Request) -> AbstractContextManager[Procedure]:

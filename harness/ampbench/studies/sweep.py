@@ -21,7 +21,7 @@ EQUAL, BEST = "equal batch", "best batch"
 
 
 def plan_sweep(request: Request) -> Plan:
-    plan = make_plan(request.changed(batch_size=None, schedule="alone"))
+    plan = make_plan(request.changed(batch_size=None, schedule="alone"), for_speed=True)
     device = plan.devices[plan.cells[0].device]
     if device.accelerator and request.memory_cap:
         raise UsageError(f"--memory-cap is for the CPU. On {device.id} the card's own memory is the limit.")

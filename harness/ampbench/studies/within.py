@@ -7,7 +7,8 @@ from statistics import fmean
 from ampbench.plan.cell import SEARCH, Plan
 from ampbench.plan.readers import MAX_ROUNDS
 from ampbench.plan.request import Request
-from ampbench.store.records import AUDIT, Ledger
+from ampbench.store.ledger import Ledger
+from ampbench.store.records import AUDIT
 
 DEFAULT_BUDGET = 600.0
 # Stopping at the first narrow interval favours lucky ones. With these two, 95% coverage survives that.

@@ -16,7 +16,7 @@ from typing import Any
 from ampbench.errors import Unsupported
 from ampbench.protocols.framework import Adapter, Setting
 from ampbench.protocols.ranks import Copying, DataParallel
-from ampbench.protocols.subject import Subject, Tunable
+from ampbench.protocols.subject import Subject, Tunable, untimed
 from ampbench.protocols.task import Prepared, Stepper
 from ampbench.worker.audit import engagement, numerics
 from ampbench.worker.convergence import Learner
@@ -141,10 +141,11 @@ class Worker:
         return dict(self._adapter.memory_peaks())
 
     def audit_operators(self, train_first: bool) -> Reply:
-        subject, _, weights = self._bench.subject(train_first)
+        subject, _, weights, untrained = self._bench.subject(train_first)
         self._subject = subject
         batch = subject.next_batch()
-        found = engagement.census(subject, batch)
+        with untimed(subject):
+            found = engagement.census(subject, batch)
         self._misaligned = found.get("misaligned", [])
         subject.load(weights)
         if self._setting.format in ("fp32", "tf32"):
@@ -154,13 +155,16 @@ class Worker:
             "parameters": parameters,
             "batch_size": batch.samples,
             "input_shape": batch.sample_shape,
+            "options": dict(self._setting.options),
+            "untrained": untrained,
         }
 
     def audit_baseline(self, formats: list[str], path: str) -> Reply:
         return numerics.audit_baseline(self._subject, formats, Path(path))
 
     def audit_cell(self, path: str | None) -> Reply:
-        return numerics.audit_cell(self._subject, self._setting.format, Path(path) if path else None)
+        with untimed(self._subject):
+            return numerics.audit_cell(self._subject, self._setting.format, Path(path) if path else None)
 
     def audit_kernels(self) -> Reply:
         return {"tensor_core_share": engagement.tensor_core_share(self._subject.kernel_seconds())}
@@ -177,7 +181,7 @@ class Worker:
     def start_tuning(self, train_first: bool) -> Reply:
         assert self.adapter_type
         exact = self.adapter_type(replace(self._setting, precision="fp32", format="fp32"))
-        subject, task, weights = self._bench.subject(train_first, trainer=exact)
+        subject, task, weights, _ = self._bench.subject(train_first, trainer=exact)
         if not isinstance(subject, Tunable):
             raise Unsupported("This framework's layers cannot be kept in fp32 one by one.")
         subject.load(weights)

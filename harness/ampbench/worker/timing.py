@@ -13,6 +13,8 @@ MAX_BLOCK_STEPS = 1000
 # A loss scale that has not settled by now never will: it has been halved to below 1e-4.
 MAX_SKIPPED_WARMUP_STEPS = 30
 SETTLED_STEPS = 2
+# After another worker's turn, caches are cold and that worker's threads still spin.
+LEAD_IN_SECONDS = 0.01
 # Gives the largest of every rank's value, so that all take the same steps. A lone worker's is `float`.
 Agree = Callable[[float], float]
 
@@ -41,6 +43,7 @@ class TimedLoop:
         self.prepared = stepper.prepare()
         self._health = stepper.check()
         self._block_steps = 1
+        self._lead_in_steps = 0
 
     def warm_up(self, seconds: float, block_seconds: float, agree: Agree = float) -> dict[str, Any]:
         """Steps until the step time is known and the loss scale and the loader have settled."""
@@ -58,8 +61,9 @@ class TimedLoop:
             skipped += block["skipped_steps"]
             clean_steps = 0 if block["skipped_steps"] else clean_steps + block["steps"]
             steady_seconds += block["seconds"]
-            fitting = round(block_seconds * block["steps"] / agree(block["seconds"]))
-            self._block_steps = max(1, min(fitting, MAX_BLOCK_STEPS))
+            pace = block["steps"] / agree(block["seconds"])
+            self._block_steps = max(1, min(round(block_seconds * pace), MAX_BLOCK_STEPS))
+            self._lead_in_steps = min(round(LEAD_IN_SECONDS * pace), self._block_steps)
             settled = clean_steps >= SETTLED_STEPS or skipped >= MAX_SKIPPED_WARMUP_STEPS
             if not agree(not settled or steady_seconds < seconds or steps <= self.prepared.warmup_steps):
                 break
@@ -80,7 +84,9 @@ class TimedLoop:
             agree(0)
 
     def measure(self, seconds: float, agree: Agree = float) -> list[dict[str, Any]]:
-        """Blocks back to back for this long; at least one."""
+        """Blocks back to back for this long. With 0 it is a turn: one block, after a few untimed steps."""
+        if not seconds and self._lead_in_steps:
+            self.block(self._lead_in_steps)
         ends = perf_counter() + seconds
         blocks = [self.block(self._block_steps)]
         while agree(perf_counter() < ends):

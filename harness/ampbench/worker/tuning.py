@@ -12,7 +12,7 @@ from typing import Any
 from ampbench.errors import TaskError
 from ampbench.protocols.precision import FORMATS
 from ampbench.protocols.recipe import WHOLE_MODEL
-from ampbench.protocols.subject import Batch, Tunable
+from ampbench.protocols.subject import Batch, Tunable, untimed
 from ampbench.protocols.task import Stepper
 from ampbench.worker.audit import numerics
 from ampbench.worker.audit.distance import Distance, newly_non_finite
@@ -73,7 +73,7 @@ class Tuning:
         peaks = [(0.0, "")]
         for index in batches:
             reference = self._reference(index)
-            with self._subject.kept(kept):
+            with self._subject.kept(kept), untimed(self._subject):
                 seen, _ = numerics.observe_scaled(
                     self._subject, self._weights, self._batches[index], self._loss_scale
                 )
@@ -102,7 +102,7 @@ class Tuning:
         }
 
     def coverage(self, kept: list[str]) -> Measures:
-        with self._subject.kept(kept):
+        with self._subject.kept(kept), untimed(self._subject):
             operators = self._subject.trace(self._placed(0)).operators
         narrow = sum(each.macs for each in operators if each.dtype == self._format.dtype)
         return {"low_precision_share": narrow / max(sum(each.macs for each in operators), 1)}

@@ -1,18 +1,28 @@
 """Builds a cell's model, as often and in as many forms as its worker needs."""
 
+import gc
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ampbench.errors import TaskError, Unsupported
 from ampbench.protocols.framework import Adapter, Setting
 from ampbench.protocols.subject import Batch, Subject
 from ampbench.protocols.task import Stepper, Task
+from ampbench.worker.failure import describe_failure
 from ampbench.worker.images import with_images
 from ampbench.worker.loading import seed_python
 
 # Enough for a residual branch that starts at zero to carry signal.
 FRESH_STEPS = 3
+FRESH_BATCH_SIZE = 2  # of those steps, when it is inference that is audited
+
+
+class Opened(NamedTuple):
+    subject: Subject
+    task: Task
+    weights: dict[str, Any]  # that the subject should be given
+    untrained: bool = False  # the first steps were wanted, and did not fit in memory
 
 
 @dataclass(frozen=True)
@@ -45,20 +55,31 @@ class Workbench:
         built = self.build(self.batch_size)
         return self.adapter.stepper(built) if isinstance(built, Task) else built
 
-    def subject(
-        self, train_first: bool, trainer: Adapter | None = None
-    ) -> tuple[Subject, Task, dict[str, Any]]:
-        """With the weights that it should be given. `trainer` takes the first steps in another precision."""
-        mode, task = self.setting.mode, self.task()
-        first = (trainer if train_first else None) or self.adapter
-        subject = first.subject(task, "train" if train_first else mode)
-        for _ in range(FRESH_STEPS * train_first):
-            subject.stepper.step()
-        weights = subject.weights()
-        if train_first and (mode != "train" or trainer):
-            task = self.task()
-            subject = self.adapter.subject(task, mode)
-        return subject, task, weights
+    def subject(self, train_first: bool, trainer: Adapter | None = None) -> Opened:
+        """`trainer` takes the first steps in another precision."""
+        mode, weights = self.setting.mode, None
+        if train_first and mode != "train":
+            weights = self._weights_for_inference(trainer or self.adapter)
+        elif train_first and trainer:
+            weights = _after_first_steps(trainer.subject(self.task(), mode))
+        task = self.task()
+        gc.collect()  # a trained copy must not take the audited one's room
+        subject = self.adapter.subject(task, mode)
+        if train_first and mode == "train" and not trainer:
+            weights = _after_first_steps(subject)
+        if weights is None:
+            return Opened(subject, task, subject.weights(), untrained=train_first)
+        return Opened(subject, task, weights)
+
+    def _weights_for_inference(self, trainer: Adapter) -> dict[str, Any] | None:
+        """Training needs many times the memory of inference. None if even a small batch does not fit."""
+        small = replace(self, batch_size=min(self.batch_size, FRESH_BATCH_SIZE))
+        try:
+            return _after_first_steps(trainer.subject(small.task(), "train"))
+        except Exception as error:
+            if describe_failure(error, type(trainer))["status"] != "oom":
+                raise
+            return None
 
     def reseeded_batches(self) -> Iterator[Batch]:
         """A builder that draws its one batch at random gives another under another seed."""
@@ -66,3 +87,9 @@ class Workbench:
             seed_python(seed)
             adapter = type(self.adapter)(replace(self.setting, seed=seed))
             yield adapter.subject(self.task(), self.setting.mode).next_batch()
+
+
+def _after_first_steps(subject: Subject) -> dict[str, Any]:
+    for _ in range(FRESH_STEPS):
+        subject.stepper.step()
+    return subject.weights()

@@ -56,6 +56,7 @@ def _resnet(summary: str, depth: int, standard_batch: int, small_batch: int) -> 
         builders=in_every_framework("resnet"),
         standard=Size(standard_batch, {"image_size": 224, "classes": 1000}),
         small=Size(small_batch, {"image_size": 64, "classes": 1000}),
+        medium=Size(16, {"image_size": 128, "classes": 1000}),
         arguments={"depth": depth},
         takes_images=True,
         fresh=True,

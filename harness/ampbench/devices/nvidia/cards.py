@@ -7,6 +7,7 @@ from ampbench.errors import UsageError
 from ampbench.protocols.device import Device
 
 Capability = tuple[int, int]
+SENSOR_LAG_SECONDS = 1.0  # the longest that NVML averages over
 FIRST_CAPABILITY = {"tf32": (8, 0), "bf16": (8, 0), "fp8": (8, 9)}
 # Whole names, since families mix generations: an RTX 2050 is Ampere, and a GTX 750 is Maxwell.
 NAMES = {
@@ -84,7 +85,7 @@ def describe_card(
         facts={"compute capability": spelt(capability), **facts},
         variables={"CUDA_VISIBLE_DEVICES": uuid} if uuid else {},
         caveats={} if tensor_cores else {"fp16": "this card has no tensor cores"},
-        sensor_lag_seconds=1.0,
+        sensor_lag_seconds=SENSOR_LAG_SECONDS,
     )
 
 

@@ -13,6 +13,8 @@ from ampbench.store.manifest import Environment, Manifest, read_manifest, write_
 from ampbench.store.records import RECORDS
 from ampbench.studies.cluster.job import NODES, RUN
 
+REPLACED = "replaced-records"
+
 
 def gather(manifest: Manifest, folder: Path, job: Path) -> tuple[Manifest, list[str]]:
     """Gives the new manifest, and the job's nodes by name and number."""
@@ -93,4 +95,6 @@ def _move_files(run: Path, folder: Path, comparison_id: str) -> None:
         log.unlink()
     if (run / RECORDS / comparison_id).is_dir():
         (folder / RECORDS).mkdir(exist_ok=True)
+        if (folder / RECORDS / comparison_id).is_dir():  # a retry, whose node may not be the first job's
+            (folder / RECORDS / comparison_id).rename(run.with_name(REPLACED))
         (run / RECORDS / comparison_id).rename(folder / RECORDS / comparison_id)

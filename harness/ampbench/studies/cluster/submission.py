@@ -19,8 +19,9 @@ from ampbench.runner.probe import hardest_cells
 from ampbench.runner.progress import Progress
 from ampbench.runner.sameness import check_same_files
 from ampbench.store.folder import JOBS, MANIFEST
+from ampbench.store.ledger import Ledger
 from ampbench.store.manifest import Manifest, write_manifest
-from ampbench.store.records import RECORDS, Ledger
+from ampbench.store.records import RECORDS
 from ampbench.studies.cluster.gathering import gather
 from ampbench.studies.cluster.job import FAILURE, NODES, RUN, run_job
 from ampbench.text import counted, listed
@@ -50,7 +51,7 @@ def start(request: Request, plan: Plan, folder: Path, progress: Progress) -> Non
 
 
 def resume(request: Request, manifest: Manifest, folder: Path, progress: Progress) -> None:
-    if Ledger.read(folder, manifest.plan).complete:
+    if Ledger.read(folder, manifest.plan).reopened().complete:
         progress.say(f"{folder} is already complete.")
         return
     check_same_files(manifest.plan)
@@ -84,7 +85,7 @@ class _Jobs:
             raise
 
     def _unfinished(self) -> list[Cell]:
-        ledger = Ledger.read(self._folder, self._manifest.plan)
+        ledger = Ledger.read(self._folder, self._manifest.plan).reopened()
         return list({cells[0].comparison_id: cells[0] for _, cells in ledger.pending()}.values())
 
     def _take_up(self, cell: Cell) -> bool:
@@ -105,7 +106,7 @@ class _Jobs:
         plan, jobs = self._manifest.plan, self._folder / JOBS / cell.comparison_id
         executor = submitit.SlurmExecutor(jobs / "%j")
         executor.update_parameters(job_name=self._name, **_resources(cell, plan, request))
-        cells = tuple(plan.comparisons()[cell.comparison_id])
+        cells = tuple(replace(each, nodes=[]) for each in plan.comparisons()[cell.comparison_id])
         part = replace(plan, cells=cells, launcher="local", no_accelerator="")
         try:
             job = executor.submit(run_job, asdict(part), str(jobs))

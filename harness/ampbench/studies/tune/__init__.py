@@ -4,6 +4,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from ampbench.errors import UsageError
+from ampbench.plan.autocast_rules import under_rules
 from ampbench.plan.cell import SEARCH, Cell, Plan
 from ampbench.plan.comparison import regrouped, with_recipe
 from ampbench.plan.planner import make_plan
@@ -18,7 +19,7 @@ TOLERANCE, EVALUATIONS, ROUNDS = 1e-2, 60, 3
 
 
 def plan_tune(request: Request) -> Plan:
-    plan = make_plan(request.with_defaults(precision="fp16", rounds=ROUNDS))
+    plan = under_rules(make_plan(request.with_defaults(precision="fp16", rounds=ROUNDS)), request.as_)
     if other := next((cell for cell in plan.cells if cell.framework != "torch"), None):
         raise UsageError(
             f"tune searches PyTorch modules only. For {other.framework}, `ampbench check` names "
@@ -28,10 +29,14 @@ def plan_tune(request: Request) -> Plan:
     if len(plan.cells) != 2 or plan.cells[1].runs_as not in PRECISIONS or plan.cells[0].runs_as != "fp32":
         raise UsageError("tune takes one model, in one mode and batch size, and -p fp16 or -p bf16.")
     baseline, amp = plan.cells
+    if amp.autocast_rules and request.objective == "speed":
+        raise UsageError(
+            "A CPU cannot tell what is fastest on a GPU, so --as cuda takes --objective coverage."
+        )
     searching = replace(amp, role="baseline", baseline_id=amp.cell_id, stage=SEARCH)
     options = {
         "tolerance": request.tolerance or TOLERANCE,
-        "objective": request.objective or "speed",
+        "objective": request.objective or ("coverage" if amp.autocast_rules else "speed"),
         "evaluations": request.evaluations or EVALUATIONS,
         "cells": [asdict(baseline), asdict(amp)],
     }

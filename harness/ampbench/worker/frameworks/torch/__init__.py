@@ -84,4 +84,5 @@ TORCH = Framework(
     forkable=True,
     cuda_build=_cuda_build,
     rank_launcher=_torchrun,
+    imitates=("cuda",),
 )

@@ -1,6 +1,7 @@
 """PyTorch's device, flags and memory meters."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from ampbench.protocols.ranks import Replica
 from ampbench.protocols.subject import Subject
 from ampbench.protocols.task import Stepper, Task
 from ampbench.worker.experiments.copies import random_bytes
+from ampbench.worker.frameworks.torch.cuda_rules import follow_cuda_rules
 from ampbench.worker.frameworks.torch.lab import TorchLab
 from ampbench.worker.frameworks.torch.pipeline import pipeline
 from ampbench.worker.frameworks.torch.ranks import Group, TorchReplica
@@ -37,6 +39,8 @@ class TorchAdapter:
             _open_card(setting.device_index, setting.device_uuid)
         if setting.device_index:
             self._runtime.set_device(setting.device_index)
+        if setting.autocast_rules == "cuda":
+            follow_cuda_rules()
         self.enforce_precision()
         torch.manual_seed(setting.seed)
 
@@ -61,7 +65,10 @@ class TorchAdapter:
         return STEPPERS[self._setting.mode](task, self._setting)
 
     def subject(self, task: Task, mode: str) -> Subject:
-        return TorchSubject(STEPPERS[mode](task, self._setting))
+        setting = self._setting
+        if mode != setting.mode:  # a few steps before the audit, which are not worth compiling
+            setting = replace(setting, options={**setting.options, "compile": "off"})
+        return TorchSubject(STEPPERS[mode](task, setting), setting)
 
     def lab(self) -> Lab:
         return TorchLab(self._device, self._setting.format)

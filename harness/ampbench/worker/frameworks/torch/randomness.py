@@ -12,9 +12,10 @@ from unittest import mock
 import torch
 from torch.overrides import TorchFunctionMode
 
+from ampbench.worker.frameworks.torch.widening import NARROW
+
 DRAWS = {"rand_like", "randn_like", "bernoulli_", "normal_", "uniform_"}
 DRAWS_OF_A_DTYPE = {"rand", "randn"}
-NARROW = (torch.float16, torch.bfloat16)
 
 
 class _SameDraws(TorchFunctionMode):

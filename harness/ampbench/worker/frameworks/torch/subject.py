@@ -1,19 +1,21 @@
 """A PyTorch task, opened for audits."""
 
-from collections.abc import Collection
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch.profiler import ProfilerActivity, profile
 
+from ampbench.protocols.framework import Setting
 from ampbench.protocols.subject import Array, Batch, Held, Observer, Tensor, Trace
 from ampbench.protocols.task import Stepper
 from ampbench.worker.feed import arrays_in
 from ampbench.worker.frameworks.torch import recipes
 from ampbench.worker.frameworks.torch.operators import OperatorLog, around_layers, dtype_name
-from ampbench.worker.frameworks.torch.randomness import NARROW, same_randomness
+from ampbench.worker.frameworks.torch.randomness import same_randomness
 from ampbench.worker.frameworks.torch.steppers import InferenceStepper, TrainingStepper
+from ampbench.worker.frameworks.torch.widening import NARROW, WidenedProducts
 
 PROFILED_STEPS = 3
 
@@ -24,11 +26,18 @@ def _floats_in(value: Any) -> list[torch.Tensor]:
 
 
 class TorchSubject:
-    def __init__(self, stepper: TrainingStepper | InferenceStepper) -> None:
+    def __init__(self, stepper: TrainingStepper | InferenceStepper, setting: Setting) -> None:
         self.stepper: Stepper = stepper
         self._stepper = stepper
         self._model = stepper.model
         self._training = isinstance(stepper, TrainingStepper)
+        self._setting = setting
+        self._compiled = stepper.forward is not stepper.model
+
+    def untimed(self) -> AbstractContextManager[object]:
+        wanted = self._setting.format_is_emulated or self._setting.autocast_rules
+        # Under a dispatch mode, a compiled model would silently run uncompiled.
+        return WidenedProducts() if wanted and not self._compiled else nullcontext()  # type: ignore[no-untyped-call]
 
     def next_batch(self) -> Batch:
         return next(self._stepper.feed)
@@ -54,7 +63,9 @@ class TorchSubject:
     def trace(self, batch: Batch) -> Trace:
         log = OperatorLog()
         layers = around_layers(self._model, log.layers.append, lambda *_: log.layers.pop())
-        with torch.set_grad_enabled(self._training), self._stepper.autocast(), layers, log:
+        # With dropout the CPU's attention runs in fp32, and CUDA's does not.
+        dropout = same_randomness(self._model) if self._setting.autocast_rules else nullcontext()
+        with torch.set_grad_enabled(self._training), self._stepper.autocast(), dropout, layers, log:
             self._model(*batch.args, **batch.kwargs)
         return Trace(log.operators)
 
@@ -64,10 +75,23 @@ class TorchSubject:
                 observer.layer(name, dtype_name(tensor), tensor)
 
         stepper = self._stepper
+        forward: Callable[..., Any] = self._model
+        layers: AbstractContextManager[None] = around_layers(self._model, lambda _: None, observe)
+        # Hooks cannot see into compiled code, so only the layers come from an uncompiled pass. The fp32
+        # reference is never compiled: it is evaluated with other weights too, and inference freezes them.
+        if self._compiled and self._setting.format != "fp32":
+            with (
+                torch.set_grad_enabled(self._training),
+                same_randomness(self._model),
+                stepper.autocast(),
+                layers,
+            ):
+                self._model(*batch.args, **batch.kwargs)
+            forward, layers = stepper.forward, nullcontext()
         self._model.zero_grad(set_to_none=True)
         with torch.set_grad_enabled(self._training), same_randomness(self._model):
-            with stepper.autocast(), around_layers(self._model, lambda _: None, observe):
-                outputs = self._model(*batch.args, **batch.kwargs)
+            with stepper.autocast(), layers:
+                outputs = forward(*batch.args, **batch.kwargs)
                 for tensor in _floats_in(outputs):
                     observer.output(tensor)
                 if not isinstance(stepper, TrainingStepper):

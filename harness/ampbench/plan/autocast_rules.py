@@ -1,0 +1,36 @@
+"""`--as`: audits on a CPU under another device's autocast rules."""
+
+from dataclasses import replace
+
+from ampbench import plugins
+from ampbench.errors import UsageError
+from ampbench.plan.cell import Cell, Plan
+
+
+def under_rules(plan: Plan, rules: str | None) -> Plan:
+    if rules is None:
+        return plan
+    return replace(plan, cells=tuple(_cell_under(cell, plan, rules) for cell in plan.cells))
+
+
+def can_imitate(cell: Cell, plan: Plan, rules: str) -> bool:
+    """Compiled code would be the CPU's own."""
+    return (
+        plan.devices[cell.device].kind == "cpu"
+        and rules in plugins.frameworks[cell.framework].imitates
+        and cell.options.get("compile", "off") == "off"
+    )
+
+
+def _cell_under(cell: Cell, plan: Plan, rules: str) -> Cell:
+    device, framework = plan.devices[cell.device], plugins.frameworks[cell.framework]
+    if device.kind == rules:
+        return cell
+    if device.kind != "cpu":
+        raise UsageError(f"--as {rules} is for a CPU, and this would run on {device.id}. Add --device cpu.")
+    if can_imitate(cell, plan, rules):
+        return replace(cell, autocast_rules=rules)
+    if rules in framework.imitates:
+        raise UsageError(f"--as {rules} cannot take --compile, since the compiled code would be the CPU's.")
+    reason = f"ampbench has no --as {rules} for {framework.title}. Check it without --as."
+    return replace(cell, unsupported=cell.unsupported or reason)

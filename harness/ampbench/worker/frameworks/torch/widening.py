@@ -1,0 +1,48 @@
+"""Fast 16-bit products for audits, on a CPU that has no 16-bit instructions. Never for timing.
+
+Tensor cores multiply 16-bit operands and add in fp32. Widening the operands, running the fp32 kernel and
+rounding its result gives the same, many times faster than the CPU's emulation.
+"""
+
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+NARROW = (torch.float16, torch.bfloat16)
+ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
+PRODUCTS = {
+    *("mm", "addmm", "bmm", "baddbmm", "addbmm", "mv", "addmv"),
+    *("convolution", "convolution_backward", ATTENTION, f"{ATTENTION}_backward"),
+}
+
+
+def in_fp32(operator: Any, args: Any, kwargs: Any, dtype: torch.dtype) -> Any:
+    """Runs the operator on widened operands, and rounds its results to `dtype`."""
+
+    def widened(tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.float() if tensor.dtype == dtype else tensor
+
+    def rounded(tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.dtype == torch.complex64:  # few CPU operators take a 16-bit complex type
+            return torch.complex(tensor.real.to(dtype).float(), tensor.imag.to(dtype).float())
+        return tensor.to(dtype) if tensor.dtype == torch.float32 else tensor
+
+    args, kwargs = tree_map_only(torch.Tensor, widened, (args, kwargs))
+    results = operator(*args, **kwargs)
+    if operator.overloadpacket.__name__ == ATTENTION:  # its second result is in fp32 for every operand type
+        return rounded(results[0]), results[1]
+    return tree_map_only(torch.Tensor, rounded, results)
+
+
+class WidenedProducts(TorchDispatchMode):
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = func.overloadpacket.__name__
+        if name in PRODUCTS and func._overloadname == "default":
+            operands = args[:3] if name.startswith(ATTENTION) else args
+            dtypes = {each.dtype for each in tree_leaves(operands) if isinstance(each, torch.Tensor)}
+            # Operands of mixed types must still raise their error.
+            if len(dtypes) == 1 and (dtype := dtypes.pop()) in NARROW:
+                return in_fp32(func, args, kwargs or {}, dtype)
+        return func(*args, **kwargs or {})

@@ -1,0 +1,107 @@
+"""`--as cuda`, the second audit that a fault on a CPU gets, and audits' widened products."""
+
+import json
+
+import pytest
+import torch
+
+import ampbench
+from ampbench.worker.frameworks.torch.cuda_rules import libraries
+from ampbench.worker.frameworks.torch.widening import WidenedProducts
+from support import ROOT, by_precision, cli
+
+MODELS = ROOT / "tests/models/autocast_rules.py"
+FP16 = ["-p", "fp16", "-b", 4, "--device", "cpu", "--json"]
+
+
+def checked(*names, arguments=(), status=0):
+    done = cli("check", *(f"{MODELS}:{name}" for name in names), *FP16, *arguments, status=status)
+    rows = [row for row in json.loads(done.stdout) if row["precision"] == "fp16"]
+    return dict(zip(names, rows, strict=True)), done.stderr
+
+
+def test_under_cudas_rules_the_verdicts_are_cudas():
+    names = "probabilities", "inverse", "long_sum", "guarded", "large_product"
+    rows, said = checked(*names, arguments=["--as", "GPU"], status=1)
+    assert "unsafe to autocast" in rows["probabilities"]["reason"]
+    assert "CUDA has no float16 kernel for linalg_inv" in rows["inverse"]["reason"]
+    assert [rows[name]["numerics"] for name in names[2:]] == ["ok", "ok", "broken"]
+    assert {(row["autocast_rules"], row["fault_under_cuda"]) for row in rows.values()} == {("cuda", None)}
+    assert "under CUDA's autocast rules" in said
+
+
+def test_a_fault_on_a_cpu_is_checked_again_under_cudas_rules():
+    rows, said = checked("probabilities", "long_sum", "large_product", status=1)
+    assert [(row["autocast_rules"], row["numerics"], row["fault_under_cuda"]) for row in rows.values()] == [
+        ("cpu", "ok", None),
+        ("cpu", "broken", False),
+        ("cpu", "broken", True),
+    ]
+    assert "gone under CUDA's" in said and "expect it on a GPU" in said
+
+
+def test_tune_keeps_nothing_that_cuda_would_not_need():
+    found = json.loads(cli("tune", f"{MODELS}:long_sum", "--as", "cuda", *FP16, "--out", "run").stdout)
+    assert (found["outcome"], found["objective"], found["autocast_rules"]) == (
+        "plain-amp",
+        "coverage",
+        "cuda",
+    )
+    assert "--as cuda" in ampbench.load("run").stored.manifest.command
+
+
+@pytest.mark.parametrize(
+    ("call", "flags", "expected"),
+    [
+        (ampbench.explain, {}, "--as is for `check` and `tune`"),
+        (ampbench.tune, {"objective": "speed"}, "takes --objective coverage"),
+        (ampbench.check, {"compile": "on"}, "cannot take --compile"),
+        (ampbench.check, {"as_": "tpu"}, "Choose from: cpu, cuda"),
+    ],
+)
+def test_what_a_cpu_cannot_say_of_a_gpu_is_refused(call, flags, expected):
+    with pytest.raises(ampbench.UsageError, match=expected):
+        call("cnn", device="cpu", **{"as_": "cuda"} | flags)
+
+
+def test_a_compiled_model_is_audited_compiled():
+    done = cli("check", f"{MODELS}:miscompiled", *FP16, "--compile", "on", status=1)
+    row = by_precision(done)["fp16"]
+    assert (row["numerics"], row["output_error"]) == ("broken", pytest.approx(1, abs=0.01))
+    assert "uncompiled" not in done.stderr
+
+
+def test_the_operators_listed_as_refused_are_so_in_pytorchs_own_tests():
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    declared = {each.name.removeprefix("nn.functional.").replace(".", "_"): each for each in op_db}
+    on_cuda = {name: torch.float16 in each.supported_dtypes("cuda") for name, each in declared.items()}
+    assert libraries.REFUSED - on_cuda.keys() == {"inverse", "orgqr"}  # other names for two of them
+    assert not [name for name in libraries.REFUSED if on_cuda.get(name)]
+    assert all(on_cuda[name] for name in libraries.ONLY_ON_CUDA)
+
+
+@pytest.mark.parametrize(
+    ("name", "length", "arguments", "refused"),
+    [("rfft", 8, (), False), ("rfft", 6, (), True), ("rfft", 6, (8,), False), ("irfft", 5, (), False)],
+)
+def test_16_bit_transforms_need_a_power_of_two(name, length, arguments, refused):
+    call = getattr(torch.ops.aten, f"fft_{name}").default, (torch.ones(length).half(), *arguments), {}
+    if refused:
+        with pytest.raises(RuntimeError, match="powers of two"):
+            libraries.run_or_refuse(*call)
+    else:
+        assert torch.isfinite(libraries.run_or_refuse(*call)).all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_widened_products_round_as_16_bit_ones_do(dtype):
+    torch.manual_seed(0)
+    images, kernels = torch.randn(2, 8, 6, 6).to(dtype), torch.randn(4, 8, 3, 3).to(dtype)
+    with WidenedProducts():
+        result = torch.conv2d(images, kernels)
+        overflowed = torch.full((1, 4), 200.0).half() @ torch.full((4, 1), 200.0).half()
+        with pytest.raises(RuntimeError, match="dtype"):
+            images[0, 0] @ images[0, 0].float()
+    assert torch.equal(result, torch.conv2d(images.float(), kernels.float()).to(dtype))
+    assert overflowed.isinf().all()
