@@ -1,6 +1,10 @@
 /* Stands in for libnvidia-ml and libcuda. NVML lists the T4 first; CUDA lists the faster A100 first.
  * STAND_IN holds words that switch faults on. STAND_IN_CARD ("8.6 name") replaces both cards with one,
- * and STAND_IN_DRIVER ("430.26 10020") gives the driver's version and its CUDA's. */
+ * and STAND_IN_DRIVER ("430.26 10020") gives the driver's version and its CUDA's.
+ * STAND_IN_MEMORY is a card's size in MiB. STAND_IN_USAGE is the folder in which the simulated runtime
+ * says what each process holds; with it, memory and processes are reported as they are. */
+#include <dirent.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,9 +24,31 @@ static int has(const char *word) { const char *words = getenv("STAND_IN"); retur
 
 static char own_name[96], driver[32] = "580.65.06";
 static int card_count = 2, cuda_version = 13000;
+static unsigned long long card_bytes = 16 * GIB;
+
+typedef struct { unsigned pid; unsigned long long bytes; unsigned gpu_instance, compute_instance; } Process;
+enum { MOST_PROCESSES = 16 };
+
+static unsigned simulated_processes(Card *card, Process *processes) {
+    unsigned count = 0;
+    DIR *folder = opendir(getenv("STAND_IN_USAGE"));
+    for (struct dirent *entry; count < MOST_PROCESSES && (entry = readdir(folder));) {
+        char path[4096];
+        int pid = atoi(entry->d_name), index;
+        unsigned long long bytes;
+        snprintf(path, sizeof path, "%s/%s", getenv("STAND_IN_USAGE"), entry->d_name);
+        FILE *file = pid > 0 && !kill(pid, 0) ? fopen(path, "r") : NULL;
+        if (file && fscanf(file, "%d %llu", &index, &bytes) == 2 && &cards[index] == card)
+            processes[count++] = (Process){pid, bytes};
+        if (file) fclose(file);
+    }
+    closedir(folder);
+    return count;
+}
 
 __attribute__((constructor)) static void configure(void) {
     if (getenv("STAND_IN_DRIVER")) sscanf(getenv("STAND_IN_DRIVER"), "%31s %d", driver, &cuda_version);
+    if (getenv("STAND_IN_MEMORY")) card_bytes = atoll(getenv("STAND_IN_MEMORY")) << 20;
     if (!getenv("STAND_IN_CARD")) return;
     sscanf(getenv("STAND_IN_CARD"), "%d.%d %95[^\n]", &cards[0].major, &cards[0].minor, own_name);
     cards[0].name = own_name;
@@ -58,6 +84,12 @@ int nvmlDeviceGetMemoryInfo(Card *card, unsigned long long *memory) {
 typedef struct { unsigned version; unsigned long long total, reserved, free, used; } MemoryV2;
 int nvmlDeviceGetMemoryInfo_v2(Card *card, MemoryV2 *memory) {
     *memory = (MemoryV2){memory->version, 16 * GIB, GIB, (card_count == 1 ? 15 : 10) * GIB, 6 * GIB};
+    if (getenv("STAND_IN_USAGE")) {
+        Process processes[MOST_PROCESSES];
+        *memory = (MemoryV2){memory->version, card_bytes};
+        for (unsigned i = simulated_processes(card, processes); i--;) memory->used += processes[i].bytes;
+        memory->free = card_bytes - memory->used;
+    }
     return has("unsupported") ? NOT_SUPPORTED : OK;
 }
 int nvmlDeviceGetPowerUsage(Card *card, unsigned *milliwatts) { *milliwatts = 900 * card->watts; return OK; }
@@ -96,10 +128,11 @@ int nvmlGpmMetricsGet(MetricsRequest *request) {
     return OK;
 }
 
-typedef struct { unsigned pid; unsigned long long bytes; unsigned gpu_instance, compute_instance; } Process;
 /* A stranger, and the last worker in the diary unless process ids are hidden. */
 int nvmlDeviceGetComputeRunningProcesses_v3(Card *card, unsigned *count, Process *processes) {
-    if (*count < 2) { *count = 2; return 7; /* insufficient size */ }
+    unsigned room = getenv("STAND_IN_USAGE") ? MOST_PROCESSES : 2;
+    if (*count < room) { *count = room; return 7; /* insufficient size */ }
+    if (getenv("STAND_IN_USAGE")) { *count = simulated_processes(card, processes); return OK; }
     unsigned worker = 0;
     FILE *diary = fopen(getenv("SLEEPY_DIARY"), "r");
     while (diary && fscanf(diary, "%*s %u %*s", &worker) == 1) {}
@@ -110,12 +143,21 @@ int nvmlDeviceGetComputeRunningProcesses_v3(Card *card, unsigned *count, Process
     return OK;
 }
 
+/* PyTorch's allocator asks who else holds memory, for its out-of-memory message. */
+int nvmlInit_v2(void) { return OK; }
+int nvmlDeviceGetHandleByPciBusId_v2(const char *bus, Card **card) { *card = &cards[0]; return OK; }
+int nvmlDeviceGetComputeRunningProcesses(Card *card, unsigned *count, void *processes) { *count = 0; return OK; }
+int nvmlDeviceGetNvLinkRemoteDeviceType(void) { return NOT_SUPPORTED; }
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(void) { return NOT_SUPPORTED; }
+int nvmlSystemGetCudaDriverVersion_v2(int *version) { *version = cuda_version; return OK; }
+
 static int visible(int *order) {
     const char *list = getenv("CUDA_VISIBLE_DEVICES");
     if (card_count == 1) { order[0] = 0; return 1; }
     if (!list) { order[0] = 1; order[1] = 0; return 2; }
-    order[0] = !strcmp(list, "0") || !strcmp(list, cards[1].uuid);
-    return *list != 0;
+    order[0] = *list == '0' || !strncmp(list, cards[1].uuid, strlen(cards[1].uuid));
+    order[1] = !order[0];
+    return strchr(list, ',') ? 2 : *list != 0;
 }
 int cuInit(unsigned flags) {
     int order[2];
@@ -125,8 +167,9 @@ int cuInit(unsigned flags) {
 int cuDriverGetVersion(int *version) { *version = cuda_version; return OK; }
 int cuDeviceGetCount(int *count) { int order[2]; *count = visible(order); return OK; }
 int cuDeviceGet(int *card, int ordinal) { int order[2]; visible(order); *card = order[ordinal]; return OK; }
+int cuDevicePrimaryCtxGetState(int card, unsigned *flags, int *active) { *active = 1; return OK; }
 int cuDeviceGetName(char *text, int size, int card) { snprintf(text, size, "%s", cards[card].name); return OK; }
-int cuDeviceTotalMem_v2(size_t *bytes, int card) { *bytes = 16 * GIB; return OK; }
+int cuDeviceTotalMem_v2(size_t *bytes, int card) { *bytes = card_bytes; return OK; }
 int cuDeviceGetUuid(char *uuid, int card) { memset(uuid, cards[card].uuid_byte, 16); return OK; }
 int cuDeviceGetUuid_v2(char *uuid, int card) { memset(uuid, has("mig") ? 0x33 : cards[card].uuid_byte, 16); return OK; }
 int cuDeviceGetAttribute(int *value, int attribute, int card) {

@@ -1,0 +1,199 @@
+"""Every command, with PyTorch's CUDA branches, on the simulated card. No speed here means anything."""
+
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import ampbench
+from image_folders import messy_folder
+from support import ROOT, by_precision, cli
+
+pytestmark = pytest.mark.system
+CARD = Path(__file__).with_name("simulated_card")
+MIB = 2**20
+TINY = ["cnn", "-b", 4, "--shape", "image_size=8,width=8"]
+ONCE = ["--rounds", 1, "--seconds", 0.3, "--json"]
+RULES = ROOT / "tests/models/autocast_rules.py"
+
+
+@pytest.fixture(scope="session")
+def runtime(libraries):
+    site = Path(importlib.util.find_spec("torch").origin).parents[1]
+    # The CUDA runtime's wheel lacks the compiler's own headers, which Triton has.
+    headers = [f"-I{site}/nvidia/cu13/include", f"-I{site}/triton/backends/nvidia/include"]
+    built = libraries / "simulated_runtime.so"
+    command = ["cc", "-shared", "-fPIC", *headers, "-o", built, CARD / "cuda_runtime.c"]
+    subprocess.run([*command, f"-L{libraries}", "-l:libcuda.so.1"], check=True)
+    return built
+
+
+@pytest.fixture
+def card(libraries, runtime, tmp_path, monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    (tmp_path / "usage").mkdir()
+    return lambda mebibytes=16_384: {
+        "LD_LIBRARY_PATH": str(libraries),
+        "PYTHONPATH": str(CARD),
+        "SIMULATED_RUNTIME": str(runtime),
+        "STAND_IN_USAGE": str(tmp_path / "usage"),
+        "STAND_IN_MEMORY": str(mebibytes),
+    }
+
+
+def python(code, *arguments, env):
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    return subprocess.run(command, env=os.environ | env, capture_output=True, text=True, check=True).stdout
+
+
+def test_a_default_run_takes_the_card_and_every_precision(card):
+    done = cli("run", *TINY, *ONCE, "--out", "run", env=card())
+    rows = by_precision(done)
+    assert list(rows) == ["fp32", "tf32", "fp16", "bf16"]
+    for row in rows.values():
+        assert (row["device"], row["autocast_rules"], row["schedule"]) == ("cuda:0", "cuda", "alone")
+        assert (row["engaged"], row["numerics"], row["memory_meter"]) == (True, "ok", "allocator peak")
+        assert 0 < row["allocator_peak_bytes"] <= row["allocator_pool_bytes"]
+        assert row["process_device_memory_bytes"] == row["device_memory_bytes"] == row["allocator_pool_bytes"]
+        assert (row["gpu_util"], row["tensor_core_share"]) == (87, None)  # no profiler sees its kernels
+    assert (rows["fp32"]["tf32_active"], rows["tf32"]["tf32_active"]) == (False, True)
+    assert rows["fp16"]["loss_scales"][0] == 65536 and not rows["bf16"]["loss_scales"]
+    assert rows["fp16"]["allocator_peak_bytes"] < rows["fp32"]["allocator_peak_bytes"]
+    assert "ran on the CPU" not in done.stderr
+
+    assert "Stand-in A100" in cli("report", "run", "--out", "again").stdout
+    assert len(json.loads(cli("compare", "run", "run", "--json").stdout)["cells"]) == 4
+
+
+def test_a_tensor_left_on_the_host_is_an_error(card):
+    Path("stray.py").write_text(
+        "import torch\nfrom ampbench import Task\n"
+        "class Shifted(torch.nn.Linear):\n"
+        "    def forward(self, x):\n        return super().forward(x) + torch.ones(4)\n"
+        "def build(batch_size):\n    return Task(Shifted(4, 4), [(torch.randn(batch_size, 4), None)])\n"
+    )
+    check = ["check", "stray.py:build", "--mode", "infer", "-p", "fp32", "--json"]
+    assert "cuda:0 and cpu" in by_precision(cli(*check, env=card(), status=1))["fp32"]["reason"]
+    cli(*check, "--device", "cpu", env=card())
+
+
+def test_a_kernel_that_is_not_simulated_is_an_error(card):
+    code = (
+        "import simulated_card, torch\nx = torch.ones(4, device='cuda')\n"
+        "try:\n    torch._fused_dropout(x, 0.5)\nexcept RuntimeError as error:\n    print(error)"
+    )
+    assert "CUDA error" in python(code, env=card())
+
+
+def test_as_cuda_on_a_cpu_gives_the_types_that_cuda_tensors_get(card):
+    code = "import runpy, sys, simulated_card; del sys.argv[0]; runpy.run_path(sys.argv[0])"
+    script = ROOT / "tests/frameworks/autocast_types.py"
+    cuda, imitated, cpu = (
+        json.loads(python(code, script, how, env=card())) for how in ("cuda", "as-cuda", "cpu")
+    )
+    assert imitated == cuda
+    assert sum(cpu[call] != cuda[call] for call in cuda) > 20
+
+
+def test_check_gives_the_verdicts_that_as_cuda_foretells(card):
+    targets = [f"{RULES}:{name}" for name in ("probabilities", "long_sum", "guarded", "large_product")]
+    rows = json.loads(cli("check", *targets, "-b", 4, "-p", "fp16", "--json", env=card(), status=1).stdout)
+    assert [row["numerics"] or row["status"] for row in rows[1::2]] == ["failed", "ok", "ok", "broken"]
+
+
+@pytest.mark.parametrize(("mebibytes", "trained"), [(160, True), (110, False)])
+def test_inference_is_audited_where_only_inference_fits(card, mebibytes, trained):
+    check = ["check", "resnet18", "-b", 64, "--shape", "image_size=32", "-p", "bf16", "--json"]
+    row = by_precision(cli(*check, "--mode", "infer", env=card(mebibytes)))["bf16"]
+    assert row["numerics"] == "ok"
+    assert ("No training step fitted" not in row["numerics_reason"]) == trained
+    assert by_precision(cli(*check, env=card(mebibytes), status=1))["fp32"]["status"] == "oom"
+
+
+def test_a_cell_that_did_not_fit_is_retried_once_the_card_has_room(card):
+    Path("neighbour.py").write_text(
+        "import os, torch\nfrom ampbench import Task\n"
+        "held = torch.empty(60 * 2**20 * os.path.exists('busy'), dtype=torch.uint8, device='cuda')\n"
+        "def build(batch_size):\n"
+        "    return Task(torch.nn.Linear(2048, 1024), [(torch.ones(1, 2048), None)])\n"
+    )
+    Path("busy").touch()
+    run = ["run", "neighbour.py:build", "--mode", "infer", "-p", "fp32", *ONCE, "--out", "run"]
+    assert "CUDA out of memory" in by_precision(cli(*run, env=card(64), status=1))["fp32"]["reason"]
+    Path("busy").unlink()
+    assert by_precision(cli(*run, "--resume", env=card(64)))["fp32"]["numerics"] == "ok"
+
+
+def test_sweep_finds_a_larger_batch_for_amp_within_the_cards_memory(card):
+    sweep = ["sweep", "cnn", "--shape", "image_size=32,width=32", "-b", "8,128", "-p", "fp16", "--no-audit"]
+    rows = json.loads(cli(*sweep, *ONCE, env=card(64)).stdout)
+    assert {row["precision"]: row["largest_batch"] for row in rows} == {"fp32": 8, "fp16": 128}
+    assert max(row["allocator_pool_bytes"] or 0 for row in rows) <= 64 * MIB
+
+
+def test_explain_makes_its_experiments_on_real_images(card):
+    messy_folder(Path("photos"))
+    done = cli("explain", *TINY, "--data", "photos", "--workers", 1, "-p", "fp16", *ONCE, env=card())
+    for row in by_precision(done).values():
+        assert list(row["experiment_failures"]) == ["profile"]  # which needs NVIDIA's own driver
+        assert row["loader_throughput"] > 0 and row["peak_flops"] > 0 and row["memory_split"]
+
+
+def test_the_tuned_paths_train_and_infer(card):
+    paths = ["--compile", "graphs", "--layout", "nhwc", "--fused-optimizer", "on", "--pinned", "on"]
+    rows = json.loads(
+        cli("run", *TINY, "--mode", "train,infer", "-p", "fp16", *paths, *ONCE, env=card()).stdout
+    )
+    assert [(row["finite"], row["engaged"], row["numerics"]) for row in rows] == [(True, True, "ok")] * 4
+
+
+def test_attention_and_the_solver_run(card):
+    shape = "layers=1,width=64,length=8,vocabulary=64"
+    rows = by_precision(cli("check", "gpt2", "-b", 2, "--shape", shape, "-p", "fp16", "--json", env=card()))
+    assert (rows["fp16"]["low_precision_share"], rows["fp16"]["numerics"]) == (1, "ok")
+    rows = by_precision(cli("run", "lu-solve", "--shape", "size=64,condition=10", *ONCE, env=card()))
+    assert {"tf32", "fp16"} < set(rows) and {row["numerics"] for row in rows.values()} == {"ok"}
+
+
+def test_tune_mends_an_overflow(card):
+    target = f"{ROOT}/tests/models/planted_layers.py:build"
+    found = json.loads(cli("tune", target, "--objective", "coverage", "--json", env=card()).stdout)
+    assert (found["kept_fp32"], found["autocast_rules"]) == (["blocks.1.0"], "cuda")
+
+
+def test_converge_learns(card):
+    converge = ["converge", "cnn", "--shape", "image_size=8,width=8", "-p", "fp16", "--seeds=1", "--epochs=2"]
+    assert all(row["accuracy"] > 0.3 for row in by_precision(cli(*converge, "--json", env=card())).values())
+
+
+def test_watch_sees_what_a_command_holds_on_the_card(card):
+    code = "import simulated_card, time, torch; x = torch.empty(2**26, device='cuda'); time.sleep(1)"
+    (row,) = json.loads(
+        cli("watch", f'{sys.executable} -c "{code}"', "--rounds", 1, "--json", env=card()).stdout
+    )
+    assert (row["peak_memory_bytes"], row["memory_meter"]) == (256 * MIB, "process on device")
+
+
+def test_doctor_runs_operators_on_the_card(card):
+    found = json.loads(cli("doctor", "-f", "torch", "--json", env=card()).stdout)
+    assert any(each["id"] == "kernels" and "cuda:0" in each["message"] for each in found)
+
+
+def test_two_cards_and_the_cpu_run_at_once_and_copies_are_timed(card):
+    arguments = ["--device", "cuda:0,cuda:1,cpu", "--concurrent", "-p", "fp32", "--no-audit", "--out", "run"]
+    assert len(json.loads(cli("run", *TINY, *arguments, *ONCE, env=card()).stdout)[-1]["members"]) == 3
+    links = ampbench.load("run").stored.manifest.links
+    assert not [link.failure for link in links if link.failure]
+    assert {(None, "cuda:0"), ("cuda:0", None), ("cuda:0", "cuda:1")} <= {(e.source, e.target) for e in links}
+
+
+def test_two_ranks_take_a_card_each_and_average_their_gradients(card):
+    arguments = ["--ranks", 2, "-p", "fp16", "--comm-precision", "fp16", "--out", "run"]
+    for row in json.loads(cli("run", *TINY, *arguments, *ONCE, env=card()).stdout):
+        assert (row["device"], row["numerics"]) == ("cuda:0,cuda:1", "ok")
+        assert row["comm_error"] < (1e-3 if row["variant"] else 1e-6)
+    assert "Backend asked for: nccl" in next(Path("run/logs").glob("*round-1.rank-1.log")).read_text()
