@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv-dev/bin
 GPU_SITE := build/gpu-check
 
-.PHONY: run test lint test-system gpu-check gpu-site gpu-run gpu-test gpu-targets docker-check
+.PHONY: run test test-quick lint test-system gpu-check gpu-site gpu-run gpu-test gpu-targets docker-check
 
 # For example: make run ARGS="resnet18 --mode infer"
 run: .venv/.installed
@@ -12,6 +12,10 @@ run: .venv/.installed
 # Two files at a time with a thread each, since much of a test is one process starting up.
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not system and not gpu" -n 2 --dist loadfile $(ARGS)
+
+# The tests that start no framework.
+test-quick: .venv-dev/.installed
+	OMP_NUM_THREADS=1 $(BIN)/pytest tests/quick -n 2 $(ARGS)
 
 lint: .venv-dev/.installed
 	$(BIN)/ruff check .

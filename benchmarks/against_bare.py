@@ -11,15 +11,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ampbench import plugins
-from ampbench.analysis.figures import ratio_with_interval
-from ampbench.analysis.intervals import Estimate, geometric_mean, half_width
+from ampbench.analysis.estimate import Estimate, geometric_mean
+from ampbench.figures import ratio_with_interval
+from ampbench.messages.timing import WarmUp
+from ampbench.options.request import Request
 from ampbench.plan.planner import make_plan
-from ampbench.plan.request import Request
 from ampbench.runner import environments
-from ampbench.runner.launcher import launching
-from ampbench.runner.participant import Round, gathered
+from ampbench.runner.cells.base import Phase, Round
+from ampbench.runner.cells.workers import running_workers
+from ampbench.runner.processes.launcher import launching
 from ampbench.runner.progress import Progress
-from ampbench.runner.rounds import Entrant
 from ampbench.store.records import RoundWriter
 from ampbench.worker.timing import LEAD_IN_SECONDS
 
@@ -32,7 +33,7 @@ class Outcome(NamedTuple):
     parent_share: float  # of a core, while the harness's blocks ran
 
     def __str__(self) -> str:
-        return f"{ratio_with_interval(*self.speed)}, half-width {half_width(*self.speed[1:]):.1%}"
+        return f"{ratio_with_interval(self.speed)}, half-width {self.speed.half_width:.1%}"
 
 
 def against_bare(request: Request, rounds: int, same_variables: bool) -> Outcome:
@@ -77,22 +78,21 @@ def against_bare(request: Request, rounds: int, same_variables: bool) -> Outcome
             records = []
             with ExitStack() as cleanup:
                 writer = cleanup.enter_context(closing(RoundWriter(folder, "bare", number, records.append)))
-                (participant,) = cleanup.enter_context(gathered(Round([cell], launcher, writer, progress)))
-                entrant = Entrant(participant, cleanup)
+                (runner,) = cleanup.enter_context(running_workers(Round([cell], launcher, writer, progress)))
                 print("round", file=bare.stdin, flush=True)
-                entrant.warm_up()
-                bare_block(participant.record["warmup_steps"])
+                runner.warm_up()
+                bare_block(runner.record(WarmUp).warmup_steps)
                 bare_seconds = 0.0
-                while entrant.timed_seconds < plan.seconds:
+                while runner.timed_seconds[Phase()] < plan.seconds:
                     before = time.process_time()
-                    entrant.measure(0)
+                    runner.measure(Phase(), 0)
                     parent += time.process_time() - before
                     blocks = [record for record in records if record["kind"] == "block"]
                     if lead_in := round(LEAD_IN_SECONDS * blocks[-1]["steps"] / blocks[-1]["seconds"]):
                         bare_block(lead_in)
                     bare_seconds += bare_block(blocks[-1]["steps"])
                 bare_block(0)
-            ratios.append(bare_seconds / entrant.timed_seconds)
-            timed += entrant.timed_seconds
-            step_seconds += entrant.timed_seconds / sum(block["steps"] for block in blocks) / rounds
+            ratios.append(bare_seconds / runner.timed_seconds[Phase()])
+            timed += runner.timed_seconds[Phase()]
+            step_seconds += runner.timed_seconds[Phase()] / sum(block["steps"] for block in blocks) / rounds
     return Outcome(geometric_mean(ratios), step_seconds, parent / timed)

@@ -12,16 +12,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from own_plans import run_cells
+from own_plans import RUN, run_cells
 from scipy import stats
 
 import ampbench
-from ampbench.analysis.frames import ByCell, rows
-from ampbench.analysis.intervals import geometric_mean, half_width, round_ratios
-from ampbench.analysis.timing import round_throughputs
-from ampbench.plan.request import Request
+from ampbench.analysis.estimate import Estimate, geometric_mean, round_ratios
 from ampbench.studies import within
-from ampbench.studies.catalogue import plan_study
 
 CNN = {"precision": "fp32", "control": True, "device": "cpu", "no_audit": True}
 BURSTS = """
@@ -35,28 +31,29 @@ while True:
 
 def repeated(count: int, slowdown: float, scratch: Path, **flags: float) -> list[dict]:
     """The control rows of this many comparisons of `cnn` with itself, one after another."""
-    request = Request(["cnn"], **CNN, **flags)
-    plan, builder = plan_study("run", request), f"{Path(__file__).with_name('slowed_cnn.py')}:build"
+    request = RUN.request(["cnn"], **CNN, **flags)
+    plan, builder = RUN.plan(request), f"{Path(__file__).with_name('slowed_cnn.py')}:build"
     pair = tuple(
-        replace(cell, builder=builder, arguments={"slowdown": slowdown * (cell.role == "control")})
+        replace(cell, builder=builder, arguments={"slowdown": slowdown if cell.role == "control" else 0})
         for cell in plan.cells
     )
     plan, found = replace(plan, cells=pair, file_digests={builder: ""}), []
     for number in range(count):
         started = time.perf_counter()
-        _, row = run_cells(request, plan, scratch / str(number))
-        found.append(row | {"seconds": time.perf_counter() - started})
+        _, row = run_cells(plan, scratch / str(number))
+        ratio = Estimate(row["speedup"], row["speedup_low"], row["speedup_high"])
+        found.append(row | {"ratio": ratio, "seconds": time.perf_counter() - started})
     return found
 
 
 def false_alarms(found: list[dict]) -> str:
-    count = sum(not row["speedup_low"] <= 1 <= row["speedup_high"] for row in found)
+    count = sum(not row["ratio"].shows_no_difference for row in found)
     return f"a difference in {count} of {len(found)} (target: at most 4 of 40)"
 
 
 def width(scratch: Path) -> None:
     found = repeated(40, 0, scratch)
-    widths = np.quantile([half_width(row["speedup_low"], row["speedup_high"]) for row in found], [0.5, 0, 1])
+    widths = np.quantile([row["ratio"].half_width for row in found], [0.5, 0, 1])
     rounds, seconds = (np.median([row[name] for row in found]) for name in ("rounds", "seconds"))
     print(f"A cell against itself, by default: {false_alarms(found)}")
     print("  half-width: median {:.1%}, from {:.1%} to {:.1%} (target: 3%)".format(*widths))
@@ -72,7 +69,7 @@ def control(scratch: Path) -> None:
 
 def planted(scratch: Path) -> None:
     found = repeated(20, 0.1, scratch)
-    count = sum(row["speedup_high"] < 1 for row in found)
+    count = sum(row["ratio"].is_clear_loss for row in found)
     mean = geometric_mean(row["speedup"] for row in found).value
     print(f"A 10% slowdown, by default: found in {count} of 20 (target: 18); mean {mean:.3f}x")
 
@@ -118,12 +115,9 @@ def forks(scratch: Path) -> None:
 
 
 def _log_ratios(run: ampbench.Run) -> list[np.ndarray]:
-    blocks = ByCell(run.blocks)
-    pairs = ((row["cell_id"], row["baseline_id"]) for row in rows(run.summary) if row["role"] == "candidate")
-    return [
-        np.log([*round_ratios(*(round_throughputs(blocks[name]) for name in pair)).values()])
-        for pair in pairs
-    ]
+    results = run.analysis.results
+    pairs = ((each, results[each.cell.baseline_id]) for each in results.values() if each.cell.is_amp)
+    return [np.log([*round_ratios(*(each.timing.by_round for each in pair)).values()]) for pair in pairs]
 
 
 if __name__ == "__main__":

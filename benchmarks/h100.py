@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 
 import ampbench
-from ampbench.analysis.frames import Row, rows
+from ampbench.analysis.summary import Row, rows
 from ampbench.devices.selection import select_device
 
 Figure = tuple[str, float | None, float]  # what it is, what was measured, and the target

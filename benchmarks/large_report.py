@@ -13,8 +13,9 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from own_plans import RUN
+
 from ampbench.plan.planner import make_plan
-from ampbench.plan.request import Request
 from ampbench.store.manifest import Environment, Manifest, write_manifest
 from ampbench.store.records import AUDIT, RoundWriter
 
@@ -28,7 +29,7 @@ AUDITED = {
 
 
 def generate(folder: Path, cells: int) -> None:
-    request = Request(
+    request = RUN.request(
         ["cnn"], control=True, batch_size=list(range(1, cells // 4 + 1)), device="cpu", rounds=ROUNDS
     )
     plan = make_plan(request)

@@ -7,8 +7,9 @@ import sys
 import time
 
 import ampbench
-from ampbench.analysis.figures import ratio_with_interval
-from ampbench.analysis.frames import rows
+from ampbench.analysis.estimate import Estimate
+from ampbench.analysis.summary import rows
+from ampbench.figures import ratio_with_interval
 
 
 def t5() -> None:
@@ -27,7 +28,9 @@ def lu() -> None:
     direct, refined = rows(
         ampbench.run("lu-solve", precision="fp32", shape="size=8192", rounds=3, device="cpu").summary
     )
-    speedup = ratio_with_interval(refined["speedup"], refined["speedup_low"], refined["speedup_high"])
+    speedup = ratio_with_interval(
+        Estimate(refined["speedup"], refined["speedup_low"], refined["speedup_high"])
+    )
     print(f"fp32 over float64 at n = 8,192: {speedup} (target: 1.3)")
     for row in (direct, refined):
         print(f"  {row['precision']}: {row['step_seconds']:.2f} s, {row['measures']}")

@@ -7,10 +7,10 @@ import sys
 
 import numpy as np
 from against_bare import against_bare
+from own_plans import RUN
 
 from ampbench import Task, plugins
-from ampbench.analysis.intervals import mean
-from ampbench.plan.request import Request
+from ampbench.analysis.estimate import mean
 from ampbench.worker.experiments.pace import Repeated
 from ampbench.worker.feed import Feed
 from ampbench.worker.timing import TimedLoop
@@ -21,15 +21,15 @@ ROUNDS = 20
 def empty_step_seconds() -> float:
     """The timed loop and the feed, with no model."""
     feed = Feed(Task(None, [(np.zeros((16, 3)), None)] * 2), lambda array: array)
-    return TimedLoop(Repeated(lambda: next(feed).samples, lambda: None)).block(200_000)["seconds"] / 200_000
+    return TimedLoop(Repeated(lambda: next(feed).samples, lambda: None)).block(200_000).seconds / 200_000
 
 
 for framework in sys.argv[1:] or plugins.frameworks:
-    request = Request(["cnn"], framework=framework, precision="fp32", device="cpu", seconds=1.5)
+    request = RUN.request(["cnn"], framework=framework, precision="fp32", device="cpu", seconds=1.5)
     outcome = against_bare(request, ROUNDS, same_variables=True)
     empty = mean(100 * empty_step_seconds() / outcome.step_seconds for _ in range(5))
     print(f"{framework}: speed over a bare loop's {outcome} (target: includes 1, half-width 3%)")
-    print("  an empty step over cnn's: {:.4f}% ({:.4f} to {:.4f}) (target: 0.1%)".format(*empty))
+    print("  an empty step over cnn's: {:.4f}% ({:.4f} to {:.4f}) (target: 0.1%)".format(*empty.or_none()))
     print(
         f"  the parent, collectors included, while blocks ran: {outcome.parent_share:.2%} of a "
         "core (target: 2%)"

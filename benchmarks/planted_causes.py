@@ -12,12 +12,11 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from own_plans import run_cells
+from own_plans import RUN, run_cells
 
 import ampbench
-from ampbench.analysis.frames import Row, rows
+from ampbench.analysis.summary import Row, rows
 from ampbench.plan.planner import make_plan
-from ampbench.plan.request import Request
 
 MODEL = f"{Path(__file__).with_name('planted_models.py')}:build"
 # The plant, the cause that it must show, a word of the evidence, and the same model without it.
@@ -38,7 +37,7 @@ PREDICTION_TARGET = 0.2
 @cache
 def explained(plant: str) -> dict[str, Row]:
     with tempfile.TemporaryDirectory() as out, ExitStack() as cleanup:
-        for _ in range(len(os.sched_getaffinity(0)) * (plant == "neighbour")):
+        for _ in range(len(os.sched_getaffinity(0)) if plant == "neighbour" else 0):
             neighbour = cleanup.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
             cleanup.callback(neighbour.kill)
         flags = {"precision": "bf16", "batch_size": 8, "device": "cpu", "rounds": 2, "seconds": 1}
@@ -71,7 +70,7 @@ def check(plant: str) -> bool:
 
 def check_prediction(plant: str, without: str, row: Row) -> bool:
     """The mended loader is timed in the same rounds as the slow one, since the machine drifts."""
-    request = Request(
+    request = RUN.request(
         [MODEL], precision=row["precision"], batch_size=8, device="cpu", rounds=3, seconds=1.5, no_audit=True
     )
     plan = make_plan(request)
@@ -79,7 +78,7 @@ def check_prediction(plant: str, without: str, row: Row) -> bool:
     slow = replace(cell, role="baseline", shape={"plant": plant})
     mended = replace(cell, cell_id="mended", role="candidate", shape={"plant": without})
     with tempfile.TemporaryDirectory() as out:
-        measured = run_cells(request, replace(plan, cells=(slow, mended)), Path(out))[1]["speedup"]
+        measured = run_cells(replace(plan, cells=(slow, mended)), Path(out))[1]["speedup"]
     predicted = confirmed(row)["input-bound"]["expected_gain"]
     error = predicted / measured - 1
     print(

@@ -7,10 +7,10 @@ import sys
 import tempfile
 
 from against_bare import against_bare
+from own_plans import RUN
 
 import ampbench
-from ampbench.analysis.frames import rows
-from ampbench.plan.request import Request
+from ampbench.analysis.summary import rows
 
 TARGETS = {"train": 1.15, "infer": 1.3}
 ROUNDS = 4
@@ -20,5 +20,7 @@ for mode in sys.argv[1:] or TARGETS:
     with tempfile.TemporaryDirectory() as out:
         run = ampbench.run("resnet50", tuned=True, rounds=1, no_audit=True, out=out, quiet=True, **flags)
         (options,) = (row["options"] for row in rows(run.summary) if row["stage"] == "tuned")
-    outcome = against_bare(Request(["resnet50"], **flags, **options, seconds=3), ROUNDS, same_variables=False)
+    outcome = against_bare(
+        RUN.request(["resnet50"], **flags, **options, seconds=3), ROUNDS, same_variables=False
+    )
     print(f"{mode}: keeps {options}; speed over a plain loop's {outcome} (target: {TARGETS[mode]})")

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ampbench.analysis.figures import ratio_with_interval
-from ampbench.analysis.intervals import geometric_mean
+from ampbench.analysis.estimate import geometric_mean
+from ampbench.figures import ratio_with_interval
 from ampbench.worker.timing import LEAD_IN_SECONDS
 from ampbench_workloads.cnn import CNN
 
@@ -54,5 +54,5 @@ with ExitStack() as cleanup:
     for loop in loops:
         loop.stdin.close()
 for name, seconds in (("without a lead-in", short), ("with one", led_in)):
-    cost = ratio_with_interval(*geometric_mean(seconds / long))
+    cost = ratio_with_interval(geometric_mean(seconds / long))
     print(f"Step time in turns of {SHORT_SECONDS} s {name}, over that in long turns: {cost}")

@@ -14,16 +14,21 @@ from pathlib import Path
 import psutil
 
 import ampbench
+import forked_command
 from ampbench.plan.planner import make_plan
-from ampbench.plan.request import Request
 from ampbench.protocols.device import Device
 from ampbench.store.manifest import Environment, Manifest, write_manifest
 from ampbench.store.records import AUDIT, RoundWriter
+from ampbench.studies import studies
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "ampbench"]
 BRIEF = ["--device", "cpu", "--rounds", "1", "--seconds", "0.1"]
 NAP = ["run", "nap", "-f", "sleepy", "--no-audit"]
+
+
+def request(*targets, study="run", **options):
+    return studies()[study].request(targets, **options)
 
 
 def with_sleepy(**variables):
@@ -32,14 +37,11 @@ def with_sleepy(**variables):
 
 
 def cli(*arguments, cwd=None, env=None, status=0):
-    done = subprocess.run(
-        [*COMMAND, *map(str, arguments)],
-        cwd=cwd,
-        env=os.environ | (env or {}),
-        capture_output=True,
-        text=True,
-        timeout=900,
-    )
+    words, how = list(map(str, arguments)), {"cwd": cwd, "env": os.environ | (env or {}), "timeout": 900}
+    if "LD_LIBRARY_PATH" in (env or {}):  # which only a new process reads
+        done = subprocess.run([*COMMAND, *words], capture_output=True, text=True, **how)
+    else:
+        done = forked_command.run(words, **how)
     assert done.returncode == status, done.stdout + done.stderr
     return done
 
@@ -103,20 +105,19 @@ def made_up_run(
     """`throughputs` gives each precision's samples a second by round; the others override records."""
     precisions = [name for name in throughputs if name != "control"]
     rounds = len(throughputs["fp32"])
-    request = Request(
-        ["cnn"],
+    asked = request(
+        "cnn",
         precision=precisions,
         control="control" in throughputs,
         device="cpu",
         rounds=rounds,
         batch_size=batches,
     )
-    plan = make_plan(request)
+    plan = make_plan(asked)
     device = replace(CARD, name=card) if gpu else replace(plan.devices["cpu"], caveats={})
     cells = tuple(replace(cell, device=device.id, unsupported=None, workload=workload) for cell in plan.cells)
-    plan = replace(
-        plan, audit=bool(audits), experiments=bool(experiments), cells=cells, devices={device.id: device}
-    )
+    study = "explain" if experiments else "run"
+    plan = replace(plan, audit=bool(audits), study=study, cells=cells, devices={device.id: device})
     environments = {"torch": Environment("torch", "PyTorch", {"version": "9.9"})}
     folder.mkdir(parents=True, exist_ok=True)
     started = "2026-01-02T03:04:05+00:00"

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import ampbench
-from ampbench.analysis.intervals import unpaired_ratio
+from ampbench.analysis.estimate import unpaired_ratio
 from support import cli, made_up_run
 
 STEADY = np.array([1000, 1004, 997, 1001])
@@ -27,7 +27,7 @@ def verdicts(new, base=None, **flags):
 def test_the_interval_is_welchs():
     new, base = [10.0, 12, 9], [20.0, 21, 19, 25, 22]
     expected = stats.ttest_ind(np.log(new), np.log(base), equal_var=False).confidence_interval()
-    assert unpaired_ratio(new, base)[1:] == pytest.approx(np.exp(expected))
+    assert unpaired_ratio(new, base).or_none()[1:] == pytest.approx(np.exp(expected))
 
 
 @pytest.mark.parametrize(

@@ -2,13 +2,12 @@ import json
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 from PIL import Image
 
 import ampbench
-from ampbench.analysis.convergence import convergence
-from ampbench.studies import images
+from ampbench.studies.converge import images
+from ampbench.studies.converge.results import EpochRecord, convergence
 from support import by_precision, cli
 
 
@@ -83,18 +82,20 @@ def test_a_run_that_never_reaches_the_target_says_so():
 
 
 def test_no_time_is_given_unless_every_seed_arrives():
-    epochs = pd.DataFrame(
-        {
-            "round": [1, 1, 2, 2],
-            "epoch": [1, 2, 1, 2],
-            "accuracy": [0.5, 0.96, 0.91, 0.94],
-            "seconds": [1, 2, 3, 4],
+    def seeds(more=0.0):
+        usual = {"first_step_seconds": 0, "steps": 1, "loss": 1, "finite": True, "skipped_steps": 0}
+        ways = {1: [(0.5, 1), (0.96, 2)], 2: [(0.91, 3), (0.94, 4)]}
+        return {
+            seed: [
+                EpochRecord(epoch=n, accuracy=a + more, seconds=s, **usual) for n, (a, s) in enumerate(way, 1)
+            ]
+            for seed, way in ways.items()
         }
-    ).assign(cell_id="a", steps=1, skipped_steps=0, finite=True)
-    assert "seconds_to_target" not in convergence(epochs, None, 0.95)
-    found = convergence(epochs, epochs.assign(accuracy=epochs["accuracy"] + 0.02), 0.9)
-    assert (found["seconds_to_target"], found["accuracy"], found["accuracy_high"]) == (3, 0.95, 1)
-    assert found["accuracy_change"] == pytest.approx(-0.02)
+
+    assert convergence(seeds(), {}, 0.95).seconds_to_target is None
+    found = convergence(seeds(), seeds(more=0.02), 0.9)
+    assert (found.seconds_to_target, found.accuracy.value, found.accuracy.high) == (3, 0.95, 1)
+    assert found.accuracy_change.value == pytest.approx(-0.02)
 
 
 @pytest.mark.parametrize(

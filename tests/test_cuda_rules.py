@@ -53,7 +53,7 @@ def test_tune_keeps_nothing_that_cuda_would_not_need():
 @pytest.mark.parametrize(
     ("call", "flags", "expected"),
     [
-        (ampbench.explain, {}, "--as is for `check` and `tune`"),
+        (ampbench.explain, {}, "no option 'as_'"),
         (ampbench.tune, {"objective": "speed"}, "takes --objective coverage"),
         (ampbench.check, {"compile": "on"}, "cannot take --compile"),
         (ampbench.check, {"as_": "tpu"}, "Choose from: cpu, cuda"),

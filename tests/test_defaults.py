@@ -4,17 +4,16 @@ import pytest
 
 import ampbench
 from ampbench.devices import cpu
-from ampbench.plan.request import Request
 from ampbench.store.ledger import Ledger
-from ampbench.studies.catalogue import plan_study
-from support import NAP, by_precision, cli, with_sleepy
+from ampbench.studies import studies
+from support import NAP, by_precision, cli, request, with_sleepy
 
 
 @pytest.fixture
 def plan_on(monkeypatch):
     def plan(flags, study="run", **options):
         monkeypatch.setattr(cpu, "_cpu_info", lambda: {"flags": f"avx2 {flags}"})
-        return plan_study(study, Request(["resnet50"], device="cpu", **options))
+        return studies()[study].plan(request("resnet50", study=study, device="cpu", **options))
 
     monkeypatch.delenv("ONEDNN_MAX_CPU_ISA")
     return plan
@@ -52,7 +51,7 @@ def test_a_format_that_is_left_out_is_named(plan_on, monkeypatch):
     assert "only emulates fp16, which was therefore left out" in run.report().read_text()
 
 
-@pytest.mark.parametrize(("round_seconds", "rounds"), [(0.01, 40), (2, 18), (30, 5)])
+@pytest.mark.parametrize(("round_seconds", "rounds"), [(0.01, 40), (2, 18), (12, 5), (30, 4)])
 def test_quick_rounds_are_many_and_slow_ones_few(plan_on, round_seconds, rounds):
     plan, numbers = plan_on("", no_audit=True), []
     ledger = Ledger(plan)

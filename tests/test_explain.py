@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import ampbench
-from ampbench.protocols.subject import Geometry
+from ampbench.protocols.auditable import Geometry
 from support import BRIEF, NAP, by_precision, cli, with_sleepy
 
 WAITING = """
@@ -33,9 +33,16 @@ def test_every_experiment_runs(framework):
     precision = "fp32" if framework == "mxnet" else "bf16"
     arguments = ["-f", framework, "-p", precision, "--shape", "width=4", *BRIEF, "--json", "--out", "run"]
     rows = by_precision(cli("explain", "cnn", *arguments))
+    profiles = ampbench.load("run").experiments.dropna(subset="operators").set_index("cell_id")["operators"]
     for row in rows.values():
         assert row["experiment_failures"] == {}
-        assert sum(row["step_split"].values()) == pytest.approx(row["step_seconds"])
+        convolutions, others = (
+            sum(each["seconds"] for each in profiles[row["cell_id"]] if each["kind"] == kind)
+            for kind in ("convolution", "other")
+        )
+        split = row["step_split"]
+        assert split["convolutions"] / split["other operators"] == pytest.approx(convolutions / others)
+        assert split["waiting for input"] == 0
         assert row["step_split"]["convolutions"] > 0 < row["step_split"]["other operators"]
         assert row["achieved_flops"] == pytest.approx(6 * row["macs"] * row["throughput"])
         assert row["peak_flops"] > 0

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 import ampbench
-from ampbench.runner.process import WorkerFailure, WorkerProcess
-from ampbench.runner.template import Template
+from ampbench.runner.processes.process import WorkerFailure, WorkerProcess
+from ampbench.runner.processes.template import Template
 from support import eventually
 
 # Its workers read a status to exit with.

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import ampbench
-from ampbench.report.heat import heat_map
+from ampbench.report.overview.heat_map import heat_map
 from ampbench.text import anonymous
 from support import card_samples, cli, made_up_run, with_sleepy
 

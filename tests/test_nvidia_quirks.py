@@ -12,7 +12,7 @@ from ampbench import plugins
 from ampbench.protocols.framework import Setting
 from ampbench.worker.audit.engagement import tensor_core_share
 from ampbench.worker.failure import describe_failure
-from ampbench.worker.frameworks.torch import lab
+from ampbench.worker.frameworks.torch import operator_tools
 from ampbench.worker.frameworks.torch.adapter import TorchAdapter
 
 SETTING = Setting("cuda", None, "train", "fp32", "fp32", 0)
@@ -47,8 +47,10 @@ def test_a_record_that_shares_an_operators_id_does_not_count_its_kernels_again(m
     if nested:
         events[0].append_cpu_child(events[1])
         events[1].set_cpu_parent(events[0])
-    monkeypatch.setattr(lab, "profile", lambda **_: nullcontext(SimpleNamespace(events=lambda: events)))
-    found = lab.TorchLab(torch.device("cuda"), "fp16").profile(None, lambda: None)
+    monkeypatch.setattr(
+        operator_tools, "profile", lambda **_: nullcontext(SimpleNamespace(events=lambda: events))
+    )
+    found = operator_tools.TorchOperatorTools(torch.device("cuda"), "fp16").profile(None, lambda: None)
     assert [(each.name, each.seconds) for each in found] == [("mm", 0.0005), ("triton_poi", 0.0005)]
 
 
@@ -63,8 +65,8 @@ def test_a_record_that_shares_an_operators_id_does_not_count_its_kernels_again(m
 )
 def test_cudnns_ways_of_running_out_of_memory(message, status, opening):
     failure = describe_failure(RuntimeError(message), TorchAdapter)
-    assert failure["status"] == status
-    assert failure["reason"].startswith(opening) and failure["reason"].endswith(message)
+    assert failure.status == status
+    assert failure.reason.startswith(opening) and failure.reason.endswith(message)
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,8 @@ import pytest
 import ampbench
 from ampbench.plan import image_folder
 from ampbench.plan.planner import make_plan
-from ampbench.plan.request import Request
 from image_folders import KINDS, messy_folder
-from support import BRIEF, by_precision, cli, in_framework
+from support import BRIEF, by_precision, cli, in_framework, request
 
 IMAGES = 2 * (len(KINDS) + 1)
 
@@ -45,10 +44,10 @@ def test_a_run_trains_from_the_folder_and_says_what_it_left_out(folder):
 
 
 def test_the_head_grows_to_the_folders_classes_and_no_workers_is_kept(folder):
-    request = Request(["cnn"], data=folder, shape="classes=1", workers=0, device="cpu")
-    cell = make_plan(request).cells[0]
+    asked = request("cnn", data=folder, shape="classes=1", workers=0, device="cpu")
+    cell = make_plan(asked).cells[0]
     assert (cell.shape["classes"], cell.options["workers"]) == (2, 0)
-    assert "--workers 0" in request.command()
+    assert "--workers 0" in asked.command("run")
 
 
 def test_a_corrupt_image_is_refused_before_anything_starts(folder):

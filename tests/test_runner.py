@@ -194,3 +194,14 @@ def test_a_template_that_has_opened_a_device_is_not_forked(monkeypatch):
     monkeypatch.setattr(forking, "HARMLESS_FILES", tuple(set(forking.HARMLESS_FILES) - {"/dev/zero"}))
     with Path("/dev/zero").open():
         assert forking.has_opened_a_device()
+
+
+def test_a_suite_runs_with_its_own_settings():
+    Path("s.toml").write_text(
+        "workload = 'nap'\nprecision = 'bf16'\nrounds = 2\nseconds = 0.02\nno_audit = true"
+    )
+    done = cli("run", "--suite", "s.toml", "--device", "cpu", "--json", env=with_sleepy())
+    assert [(row["precision"], row["rounds"]) for row in json.loads(done.stdout)] == [
+        ("fp32", 2),
+        ("bf16", 2),
+    ]

@@ -20,9 +20,9 @@ def test_a_real_run_of_each_version_opens_whole(version):
     assert json.loads(Path("run/run.json").read_text())["format_version"] == version
     then = pd.read_csv("run/summary.csv")
     run = ampbench.load("run")
-    lines = [
-        json.loads(line)["kind"] for path in Path("run/records").rglob("*.jsonl") for line in path.open()
-    ]
+    files = Path("run/records").rglob("*.jsonl")
+    counted = [path for path in files if not path.with_stem(f"{path.stem}-attempt-2").exists()]
+    lines = [json.loads(line)["kind"] for path in counted for line in path.open()]
     tables = {
         "block": run.blocks,
         "sample": run.telemetry,
@@ -39,7 +39,12 @@ def test_a_real_run_of_each_version_opens_whole(version):
         assert run.summary[name].astype(float).tolist() == pytest.approx(then[name].tolist(), nan_ok=True)
     assert run.summary["numerics"].tolist() == then["numerics"].tolist()
     assert run.report().is_file()
-    assert not ampbench.compare(ROOT / "tests/stored/version-1", run, fail_slower=90).tripped
+    first = ampbench.load(ROOT / "tests/stored/version-1")
+    compared = ampbench.compare(first, run).table.dropna(subset="throughput_ratio")
+    expected = (
+        then["throughput"][then["role"] != "control"][:2].to_numpy() / first.summary["throughput"].to_numpy()
+    )
+    assert compared["throughput_ratio"].tolist() == pytest.approx(expected.tolist())
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,7 @@ from pathlib import Path
 import pytest
 
 import ampbench
-from ampbench.plan.request import Request
-from support import BRIEF, cli, with_sleepy
+from support import BRIEF, cli, request, with_sleepy
 
 HUNGRY = ["sweep", "nap", "-f", "sleepy", "--no-audit", "-p", "bf16", "--device", "cpu", "--seconds", "0.05"]
 GREEDY = """
@@ -87,9 +86,9 @@ def test_a_worker_on_the_cpu_stays_under_the_cap():
     ("typed", "size"), [("4GiB", 2**32), ("4g", 2**32), ("1.5 GB", 15 * 10**8), ("512M", 2**29)]
 )
 def test_sizes_are_read_as_people_type_them(typed, size):
-    assert Request(memory_cap=typed).memory_cap == size
+    assert request(study="sweep", memory_cap=typed).given["memory_cap"] == size
 
 
 def test_a_cap_without_a_unit_is_refused():
     with pytest.raises(ampbench.UsageError, match="such as 4GiB"):
-        Request(memory_cap="4")
+        request(study="sweep", memory_cap="4")

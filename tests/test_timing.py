@@ -50,9 +50,9 @@ def warmed(monkeypatch):
 
 def test_blocks_hold_the_device_time_and_neither_warm_up_nor_checks(warmed):
     loop, warm_up = warmed(QueuedDevice())
-    assert warm_up["first_step_seconds"] == 9.0
+    assert warm_up.first_step_seconds == 9.0
     blocks = loop.measure(3.0)
-    assert [(block["steps"], block["samples"], block["seconds"]) for block in blocks] == [(4, 32, 0.25)] * 4
+    assert [(block.steps, block.samples, block.seconds) for block in blocks] == [(4, 32, 0.25)] * 4
 
 
 def test_a_turn_starts_with_untimed_steps_if_they_are_short(warmed, monkeypatch):
@@ -60,25 +60,25 @@ def test_a_turn_starts_with_untimed_steps_if_they_are_short(warmed, monkeypatch)
         monkeypatch.setattr(timing, "LEAD_IN_SECONDS", lead_in)
         loop, warm_up = warmed(device := QueuedDevice())
         (block,) = loop.measure(0)
-        assert (block["steps"], block["seconds"]) == (4, 0.25)
-        assert device.steps - warm_up["warmup_steps"] - block["steps"] == untimed
+        assert (block.steps, block.seconds) == (4, 0.25)
+        assert device.steps - warm_up.warmup_steps - block.steps == untimed
 
 
 def test_warm_up_lasts_until_the_loss_scale_settles(warmed):
     loop, warm_up = warmed(QueuedDevice(overflows=range(1, 9)))
-    assert warm_up["warmup_skipped_steps"] == 8
-    assert loop.measure(0)[0]["skipped_steps"] == 0
+    assert warm_up.warmup_skipped_steps == 8
+    assert loop.measure(0)[0].skipped_steps == 0
 
 
 def test_a_scale_that_never_settles_ends_warm_up_and_is_counted(warmed):
     loop, _ = warmed(QueuedDevice(overflows=range(10_000)))
     (block,) = loop.measure(0)
-    assert block["skipped_steps"] == block["steps"]
+    assert block.skipped_steps == block.steps
 
 
 def test_warm_up_uses_up_prefetched_batches(warmed):
     _, warm_up = warmed(QueuedDevice(warmup_steps=50))
-    assert warm_up["warmup_steps"] > 50
+    assert warm_up.warmup_steps > 50
 
 
 @pytest.mark.parametrize(

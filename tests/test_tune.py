@@ -40,14 +40,14 @@ def test_the_search_finds_what_exhaustive_search_does(layout, mode, expected):
         planted_layers.build(8, layout), mode
     )
     tuning = Tuning(subject, "fp16", iter(()), None)
-    model = tuning.describe()
-    tree = Tree(model["layers"], model["macs"])
+    model = tuning.describe({})
+    tree = Tree(model.layers, model.macs)
 
     def evaluate(kept):
         reply = tuning.evaluate(sorted(kept), [0])
         return Verdict(
-            reply["errors"][0] is not None and reply["errors"][0] <= 0.01,
-            {name: 100 * each for name, each in reply["suspicion"].items()},
+            reply.errors[0] is not None and reply.errors[0] <= 0.01,
+            {name: 100 * each for name, each in reply.suspicion.items()},
         )
 
     def choices(name):

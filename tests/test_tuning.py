@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 
@@ -12,19 +11,22 @@ import ampbench
 from ampbench import Task, Unsupported
 from ampbench.analysis import steadiness
 from ampbench.analysis.engagement import engagement
-from ampbench.analysis.frames import rows
-from ampbench.analysis.intervals import geometric_mean, half_width
+from ampbench.analysis.estimate import Estimate, geometric_mean
+from ampbench.analysis.result import CellResult, Timing
+from ampbench.analysis.summary import rows
+from ampbench.messages.outcome import Outcome
 from ampbench.plan.planner import make_plan
-from ampbench.plan.request import Request
 from ampbench.protocols.framework import Setting
-from ampbench.studies import tuned, within
+from ampbench.store.record_types import AuditRecord, BlockRecord
+from ampbench.studies import studies, within
+from ampbench.studies.run import speed_search
 from ampbench.worker.audit.engagement import census
-from ampbench.worker.frameworks.torch import paths
+from ampbench.worker.frameworks.torch import speed_options
+from ampbench.worker.frameworks.torch.auditable import TorchAuditableTask
 from ampbench.worker.frameworks.torch.steppers import InferenceStepper, TrainingStepper
-from ampbench.worker.frameworks.torch.subject import TorchSubject
 from ampbench_workloads.cnn.torch import build as build_cnn
 from ampbench_workloads.transformer.torch import build as build_transformer
-from support import BRIEF, NAP, by_precision, cli, made_up_run, with_sleepy
+from support import BRIEF, NAP, by_precision, cli, made_up_run, request, with_sleepy
 
 
 def setting(precision="fp32", mode="train", **options):
@@ -48,7 +50,14 @@ def cnn():
 
 def test_each_path_makes_a_comparison_with_its_own_baseline():
     plan = make_plan(
-        Request(["cnn"], "torch,jax", "bf16", layout="NCHW, channels_last", compile="on", device="cpu")
+        request(
+            "cnn",
+            framework="torch,jax",
+            precision="bf16",
+            layout="NCHW, channels_last",
+            compile="on",
+            device="cpu",
+        )
     )
     groups = list(plan.comparisons().values())
     assert all(
@@ -81,7 +90,7 @@ def test_fused_sgd_survives_a_skipped_first_step():
 
 def test_an_optimiser_with_no_fused_form_is_unsupported():
     with pytest.raises(Unsupported, match="RMSprop"):
-        paths.with_fusion(torch.optim.RMSprop([torch.zeros(1, requires_grad=True)]), True)
+        speed_options.with_fusion(torch.optim.RMSprop([torch.zeros(1, requires_grad=True)]), True)
 
 
 def test_attention_is_fused_only_when_asked():
@@ -107,15 +116,19 @@ def test_compiled_cells_run_and_are_audited_compiled(framework):
 
 @pytest.mark.parametrize("kind", [TrainingStepper, InferenceStepper])
 def test_fp8_is_wired_through_torchaos_emulation(kind, monkeypatch):
-    convert = paths.to_float8
-    monkeypatch.setattr(paths, "to_float8", lambda model: convert(model, emulate=True))
-    subject, exact = (TorchSubject(kind(gpt(), setting(name)), setting(name)) for name in ("fp8", "fp32"))
+    convert = speed_options.to_float8
+    monkeypatch.setattr(speed_options, "to_float8", lambda model: convert(model, emulate=True))
+    subject, exact = (
+        TorchAuditableTask(kind(gpt(), setting(name)), setting(name)) for name in ("fp8", "fp32")
+    )
     batch = subject.next_batch()
     error = np.linalg.norm(subject.predict(batch) - exact.predict(batch)) / np.linalg.norm(
         exact.predict(batch)
     )
     assert 0.008 < error < 0.2  # past bf16's rounding
-    share = engagement(census(subject, batch), "fp8")["low_precision_share"]
+    audit = AuditRecord(**vars(replace(census(subject, batch), parameters=1)))
+    plan = make_plan(request("gpt2", precision="fp8", device="cpu"))
+    share = engagement(audit, plan.cells[1], plan.format_of(plan.cells[1])).low_precision_share
     assert share == pytest.approx(12 * 64 / (12 * 64 + 2 * 16 + 32))  # all but attention and the tied head
     before = subject.weights()["blocks.0.expand.weight"]
     subject.stepper.step()
@@ -124,21 +137,22 @@ def test_fp8_is_wired_through_torchaos_emulation(kind, monkeypatch):
 
 
 def test_fp8_is_never_timed_where_it_would_be_emulated():
-    assert "no fp8" in make_plan(Request(["gpt2"], precision="float8", device="cpu")).cells[1].unsupported
+    assert "no fp8" in make_plan(request("gpt2", precision="float8", device="cpu")).cells[1].unsupported
     with pytest.raises(Unsupported, match="the model has none"):
         InferenceStepper(Task(torch.nn.Linear(3, 3), []), setting("fp8"))
 
 
 def test_the_search_keeps_what_wins_for_each_precision_and_chains_the_steps():
-    request = Request(["cnn"], precision="bf16", device="cpu")
-    plan, results = tuned.plan_tuned(make_plan(request), request), {}
+    asked = request("cnn", precision="bf16", device="cpu")
+    plan, results = speed_search.plan_search(make_plan(asked), asked), {}
     wins = {"fp32": {"compile=on"}, "bf16": {"layout=nhwc", "batch 32", "compile=on"}}
     while plan.growing:
         for cell in plan.cells:
             speed = 2 if cell.precision == "bf16" else 1
             won = cell.variant in wins[cell.precision]
-            results[cell.cell_id] = {"status": "ok", "finite": True, "throughput": speed, "kept": won}
-        plan = tuned._grown(plan, results)
+            timing = Timing(finite=True, throughput=Estimate(speed), speedup=Estimate(1.1 if won else 1))
+            results[cell.cell_id] = CellResult(cell, None, Outcome(), cell.batch_size, "", timing)
+        plan = speed_search._grown(plan, results)
     tried = [
         cell.variant
         for cell in plan.cells
@@ -186,16 +200,18 @@ def test_within_adds_a_round_only_to_a_wide_comparison():
         assert (plan.rounds_of(plan.cells[0].comparison_id), plan.growing) == (rounds, rounds > 5)
 
 
-@pytest.mark.parametrize("spread", [0.04, 0.07])
-def test_stopping_early_keeps_its_coverage(spread):
+def coverage_on_stopping(confidence, fewest):
+    """At a spread where --within 5 stops after a few rounds, which is where stopping flatters most."""
     covered = 0
-    for ratios in np.exp(np.random.default_rng(0).normal(0, spread, (1500, 80))).tolist():
-        for count in range(within.FEWEST_ROUNDS, 81):
-            _, low, high = geometric_mean(ratios[:count], within.CONFIDENCE)
-            if half_width(low, high) <= 0.05:
-                break
-        covered += low <= 1 <= high
-    assert covered / 1500 >= 0.95
+    for ratios in np.exp(np.random.default_rng(0).normal(0, 0.07, (1500, 80))).tolist():
+        estimates = (geometric_mean(ratios[:count], confidence) for count in range(fewest, 81))
+        covered += next(each for each in estimates if each.half_width <= 0.05).includes(1)
+    return covered / 1500
+
+
+def test_stopping_early_keeps_its_coverage_where_a_plain_interval_would_not():
+    plan = studies()["run"].plan(request("cnn", device="cpu", within=5))
+    assert coverage_on_stopping(0.95, 2) < 0.95 <= coverage_on_stopping(plan.confidence, plan.rounds)
 
 
 @pytest.mark.parametrize(
@@ -215,7 +231,6 @@ def test_drift_and_outliers_are_named(fp32, bf16, expected):
 
 @pytest.mark.parametrize(("second_start", "found"), [(1.3, True), (1.0, False)])
 def test_an_unfinished_warm_up_must_show_in_every_round(second_start, found):
-    blocks = pd.DataFrame(
-        {"round": [1] * 4 + [2] * 4, "steps": 1, "seconds": [1.3, 1, 1, 1, second_start, 1, 1, 1]}
-    )
+    seconds = [1.3, 1, 1, 1, second_start, 1, 1, 1]
+    blocks = [BlockRecord(round=n // 4, steps=1, samples=1, seconds=each) for n, each in enumerate(seconds)]
     assert steadiness.slow_start(blocks) == (pytest.approx(0.3) if found else None)

@@ -3,6 +3,7 @@
 Workers import this package too, so everything that needs pandas is loaded on first use.
 """
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ampbench.errors import Unsupported, UsageError
@@ -11,8 +12,8 @@ from ampbench.protocols.workload import Size, Workload
 from ampbench.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from ampbench.api import Run, check, converge, doctor, dry_run, explain, load, run, sweep, tune, watch
-    from ampbench.several import compare, merge
+    from ampbench.api import Run, compare, doctor, dry_run, load, merge
+    from ampbench.api.signatures import check, converge, explain, run, sweep, tune, watch
     from ampbench.worker.frameworks.torch.recipes import apply as apply
 
 __all__ = [
@@ -42,11 +43,7 @@ def __getattr__(name: str) -> Any:
         from ampbench.worker.frameworks.torch.recipes import apply
 
         return apply
-    if name in ("compare", "merge"):
-        import ampbench.several
-
-        return getattr(ampbench.several, name)
-    if name in __all__:
+    if name in __all__ or (Path(__file__).with_name("studies") / name).is_dir():
         import ampbench.api
 
         return getattr(ampbench.api, name)

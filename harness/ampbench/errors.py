@@ -1,10 +1,16 @@
 """Errors whose message is written for the user, and is shown without a traceback."""
 
+from pathlib import Path
+
 from ampbench.protocols.finding import Finding
 
 
 class UsageError(ValueError):
     """The call is wrong. Commands exit with status 2."""
+
+
+class UnknownOption(UsageError, TypeError):
+    """A Python call has an argument that its command does not take."""
 
 
 class Unsupported(Exception):
@@ -13,6 +19,14 @@ class Unsupported(Exception):
     def __init__(self, reason: str | Finding) -> None:
         self.finding = reason if isinstance(reason, Finding) else None
         super().__init__(self.finding.message if self.finding else reason)
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C ended a run whose finished rounds are in `folder`."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(f"The finished rounds are in {folder}.")
+        self.folder = folder
 
 
 class TaskError(Exception):

@@ -9,8 +9,8 @@ from mxnet.contrib import amp
 
 from ampbench import Task
 from ampbench.protocols.framework import Setting
+from ampbench.worker.frameworks.mxnet.auditable import GluonAuditableTask
 from ampbench.worker.frameworks.mxnet.stepper import GluonStepper
-from ampbench.worker.frameworks.mxnet.subject import GluonSubject
 from ampbench_workloads import resnet, transformer
 
 SETTING = Setting("cpu", None, "train", "fp16", "fp16", seed=0)
@@ -18,7 +18,7 @@ amp.init("float16")
 found = {}
 for name, workload in (("resnet50", resnet.RESNET50), ("gpt2", transformer.GPT2)):
     task = resolve_name(workload.builders["mxnet"])(1, **workload.arguments, **workload.small.shape)
-    subject = GluonSubject(GluonStepper(task, SETTING, "infer", mx.cpu()))
+    subject = GluonAuditableTask(GluonStepper(task, SETTING, "infer", mx.cpu()))
     found[name] = [[each.layer, each.dtype] for each in subject.trace(subject.next_batch()).operators]
 
 # Layer norm stays in fp32 under AMP, so it runs on a CPU. The first batch's gradient overflows when scaled.

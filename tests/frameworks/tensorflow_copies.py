@@ -33,4 +33,4 @@ messages = (
 failures = [
     describe_failure(tf.errors.InternalError(None, None, each), TensorFlowAdapter) for each in messages
 ]
-print(json.dumps({"sources": len(set(map(id, sources))), "statuses": [each["status"] for each in failures]}))
+print(json.dumps({"sources": len(set(map(id, sources))), "statuses": [each.status for each in failures]}))

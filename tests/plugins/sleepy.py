@@ -47,7 +47,7 @@ class Adapter:
         return {"visible": os.environ["CUDA_VISIBLE_DEVICES"]}
 
     def lab(self):
-        return Lab()
+        return OperatorTools()
 
     def reset_memory_peaks(self):
         diary("warm")
@@ -61,7 +61,7 @@ class Adapter:
         return False
 
 
-class Lab:
+class OperatorTools:
     def operation(self, left, right):
         fault = os.environ.get("SLEEPY_LAB") if os.environ["SLEEPY_PRECISION"] == "fp16" else None
         time.sleep(120 * (fault == "hang"))

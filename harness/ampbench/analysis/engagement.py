@@ -1,55 +1,94 @@
 """Did the requested precision run? Judges what the audit measured."""
 
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
 
-from ampbench.protocols.precision import FORMATS
+from ampbench.analysis.result import CellResult, Engagement, LayerShare
+from ampbench.figures import percent
+from ampbench.plan.cell import Cell
+from ampbench.protocols.precision import Format
+from ampbench.store.record_types import AuditRecord
+from ampbench.text import listed
 
 ENGAGED_SHARE = 0.5
 # Between true fp32's error against float64, about 3e-7, and TF32's, about 3e-4.
 TF32_ERROR = 5e-5
-HEAVIEST = 5
+HEAVIEST, LAYERS_NAMED = 5, 3
+WORTH_NAMING = 0.01  # of the arithmetic
 WIDE_DTYPES = ("float32", "float64")
 
 
-def engagement(audit: Mapping[str, Any], number_format: str) -> dict[str, Any]:
-    found: dict[str, Any] = {"tensor_core_share": audit.get("tensor_core_share")}
-    if "matmul_error" in audit:
-        found |= {name: audit[name] for name in ("matmul_error", "convolution_error")}
-        found["tf32_active"] = max(audit["matmul_error"], audit["convolution_error"]) > TF32_ERROR
-    operators = audit.get("operators", [])
-    total = sum(operator["macs"] for operator in operators)
-    if not total:
-        found["engagement_notes"] = [
-            f"Its operators could not be read: {audit['trace_error']}."
-            if "trace_error" in audit
-            else "The model has no matmul, convolution or attention for AMP to speed up."
-        ]
-        return found
+def engagement(audit: AuditRecord, cell: Cell, number_format: Format) -> Engagement:
+    compiled = None if cell.options.get("compile", "off") == "off" else audit.options is not None
+    if audit.parameters is None:  # it failed before its operators were counted
+        return Engagement(audited_compiled=compiled)
+    errors = [error for error in (audit.matmul_error, audit.convolution_error) if error is not None]
+    found = Engagement(
+        parameters=audit.parameters,
+        macs=audit.macs,
+        tensor_core_share=audit.tensor_core_share,
+        tf32_active=max(errors) > TF32_ERROR if errors else None,
+        matmul_error=audit.matmul_error,
+        convolution_error=audit.convolution_error,
+        audited_compiled=compiled,
+    )
+    found = _with_shares(found, audit, number_format.dtype)
+    return replace(found, engaged=_engaged(found, cell))
 
-    found["engagement_notes"] = audit["trace_notes"]
-    wanted = FORMATS[number_format].dtype if number_format in FORMATS else None
-    if wanted is None:
-        narrow = sum(operator["macs"] for operator in operators if operator["dtype"] not in WIDE_DTYPES)
-        return found | {"stray_low_precision_share": narrow / total}
+
+def with_inherited(own: Engagement, elsewhere: list[Engagement]) -> Engagement:
+    """A cell does not engage if the same work did not where it was audited."""
+    for each in (each for each in elsewhere if each.engaged is False):
+        own = replace(
+            own, engaged=False, low_precision_share=each.low_precision_share, fp32_layers=each.fp32_layers
+        )
+        own = replace(own, stray_low_precision_share=each.stray_low_precision_share)
+    return own
+
+
+def engagement_problem(result: CellResult, name: str) -> str | None:
+    found, role = result.engagement, result.cell.role
+    if not result.did_not_engage:
+        return None
+    if found.low_precision_share is not None:
+        return f"AMP did not engage in {name}: {share_in_format(found)}"
+    if role == "reference":
+        return f"TF32 did not engage: {name} gave the same accuracy as true fp32."
+    cause = "its matmuls or convolutions were only as accurate as TF32"
+    if found.stray_low_precision_share:
+        cause = f"{percent(found.stray_low_precision_share)} of its arithmetic ran in low precision"
+    return f"{f'The {name} baseline' if role == 'baseline' else name} is not true fp32: {cause}."
+
+
+def share_in_format(found: Engagement) -> str:
+    heavy = [each for each in found.fp32_layers or () if each.share >= WORTH_NAMING or not found.engaged]
+    layers = [f"{each.layer} ({percent(each.share)})" for each in heavy[:LAYERS_NAMED]]
+    left = f"; the heaviest left in fp32: {listed(layers)}" if layers else ""
+    return f"{percent(found.low_precision_share or 0)} of the arithmetic ran in that format{left}."
+
+
+def _with_shares(found: Engagement, audit: AuditRecord, wanted: str | None) -> Engagement:
+    if not (total := sum(operator.macs for operator in audit.operators)):
+        note = "The model has no matmul, convolution or attention for AMP to speed up."
+        if audit.trace_error:
+            note = f"Its operators could not be read: {audit.trace_error}."
+        return replace(found, engagement_notes=[note])
     left: Counter[str] = Counter()
-    for operator in operators:
-        if operator["dtype"] in WIDE_DTYPES:
-            left[operator["layer"]] += operator["macs"]
-    return found | {
-        "low_precision_share": sum(operator["macs"] for operator in operators if operator["dtype"] == wanted)
-        / total,
-        "fp32_layers": [{"layer": name, "share": macs / total} for name, macs in left.most_common(HEAVIEST)],
-    }
+    for operator in (operator for operator in audit.operators if operator.dtype in WIDE_DTYPES):
+        left[operator.layer] += operator.macs
+    found = replace(found, engagement_notes=audit.trace_notes)
+    if wanted is None:
+        return replace(found, stray_low_precision_share=(total - left.total()) / total)
+    share = sum(operator.macs for operator in audit.operators if operator.dtype == wanted) / total
+    heaviest = [LayerShare(name, macs / total) for name, macs in left.most_common(HEAVIEST)]
+    return replace(found, low_precision_share=share, fp32_layers=heaviest)
 
 
-def engaged(found: Mapping[str, Any], number_format: str) -> bool | None:
-    """For fp32, whether it really was fp32."""
-    if number_format == "tf32":
-        return found.get("tf32_active")
-    if "low_precision_share" in found:
-        return bool(found["low_precision_share"] >= ENGAGED_SHARE)
-    if found.get("tf32_active") or found.get("stray_low_precision_share"):
+def _engaged(found: Engagement, cell: Cell) -> bool | None:
+    if cell.format == "tf32":
+        return found.tf32_active
+    if (share := found.low_precision_share) is not None:
+        return share > 0 if cell.keep_fp32 else share >= ENGAGED_SHARE  # a recipe may leave very little
+    if found.tf32_active or found.stray_low_precision_share:
         return False
-    return True if "stray_low_precision_share" in found else None
+    return None if found.stray_low_precision_share is None else True

@@ -5,14 +5,13 @@ cosine near 0.15, and trains well. So an error counts against a cell only where 
 model's sensitivity: how far fp32 itself moves when its weights and inputs are rounded to the format.
 """
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ampbench.analysis.figures import percent
+from ampbench.analysis.result import Headroom, Verdict
+from ampbench.figures import percent
 from ampbench.protocols.precision import FORMATS, Format
+from ampbench.store.record_types import AuditRecord
 from ampbench.text import counted
-
-Audit = Mapping[str, Any]
 
 
 class Limits(NamedTuple):
@@ -28,81 +27,66 @@ OUTPUT = Limits(harmless=2**-5, large=0.1, gross=0.25)
 GRADIENT = Limits(harmless=0.2, large=0.5, gross=0.9)
 SENSITIVITY_MARGIN = 5.0
 JUMP = 10.0  # a layer whose error is this many times any before it made that error itself
-MEASURES = (
-    "output_error", "output_sensitivity", "gradient_error", "gradient_sensitivity", "gradient_cosine",
-    "gradient_norm_ratio", "gradient_underflow", "lost_gradients", "loss", "reference_loss", "loss_scales",
-)  # fmt: skip
 
 
-class Verdict(NamedTuple):
-    numerics: str
-    numerics_reason: str
-    first_bad_layer: str | None = None
-
-
-def numerics(audit: Audit, baseline: Audit | None, number_format: str) -> dict[str, Any]:
-    """`baseline` is None for the baseline itself."""
-    found = {name: audit.get(name) for name in MEASURES}
-    if audit["status"] != "ok":
-        return Verdict("inconclusive", f"The audit could not be made. {audit['reason']}")._asdict()
-    limits = FORMATS.get(number_format, FORMATS["fp32"])
-    return found | _headroom(audit, limits) | _verdict(audit, baseline, limits)._asdict()
-
-
-def _verdict(audit: Audit, baseline: Audit | None, number_format: Format) -> Verdict:
-    steps = counted(int(audit["steps"] + audit["batches"]), "step")
-    if baseline and baseline.get("status") == "ok" and _non_finite(baseline, FORMATS["fp32"]):
+def judge_measurements(
+    audit: AuditRecord, baseline: AuditRecord | None, is_baseline: bool, number_format: Format
+) -> Verdict:
+    if not audit.ok:
+        return Verdict("inconclusive", f"The audit could not be made. {audit.reason}")
+    steps = counted(audit.steps + audit.batches, "step")
+    if not is_baseline and baseline and baseline.ok and _non_finite(baseline, FORMATS["fp32"]):
         return Verdict(
             "inconclusive", "The baseline itself gives NaN or infinity, so there is nothing to compare with."
         )
     if verdict := _non_finite(audit, number_format):
         return verdict
-    if baseline is None:
+    if is_baseline:
         return Verdict("ok", f"No problem in {steps}.")
-    if not audit.get("compared"):
+    if not audit.compared:
         return Verdict(
             "inconclusive", f"It stayed finite for {steps}, but the baseline gave nothing to compare with."
         )
-    if audit.get("output_error") is None:
+    if audit.output_error is None:
         return Verdict("inconclusive", "The model gives no floating-point output, or only zeros, to compare.")
     return _inaccurate(audit, number_format) or Verdict("ok", f"No problem in {steps}.")
 
 
-def _non_finite(audit: Audit, number_format: Format) -> Verdict | None:
-    layer = audit.get("non_finite_layer")
-    if not audit["outputs_finite"]:
+def _non_finite(audit: AuditRecord, number_format: Format) -> Verdict | None:
+    layer = audit.non_finite_layer
+    if not audit.outputs_finite:
         if not layer:
             return Verdict(
                 "broken",
                 "The output or the loss is NaN or infinite, although every layer's output is finite.",
             )
-        peak = next((each["peak"] for each in audit.get("layers", []) if each["name"] == layer), 0)
+        peak = next((each.peak for each in audit.layers if each.name == layer), 0)
         if peak > number_format.largest:
             cause = f"overflows, reaching {peak:,.0f} in fp32, past the limit of {number_format.largest:,.0f}"
             return Verdict("broken", f"The layer {layer} {cause}.", layer)
         return Verdict("broken", f"The first layer to give NaN or infinity is {layer}.", layer)
-    if gradient := audit.get("non_finite_gradient"):
-        scales = " at every loss scale" if audit["loss_scales"] else ""
+    if gradient := audit.non_finite_gradient:
+        scales = " at every loss scale" if audit.loss_scales else ""
         return Verdict(
             "broken", f"The gradient of {gradient} is NaN or infinite{scales}.", _layer_of(gradient)
         )
-    if not audit["steps_finite"]:
-        return Verdict("broken", f"The result became NaN or infinite at step {audit['steps']:.0f}.", layer)
-    if not audit["scale_settled"]:
-        return Verdict(
-            "broken", f"The loss scaler skipped {audit['skipped_steps']:.0f} of {audit['steps']:.0f} steps."
-        )
+    if not audit.steps_finite:
+        return Verdict("broken", f"The result became NaN or infinite at step {audit.steps}.", layer)
+    if not audit.scale_settled:
+        return Verdict("broken", f"The loss scaler skipped {audit.skipped_steps} of {audit.steps} steps.")
     return None
 
 
-def _inaccurate(audit: Audit, number_format: Format) -> Verdict | None:
+def _inaccurate(audit: AuditRecord, number_format: Format) -> Verdict | None:
     """The worst thing that the errors show, if they show anything."""
     # 2 ** -bits is the format's rounding. Errors from flipped ReLUs grow with its square root.
     fineness = 2.0 ** (FORMATS["bf16"].bits - min(number_format.bits, FORMATS["fp16"].bits))
     layer = _drifting_layer(audit, min(OUTPUT.harmless * fineness, OUTPUT.large))
     found = []
-    for what, limits, floor in (("output", OUTPUT, fineness), ("gradient", GRADIENT, fineness**0.5)):
-        error, sensitivity = audit.get(f"{what}_error"), audit.get(f"{what}_sensitivity")
+    for what, limits, floor, error, sensitivity in (
+        ("output", OUTPUT, fineness, audit.output_error, audit.output_sensitivity),
+        ("gradient", GRADIENT, fineness**0.5, audit.gradient_error, audit.gradient_sensitivity),
+    ):
         if error is None or error <= min(limits.harmless * floor, limits.large):
             continue
         # A sensitivity that could not be measured is unbounded: rounding alone made fp32 non-finite.
@@ -121,36 +105,34 @@ def _inaccurate(audit: Audit, number_format: Format) -> Verdict | None:
                 "The model is too sensitive for a few steps to tell; compare whole trainings."
             )
             found.append(Verdict("inconclusive", reason))
-    if lost := audit.get("lost_gradients"):
+    if lost := audit.lost_gradients:
         reason = f"{counted(len(lost), 'parameter')} lost all gradient, such as {lost[0]}."
-        matters = (audit.get("gradient_error") or 0) > GRADIENT.harmless
+        matters = (audit.gradient_error or 0) > GRADIENT.harmless
         found.insert(0, Verdict("broken" if matters else "drift", reason, layer or _layer_of(lost[0])))
-    severity = ["broken", "drift", "inconclusive"]
+    severity: list[str | None] = ["broken", "drift", "inconclusive"]
     return min(found, key=lambda verdict: severity.index(verdict.numerics), default=None)
 
 
-def _drifting_layer(audit: Audit, harmless: float) -> str | None:
+def _drifting_layer(audit: AuditRecord, harmless: float) -> str | None:
     """The first layer that makes a large error at once, or else the first that is past its sensitivity."""
-    layers = [layer for layer in audit["layers"] if layer["error"] is not None]
+    layers = [(layer, layer.error) for layer in audit.layers if layer.error is not None]
     worst_before = harmless / JUMP
-    for layer in layers:
-        if layer["error"] > max(OUTPUT.large, JUMP * worst_before):
-            return str(layer["name"])
-        worst_before = max(worst_before, layer["error"])
-    for layer in layers:
-        if layer["error"] > max(harmless, SENSITIVITY_MARGIN * (layer["sensitivity"] or 0)):
-            return str(layer["name"])
-    return audit.get("non_finite_layer")
+    for layer, error in layers:
+        if error > max(OUTPUT.large, JUMP * worst_before):
+            return layer.name
+        worst_before = max(worst_before, error)
+    for layer, error in layers:
+        if error > max(harmless, SENSITIVITY_MARGIN * (layer.sensitivity or 0)):
+            return layer.name
+    return audit.non_finite_layer
 
 
 def _layer_of(parameter: str) -> str:
     return parameter.rpartition(".")[0] or parameter
 
 
-def _headroom(audit: Audit, number_format: Format) -> dict[str, Any]:
+def headroom(audit: AuditRecord, number_format: Format) -> Headroom:
     """Only a layer whose output is held in the format can overflow it."""
-    held = [each for each in audit.get("layers", []) if each["dtype"] == number_format.dtype and each["peak"]]
-    if not held:
-        return {}
-    tightest = max(held, key=lambda layer: layer["peak"])
-    return {"headroom": number_format.largest / tightest["peak"], "headroom_layer": tightest["name"]}
+    held = [each for each in audit.layers if each.dtype == number_format.dtype and each.peak]
+    tightest = max(held, key=lambda layer: layer.peak, default=None)
+    return Headroom(number_format.largest / tightest.peak, tightest.name) if tightest else Headroom()

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from ampbench.store.tables import COLUMNS
+from ampbench.store.stored_run import COLUMNS
 
 WINDOW = ["round", "rank", "node", "window"]
 # CPU time moves in ticks of 10 ms, so a rate over less than this is mostly rounding.
@@ -66,7 +66,7 @@ def averages(samples: pd.DataFrame, lag_seconds: float) -> dict[str, Any]:
     return found
 
 
-def team_averages(samples: pd.DataFrame, lag_seconds: float) -> dict[str, Any]:
+def group_averages(samples: pd.DataFrame, lag_seconds: float) -> dict[str, Any]:
     """Power and CPU time add up over the workers. The rest are their mean, or their highest peak."""
     found = averages(samples, lag_seconds)
     workers = {place: averages(own, lag_seconds) for place, own in samples.groupby(["node", "rank"])}
@@ -79,7 +79,7 @@ def team_averages(samples: pd.DataFrame, lag_seconds: float) -> dict[str, Any]:
         nodes: dict[object, list[dict[str, Any]]] = {}
         for (node, _), each in workers.items():
             nodes.setdefault(node, []).append(each)
-        # To a node's first worker, the rest of its team are others.
+        # To a node's first worker, the rest of its cell's workers are others.
         strangers = (
             first["others_cpu_util"] - sum(each["cpu_util"] for each in rest)
             for first, *rest in nodes.values()

@@ -1,127 +1,86 @@
-"""The summary's columns that come from timed rounds: speed, memory and sensors."""
+"""A cell's speed, from its timed blocks, and its ratios to other cells."""
 
-import pandas as pd
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
-from ampbench.analysis import steadiness, telemetry
-from ampbench.analysis.frames import ByCell, Row
-from ampbench.analysis.intervals import Estimate, geometric_mean, paired_ratio, round_ratios
-from ampbench.analysis.self_checks import own_check
+from ampbench.analysis import steadiness
+from ampbench.analysis.estimate import Estimate, geometric_mean, paired_ratio, round_ratios
+from ampbench.analysis.result import ByRound, CellResult, Timing
 from ampbench.plan.cell import Cell
-from ampbench.protocols.device import Device
-from ampbench.store.tables import StoredRun
+from ampbench.store.record_types import BlockRecord, WorkerRecord
 
-# Best first. The process's RSS says nothing of an accelerator's memory, so it never stands in there.
-ACCELERATOR_METERS = {
-    "allocator_peak_bytes": "allocator peak",
-    "program_peak_bytes": "compiled program",
-    "process_device_memory_bytes": "process on device",
-    "device_memory_bytes": "whole device",
-    "board_memory_bytes": "whole board, shared with the host",
-}
-UNTIMED = ("build_seconds", "first_step_seconds", "warmup_seconds")
-HOST_METERS = {"rss_bytes": "host RSS"}
+# The backward pass has two products for each of the forward pass's.
+PASSES = {"train": 3, "infer": 1}
 
 
-def add_timing(run: StoredRun, ran: list[Cell], found: dict[str, Row]) -> dict[str, dict[int, float]]:
-    """Returns each cell's throughput by round."""
-    tables = [ByCell(table) for table in (run.workers, run.blocks, run.telemetry, run.missing)]
-    throughputs: dict[str, dict[int, float]] = {}
-    confidence = run.manifest.plan.confidence
-    for cell in ran:
-        workers, blocks, samples, missing = (table[cell.cell_id] for table in tables)
-        throughputs[cell.cell_id] = round_throughputs(blocks)
-        row = found[cell.cell_id]
-        row |= geometric_mean(throughputs[cell.cell_id].values(), confidence).named("throughput")
-        row |= _timing(workers, blocks[blocks["rank"] == 0] if cell.ranks > 1 else blocks)
-        row["finite"] = bool(blocks["finite"].all())
-        row |= _readings(row, cell, run.manifest.plan.devices[cell.device], workers, samples, missing)
-        row |= own_check(blocks)
-        if row["throughput"] is None:
-            throughputs[cell.cell_id] = {}
-        if cell.mode == "run":
-            row |= _as_command(row, workers, blocks, confidence)
-    for cell in ran:
-        row = found[cell.cell_id]
-        for name, other in (("speedup", cell.baseline_id), ("reference_speedup", cell.reference_id)):
-            row |= paired_ratio(
-                throughputs[cell.cell_id], throughputs.get(other or "", {}), confidence
-            ).named(name)
-        own = throughputs[cell.cell_id]
-        if cell.role == "baseline":
-            row |= {"speedup_low": None, "speedup_high": None, "drift": steadiness.drift(own)}
-        else:
-            row["outlying_rounds"] = steadiness.outlying_rounds(
-                round_ratios(own, throughputs.get(cell.baseline_id, {}))
-            )
-    return throughputs
-
-
-def round_throughputs(blocks: pd.DataFrame) -> dict[int, float]:
+def round_throughputs(blocks: Iterable[BlockRecord]) -> ByRound:
     """Summed over a cell's workers."""
     totals: dict[tuple[int, int], list[float]] = {}
-    for number, rank, samples, seconds in zip(
-        *(blocks[name].tolist() for name in ("round", "rank", "samples", "seconds")), strict=True
-    ):
-        total = totals.setdefault((int(number), rank), [0.0, 0.0])
-        total[0] += samples
-        total[1] += seconds
-    found: dict[int, float] = {}
+    for block in blocks:
+        total = totals.setdefault((block.round, block.rank), [0.0, 0.0])
+        total[0] += block.samples
+        total[1] += block.seconds
+    found: ByRound = {}
     for (number, _), (samples, seconds) in totals.items():
         found[number] = found.get(number, 0) + samples / seconds
     return found
 
 
-def _as_command(row: Row, workers: pd.DataFrame, blocks: pd.DataFrame, confidence: float) -> Row:
-    """A watched command has a wall time, and no samples or steps that could be counted."""
-    uncounted = [*Estimate().named("throughput"), "energy_j_per_sample", "steps", "skipped_steps", "finite"]
-    row["missing"].pop("cpu_util", None)
-    return {
-        **dict.fromkeys([*uncounted, "step_seconds", "batch_size"]),
-        **geometric_mean(blocks["seconds"], confidence).named("wall_seconds"),
-        "first_wall_seconds": blocks["seconds"].iloc[0],
-        "later_wall_seconds": geometric_mean(blocks["seconds"].iloc[1:]).value,
-        "cpu_util": 100 * workers["cpu_seconds"].sum() / blocks["seconds"].sum(),
-        "energy_j_per_run": row.get("energy_j_per_sample"),
-    }
+def own_timing(
+    cell: Cell, workers: list[WorkerRecord], blocks: list[BlockRecord], confidence: float
+) -> Timing:
+    """Work that failed its workload's own check has a time, but no speed."""
+    first = workers[0]  # later rounds may find compiled code in a cache
+    counted = [block for block in blocks if block.rank == 0 or cell.ranks == 1]
+    failure = next((block.failure for block in blocks if block.failure), None)
+    by_round, steps = {} if failure else round_throughputs(blocks), sum(block.steps for block in counted)
+    return Timing(
+        by_round=by_round,
+        throughput=geometric_mean(by_round.values(), confidence),
+        step_seconds=sum(block.seconds for block in counted) / steps,
+        rounds=len({worker.round for worker in workers}),
+        steps=steps,
+        skipped_steps=sum(block.skipped_steps for block in counted),
+        finite=all(block.finite for block in blocks),
+        schedule=first.schedule,
+        live_data=first.live_data,
+        build_seconds=first.build_seconds,
+        first_step_seconds=first.first_step_seconds,
+        warmup_seconds=first.warmup_seconds,
+        warmup_steps=max((worker.warmup_steps for worker in workers if worker.warmup_steps), default=None),
+        slow_start=steadiness.slow_start(counted),
+        measures=_largest_measures([block.measures for block in blocks if block.measures]),
+        own_failure=failure,
+    )
 
 
-def _timing(workers: pd.DataFrame, blocks: pd.DataFrame) -> Row:
-    first = workers.iloc[0]
-    row = {name: first.get(name) for name in UNTIMED}  # later rounds may find compiled code in a cache
-    return row | {
-        "schedule": first["schedule"],
-        "rounds": workers["round"].nunique(),
-        "slow_start": steadiness.slow_start(blocks),
-        "live_data": first.get("live_data"),
-        "warmup_steps": workers["warmup_steps"].max() if "warmup_steps" in workers else None,
-        "steps": blocks["steps"].sum(),
-        "step_seconds": blocks["seconds"].sum() / blocks["steps"].sum(),
-        "skipped_steps": blocks["skipped_steps"].sum(),
-    }
+def with_ratios(
+    result: CellResult, found: Mapping[str, CellResult], first: CellResult, confidence: float
+) -> Timing:
+    """`first` is the same work on the run's first device, whose rounds are paired with this cell's too."""
+    cell, own = result.cell, result.timing.by_round
+    baseline = found[cell.baseline_id].timing.by_round
+    reference = found[cell.reference_id].timing.by_round if cell.reference_id else {}
+    speedup = paired_ratio(own, baseline, confidence)
+    timing = replace(
+        result.timing, speedup=speedup, reference_speedup=paired_ratio(own, reference, confidence)
+    )
+    if first.cell is not cell and result.location.place and not cell.devices:
+        over_first = paired_ratio(own, first.timing.by_round, confidence)
+        timing = replace(timing, device_speedup=over_first, first_device_id=first.cell.cell_id)
+    if cell.role == "baseline":
+        return replace(timing, speedup=Estimate(speedup.value), drift=steadiness.drift(own))
+    return replace(timing, outlying_rounds=steadiness.outlying_rounds(round_ratios(own, baseline)))
 
 
-def _readings(
-    row: Row, cell: Cell, device: Device, workers: pd.DataFrame, samples: pd.DataFrame, gaps: pd.DataFrame
-) -> Row:
-    shared = device.accelerator and row["schedule"] == "turns"
-    average = telemetry.team_averages if cell.devices else telemetry.averages
-    found = average(telemetry.attributable(samples, shared), device.sensor_lag_seconds)
-    for name in ("allocator_peak_bytes", "allocator_pool_bytes", "program_peak_bytes"):
-        if name in workers and workers[name].notna().any():
-            found[name] = workers[name].max()
-    meters = ACCELERATOR_METERS if device.accelerator else HOST_METERS
-    if best := next((name for name in meters if name in found), None):
-        found |= {"peak_memory_bytes": found[best], "memory_meter": meters[best]}
-    if "power_w" in found:
-        found["energy_j_per_sample"] = found["power_w"] / row["throughput"]
+def with_flops(result: CellResult) -> Timing:
+    if not result.engagement.macs:
+        return result.timing
+    flops = 2 * PASSES[result.cell.mode] * result.engagement.macs * result.throughput.value
+    return replace(result.timing, achieved_flops=flops)
 
-    reasons = dict(zip(gaps["reading"], gaps["reason"], strict=True))
-    if not device.accelerator:
-        otherwise = "the cell ran on the CPU"
-    else:
-        otherwise = "the cells took turns on the device" if shared else "the device gave no such reading"
-    reasons["energy_j_per_sample"] = reasons.pop("energy_j", otherwise)
-    reasons.pop("others_cpu_seconds", None)
-    reasons["cpu_util"] = reasons.pop("cpu_seconds", "no sample was taken")
-    reasons = dict.fromkeys(("gpu_util", "power_w", "peak_memory_bytes"), otherwise) | reasons
-    return found | {"missing": {name: reason for name, reason in reasons.items() if name not in found}}
+
+def _largest_measures(measures: list[dict[str, float | None]]) -> dict[str, float | None] | None:
+    """A measure that was ever NaN is None."""
+    values = {name: [each[name] for each in measures] for name in (measures[0] if measures else ())}
+    return {name: None if None in each else max(each) for name, each in values.items()} or None  # type: ignore[type-var]

@@ -1,4 +1,4 @@
-"""One file a command: parse, call, print. Each imports its work late, to keep --help quick."""
+"""Parses, calls and prints. Each command imports its work late, to keep --help quick."""
 
 import signal
 import sys
@@ -6,19 +6,14 @@ from typing import Annotated
 
 import typer
 
-from ampbench.cli.check import check_command
 from ampbench.cli.compare import compare_command
-from ampbench.cli.converge import converge_command
 from ampbench.cli.doctor import doctor_command
 from ampbench.cli.env import env_app
-from ampbench.cli.explain import explain_command
 from ampbench.cli.list import list_command
 from ampbench.cli.report import report_command
-from ampbench.cli.run import run_command
-from ampbench.cli.sweep import sweep_command
-from ampbench.cli.tune import tune_command
-from ampbench.cli.watch import watch_command
+from ampbench.cli.study_commands import command_for
 from ampbench.errors import UsageError
+from ampbench.studies import studies
 from ampbench.text import printable
 from ampbench.version import __version__
 
@@ -29,13 +24,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-app.command("run")(run_command)
-app.command("check")(check_command)
-app.command("converge")(converge_command)
-app.command("explain")(explain_command)
-app.command("tune")(tune_command)
-app.command("sweep")(sweep_command)
-app.command("watch")(watch_command)
+for study in studies().values():
+    app.command(study.name)(command_for(study))
 app.command("doctor")(doctor_command)
 app.command("report")(report_command)
 app.command("compare")(compare_command)

@@ -34,9 +34,9 @@ def compare_command(
     """Show how each cell changed between two runs, and what differs between their machines."""
     if markdown and as_json:
         raise UsageError("Choose one of --markdown and --json.")
-    from ampbench.report.changes import print_account
+    from ampbench.api.comparing import compare
     from ampbench.report.console import make_console
-    from ampbench.several import compare
+    from ampbench.report.wording.changes import print_account
 
     found = compare(base, new, fail_slower, drift)
     print_account(make_console(stderr=as_json or markdown), found.account)

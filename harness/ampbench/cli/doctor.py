@@ -6,6 +6,7 @@ import typer
 
 from ampbench.cli import options
 from ampbench.cli.options import option
+from ampbench.options.declared.work import PYTHON
 from ampbench.protocols.finding import NOTHING_TO_DO, Finding
 from ampbench.text import counted
 
@@ -16,7 +17,7 @@ def doctor_command(
     framework: Annotated[
         list[str] | None, option("-f", "--framework", metavar="NAME,...", help="Default: all.")
     ] = None,
-    python: options.Python = None,
+    python: Annotated[list[str] | None, options.flag_for(PYTHON)] = None,
     gpu: Annotated[
         str | None,
         option("--gpu", metavar="NAME", help='Answer for a card that is not installed: "RTX 3090", or 8.6.'),

@@ -4,8 +4,11 @@ from typing import Annotated
 
 import typer
 
+from ampbench import figures
 from ampbench.cli import options
 from ampbench.errors import UsageError
+from ampbench.options import shared_options
+from ampbench.options.declared.devices import ONE_DEVICE
 from ampbench.text import printable, without_home
 
 env_app = typer.Typer(
@@ -16,7 +19,6 @@ env_app = typer.Typer(
 @env_app.command("list")
 def list_environments(as_json: options.Json = False) -> None:
     """List the environments that ampbench has made."""
-    from ampbench.analysis.figures import size
     from ampbench.report.console import Grid, make_console, print_grid
     from ampbench.runner import environments
 
@@ -24,7 +26,7 @@ def list_environments(as_json: options.Json = False) -> None:
     if as_json:
         print(json.dumps(found, indent=1))
     elif found:
-        lines = [[each["name"], size(each["bytes"]), without_home(each["python"])] for each in found]
+        lines = [[each["name"], figures.size(each["bytes"]), without_home(each["python"])] for each in found]
         print_grid(make_console(), Grid(["Environment", "Size", "Interpreter"], lines), numbers=False)
     else:
         print("No environment has been made yet. `ampbench run` makes one when it needs one.")
@@ -33,7 +35,7 @@ def list_environments(as_json: options.Json = False) -> None:
 @env_app.command("create")
 def create_environments(
     frameworks: Annotated[list[str], typer.Argument(metavar="FRAMEWORK...", help="Names, or all.")],
-    device: options.Device = None,
+    device: Annotated[str | None, options.flag_for(ONE_DEVICE)] = None,
     cuda: Annotated[
         int | None,
         options.option("--cuda", metavar="12|13", help="For a GPU that is not here, as in an image's build."),
@@ -47,18 +49,18 @@ def create_environments(
     from ampbench import plugins
     from ampbench.devices.nvidia.cards import any_card
     from ampbench.devices.selection import select_device
-    from ampbench.plan.interpreters import why_not_installable
-    from ampbench.plan.request import Request
+    from ampbench.options.request import Request
+    from ampbench.plan.interpreters import frameworks_asked, why_not_installable
     from ampbench.runner import environments
     from ampbench.runner.progress import Progress
 
-    request = Request(framework=frameworks, device=device)
+    request = Request.of(shared_options(), framework=frameworks, device=device)
     if cuda is not None and (cuda not in (12, 13) or device):
         raise UsageError("--cuda takes 12 or 13, in place of --device.")
-    chosen = any_card(cuda) if cuda else select_device(request.device)[0]
-    needs = {name: _packages(name, extras or []) for name in request.frameworks()}
+    chosen = any_card(cuda) if cuda else select_device(request[ONE_DEVICE])[0]
+    needs = {name: _packages(name, extras or []) for name in frameworks_asked(request)}
     failed = False
-    for name in request.frameworks():
+    for name in frameworks_asked(request):
         wheels = plugins.frameworks[name].wheels
         try:
             if (reason := why_not_installable(name, chosen)) or not wheels:
@@ -74,14 +76,16 @@ def create_environments(
 
 def _packages(framework: str, typed: list[str]) -> list[str]:
     from ampbench import plugins
-    from ampbench.plan import spelling
+    from ampbench.options import spelling
 
     needs = {
         name: each.packages.get(framework, ()) for name, each in plugins.workloads.items() if each.packages
     }
     for name, description in plugins.frameworks.items():
         needs |= {
-            each.name: each.packages * (name == framework) for each in description.precisions if each.packages
+            each.name: each.packages if name == framework else ()
+            for each in description.precisions
+            if each.packages
         }
     return sorted(
         {
@@ -97,7 +101,7 @@ def remove_environments(
     names: Annotated[list[str], typer.Argument(metavar="NAME...", help="Environments, frameworks, or all.")],
 ) -> None:
     """Remove environments. A later run makes them again."""
-    from ampbench.plan import spelling
+    from ampbench.options import spelling
     from ampbench.runner import environments
 
     found = environments.existing()

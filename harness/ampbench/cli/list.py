@@ -35,7 +35,7 @@ def _inventory() -> dict[str, list[Any]]:
     return {
         "workloads": [
             {
-                "name": name + ":NAME" * each.takes_name,
+                "name": f"{name}:NAME" if each.takes_name else name,
                 "summary": each.summary,
                 "frameworks": list(each.builders),
             }
@@ -62,7 +62,7 @@ def _inventory() -> dict[str, list[Any]]:
 
 
 def _print(found: dict[str, list[Any]]) -> None:
-    from ampbench.analysis import figures
+    from ampbench import figures
     from ampbench.report.console import Grid, make_console, print_grid, say
 
     def size(each: dict[str, Any]) -> str:

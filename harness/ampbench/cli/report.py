@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 from typing import Annotated
 
@@ -5,7 +6,7 @@ import typer
 
 from ampbench.cli import options
 from ampbench.cli.options import option
-from ampbench.cli.output import show
+from ampbench.cli.study_commands import show
 from ampbench.errors import UsageError
 
 
@@ -35,13 +36,13 @@ def report_command(
         from ampbench.api import load
 
         run = load(folders[0]).only(only) if only else load(folders[0])
-        return show(run, run.report(out), as_json)
+        return show(run.view, run.report(out), as_json)
     if only:
         raise UsageError("--only takes one run, and no --price.")
+    from ampbench.analysis.summary import rows
+    from ampbench.api.comparing import merge
     from ampbench.report.console import make_console
-    from ampbench.report.export import summary_json
-    from ampbench.report.overview import print_overview
-    from ampbench.several import merge
+    from ampbench.report.overview.page import print_overview
 
     merged = merge(
         *folders,
@@ -50,5 +51,5 @@ def report_command(
     )
     print_overview(make_console(stderr=as_json), merged.sources, str(merged.page))
     if as_json:
-        print(summary_json(merged.summary))
+        print(json.dumps(rows(merged.summary), indent=1, allow_nan=False))
     return None

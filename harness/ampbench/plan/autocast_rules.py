@@ -4,12 +4,14 @@ from dataclasses import replace
 
 from ampbench import plugins
 from ampbench.errors import UsageError
+from ampbench.options import spelling
+from ampbench.options.declared.devices import read_devices
+from ampbench.options.kinds import Kind
+from ampbench.options.option import Option
 from ampbench.plan.cell import Cell, Plan
 
 
-def under_rules(plan: Plan, rules: str | None) -> Plan:
-    if rules is None:
-        return plan
+def under_rules(plan: Plan, rules: str) -> Plan:
     return replace(plan, cells=tuple(_cell_under(cell, plan, rules) for cell in plan.cells))
 
 
@@ -34,3 +36,11 @@ def _cell_under(cell: Cell, plan: Plan, rules: str) -> Cell:
         raise UsageError(f"--as {rules} cannot take --compile, since the compiled code would be the CPU's.")
     reason = f"ampbench has no --as {rules} for {framework.title}. Check it without --as."
     return replace(cell, unsupported=cell.unsupported or reason)
+
+
+AS = Option(
+    "as_",
+    Kind(lambda flag, typed: spelling.choose(flag, read_devices(flag, typed), ("cpu", "cuda")), "cuda"),
+    "On a CPU, follow CUDA's autocast rules, to get a GPU's verdict.",
+    see="audits.md#a-gpus-verdict-on-a-cpu", in_suites=False, adjust=under_rules,
+)  # fmt: skip

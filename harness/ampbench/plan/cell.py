@@ -5,12 +5,16 @@ from functools import cached_property
 from typing import Any, Literal
 
 from ampbench.protocols.device import Device
+from ampbench.protocols.finding import Finding
+from ampbench.protocols.precision import FORMATS, Format
 from ampbench.protocols.workload import ShapeValue
 from ampbench.text import slug
 
 Role = Literal["baseline", "control", "reference", "candidate"]
 SEARCH = "search"  # the stage of a cell that gets one round and no audit, and only guides the plan
-TUNED, SPLIT = "tuned", "split"  # the winners of --tuned; and, unaudited, the steps that led to them
+SPLIT = (
+    "split"  # the stage of a cell that is timed, and not audited, to split another cell's gain into factors
+)
 CONCURRENT = "concurrent"  # the stage of a cell that runs a model on each of its devices at once
 
 
@@ -36,7 +40,7 @@ class Cell:
     options: dict[str, ShapeValue] = field(default_factory=dict)
     fresh: bool = False  # its weights are untrained
     unsupported: str | None = None  # the reason, where it is known without starting a worker
-    finding: dict[str, str] | None = None  # the machine's fault behind that reason
+    finding: Finding | None = None  # the machine's fault behind that reason
     series: str = ""  # shared by the comparisons that a study makes from one
     stage: str = ""  # a comparison's part in its study
     audit_batch_size: int | None = None  # if a search chose `batch_size`, at which no audit may fit
@@ -45,13 +49,11 @@ class Cell:
     variant: str = ""  # tells it from a cell of the same precision in its comparison
     devices: list[str] = field(
         default_factory=list
-    )  # if it has several workers, each one's; `device` is the first
+    )  # each worker's, if it has several; `device` is the first
     ranks: int = 1  # over all its nodes
     comm_precision: str = ""  # of the gradients that its ranks exchange
     uncompressed_id: str | None = None  # the same cell, with its gradients sent as they are
-    nodes: list[int] = field(
-        default_factory=list
-    )  # the cluster's nodes that it ran on, by their numbers in the run
+    nodes: list[int] = field(default_factory=list)  # the cluster's nodes that it ran on, by their numbers
     autocast_rules: str = ""  # another kind of device, whose autocast its audit follows
 
     @property
@@ -61,15 +63,32 @@ class Cell:
 
     @property
     def label(self) -> str:
-        return self.precision + f" + {self.variant}" * bool(self.variant)
+        """What tells it from the other cells of its comparison."""
+        return f"{self.precision} + {self.variant}" if self.variant else self.precision
+
+    @property
+    def is_supporting(self) -> bool:
+        """Whether it only leads to another cell's result, and so is not audited, diagnosed or compared."""
+        return self.stage in (SEARCH, SPLIT)
+
+    @property
+    def is_amp(self) -> bool:
+        """Whether it is meant to win by its precision. The baseline with compressed gradients is not."""
+        return self.role == "candidate" and self.uncompressed_id != self.baseline_id
+
+    def in_one_worker(self) -> "Cell":
+        return replace(self, devices=[], ranks=1)
 
     @property
     def title(self) -> str:
-        """Of its comparison, while it runs."""
+        """The progress bar's label for this cell's comparison."""
         details = [self.environment, self.mode]
-        details += [f"batch {self.batch_size}" if self.stage == SEARCH else self.stage] * bool(self.stage)
-        details += [f"{self.ranks} ranks"] * (self.ranks > 1)
-        details += [self.device] * (not self.devices and self.comparison_id.endswith(slug(self.device)))
+        if self.stage:
+            details.append(f"batch {self.batch_size}" if self.stage == SEARCH else self.stage)
+        if self.ranks > 1:
+            details.append(f"{self.ranks} ranks")
+        if not self.devices and self.comparison_id.endswith(slug(self.device)):
+            details.append(self.device)
         return f"{self.workload} ({', '.join(details)})" if self.environment else self.workload
 
 
@@ -79,6 +98,17 @@ class Interpreter:
     source: Literal["named", "current", "managed"]
     path: str | None = None  # if named
     packages: list[str] = field(default_factory=list)  # that a managed one needs beside the framework
+
+
+@dataclass(frozen=True)
+class ImageFolder:
+    """What --data held."""
+
+    folder: str
+    images: int
+    classes: int
+    strays: int  # other files
+    digest: str  # of the images' names
 
 
 @dataclass(frozen=True)
@@ -96,9 +126,8 @@ class Plan:
     seed: int = 0
     no_accelerator: str = ""  # why the run fell to the CPU
     file_digests: dict[str, str] = field(default_factory=dict)  # by builder, of users' files
-    images: dict[str, Any] | None = None  # what --data held
+    images: ImageFolder | None = None
     fork: bool = True  # workers, from a process that has imported their framework
-    experiments: bool = False
     memory_cap: int | None = None  # in bytes, for each worker
     growing: bool = False  # its study will plan more from these cells' results
     warmup: float | None = None  # the least, in seconds
@@ -111,13 +140,7 @@ class Plan:
     # If set, a comparison whose rounds are quick gets more than `rounds`: as many as fit in this, a cell.
     cell_seconds: float = 0.0
     left_out: list[str] = field(default_factory=list)  # usual precisions that the CPU only emulates
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Plan":
-        cells = tuple(Cell(**cell) for cell in stored["cells"])
-        devices = {name: Device.from_json(device) for name, device in stored["devices"].items()}
-        interpreters = {name: Interpreter(**each) for name, each in stored["interpreters"].items()}
-        return replace(cls(**stored), cells=cells, devices=devices, interpreters=interpreters)
+    formats: dict[str, Format] = field(default_factory=dict)  # those that its frameworks brought with them
 
     @cached_property
     def cell(self) -> dict[str, Cell]:
@@ -126,6 +149,9 @@ class Plan:
     def devices_of(self, cell: Cell) -> list[Device]:
         """One for each of its workers."""
         return [self.devices[name] for name in cell.devices or [cell.device]]
+
+    def format_of(self, cell: Cell) -> Format:
+        return (FORMATS | self.formats).get(cell.format, FORMATS["fp32"])
 
     def rounds_of(self, comparison_id: str) -> int:
         return self.more_rounds.get(comparison_id, self.rounds)

@@ -1,21 +1,33 @@
 """Makes a comparison's cells, and the variations on them that studies need."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from ampbench import plugins
 from ampbench.errors import Unsupported
 from ampbench.plan.cell import CONCURRENT, Cell, Interpreter, Plan, Role
 from ampbench.plan.interpreters import why_not_installable
-from ampbench.plan.places import Place
+from ampbench.plan.placement import Placement
 from ampbench.plan.targets import Target
 from ampbench.protocols.device import Device
-from ampbench.protocols.paths import ACCELERATOR_ONLY, PATHS
-from ampbench.protocols.precision import Precision
+from ampbench.protocols.framework import Framework
+from ampbench.protocols.precision import Format, Precision
 from ampbench.protocols.ranks import UNCOMPRESSED
+from ampbench.protocols.speed_options import ACCELERATOR_ONLY, SPEED_OPTIONS
 from ampbench.protocols.workload import ShapeValue, Size
 from ampbench.text import anonymous, slug
+
+
+class Runtime(NamedTuple):
+    """A framework in one of the run's environments."""
+
+    environment: str
+    interpreter: Interpreter
+
+    @property
+    def framework(self) -> Framework:
+        return plugins.frameworks[self.interpreter.framework]
 
 
 @dataclass(frozen=True)
@@ -23,82 +35,109 @@ class Comparison:
     """What the cells of one comparison have in common."""
 
     target: Target
-    environment: str
-    interpreter: Interpreter
-    place: Place
+    runtime: Runtime
+    baseline_runtime: Runtime  # the same, unless the framework is measured against another
+    placement: Placement
     mode: str
     size: Size
     options: dict[str, ShapeValue] = field(default_factory=dict)
 
     @property
     def device(self) -> Device:
-        return self.place.devices[0]
-
-    @property
-    def framework(self) -> str:
-        return self.interpreter.framework
+        return self.placement.devices[0]
 
     @property
     def facts(self) -> dict[str, object]:
         """What a suite's exclusions go by."""
-        named = {"workload": self.target.name, "framework": self.framework, "mode": self.mode}
-        return {**named, "batch_size": self.size.batch_size, "ranks": self.place.ranks_a_node, **self.options}
+        named = {
+            "workload": self.target.name,
+            "framework": self.runtime.interpreter.framework,
+            "mode": self.mode,
+        }
+        return {
+            **named,
+            "batch_size": self.size.batch_size,
+            "ranks": self.placement.ranks_a_node,
+            **self.options,
+        }
 
-    @property
-    def offered(self) -> tuple[Precision, ...]:
-        return self.target.workload.precisions or plugins.frameworks[self.framework].precisions
+    def offered_by(self, runtime: Runtime) -> tuple[Precision, ...]:
+        return self.target.workload.precisions or runtime.framework.precisions
 
 
 def cells_of(number: int, comparison: Comparison, wanted: list[Precision], control: bool) -> list[Cell]:
-    workload, size, offered = comparison.target.workload, comparison.size, comparison.offered
-    baseline = offered[0]
-    others = [precision for precision in wanted if precision.name != baseline.name]
-    entries: list[tuple[str, Precision, Role]] = [(baseline.name, baseline, "baseline")]
-    entries += [("control", baseline, "control")] * control
-    entries += [(each.name, each, "reference" if each.reference else "candidate") for each in others]
-
     # The number keeps ids apart where two names have the same slug.
-    name = slug(comparison.target.name.rpartition("/")[2])
-    comparison_id = f"{number}-{name}-{slug(comparison.environment)}-{comparison.mode}-b{size.batch_size}"
-    place, binding = comparison.place, comparison.device.binding(comparison.framework)
-    comparison_id += f"-{slug(place.label)}" * bool(place.label)
-    ids = {label: f"{comparison_id}-{slug(label)}" for label, _, _ in entries}
-    reference_id = next((ids[label] for label, _, role in entries if role == "reference"), None)
-    return [
-        Cell(
-            cell_id=ids[label],
-            comparison_id=comparison_id,
-            baseline_id=ids[baseline.name],
-            reference_id=reference_id if role == "candidate" else None,
-            role=role,
-            workload=anonymous(comparison.target.name),
-            framework=comparison.framework,
-            environment=comparison.environment,
-            device=comparison.device.id,
-            mode=comparison.mode,
-            precision=label,
-            runs_as=precision.name,
-            format=precision.format,
-            batch_size=size.batch_size,
-            shape=dict(size.shape),
-            builder=workload.builders.get(comparison.framework, ""),
-            arguments=dict(workload.arguments)
-            | (
-                {"precision": precision.name, "device": binding.name}
-                if workload.precisions and binding
-                else {}
-            ),
-            audited=not workload.checks_itself and not place.concurrent,
-            stage=CONCURRENT * place.concurrent,
-            devices=[device.id for device in place.devices] * (len(place.devices) > 1),
-            ranks=place.ranks,
-            comm_precision=UNCOMPRESSED * (place.ranks > 1),
-            fresh=workload.fresh,
-            options=dict(comparison.options),
-            **_refusal(_why_unsupported(comparison, precision)),
+    name, environment = slug(comparison.target.name.rpartition("/")[2]), slug(comparison.runtime.environment)
+    comparison_id = f"{number}-{name}-{environment}-{comparison.mode}-b{comparison.size.batch_size}"
+    if comparison.placement.label:
+        comparison_id += f"-{slug(comparison.placement.label)}"
+    first = comparison.offered_by(comparison.baseline_runtime)[0]
+    cells = [_cell(comparison, comparison.baseline_runtime, first, "baseline")]
+    if control:
+        cells.append(replace(cells[0], cell_id="control", precision="control", role="control"))
+    for each in wanted:
+        if each.name != first.name or comparison.runtime != comparison.baseline_runtime:
+            cells.append(
+                _cell(comparison, comparison.runtime, each, "reference" if each.reference else "candidate")
+            )
+    reference_id = next((cell.cell_id for cell in cells if cell.role == "reference"), None)
+    linked = [
+        replace(
+            cell,
+            baseline_id=cells[0].cell_id,
+            reference_id=reference_id if cell.role == "candidate" else None,
         )
-        for label, precision, role in entries
+        for cell in cells
     ]
+    return regrouped(linked, comparison_id)
+
+
+def _cell(comparison: Comparison, runtime: Runtime, precision: Precision, role: Role) -> Cell:
+    """With an id that holds only within its comparison."""
+    workload, placement, framework = (
+        comparison.target.workload,
+        comparison.placement,
+        runtime.interpreter.framework,
+    )
+    arguments, binding = dict(workload.arguments), comparison.device.binding(framework)
+    if workload.precisions and binding:
+        arguments |= {"precision": precision.name, "device": binding.name}
+    variant = "" if runtime == comparison.baseline_runtime else framework
+    return Cell(
+        cell_id=precision.name + variant,
+        comparison_id="",
+        baseline_id="",
+        reference_id=None,
+        role=role,
+        workload=anonymous(comparison.target.name),
+        framework=framework,
+        environment=runtime.environment,
+        device=comparison.device.id,
+        mode=comparison.mode,
+        precision=precision.name,
+        variant=variant,
+        runs_as=precision.name,
+        format=precision.format,
+        batch_size=comparison.size.batch_size,
+        shape=dict(comparison.size.shape),
+        builder=workload.builders.get(comparison.baseline_runtime.interpreter.framework, ""),
+        arguments=arguments,
+        audited=not workload.checks_itself and not placement.concurrent,
+        stage=CONCURRENT if placement.concurrent else "",
+        devices=[device.id for device in placement.devices] if len(placement.devices) > 1 else [],
+        ranks=placement.ranks,
+        comm_precision=UNCOMPRESSED if placement.ranks > 1 else "",
+        fresh=workload.fresh,
+        options=dict(comparison.options),
+        **_refusal(_why_unsupported(comparison, runtime, precision)),
+    )
+
+
+def why_not_on(device: Device, number_format: str, definition: Format | None) -> str | None:
+    """A device that does not list a framework's own format is asked about the one that it needs."""
+    if definition and definition.needs and number_format not in device.formats:
+        return device.cannot_run(definition.needs)
+    return device.cannot_run(number_format)
 
 
 def with_recipe(plain: Cell, keep_fp32: list[str]) -> Cell:
@@ -131,8 +170,8 @@ def compressed(plain: Cell, comm_precision: str) -> Cell:
 def on_devices(cell: Cell, names: list[str], plan: Plan) -> Cell:
     """A cell that was planned for a kind of device, now that each of its workers' is known."""
     devices, interpreter = [plan.devices[name] for name in names], plan.interpreters[cell.environment]
-    refusal = _device_refusal(devices, interpreter, cell.format, cell.ranks)
-    placed = replace(cell, device=names[0], devices=names * (cell.ranks > 1))
+    refusal = _device_refusal(devices, interpreter, cell.format, plan.format_of(cell), cell.ranks)
+    placed = replace(cell, device=names[0], devices=names if cell.ranks > 1 else [])
     if "device" in cell.arguments and (binding := devices[0].binding(cell.framework)):
         placed = replace(placed, arguments=cell.arguments | {"device": binding.name})
     return placed if cell.unsupported else replace(placed, **_refusal(refusal))
@@ -155,33 +194,41 @@ def regrouped(cells: list[Cell], comparison_id: str) -> list[Cell]:
 
 def _refusal(reason: Unsupported | str | None) -> dict[str, Any]:
     finding = reason.finding if isinstance(reason, Unsupported) else None
-    return {"unsupported": reason and str(reason), "finding": finding and asdict(finding)}
+    return {"unsupported": reason and str(reason), "finding": finding}
 
 
-def _why_unsupported(comparison: Comparison, precision: Precision) -> Unsupported | str | None:
-    target, title = comparison.target, plugins.frameworks[comparison.framework].title
-    if comparison.framework not in target.workload.builders:
-        return f"{target.name} is not written for {title}."
-    if comparison.mode not in target.workload.modes:
-        return f"{target.name} has no {comparison.mode} mode."
-    if precision.name not in (each.name for each in comparison.offered):
-        return f"{target.name if target.workload.precisions else title} has no {precision.name}."
-    ranks = comparison.place.ranks
-    if ranks > 1 and not plugins.frameworks[comparison.framework].rank_launcher:
-        return f"ampbench has no --ranks for {title}."
-    if ranks > 1 and comparison.mode != "train":
+def _why_unsupported(
+    comparison: Comparison, runtime: Runtime, precision: Precision
+) -> Unsupported | str | None:
+    target, framework, placement = comparison.target, runtime.framework, comparison.placement
+    if comparison.baseline_runtime.interpreter.framework not in target.workload.builders:
+        return f"{target.name} is not written for {comparison.baseline_runtime.framework.title}."
+    for owner, modes in ((target.name, target.workload.modes), (framework.title, framework.modes)):
+        if comparison.mode not in modes:
+            return f"{owner} has no {comparison.mode} mode."
+    if precision.name not in (each.name for each in comparison.offered_by(runtime)):
+        return f"{target.name if target.workload.precisions else framework.title} has no {precision.name}."
+    if placement.ranks > 1 and not framework.rank_launcher:
+        return f"ampbench has no --ranks for {framework.title}."
+    if placement.ranks > 1 and comparison.mode != "train":
         return "--ranks is for training. To run a model on each device at once, use --concurrent."
     for name, value in comparison.options.items():
-        flag, offered = f"--{name.replace('_', '-')} {value}", plugins.frameworks[comparison.framework].paths
-        if name in PATHS and value not in offered.get(name, ()):
-            return f"ampbench has no {flag} for {title}."
-        if (name, value) in ACCELERATOR_ONLY and any(each.on_host for each in comparison.place.devices):
+        flag = f"--{name.replace('_', '-')} {value}"
+        if name in SPEED_OPTIONS and value not in framework.paths.get(name, ()):
+            return f"ampbench has no {flag} for {framework.title}."
+        if (name, value) in ACCELERATOR_ONLY and any(each.on_host for each in placement.devices):
             return f"{flag} is for GPUs."
-    return _device_refusal(comparison.place.devices, comparison.interpreter, precision.format, ranks)
+    return _device_refusal(
+        placement.devices, runtime.interpreter, precision.format, precision.definition, placement.ranks
+    )
 
 
 def _device_refusal(
-    devices: Sequence[Device], interpreter: Interpreter, number_format: str, ranks: int
+    devices: Sequence[Device],
+    interpreter: Interpreter,
+    number_format: str,
+    definition: Format | None,
+    ranks: int,
 ) -> Unsupported | str | None:
     framework, title = interpreter.framework, plugins.frameworks[interpreter.framework].title
     for device in devices:
@@ -191,6 +238,6 @@ def _device_refusal(
             return f"{title} has no backend for --ranks on {device.name}."
         if interpreter.source == "managed" and (refusal := why_not_installable(framework, device)):
             return refusal
-        if reason := device.cannot_run(number_format):
+        if reason := why_not_on(device, number_format, definition):
             return reason
     return None

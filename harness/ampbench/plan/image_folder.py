@@ -6,9 +6,10 @@ import os
 import random
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ampbench.errors import UsageError
+from ampbench.plan.cell import ImageFolder
 from ampbench.text import without_home
 
 # What all four frameworks' decoders read.
@@ -50,7 +51,7 @@ def find_classes(folder: Path, suffixes: tuple[str, ...], most: int) -> Classes:
     return Classes({name: sorted(paths) for name, paths in found.items()}, strays)
 
 
-def survey(source: str) -> tuple[dict[str, Any], list[str], list[int]]:
+def survey(source: str) -> tuple[ImageFolder, list[str], list[int]]:
     """What the plan stores of a folder, then its files and their labels, in the order of training."""
     root = Path(source).expanduser().absolute()
     classes = find_classes(split_folders(str(root))[0], SUFFIXES, MAX_IMAGES)
@@ -61,14 +62,12 @@ def survey(source: str) -> tuple[dict[str, Any], list[str], list[int]]:
     items = [(path, label) for label, paths in enumerate(classes.images.values()) for path in paths]
     random.Random(0).shuffle(items)
     paths, labels = (list(each) for each in zip(*items, strict=True))
-    facts = {
-        "folder": without_home(str(root)),
-        "images": len(paths),
-        "classes": len(classes.images),
-        "strays": classes.strays,
-        "digest": hashlib.sha256(os.fsencode("\0".join(paths))).hexdigest(),
-    }
-    return facts, paths, labels
+    digest = hashlib.sha256(os.fsencode("\0".join(paths))).hexdigest()
+    return (
+        ImageFolder(without_home(str(root)), len(paths), len(classes.images), classes.strays, digest),
+        paths,
+        labels,
+    )
 
 
 def check_first(paths: list[str]) -> None:
@@ -84,12 +83,10 @@ def check_first(paths: list[str]) -> None:
             raise UsageError(f"--data: {path} cannot be read as an image: {error}") from None
 
 
-def write_listing(stored: dict[str, Any], listing: Path) -> None:
-    facts, paths, labels = survey(stored["folder"])
-    if facts["digest"] != stored["digest"]:
-        raise UsageError(
-            f"The images in {stored['folder']} have changed since the run began. Start a new run."
-        )
+def write_listing(stored: ImageFolder, listing: Path) -> None:
+    facts, paths, labels = survey(stored.folder)
+    if facts.digest != stored.digest:
+        raise UsageError(f"The images in {stored.folder} have changed since the run began. Start a new run.")
     listing.write_text(json.dumps([paths, labels]))
 
 

@@ -1,32 +1,25 @@
 """Chooses each framework's interpreter: the one named, else this one, else one to be made."""
 
 import importlib.util
-import os
-import shutil
-from pathlib import Path
 
 from ampbench import plugins
 from ampbench.errors import Unsupported, UsageError
-from ampbench.plan import spelling
+from ampbench.options.declared.work import FRAMEWORK, PYTHON
+from ampbench.options.request import Request
 from ampbench.plan.cell import Interpreter
 from ampbench.protocols.device import Device
-from ampbench.text import without_home
 
 
-def read_python_option(typed: str) -> str:
-    """FRAMEWORK=PATH, with the framework's own name and the interpreter's full path."""
-    framework, equals, location = (part.strip() for part in typed.partition("="))
-    if not equals or not location:
-        raise UsageError(f"--python takes FRAMEWORK=PATH, such as torch=env/bin/python, not {typed!r}.")
-    framework = spelling.choose("framework", framework, plugins.frameworks)
-    path = Path(location).expanduser()
-    found = shutil.which(
-        path / "bin" / "python" if path.is_dir() else str(path) if os.sep in location else location
-    )
-    if not found:
-        raise UsageError(f"--python: {location} is not an interpreter or an environment's folder.")
-    # Links are kept, since a virtual environment's interpreter is one.
-    return f"{framework}={without_home(str(Path(found).absolute()))}"
+def frameworks_asked(request: Request) -> tuple[str, ...]:
+    """Those asked for by --framework or, without it, by --python."""
+    named = tuple(dict.fromkeys(option.partition("=")[0] for option in request[PYTHON] or ()))
+    asked = request[FRAMEWORK] or named
+    if "all" in asked:
+        return tuple(plugins.frameworks)
+    baselines = [plugins.frameworks[name].baseline for name in asked]
+    if unused := [name for name in named if name not in (*asked, *baselines)]:
+        raise UsageError(f"--python names {unused[0]}, which --framework leaves out.")
+    return asked
 
 
 def choose_interpreters(

@@ -3,160 +3,147 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
 
 from ampbench import plugins
 from ampbench.devices.selection import select_device
 from ampbench.errors import UsageError
-from ampbench.plan import image_folder, spelling, targets
-from ampbench.plan.cell import Cell, Interpreter, Plan
-from ampbench.plan.comparison import Comparison, cells_of, compressed, with_recipe
-from ampbench.plan.interpreters import choose_interpreters
-from ampbench.plan.places import Place, choose_places
-from ampbench.plan.request import Request
-from ampbench.plan.sizes import check_shape_keys, sizes_for, usual_size
-from ampbench.plan.suite import Suite
+from ampbench.options import spelling
+from ampbench.options.declared import cluster, data, devices, speed, timing, work
+from ampbench.options.option import Group
+from ampbench.options.request import Request
+from ampbench.plan import image_folder, targets
+from ampbench.plan.cell import Cell, ImageFolder, Interpreter, Plan
+from ampbench.plan.comparison import Comparison, Runtime, cells_of, compressed, why_not_on, with_recipe
+from ampbench.plan.interpreters import choose_interpreters, frameworks_asked
+from ampbench.plan.placement import Placement, choose_placements
+from ampbench.plan.sizes import check_shape_keys, shape_axes, sizes_for, usual_size
 from ampbench.plan.targets import Target
 from ampbench.protocols.device import Device
 from ampbench.protocols.precision import Precision
-from ampbench.protocols.recipe import read_recipe
-from ampbench.protocols.workload import ShapeValue, Size
+from ampbench.protocols.recipe import Recipe, read_recipe
+from ampbench.protocols.workload import ShapeValue
 
-DEFAULT_TARGET = "resnet50"
 DEFAULT_TIMEOUT, COMPILING_TIMEOUT = 300.0, 1800.0
 MAX_CELLS = 1000
 MAX_COMBINATIONS = 10_000  # before exclusions
-MOST_DEFAULT_WORKERS, DEFAULT_PREFETCH = 8, 2
 # A shared CPU is noisier than a card, so it gets more rounds, and shorter ones.
 CPU_ROUNDS, CPU_SECONDS = 5, 2.0
-SHORT_ROUND_SECONDS, CELL_SECONDS = 0.4, 12.0
 ACCELERATOR_ROUNDS, ACCELERATOR_SECONDS = 3, 5.0
 SENSOR_LAGS = 5  # the least that a cell is timed for, in its sensors' averaging times
 
 
-def make_plan(request: Request, suite: Suite | None = None, for_speed: bool = False) -> Plan:
+def make_plan(request: Request, for_speed: bool = False) -> Plan:
     """`for_speed` chooses the default size and precisions by what the CPU has instructions for."""
-    suite = suite or Suite()
-    chosen = [targets.resolve(name) for name in request.targets or [DEFAULT_TARGET]]
-    asked = {target.name: request.changed(**suite.overrides.get(target.name, {})) for target in chosen}
+    chosen = [targets.resolve(name) for name in request.value(work.TARGETS)]
+    asked = {target.name: request.for_workload(target.name) for target in chosen}
     _check_combinations(list(asked.values()))
-    check_shape_keys(request.shape or {}, chosen)
+    check_shape_keys(shape_axes(request), chosen)
     for target in chosen:
-        check_shape_keys((asked[target.name].shape or {}).keys() - (request.shape or {}).keys(), [target])
-    places, no_accelerator = choose_places(request)
-    devices = {device.id: device for place in places for device in place.devices}
-    on_cpu = not all(device.accelerator for device in devices.values())
-    images, options = _images(request, chosen)
-    interpreters = _interpreters(request, chosen, asked)
+        check_shape_keys(shape_axes(asked[target.name]).keys() - shape_axes(request).keys(), [target])
+    placements, no_accelerator = choose_placements(request)
+    used = {device.id: device for placement in placements for device in placement.devices}
+    images, loader = _images(request, chosen)
+    interpreters = _interpreters(chosen, asked)
     comparisons = [
         comparison
         for target in chosen
-        for size in [usual_size(asked[target.name], target.workload, [*devices.values()], for_speed)]
         for comparison in _comparisons(
-            target, asked[target.name], interpreters, places, size, images, options
+            target, asked[target.name], interpreters, placements, for_speed, images, loader
         )
     ]
-    known = {precision.name: precision for each in comparisons for precision in each.offered}
-    recipe = read_recipe(request.recipe) if request.recipe else None
+    runtimes = ((each, runtime) for each in comparisons for runtime in (each.baseline_runtime, each.runtime))
+    known = {
+        precision.name: precision for each, runtime in runtimes for precision in each.offered_by(runtime)
+    }
+    recipe = read_recipe(path) if (path := request[work.RECIPE]) else None
     cells: list[Cell] = []
     left_out: dict[str, None] = {}
     for number, comparison in enumerate(
-        (each for each in comparisons if not suite.excludes(each.facts)), start=1
+        (each for each in comparisons if not request.excludes(each.facts)), start=1
     ):
         own = asked[comparison.target.name]
-        wanted = [] if recipe and not own.precision else _wanted_precisions(own, comparison, known)
-        wanted = [each for each in wanted if not suite.excludes(comparison.facts | {"precision": each.name})]
-        if for_speed and own.precision is None:
+        wanted = [] if recipe and not own[work.PRECISION] else _wanted_precisions(own, comparison, known)
+        if for_speed and not own[work.PRECISION]:
             emulated = _emulated_beside_native(wanted, comparison.device)
             wanted = [each for each in wanted if each not in emulated]
             left_out |= dict.fromkeys(each.name for each in emulated)
         if recipe and recipe.precision not in (each.name for each in wanted):
             wanted = [*wanted, known[spelling.choose("precision", recipe.precision, known)]]
-        made = cells_of(number, comparison, wanted, request.control)
-        made += [
-            with_recipe(cell, recipe.keep_fp32)
-            for cell in made
-            if recipe and cell.precision == recipe.precision
-        ]
-        for cell in made:
-            wires = (request.comm_precision or ()) if cell.ranks > 1 and cell.role != "control" else ()
-            cells += [cell, *(compressed(cell, wire) for wire in wires if wire != cell.comm_precision)]
+        cells += _with_variants(
+            cells_of(number, comparison, wanted, bool(request[work.CONTROL])), recipe, request
+        )
         check_size(len(cells))
     if not cells:
         raise UsageError("The suite's exclusions leave nothing to run.")
-    own_files = {
-        builder for target in chosen if target.own_file for builder in target.workload.builders.values()
-    }
-    return Plan(
+    own_files = {builder for each in chosen if each.own_file for builder in each.workload.builders.values()}
+    compiles = request[speed.TUNED] or any(each[speed.COMPILE] for each in asked.values())
+    on_cards = all(device.accelerator for device in used.values())
+    plan = Plan(
         cells=tuple(cells),
         interpreters=interpreters,
-        devices=devices,
-        rounds=request.rounds or (CPU_ROUNDS if on_cpu else ACCELERATOR_ROUNDS),
-        schedule=request.schedule or "auto",
-        seconds=max(_seconds(request, device) for device in devices.values()),
-        timeout=request.timeout
-        or (
-            COMPILING_TIMEOUT
-            if request.tuned or any(each.compile for each in asked.values())
-            else DEFAULT_TIMEOUT
-        ),
-        warmup=request.warmup,
-        audit=not request.no_audit,
-        fork=not request.no_fork,
+        devices=used,
+        rounds=request[timing.ROUNDS] or (ACCELERATOR_ROUNDS if on_cards else CPU_ROUNDS),
+        schedule="auto",
+        seconds=max(_seconds(request[timing.SECONDS], device) for device in used.values()),
+        timeout=request[work.TIMEOUT] or (COMPILING_TIMEOUT if compiles else DEFAULT_TIMEOUT),
         no_accelerator=no_accelerator,
         file_digests={builder: targets.file_digest(builder) for builder in own_files},
         images=images,
-        launcher=request.launcher or "local",
-        nodes=request.nodes or 1,
+        launcher=request.value(cluster.LAUNCHER),
+        nodes=request.value(devices.NODES),
         left_out=[*left_out],
+        formats={each.format: each.definition for each in known.values() if each.definition},
     )
+    for option, value in request.items():
+        plan = option.adjust(plan, value) if option.adjust else plan
+    return plan
 
 
-def in_short_rounds(plan: Plan, request: Request) -> Plan:
-    """On a CPU, many short rounds give a narrower interval than a few long ones in the same time."""
-    chosen = request.rounds or request.seconds or request.within
-    on_a_card = any(device.accelerator for device in plan.devices.values())
-    if chosen or on_a_card or any(cell.devices for cell in plan.cells):
-        return plan
-    return replace(plan, seconds=SHORT_ROUND_SECONDS, cell_seconds=CELL_SECONDS)
+def _with_variants(cells: list[Cell], recipe: Recipe | None, request: Request) -> Iterator[Cell]:
+    if recipe:
+        cells = cells + [
+            with_recipe(cell, recipe.keep_fp32) for cell in cells if cell.precision == recipe.precision
+        ]
+    for cell in cells:
+        yield cell
+        if cell.ranks > 1 and cell.role != "control":
+            wires = request[devices.COMM_PRECISION] or ()
+            yield from (compressed(cell, wire) for wire in wires if wire != cell.comm_precision)
+
+
+def _speed_axes(request: Request) -> dict[str, tuple[str, ...]]:
+    return {option.name: values for option, values in request.items() if option.group is Group.SPEED}
 
 
 def _check_combinations(requests: list[Request]) -> None:
-    count = sum(
-        math.prod(
-            len(axis or [None])
-            for axis in (
-                each.frameworks(),
-                each.mode,
-                each.batch_size,
-                each.ranks,
-                *each.paths().values(),
-                *each.shapes().values(),
-            )
+    count = 0
+    for each in requests:
+        axes = frameworks_asked(each), each[work.MODE], each[work.BATCH_SIZE], each[devices.RANKS]
+        count += math.prod(
+            len(axis) for axis in (*axes, *_speed_axes(each).values(), *shape_axes(each).values()) if axis
         )
-        for each in requests
-    )
     if count > MAX_COMBINATIONS:
         raise UsageError(
             f"This makes {count:,} comparisons, and one run holds at most {MAX_CELLS:,} cells. Split it."
         )
 
 
-def _interpreters(
-    request: Request, chosen: list[Target], asked: dict[str, Request]
-) -> dict[str, Interpreter]:
+def _interpreters(chosen: list[Target], asked: dict[str, Request]) -> dict[str, Interpreter]:
     needs: dict[str, set[str]] = {}
     for target in chosen:
-        names = {spelling.canonical(typed) for typed in asked[target.name].precision or ()}
-        for framework in asked[target.name].frameworks() or (target.default_framework,):
-            precisions = [each for each in plugins.frameworks[framework].precisions if each.name in names]
-            needs.setdefault(framework, set()).update(
-                target.workload.packages.get(framework, ()), *(each.packages for each in precisions)
-            )
+        request = asked[target.name]
+        names = {spelling.canonical(typed) for typed in request[work.PRECISION] or ()}
+        for name in frameworks_asked(request) or (target.default_framework,):
+            for framework in filter(None, (plugins.frameworks[name].baseline, name)):
+                packages = (
+                    each.packages for each in plugins.frameworks[framework].precisions if each.name in names
+                )
+                needs.setdefault(framework, set()).update(
+                    target.workload.packages.get(framework, ()), *packages
+                )
     interpreters: dict[str, Interpreter] = {}
-    for framework, packages in needs.items():
-        interpreters |= choose_interpreters(framework, request.python or (), tuple(sorted(packages)))
+    for framework, needed in needs.items():
+        interpreters |= choose_interpreters(framework, request[work.PYTHON] or (), tuple(sorted(needed)))
     return interpreters
 
 
@@ -164,25 +151,30 @@ def _comparisons(
     target: Target,
     request: Request,
     interpreters: dict[str, Interpreter],
-    places: list[Place],
-    usual: Size,
-    images: dict[str, Any] | None,
-    options: dict[str, ShapeValue],
+    placements: list[Placement],
+    for_speed: bool,
+    images: ImageFolder | None,
+    loader: dict[str, ShapeValue],
 ) -> Iterator[Comparison]:
-    frameworks, paths = request.frameworks() or (target.default_framework,), request.paths()
-    environments = [name for name, each in interpreters.items() if each.framework in frameworks]
-    modes, sizes = request.mode or target.workload.modes[:1], sizes_for(request, target, usual, images)
-    for mode, size, name, values, place in itertools.product(
-        modes, sizes, environments, itertools.product(*paths.values()), places
+    frameworks, axes = frameworks_asked(request) or (target.default_framework,), _speed_axes(request)
+    runtimes = [Runtime(*each) for each in interpreters.items()]
+    wanted = [runtime for runtime in runtimes if runtime.interpreter.framework in frameworks]
+    offered = [mode for mode in target.workload.modes if any(mode in each.framework.modes for each in wanted)]
+    usual = usual_size(
+        request, target.workload, [each for place in placements for each in place.devices], for_speed
+    )
+    for mode, size, runtime, values, placement in itertools.product(
+        request[work.MODE] or (offered or target.workload.modes)[:1],
+        sizes_for(request, target, usual, images),
+        wanted,
+        itertools.product(*axes.values()),
+        placements,
     ):
+        baseline = next(
+            (each for each in runtimes if each.interpreter.framework == runtime.framework.baseline), runtime
+        )
         yield Comparison(
-            target,
-            name,
-            interpreters[name],
-            place,
-            mode,
-            size,
-            options | dict(zip(paths, values, strict=True)),
+            target, runtime, baseline, placement, mode, size, loader | dict(zip(axes, values, strict=True))
         )
 
 
@@ -191,33 +183,33 @@ def check_size(cells: int) -> None:
         raise UsageError(f"This makes over {MAX_CELLS:,} cells, the most for one run. Split it.")
 
 
-def _images(request: Request, chosen: list[Target]) -> tuple[dict[str, Any] | None, dict[str, ShapeValue]]:
+def _images(request: Request, chosen: list[Target]) -> tuple[ImageFolder | None, dict[str, ShapeValue]]:
     """What --data holds, and the options of its loader."""
-    if request.data is None:
-        if request.workers is not None or request.prefetch:
+    if (folder := request[data.DATA]) is None:
+        if any(option.group is Group.DATA for option, _ in request.items()):
             raise UsageError("--workers and --prefetch are for the loader of --data, which is not given.")
         return None, {}
     if other := next((target for target in chosen if not target.workload.takes_images), None):
         usable = ", ".join(name for name, each in plugins.workloads.items() if each.takes_images)
         raise UsageError(f"--data cannot feed {other.name}. It is for the image workloads: {usable}.")
-    facts, paths, _ = image_folder.survey(request.data)
+    facts, paths, _ = image_folder.survey(folder)
     image_folder.check_first(paths)
-    workers = request.workers
+    workers = request[data.WORKERS]
     if workers is None:
-        workers = min(int(select_device("cpu")[0].facts["cores"]), MOST_DEFAULT_WORKERS)
-    return facts, {"workers": workers, "prefetch": request.prefetch or DEFAULT_PREFETCH}
+        workers = min(int(select_device("cpu")[0].facts["cores"]), data.MOST_DEFAULT_WORKERS)
+    return facts, {"workers": workers, "prefetch": request.value(data.PREFETCH)}
 
 
-def _seconds(request: Request, device: Device) -> float:
+def _seconds(asked: float | None, device: Device) -> float:
     if not device.accelerator:
-        return request.seconds or CPU_SECONDS
+        return asked or CPU_SECONDS
     least = SENSOR_LAGS * device.sensor_lag_seconds
-    if request.seconds and request.seconds < least:
+    if asked and asked < least:
         raise UsageError(
             f"--seconds must be at least {least:g} on {device.id}, "
             f"whose sensors average over as much as {device.sensor_lag_seconds:g} s."
         )
-    return request.seconds or max(ACCELERATOR_SECONDS, least)
+    return asked or max(ACCELERATOR_SECONDS, least)
 
 
 def _emulated_beside_native(wanted: list[Precision], device: Device) -> list[Precision]:
@@ -230,12 +222,16 @@ def _emulated_beside_native(wanted: list[Precision], device: Device) -> list[Pre
 def _wanted_precisions(
     request: Request, comparison: Comparison, known: dict[str, Precision]
 ) -> list[Precision]:
-    if request.precision is None:
-        return [
+    if typed := request[work.PRECISION]:
+        names = {spelling.choose("precision", each, known) for each in typed}
+        wanted = [precision for name, precision in known.items() if name in names]
+    else:
+        wanted = [
             each
-            for each in comparison.offered
+            for each in comparison.offered_by(comparison.runtime)
             if each.by_default
-            and not any(device.cannot_run(each.format) for device in comparison.place.devices)
+            and not any(
+                why_not_on(device, each.format, each.definition) for device in comparison.placement.devices
+            )
         ]
-    names = {spelling.choose("precision", typed, known) for typed in request.precision}
-    return [precision for name, precision in known.items() if name in names]
+    return [each for each in wanted if not request.excludes(comparison.facts | {"precision": each.name})]

@@ -2,12 +2,12 @@
 
 import itertools
 from collections.abc import Iterable
-from typing import Any
 
 from ampbench.errors import UsageError
-from ampbench.plan import spelling
-from ampbench.plan.readers import MAX_BATCH_SIZE
-from ampbench.plan.request import Request
+from ampbench.options import spelling
+from ampbench.options.declared.work import BATCH_SIZE, MAX_BATCH_SIZE, PRECISION, SHAPE
+from ampbench.options.request import Request
+from ampbench.plan.cell import ImageFolder
 from ampbench.plan.targets import Target
 from ampbench.protocols.device import Device
 from ampbench.protocols.workload import ShapeValue, Size, Workload
@@ -26,32 +26,36 @@ def check_shape_keys(keys: Iterable[str], chosen: list[Target]) -> None:
             raise UsageError(f"Unknown --shape key {key!r}. Choose from: {', '.join(known) or 'none'}.")
 
 
+def shape_axes(request: Request) -> dict[str, list[ShapeValue]]:
+    return {key: each if isinstance(each, list) else [each] for key, each in (request[SHAPE] or {}).items()}
+
+
 def usual_size(request: Request, workload: Workload, devices: list[Device], for_speed: bool) -> Size:
     """Devices are compared at one size, which the slowest must manage."""
     hosts = [device for device in devices if device.on_host]
     if not hosts:
         return workload.standard
     # An emulated format can be 20 times as slow as fp32.
-    asked = {spelling.canonical(typed) for typed in request.precision or ()}
+    asked = {spelling.canonical(typed) for typed in request[PRECISION] or ()}
     quick = all(device.native_formats and not asked & device.caveats.keys() for device in hosts)
     return workload.medium if workload.medium and for_speed and quick else workload.small
 
 
-def sizes_for(request: Request, target: Target, size: Size, images: dict[str, Any] | None) -> list[Size]:
+def sizes_for(request: Request, target: Target, size: Size, images: ImageFolder | None) -> list[Size]:
     examples = {**target.workload.optional_shape, **size.shape}
     axes = {
         key: values if target.own_file else [_like(examples[key], key, value) for value in values]
-        for key, values in request.shapes().items()
+        for key, values in shape_axes(request).items()
         if target.own_file or key in examples
     }
     sizes = []
     for values in itertools.product(*axes.values()):
         shape = {**size.shape, **dict(zip(axes, values, strict=True))}
         if images and "classes" in examples:
-            shape["classes"] = max(int(shape.get("classes", examples["classes"])), images["classes"])
+            shape["classes"] = max(int(shape.get("classes", examples["classes"])), images.classes)
         if target.workload.check_shape and (problem := target.workload.check_shape(shape)):
             raise UsageError(f"--shape: for {target.name}, {problem}.")
-        sizes += [Size(batch_size, shape) for batch_size in request.batch_size or [size.batch_size]]
+        sizes += [Size(batch_size, shape) for batch_size in request[BATCH_SIZE] or [size.batch_size]]
     return sizes
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from ampbench import plugins
 from ampbench.errors import UsageError
-from ampbench.plan import spelling
 from ampbench.protocols.workload import Size, Workload
 from ampbench.text import without_home
 
@@ -22,22 +21,6 @@ class Target:
     workload: Workload
     own_file: bool = False  # its function takes whatever --shape gives
     default_framework: str = DEFAULT_FRAMEWORK
-
-
-def target_name(typed: str) -> str:
-    if typed.rpartition(":")[0].endswith(".py"):
-        return without_home(typed)
-    if typed.removesuffix(":").endswith(".py"):
-        raise UsageError(f"Name the function that builds the Task, as in {typed.removesuffix(':')}:build.")
-    family, colon, model = typed.partition(":")
-    family = spelling.choose("workload", family, plugins.workloads, hint=", or your own file.py:function")
-    if not plugins.workloads[family].takes_name:
-        if colon:
-            raise UsageError(f"{family} takes no name after it; {typed!r} has one.")
-        return family
-    if not model.strip():
-        raise UsageError(f"Name the model, as in {family}:NAME.")
-    return f"{family}:{without_home(model.strip())}"
 
 
 def resolve(name: str) -> Target:

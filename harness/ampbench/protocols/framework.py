@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from ampbench.protocols.auditable import AuditableTask
 from ampbench.protocols.device import CudaBuild, Device
 from ampbench.protocols.images import ImageSource, Pipeline
-from ampbench.protocols.lab import Lab
+from ampbench.protocols.operator_tools import OperatorTools
 from ampbench.protocols.precision import Precision
 from ampbench.protocols.ranks import Rendezvous
-from ampbench.protocols.subject import Subject
 from ampbench.protocols.task import Stepper, Task
+from ampbench.protocols.workload import MODES
 
 Facts = dict[str, str]
 Variables = Mapping[str, str | None]  # None removes a variable
@@ -28,7 +29,7 @@ class Setting:
     format: str
     seed: int
     learning_rate: float = 1e-3  # of the default optimiser, SGD with momentum
-    options: Mapping[str, str] = field(default_factory=dict)  # the tuned paths that were asked for
+    options: Mapping[str, str] = field(default_factory=dict)  # the speed options that were asked for
     keep_fp32: Sequence[str] = ()  # a recipe's layers
     scratch: str | None = None  # a folder that the cell's workers share from round to round
     device_index: int = 0  # a worker is shown only its own device, unless it is one of several ranks
@@ -61,7 +62,7 @@ class Framework:
     # The ways to install it for a device, to be tried in order. Raises Unsupported if none would run.
     wheels: Callable[[Device], Sequence[Wheels]] | None = None
     channels_last: bool = False  # how its image workloads lay out a batch
-    # The values that it has for each tuned path. The first is what runs when none is asked for.
+    # The values that it has for each speed option. The first is what runs when none is asked for.
     paths: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     forkable: bool = False  # a process that has only imported its adapter may be forked
     # From the folder of its first module and the packages beside it, without importing it.
@@ -71,6 +72,9 @@ class Framework:
     rank_launcher: Callable[[Rendezvous], Sequence[str]] | None = None
     # The kinds of device whose autocast rules it can follow on a CPU, for --as.
     imitates: tuple[str, ...] = ()
+    modes: tuple[str, ...] = MODES  # ("infer",) for an inference engine
+    # Another framework, whose models it runs and whose first precision it is measured against.
+    baseline: str | None = None
 
 
 class Adapter(Protocol):
@@ -91,10 +95,10 @@ class Adapter(Protocol):
 
     def stepper(self, task: Task) -> Stepper: ...
 
-    def subject(self, task: Task, mode: str) -> Subject:
+    def subject(self, task: Task, mode: str) -> AuditableTask:
         """The task, opened for audits. May raise Unsupported."""
 
-    def lab(self) -> Lab:
+    def lab(self) -> OperatorTools:
         """For `doctor` and `explain`. May raise Unsupported."""
 
     def pipeline(self, source: ImageSource) -> Pipeline:

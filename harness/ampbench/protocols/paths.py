@@ -1,11 +1,6 @@
-"""Tuned paths: ways to run the same arithmetic faster, which apply to the baseline and to AMP alike."""
+"""An earlier name of `speed_options`."""
 
-SWITCH = ("off", "on")
-PATHS = {
-    "layout": ("nchw", "nhwc"),
-    "compile": (*SWITCH, "graphs"),
-    "fused_optimizer": SWITCH,
-    "fused_attention": SWITCH,
-    "pinned": SWITCH,
-}
-ACCELERATOR_ONLY = {("compile", "graphs"), ("pinned", "on")}
+from ampbench.protocols.speed_options import *  # noqa: F403
+from ampbench.protocols.speed_options import SPEED_OPTIONS
+
+PATHS = SPEED_OPTIONS

@@ -4,6 +4,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 
+class Format(NamedTuple):
+    """A number format, as the audits judge it."""
+
+    dtype: str | None  # of operands that are stored in it; TF32 is not
+    bits: int  # of the significand, the implied one included
+    largest: float
+    smallest_normal: float
+    needs: str | None = None  # for a format that devices do not list: one of theirs that shows that it runs
+
+
 @dataclass(frozen=True)
 class Precision:
     name: str
@@ -13,6 +23,7 @@ class Precision:
     # A second baseline: what people run when they believe that they run the first.
     reference: bool = False
     packages: tuple[str, ...] = ()  # pinned, that it needs beside the framework
+    definition: Format | None = None  # of its `format`, if that is not in FORMATS
 
 
 FP32 = Precision("fp32", "fp32", "strict single precision, TF32 off")
@@ -20,14 +31,6 @@ TF32 = Precision("tf32", "tf32", "fp32 with TF32 matmuls and convolutions", refe
 FP16 = Precision("fp16", "fp16", "AMP with fp32 master weights and dynamic loss scaling")
 BF16 = Precision("bf16", "bf16", "AMP with fp32 master weights and no loss scaling")
 STANDARD_PRECISIONS = (FP32, TF32, FP16, BF16)
-
-
-class Format(NamedTuple):
-    dtype: str | None  # of operands that are stored in it; TF32 is not
-    bits: int  # of the significand, the implied one included
-    largest: float
-    smallest_normal: float
-
 
 FORMATS = {
     "fp32": Format(None, 24, 3.4028235e38, 2.0**-126),

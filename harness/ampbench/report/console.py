@@ -4,17 +4,32 @@ from typing import NamedTuple
 
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Table as RichTable
 from rich.text import Text
 
 from ampbench.text import printable
 
 PIPED_WIDTH = 160
+ABSENT = "-"
 
 
 class Grid(NamedTuple):
     headings: list[str]
     lines: list[list[str]]
+
+
+class Table(NamedTuple):
+    subject: str
+    setting: str
+    grid: Grid
+
+
+class Search(NamedTuple):
+    subject: str
+    setting: str
+    tried: Grid
+    found: Grid | None = None
+    by_precision: bool = False  # each line of `found` starts with a precision
 
 
 def make_console(stderr: bool = False) -> Console:
@@ -28,7 +43,7 @@ def say(console: Console, text: str = "", style: str = "") -> None:
 
 
 def print_grid(console: Console, grid: Grid, numbers: bool = True) -> None:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, heading in enumerate(grid.headings):
         table.add_column(Text(heading), justify="right" if index and numbers else "left", overflow="fold")
     for line in grid.lines:

@@ -1,4 +1,4 @@
-"""The summary as JSON and as CSV, and a report's files on disk."""
+"""The summary as CSV, and a report's files on disk."""
 
 import csv
 import io
@@ -7,17 +7,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from ampbench.analysis.frames import rows
-from ampbench.report.style import Plot
+from ampbench.analysis.summary import rows
+from ampbench.report.plots.style import Plot
 from ampbench.store.folder import write_whole
 from ampbench.text import anonymous, printable
 
 PAGE = "report.html"
 FORMULA_STARTS = ("=", "+", "-", "@")
-
-
-def summary_json(summary: pd.DataFrame) -> str:
-    return json.dumps(rows(summary), indent=1, allow_nan=False)
 
 
 def summary_csv(summary: pd.DataFrame) -> str:

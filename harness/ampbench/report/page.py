@@ -5,16 +5,15 @@ from datetime import datetime
 
 import jinja2
 
-from ampbench.analysis import figures
-from ampbench.analysis.answer import Answer
-from ampbench.analysis.places import device_names, places
-from ampbench.report.across import device_tables
-from ampbench.report.columns import tables
-from ampbench.report.context import failures, notices
-from ampbench.report.searches import Search
-from ampbench.report.side_by_side import UNPAIRED, build_tables, overviews
-from ampbench.report.style import Plot, colour
-from ampbench.store.tables import StoredRun
+from ampbench import figures
+from ampbench.analysis.location import device_names
+from ampbench.report.plots.style import Plot, colour
+from ampbench.report.tables.builds import build_tables
+from ampbench.report.tables.side_by_side import device_tables
+from ampbench.report.view import View
+from ampbench.report.wording.answer import Answer
+from ampbench.report.wording.notices import failures
+from ampbench.report.wording.setting import joined
 from ampbench.text import anonymous, assignments, counted, listed, printable
 
 READING_NAMES = {
@@ -50,54 +49,47 @@ def templates() -> jinja2.Environment:
     return environment
 
 
-def render_page(run: StoredRun, answers: list[Answer], searches: list[Search], plots: list[Plot]) -> str:
-    manifest = run.manifest
-    return (
-        templates()
-        .get_template("report.html")
-        .render(
-            manifest=manifest,
-            plan=manifest.plan,
-            date=datetime.fromisoformat(manifest.started).strftime("%Y-%m-%d %H:%M UTC"),
-            workloads=listed(dict.fromkeys(cell.workload for cell in manifest.plan.cells)),
-            hardware=device_names(manifest.plan),
-            notices=notices(run),
-            answers=answers,
-            searches=searches,
-            overviews=list(overviews(answers, manifest)),
-            device_tables=list(device_tables(answers, manifest)),
-            unpaired=UNPAIRED,
-            build_tables=list(build_tables(manifest)),
-            plots=[(plot, base64.b64encode(plot.png).decode()) for plot in plots],
-            tables=tables,
-            unread=_unread,
-            failures=failures(run),
-            settings=_settings(run),
-        )
+def embedded(plots: list[Plot]) -> list[tuple[Plot, str]]:
+    return [(plot, base64.b64encode(plot.png).decode()) for plot in plots]
+
+
+def render_page(view: View, plots: list[Plot]) -> str:
+    template = templates().get_template("report.html")
+    return template.render(
+        view=view,
+        manifest=view.manifest,
+        plan=view.plan,
+        date=datetime.fromisoformat(view.manifest.started).strftime("%Y-%m-%d %H:%M UTC"),
+        workloads=listed(dict.fromkeys(cell.workload for cell in view.plan.cells)),
+        hardware=device_names(view.plan),
+        answers=view.answers,
+        searches=view.searches(),
+        device_tables=list(device_tables(view)),
+        build_tables=list(build_tables(view.manifest)),
+        plots=embedded(plots),
+        unread=_unread,
+        failures=failures(view.run),
+        settings=_settings(view),
     )
 
 
 def _unread(answer: Answer) -> list[str]:
     by_reason: dict[str, dict[str, None]] = {}
-    for row in answer.rows:
-        for name, reason in row["missing"].items():
+    for result in answer.results:
+        for name, reason in result.readings.missing.items():
             by_reason.setdefault(reason, {})[READING_NAMES.get(name, name)] = None
     return [f"No reading of {listed(names, 'or')}: {reason}." for reason, names in by_reason.items()]
 
 
-def _settings(run: StoredRun) -> dict[str, str]:
+def _settings(view: View) -> dict[str, str]:
     """What the harness set and the framework read back, for each environment and precision."""
-    located, found = places(run.manifest.plan), {}
-    for worker in run.workers[run.workers["status"] == "ok"].drop_duplicates("cell_id").to_dict("records"):
-        cell = run.manifest.plan.cell[worker["cell_id"]]
-        variables = {
-            name: "(unset)" if value is None else value for name, value in worker["variables"].items()
-        }
-        if in_force := assignments(worker["settings"] | variables):
-            name = (
-                [cell.environment, cell.runs_as, located[cell.cell_id]["place"]]
-                if cell.environment
-                else [cell.precision]
-            )
-            found[", ".join(filter(None, name))] = in_force
+    found = {}
+    for cell_id, workers in view.analysis.workers.items():
+        if worker := next((worker for worker in workers if worker.ok), None):
+            cell, place = view.plan.cell[cell_id], view.analysis.results[cell_id].location.place
+            variables = {
+                name: "(unset)" if value is None else value for name, value in worker.variables.items()
+            }
+            if in_force := assignments(worker.settings | variables):
+                found[joined(cell.environment, cell.runs_as, place) or cell.label] = in_force
     return found

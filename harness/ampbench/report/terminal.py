@@ -1,51 +1,38 @@
 """The tables and the answer, for a terminal."""
 
-import pandas as pd
 from rich.console import Console
 
-from ampbench.analysis.answer import Answer
-from ampbench.report.across import device_tables
-from ampbench.report.columns import tables
 from ampbench.report.console import print_grid, say
-from ampbench.report.context import failures, notices
-from ampbench.report.searches import searches
-from ampbench.report.side_by_side import build_tables, overviews
-from ampbench.store.tables import StoredRun
+from ampbench.report.tables.builds import build_tables
+from ampbench.report.tables.side_by_side import device_tables
+from ampbench.report.view import View
+from ampbench.report.wording.answer import Answer
+from ampbench.report.wording.notices import failures
 
 DIFFERENCES_SHOWN = 10
-STYLES = {"gain": "bold green", "loss": "bold yellow", "neutral": "bold", "problem": "bold red"}
 
 
-def print_run(
-    console: Console, run: StoredRun, summary: pd.DataFrame, answers: list[Answer], page: str
-) -> None:
-    for search in searches(summary, run):
-        say(console)
-        say(console, search.subject, "bold")
-        say(console, search.setting, "dim")
-        for grid in filter(None, (search.tried, search.limits)):
+def print_run(console: Console, view: View, page: str) -> None:
+    run, answers = view.run, view.answers
+    for search in view.searches():
+        _print_heading(console, search.subject, search.setting)
+        for grid in filter(None, (search.tried, search.found)):
             print_grid(console, grid)
             say(console)
     for answer in answers:
-        say(console)
-        say(console, answer.subject, "bold")
-        say(console, answer.setting, "dim")
-        for index, grid in enumerate(tables(answer.rows, everything=False)):
+        _print_heading(console, answer.subject, answer.setting)
+        for index, grid in enumerate(view.tables(answer.results, everything=False)):
             if index:
                 say(console)
             print_grid(console, grid)
         for note in (*answer.evidence, *answer.notes):
             say(console, f"- {note}")
         _print_reasons(console, answer)
-    for title, setting, grid in overviews(answers, run.manifest):
-        say(console)
-        say(console, f"{title}, in samples a second", "bold")
-        say(console, setting, "dim")
-        print_grid(console, grid)
-    for title, setting, grid in device_tables(answers, run.manifest):
-        say(console)
-        say(console, title, "bold")
-        say(console, setting, "dim")
+    speeds = [
+        table._replace(subject=f"{table.subject}, in samples a second") for table in view.side_by_side()
+    ]
+    for title, setting, grid in (*speeds, *device_tables(view)):
+        _print_heading(console, title, setting)
         print_grid(console, grid)
     for title, grid in build_tables(run.manifest):
         say(console)
@@ -61,22 +48,21 @@ def print_run(
             say(console, f"Log: {run.folder / log}")
     say(console)
     say(console, f"Report: {page}")
-    for notice in notices(run):
+    for notice in view.notices():
         say(console, notice)
     for answer in answers:
         if len(answers) > 1:
             say(console)
-            say(console, f"{answer.subject}, {answer.setting.partition(', on ')[0]}:")
-        if run.manifest.plan.study == "converge":
-            for sentence in reversed(answer.others):
-                say(console, sentence)
-        # The last line is what the command was run for.
-        explained = run.manifest.plan.experiments
-        if answer.conclusion and not explained:
-            say(console, answer.conclusion)
-        say(console, answer.verdict, STYLES[answer.tone])
-        if answer.conclusion and explained:
-            say(console, answer.conclusion, "bold")
+            say(console, f"{answer.subject}, {answer.size}:")
+        for text, style in view.last_lines(answer):
+            if text:
+                say(console, text, style)
+
+
+def _print_heading(console: Console, subject: str, setting: str) -> None:
+    say(console)
+    say(console, subject, "bold")
+    say(console, setting, "dim")
 
 
 def _print_reasons(console: Console, answer: Answer) -> None:

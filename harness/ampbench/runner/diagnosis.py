@@ -5,14 +5,17 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from ampbench import plugins
 from ampbench.devices import host
 from ampbench.devices.selection import discover_all
 from ampbench.errors import Unsupported
+from ampbench.messages.outcome import Outcome
+from ampbench.messages.timing import Inventory
 from ampbench.protocols.device import Build, Device, Examiner
 from ampbench.protocols.finding import Finding
+from ampbench.runner.processes.process import log_tail
+from ampbench.text import anonymous
 
 NO_USE_ON_THE_CARD = ("cpu-only-build", "unsupported-architecture")
 NO_DRIVER_IN_REACH = (
@@ -25,6 +28,21 @@ NO_DRIVER_IN_REACH = (
 BLAMES_THE_DRIVER = re.compile(
     r"libcuda\.so|driver version is insufficient|no NVIDIA driver|no CUDA-capable device|No CUDA GPUs", re.I
 )
+# Under a memory cap, libraries fail in many ways that are not called running out of memory.
+FAILED_ALLOCATION = re.compile(
+    r"allocat|bad_alloc|(out of|enough|insufficient) memory|could not (create|execute) a primitive"
+    r"|thread creation failed|start new thread",
+    re.I,
+)
+
+
+def diagnosed(failure: Outcome, log: Path, kind: str, known: Sequence[Finding], capped: bool) -> Outcome:
+    """A worker's failure as a run stores it. `capped` says that the worker ran under --memory-cap."""
+    reason, traceback = anonymous(failure.reason or ""), failure.traceback and anonymous(failure.traceback)
+    said = f"{reason}\n{'' if traceback else log_tail(log, 20_000)}"
+    if capped and failure.status == "failed" and FAILED_ALLOCATION.search(said):
+        return Outcome("oom", f"Out of memory, under --memory-cap. {reason}")
+    return replace(failure, reason=reason, traceback=traceback, finding=explain_failure(said, kind, known))
 
 
 def examiner(kind: str) -> Examiner | None:
@@ -34,14 +52,14 @@ def examiner(kind: str) -> Examiner | None:
     return None
 
 
-def read_build(framework: str, inventory: Mapping[str, Any]) -> Build | None:
+def read_build(framework: str, inventory: Inventory) -> Build | None:
     """From files alone, since a CUDA build may not import where there is no GPU. None if it is absent."""
-    description, packages = plugins.frameworks[framework], inventory["packages"]
-    if not inventory["folder"]:
+    description, packages = plugins.frameworks[framework], inventory.packages
+    if not inventory.folder:
         return None
     own = re.compile(rf"{re.escape(description.modules[0])}([-_](cu\d+\w*|cpu|gpu))?")
     version = next((version for name, version in packages.items() if own.fullmatch(name)), "")
-    folder = Path(inventory["folder"])
+    folder = Path(inventory.folder)
     cuda = description.cuda_build(folder, packages) if description.cuda_build else None
     return Build(framework, f"{description.title} {version}".strip(), folder, packages, cuda)
 

@@ -22,7 +22,7 @@ from packaging.requirements import Requirement
 
 from ampbench.errors import UsageError
 from ampbench.protocols.framework import Wheels
-from ampbench.runner.guardian import Guardian
+from ampbench.runner.processes.guardian import Guardian
 from ampbench.runner.progress import REFRESH_SECONDS, Progress
 from ampbench.text import listed, slug, without_home
 

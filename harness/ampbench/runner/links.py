@@ -1,17 +1,20 @@
 """Measures the bandwidth between the host and each of a run's devices, and between them."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
 from ampbench.plan.cell import Cell
-from ampbench.runner.launcher import START_SECONDS, Launcher
-from ampbench.runner.process import WorkerFailure
+from ampbench.runner.processes.commands import command
+from ampbench.runner.processes.launcher import START_SECONDS, Launcher
+from ampbench.runner.processes.process import WorkerFailure
 from ampbench.runner.progress import Progress
 from ampbench.store.folder import LOGS
 from ampbench.store.manifest import Environment, Link
 from ampbench.text import anonymous
+from ampbench.worker.experiments.commands import time_copies
+from ampbench.worker.session import Session
 
 COPY_BYTES = 2**28  # past any card's cache
 MEMORY_SHARE = 16
@@ -20,9 +23,9 @@ MEMORY_SHARE = 16
 def measure_links(
     launcher: Launcher, environments: Mapping[str, Environment], folder: Path, progress: Progress
 ) -> list[Link]:
-    """Among this node's devices of each kind, if a timed run has several."""
+    """Among this node's devices of each kind, if the run has several."""
     plan = launcher.plan
-    if len(plan.devices) < 2 or not plan.rounds:
+    if len(plan.devices) < 2:
         return []
     usable = [
         cell for cell in plan.cells if not cell.unsupported and not environments[cell.environment].failure
@@ -53,12 +56,16 @@ def _among(names: list[str], cell: Cell, launcher: Launcher, log: Path, progress
         worker = launcher.start(cell, log, progress, shown=devices)
         try:
             worker.receive("importing its framework", START_SECONDS, progress.tick)
-            worker.send("open", setting=asdict(launcher.setting(cell)))
-            worker.receive("opening the device", limit, progress.tick)
+            worker.ask(
+                command(Session.open, setting=launcher.setting(cell)),
+                "opening the device",
+                limit,
+                progress.tick,
+            )
             for source, target in list(product(indices, repeat=2))[1:]:
-                worker.send("time_copies", source=indices[source], target=indices[target], size=size)
+                copying = command(time_copies, source=indices[source], target=indices[target], size=size)
                 yield Link(
-                    source, target, cell.framework, worker.receive("copying", limit, progress.tick)["rates"]
+                    source, target, cell.framework, worker.ask(copying, "copying", limit, progress.tick)
                 )
         finally:
             worker.kill()

@@ -1,21 +1,23 @@
 """Describes the machine and each environment, for run.json. No host or user name is kept."""
 
 import platform
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from ampbench import plugins
 from ampbench.devices.selection import select_device
+from ampbench.messages.outcome import Outcome
 from ampbench.plan.cell import Cell, Plan
 from ampbench.protocols.device import Build
 from ampbench.runner import diagnosis
-from ampbench.runner.launcher import START_SECONDS, Launcher
-from ampbench.runner.process import WorkerFailure
+from ampbench.runner.processes.commands import command
+from ampbench.runner.processes.launcher import START_SECONDS, Launcher
+from ampbench.runner.processes.process import WorkerFailure
 from ampbench.runner.progress import Progress
 from ampbench.store.folder import LOGS
 from ampbench.store.manifest import Environment
 from ampbench.text import anonymous, slug
+from ampbench.worker.session import Session
 
 
 def describe_machine() -> dict[str, str]:
@@ -60,16 +62,17 @@ def look_into(launcher: Launcher, cell: Cell, log: Path, progress: Progress) -> 
         progress.doing(f"starting {framework.title}")
         worker = launcher.start(cell, log, progress, load=False)
         try:
-
-            def ask(name: str, stage: str, **arguments: str) -> dict[str, Any]:
-                worker.send(name, **arguments)
-                return worker.receive(f"{stage} {framework.title}", START_SECONDS, progress.tick)
-
+            title, tick = framework.title, progress.tick
+            finding = command(Session.inventory, module=framework.modules[0])
             build = diagnosis.read_build(
-                cell.framework, ask("inventory", "finding", module=framework.modules[0])
+                cell.framework, worker.ask(finding, f"finding {title}", START_SECONDS, tick)
             )
-            ask("load", "importing", adapter=framework.adapter)
-            return Sighting(build, ask("probe", "describing"))
+            worker.ask(
+                command(Session.load, adapter=framework.adapter), f"importing {title}", START_SECONDS, tick
+            )
+            return Sighting(
+                build, worker.ask(command(Session.describe_build), f"describing {title}", START_SECONDS, tick)
+            )
         finally:
             worker.kill()
     except WorkerFailure as failure:
@@ -85,9 +88,8 @@ def _describe(launcher: Launcher, cell: Cell, folder: Path, progress: Progress) 
         launcher.findings[cell.environment, name] = known
     if not seen.failure:
         return Environment(cell.framework, title, seen.facts, dict(seen.build.packages) if seen.build else {})
-    reason = anonymous(str(seen.failure))
-    failure: dict[str, Any] = {"status": "failed", "reason": f"{title} did not start. {reason}", "log": log}
+    reason, finding = anonymous(str(seen.failure)), None
     if launcher.has_installed(cell):
         finding = diagnosis.explain_missing_driver(reason) or diagnosis.import_failed(title, reason)
-        failure["finding"] = asdict(finding)
+    failure = Outcome("failed", f"{title} did not start. {reason}", log=log, finding=finding)
     return Environment(cell.framework, title, {}, failure=failure)

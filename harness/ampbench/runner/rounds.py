@@ -1,110 +1,53 @@
-"""One timed round of one comparison, with its workers taking turns or running alone."""
+"""One timed round of one comparison, with its cells taking turns or running alone."""
 
-from contextlib import ExitStack, closing
-from typing import Any
+from collections.abc import Sequence
 
-from ampbench.collectors.sampler import Sampler
-from ampbench.plan.cell import Plan
 from ampbench.plan.planner import CPU_SECONDS
-from ampbench.runner import experiments
-from ampbench.runner.participant import Participant
-
-BLOCK_SECONDS = 0.25
-FEWEST_BLOCKS = 8  # in a round, since the machine's speed wanders less between short turns
-WARMUP_SHARE = 0.25  # of the timed seconds, at the least
+from ampbench.runner.cells.base import CellRunner
 
 
-def warm_up_arguments(plan: Plan) -> dict[str, Any]:
-    block_seconds = min(BLOCK_SECONDS, plan.seconds / FEWEST_BLOCKS)
-    return {"seconds": plan.warmup or WARMUP_SHARE * plan.seconds, "block_seconds": block_seconds}
+def time_round(runners: Sequence[CellRunner]) -> None:
+    """A cell's phases are held against each other too, so they take turns or rotate as cells do."""
+    plan = runners[0].plan
+    if _should_take_turns(runners):
+        _take_turns(runners, plan.seconds)
+        return
+    # A loader delivers in bursts, which a short round would not average out.
+    seconds = CPU_SECONDS if plan.cell_seconds else plan.seconds
+    for runner in runners:
+        runner.warm_up()
+        for phase in runner.round.rotated(list(runner.timed_seconds)):
+            runner.measure(phase, seconds)
+        runner.finish("alone")
 
 
-class Entrant:
-    def __init__(self, participant: Participant, cleanup: ExitStack) -> None:
-        self.participant = participant
-        self.timed_seconds = 0.0
-        self._prepared = False
-        if participant.worker:
-            device = participant.plan.devices[participant.cell.device]
-            self._sampler = cleanup.enter_context(
-                closing(Sampler(participant.worker.pid, device, participant.write))
-            )
-
-    @property
-    def running(self) -> bool:
-        return self.participant.worker is not None
-
-    def prepare(self) -> None:
-        if not self._prepared:
-            self._prepared = True
-            self.participant.configure()
-            self.participant.record |= self.participant.ask("prepare", "building the model")
-
-    def warm_up(self) -> None:
-        self.prepare()
-        plan = self.participant.plan
-        self.participant.record |= self.participant.ask(
-            "warm_up", "warming up", overtime=plan.warmup or 0, **warm_up_arguments(plan)
-        )
-
-    def measure(self, seconds: float) -> None:
-        """Times blocks back to back for this long; 0 gives one block."""
-        if not self.running:
-            return
-
-        def tick() -> None:
-            self._sampler.sample()
-            self.participant.progress.tick()
-
-        with self._sampler.window():
-            reply = self.participant.ask("measure", "being timed", tick, overtime=seconds, seconds=seconds)
-        for block in reply.get("blocks", []):
-            self.timed_seconds += block["seconds"]
-            self.participant.write("block", block)
-
-    def finish(self, schedule: str) -> None:
-        self.participant.record |= self.participant.ask("finish", "finishing") | {"schedule": schedule}
-        if self.running and self.participant.plan.experiments:
-            experiments.after_timing(self.participant, self._sampler)
-        self.participant.leave("worker")
+def _should_take_turns(runners: Sequence[CellRunner]) -> bool:
+    plan, cell = runners[0].plan, runners[0].cell
+    if cell.devices and cell.ranks == 1:  # its models must all run at once
+        return False
+    if plan.schedule != "auto":
+        return plan.schedule == "turns"
+    if plan.devices[cell.device].accelerator:
+        return False
+    for runner in runners:
+        if not runner.can_take_turns():
+            return False
+        if runner.running:
+            break
+    return True
 
 
-def time_round(participants: list[Participant]) -> None:
-    plan, cell = participants[0].plan, participants[0].cell
-    with ExitStack() as cleanup:
-        entrants = [Entrant(participant, cleanup) for participant in participants]
-        schedule = plan.schedule
-        if schedule == "auto":
-            schedule = (
-                "alone" if plan.devices[cell.device].accelerator or _has_live_data(entrants) else "turns"
-            )
-        if schedule == "turns":
-            _take_turns(entrants, plan.seconds)
-        else:  # a loader delivers in bursts, which a short round would not average out
-            _run_alone(entrants, CPU_SECONDS if plan.cell_seconds else plan.seconds)
-
-
-def _has_live_data(entrants: list[Entrant]) -> bool:
-    """A live loader would prefetch during the other workers' turns."""
-    for entrant in entrants:
-        entrant.prepare()
-        if entrant.running:
-            return bool(entrant.participant.record["live_data"])
-    return False
-
-
-def _run_alone(entrants: list[Entrant], seconds: float) -> None:
-    for entrant in entrants:
-        entrant.warm_up()
-        entrant.measure(seconds)
-        entrant.finish("alone")
-
-
-def _take_turns(entrants: list[Entrant], seconds: float) -> None:
-    for entrant in entrants:
-        entrant.warm_up()
+def _take_turns(runners: Sequence[CellRunner], seconds: float) -> None:
+    for runner in runners:
+        runner.warm_up()
     # Whoever is furthest behind goes next, so a fast cell's blocks spread among a slow one's.
-    while waiting := [each for each in entrants if each.running and each.timed_seconds < seconds]:
-        min(waiting, key=lambda entrant: entrant.timed_seconds).measure(0)
-    for entrant in entrants:
-        entrant.finish("turns")
+    while behind := [
+        (timed, runner, phase)
+        for runner in runners
+        for phase, timed in runner.timed_seconds.items()
+        if runner.running and timed < seconds
+    ]:
+        _, runner, phase = min(behind, key=lambda entry: entry[0])
+        runner.measure(phase, 0)
+    for runner in runners:
+        runner.finish("turns")

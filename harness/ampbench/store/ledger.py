@@ -6,10 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
-from ampbench.plan.cell import SEARCH, SPLIT, Cell, Plan
+from ampbench.decoding import decode
+from ampbench.messages.outcome import Outcome
+from ampbench.plan.cell import SEARCH, Cell, Plan
 from ampbench.store.records import AUDIT, Record, finished_records
 
 MOST_FITTED_ROUNDS = 40
+SLOW_CELL_SECONDS = 5.0  # in a round. Such cells get one round fewer, to keep a default run under 2 minutes
 # Signals that come from outside. A crash's would only come again.
 STOP_SIGNALS = ("SIGTERM", "SIGINT", "SIGHUP")
 KILL_SIGNAL = "SIGKILL"
@@ -35,12 +38,13 @@ class Ledger:
         if record["kind"] == "round":
             self.seconds.setdefault(record["comparison_id"], {})[record["round"]] = record["seconds"]
             return
-        cell_id = record["cell_id"]
-        self.took_part[cell_id].add(record["round"])
-        if record["kind"] == "worker" and record["status"] != "ok":
-            self.dropped[cell_id] = record["status"]
-        if record["kind"] in ("worker", "audit") and self._may_pass(record):
-            self.to_retry.setdefault(cell_id, set()).add(record["round"])
+        cell_id, number = record["cell_id"], record["round"]
+        self.took_part[cell_id].add(number)
+        if record["kind"] in ("worker", "audit") and not (outcome := decode(record, Outcome)).ok:
+            if number != AUDIT:
+                self.dropped[cell_id] = outcome.status
+            if cell_id in self.plan.cell and _may_pass(outcome, self.plan.cell[cell_id]):
+                self.to_retry.setdefault(cell_id, set()).add(number)
 
     def reopened(self) -> "Ledger":
         """Lets the cells that were killed, timed out or ran out of memory back in, where they left."""
@@ -59,8 +63,9 @@ class Ledger:
         first = [spent[number] for number in range(1, planned + 1) if number in spent]
         if not self.plan.cell_seconds or not first:
             return planned
-        budget = self.plan.cell_seconds * sum(not cell.unsupported for cell in cells)
-        return max(planned, min(int(budget / median(first)), MOST_FITTED_ROUNDS), *spent)
+        each = median(first) / sum(not cell.unsupported for cell in cells)
+        fewest = planned - 1 if each > SLOW_CELL_SECONDS else planned
+        return max(fewest, min(int(self.plan.cell_seconds / each), MOST_FITTED_ROUNDS), *spent)
 
     def pending(self) -> Iterator[tuple[int, list[Cell]]]:
         """Round 1 of every comparison comes first, so that drift treats them alike. Audits come last.
@@ -73,10 +78,8 @@ class Ledger:
             yield from self._unfinished(number, due)
             number += 1
         if self.plan.audit:
-            audited = [cells for cells in comparisons if cells[0].audited]
-            yield from self._unfinished(
-                AUDIT, [each for each in audited if each[0].stage not in (SEARCH, SPLIT)]
-            )
+            audited = [cells for cells in comparisons if cells[0].audited and not cells[0].is_supporting]
+            yield from self._unfinished(AUDIT, audited)
 
     @property
     def complete(self) -> bool:
@@ -93,14 +96,10 @@ class Ledger:
             if any(number not in self.took_part[cell.cell_id] for cell in live):
                 yield number, live
 
-    def _may_pass(self, record: Record) -> bool:
-        """Whether it is a failure that need not happen again."""
-        cell = self.plan.cell.get(record["cell_id"])
-        if cell is None or record["status"] == "ok":
-            return False
-        if record.get("signal") in STOP_SIGNALS:
-            return True
-        seeks_a_limit = cell.stage == SEARCH and cell.series  # reaching it is then the result
-        return not seeks_a_limit and (
-            record["status"] in ("oom", "timeout") or record.get("signal") == KILL_SIGNAL
-        )
+
+def _may_pass(failure: Outcome, cell: Cell) -> bool:
+    """Whether the failure need not happen again."""
+    if failure.signal in STOP_SIGNALS:
+        return True
+    seeks_a_limit = cell.stage == SEARCH and cell.series  # reaching it is then the result
+    return not seeks_a_limit and (failure.status in ("oom", "timeout") or failure.signal == KILL_SIGNAL)

@@ -5,7 +5,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ampbench.decoding import decode
 from ampbench.errors import UsageError
+from ampbench.messages.outcome import Outcome
 from ampbench.plan.cell import Cell, Plan
 from ampbench.store.folder import MANIFEST, write_whole
 
@@ -20,7 +22,7 @@ class Environment:
     title: str
     build: dict[str, str]  # empty if the framework did not start
     packages: dict[str, str] = field(default_factory=dict)
-    failure: dict[str, Any] | None = None
+    failure: Outcome | None = None
 
 
 @dataclass(frozen=True)
@@ -66,10 +68,8 @@ def read_manifest(folder: Path) -> Manifest:
         stored = json.loads(path.read_bytes())
         version = stored.pop("format_version")
         if version <= FORMAT_VERSION:
-            environments = {name: Environment(**each) for name, each in stored["environments"].items()}
-            links = [Link(**each) for each in stored.get("links", [])]
-            plan = Plan.from_json({"fork": False} | stored["plan"])  # version 1 never forked
-            return Manifest(**stored | {"plan": plan, "environments": environments, "links": links})
+            stored["plan"].setdefault("fork", False)  # version 1 never forked
+            return decode(stored, Manifest)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UsageError(f"{path} is damaged: {error!r}") from None
     raise UsageError(

@@ -5,6 +5,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,12 @@ RECORDS = "records"
 ATTEMPT = "-attempt-"
 AUDIT = 0  # the round number of a comparison's audit
 Record = dict[str, Any]
+
+
+def fields_of(*messages: Any) -> Record:
+    """Of dataclasses and dicts, as one flat record. None stands for a message that never came."""
+    parts = (each if isinstance(each, dict) else asdict(each) for each in messages if each is not None)
+    return {name: value for part in parts for name, value in part.items()}
 
 
 class RoundWriter:
@@ -40,9 +47,10 @@ class RoundWriter:
     def log_name(self, cell: Cell) -> str:
         return f"{LOGS}/{cell.cell_id}.{self._stem}.log"
 
-    def write(self, cell: Cell, kind: str, fields: Record) -> None:
+    def write(self, cell: Cell, kind: str, *messages: object) -> None:
         self._append(
-            kind, {"cell_id": cell.cell_id, "rank": 0, "node": 0, "device": cell.device_id, **fields}
+            kind,
+            fields_of({"cell_id": cell.cell_id, "rank": 0, "node": 0, "device": cell.device_id}, *messages),
         )
 
     def finish(self, seconds: float) -> None:

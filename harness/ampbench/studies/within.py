@@ -4,42 +4,41 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
+from ampbench.errors import UsageError
+from ampbench.options.declared.timing import BUDGET, MAX_ROUNDS, ROUNDS, WITHIN
+from ampbench.options.request import Request
 from ampbench.plan.cell import SEARCH, Plan
-from ampbench.plan.readers import MAX_ROUNDS
-from ampbench.plan.request import Request
 from ampbench.store.ledger import Ledger
 from ampbench.store.records import AUDIT
 
-DEFAULT_BUDGET = 600.0
 # Stopping at the first narrow interval favours lucky ones. With these two, 95% coverage survives that.
 FEWEST_ROUNDS = 5
 CONFIDENCE = 0.98
 
 
 def plan_within(plan: Plan, request: Request) -> Plan:
+    if not request[WITHIN]:
+        if BUDGET.name in request.given:
+            raise UsageError("--budget limits --within, which is not given.")
+        return plan
+    rounds, budget = max(request[ROUNDS] or 0, FEWEST_ROUNDS), request.value(BUDGET)
     return replace(
-        plan,
-        rounds=max(request.rounds or 0, FEWEST_ROUNDS),
-        within=request.within,
-        budget=request.budget or DEFAULT_BUDGET,
-        confidence=CONFIDENCE,
-        growing=True,
+        plan, rounds=rounds, within=request[WITHIN], budget=budget, confidence=CONFIDENCE, growing=True
     )
 
 
 def extend(plan: Plan, folder: Path) -> Plan:
-    from ampbench.analysis.frames import comparisons
+    from ampbench.analysis.results import Analysis
     from ampbench.analysis.steadiness import widest
-    from ampbench.analysis.summary import summarise
-    from ampbench.store.tables import read_run
+    from ampbench.store.stored_run import StoredRun
 
     assert plan.within
-    seconds = Ledger.read(folder, plan).seconds
+    seconds, results = Ledger.read(folder, plan).seconds, Analysis(StoredRun(folder)).results
     left = plan.budget - sum(sum(rounds.values()) for rounds in seconds.values())
     counts = dict(plan.more_rounds)
-    for rows in comparisons(summarise(read_run(folder))):
-        name, width = rows[0]["comparison_id"], widest(rows)
-        if rows[0]["stage"] == SEARCH or width is None or 100 * width <= plan.within:
+    for name, cells in plan.comparisons().items():
+        width = widest([results[cell.cell_id] for cell in cells], plan.confidence)
+        if cells[0].stage == SEARCH or width is None or 100 * width <= plan.within:
             continue
         cost = fmean(spent for number, spent in seconds[name].items() if number != AUDIT)
         if cost <= left and plan.rounds_of(name) < MAX_ROUNDS:

@@ -4,6 +4,7 @@ import traceback
 from pathlib import Path
 
 from ampbench.errors import TaskError, Unsupported, UsageError
+from ampbench.messages.outcome import Outcome
 from ampbench.protocols.framework import Adapter
 from ampbench.worker.out_of_memory import library_may_have_run_out, library_ran_out
 
@@ -15,11 +16,11 @@ PROBABLY_OUT_OF_MEMORY = (
 )
 
 
-def describe_failure(error: BaseException, adapter: type[Adapter] | None) -> dict[str, str]:
+def describe_failure(error: BaseException, adapter: type[Adapter] | None) -> Outcome:
     if isinstance(error, Unsupported):
-        return {"status": "unsupported", "reason": str(error)}
+        return Outcome("unsupported", str(error))
     if isinstance(error, (TaskError, UsageError)):
-        return {"status": "failed", "reason": str(error)}
+        return Outcome("failed", str(error))
     message = " ".join(str(error).split())
     if len(message) > REASON_LENGTH:
         message = message[:REASON_LENGTH] + "..."
@@ -29,12 +30,12 @@ def describe_failure(error: BaseException, adapter: type[Adapter] | None) -> dic
         or library_ran_out(error)
         or (adapter and adapter.is_out_of_memory(error))
     ):
-        return {"status": "oom", "reason": f"Out of memory; try a smaller --batch-size. {reason}"}
+        return Outcome("oom", f"Out of memory; try a smaller --batch-size. {reason}")
     if library_may_have_run_out(error):
-        return {"status": "oom", "reason": f"{PROBABLY_OUT_OF_MEMORY} {reason}"}
+        return Outcome("oom", f"{PROBABLY_OUT_OF_MEMORY} {reason}")
     if isinstance(error, ModuleNotFoundError):
         reason += ". Install it for this cell's interpreter, or name one that has it with --python."
-    return {"status": "failed", "reason": reason, "traceback": _their_traceback(error)}
+    return Outcome("failed", reason, _their_traceback(error))
 
 
 def _their_traceback(error: BaseException) -> str:

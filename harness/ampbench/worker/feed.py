@@ -9,7 +9,7 @@ from dataclasses import fields, is_dataclass
 from typing import Any, NamedTuple
 
 from ampbench.errors import TaskError
-from ampbench.protocols.subject import Batch
+from ampbench.protocols.auditable import Batch
 from ampbench.protocols.task import Prepared, Task
 
 # A prefetch queue fills during the slow first step and drains only gradually afterwards.

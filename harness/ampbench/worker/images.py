@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from ampbench.errors import TaskError
+from ampbench.protocols.auditable import Array
 from ampbench.protocols.framework import Adapter
 from ampbench.protocols.images import PIXEL_DEVIATION, PIXEL_MEAN, SMALLEST_CROP, ImageSource, Pipeline
-from ampbench.protocols.subject import Array
 from ampbench.protocols.task import Task
 from ampbench.worker.feed import Loading
 

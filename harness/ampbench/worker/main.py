@@ -14,13 +14,14 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from ampbench.worker.commands import Worker
+from ampbench.worker import timed_model  # noqa: F401 (so that a template has it for every round)
 from ampbench.worker.failure import describe_failure
 from ampbench.worker.forking import report_as_rank, serve_forks
+from ampbench.worker.session import Session
 
 
 def main() -> None:
-    worker = Worker()
+    session = Session()
     if sys.argv[1] == "module":  # as `python -m`, without the current folder on the path
         del sys.argv[:2]
         runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
@@ -28,19 +29,19 @@ def main() -> None:
     if sys.argv[1] in ("template", "rank"):
         kind, adapter, channel = sys.argv[1:]
         if adapter:
-            worker.load(adapter)
+            session.load(adapter)
         pipes = serve_forks(int(channel) if kind == "template" else report_as_rank(channel))
     else:
         pipes = int(sys.argv[1]), int(sys.argv[2])
     if pipes:
-        _serve(worker, *pipes)
+        _serve(session, *pipes)
     # Tearing a framework's modules down takes longer than many a round.
     atexit._run_exitfuncs()
     sys.stdout.flush()
     os._exit(0)
 
 
-def _serve(worker: Worker, command_fd: int, reply_fd: int) -> None:
+def _serve(session: Session, command_fd: int, reply_fd: int) -> None:
     for descriptor in (command_fd, reply_fd):
         os.set_inheritable(descriptor, False)
     faulthandler.enable()
@@ -53,8 +54,8 @@ def _serve(worker: Worker, command_fd: int, reply_fd: int) -> None:
         for line in commands:
             command = json.loads(line)
             try:
-                reply = {"result": getattr(worker, command["name"])(**command["arguments"])}
+                reply = {"result": session.carry_out(command["name"], command["arguments"])}
             except BaseException as error:  # a workload may call sys.exit
                 traceback.print_exc()
-                reply = {"failure": describe_failure(error, worker.adapter_type)}
-            print(json.dumps(reply), file=replies, flush=True)
+                reply = {"failure": describe_failure(error, session.adapter_type)}
+            print(json.dumps(reply, default=vars), file=replies, flush=True)

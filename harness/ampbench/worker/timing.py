@@ -4,8 +4,8 @@ import gc
 import math
 from collections.abc import Callable
 from time import perf_counter
-from typing import Any
 
+from ampbench.messages.timing import Block, WarmUp
 from ampbench.protocols.task import Health, Stepper
 
 # Fewer than the 2,000 clean steps after which loss scalers grow, so a block holds at most one growth.
@@ -45,7 +45,7 @@ class TimedLoop:
         self._block_steps = 1
         self._lead_in_steps = 0
 
-    def warm_up(self, seconds: float, block_seconds: float, agree: Agree = float) -> dict[str, Any]:
+    def warm_up(self, seconds: float, block_seconds: float, agree: Agree = float) -> WarmUp:
         """Steps until the step time is known and the loss scale and the loader have settled."""
         started = perf_counter()
         first = self.block(1)
@@ -53,28 +53,28 @@ class TimedLoop:
         # A full collection of the framework's many objects would otherwise land in some block.
         gc.collect()
         gc.freeze()
-        steps, skipped = 1, first["skipped_steps"]
+        steps, skipped = 1, first.skipped_steps
         clean_steps, steady_seconds = 1 - skipped, 0.0
         while True:
             block = self.block(self._block_steps)
-            steps += block["steps"]
-            skipped += block["skipped_steps"]
-            clean_steps = 0 if block["skipped_steps"] else clean_steps + block["steps"]
-            steady_seconds += block["seconds"]
-            pace = block["steps"] / agree(block["seconds"])
+            steps += block.steps
+            skipped += block.skipped_steps
+            clean_steps = 0 if block.skipped_steps else clean_steps + block.steps
+            steady_seconds += block.seconds
+            pace = block.steps / agree(block.seconds)
             self._block_steps = max(1, min(round(block_seconds * pace), MAX_BLOCK_STEPS))
             self._lead_in_steps = min(round(LEAD_IN_SECONDS * pace), self._block_steps)
             settled = clean_steps >= SETTLED_STEPS or skipped >= MAX_SKIPPED_WARMUP_STEPS
             if not agree(not settled or steady_seconds < seconds or steps <= self.prepared.warmup_steps):
                 break
-        return {
-            "first_step_seconds": first["seconds"],
-            "warmup_seconds": perf_counter() - started,
-            "warmup_steps": steps,
-            "warmup_skipped_steps": skipped,
-            "batch_size": first["samples"],
-            "input_shape": input_shape,
-        }
+        return WarmUp(
+            first_step_seconds=first.seconds,
+            warmup_seconds=perf_counter() - started,
+            warmup_steps=steps,
+            warmup_skipped_steps=skipped,
+            batch_size=first.samples,
+            input_shape=input_shape,
+        )
 
     def take_up(self, agree: Agree = float) -> None:
         """After the stepper has waited, or stepped in another loop. A live loader has run ahead by then."""
@@ -83,7 +83,7 @@ class TimedLoop:
             self.block(steps)
             agree(0)
 
-    def measure(self, seconds: float, agree: Agree = float) -> list[dict[str, Any]]:
+    def measure(self, seconds: float, agree: Agree = float) -> list[Block]:
         """Blocks back to back for this long. With 0 it is a turn: one block, after a few untimed steps."""
         if not seconds and self._lead_in_steps:
             self.block(self._lead_in_steps)
@@ -93,7 +93,7 @@ class TimedLoop:
             blocks.append(self.block(self._block_steps))
         return blocks
 
-    def block(self, steps: int) -> dict[str, Any]:
+    def block(self, steps: int) -> Block:
         step, synchronise = self._stepper.step, self._stepper.synchronise
         samples = 0
         synchronise()
@@ -103,18 +103,21 @@ class TimedLoop:
         synchronise()
         seconds = perf_counter() - started
 
-        before, self._health = self._health, self._stepper.check()
-        loss = self._health.loss
-        own_check: dict[str, Any] = {}
-        if measures := self._health.measures:
-            finite = {name: value if math.isfinite(value) else None for name, value in measures.items()}
-            own_check = {"measures": finite, "failure": self._health.failure}
-        return own_check | {
-            "steps": steps,
-            "samples": samples,
-            "seconds": seconds,
-            "finite": self._health.finite,
-            "loss": loss if loss is not None and math.isfinite(loss) else None,
-            "loss_scale": self._health.loss_scale,
-            "skipped_steps": skipped_steps(before, self._health, steps),
-        }
+        before, health = self._health, self._stepper.check()
+        self._health = health
+        measures = {name: _if_finite(value) for name, value in (health.measures or {}).items()}
+        return Block(
+            steps=steps,
+            samples=samples,
+            seconds=seconds,
+            finite=health.finite,
+            loss=_if_finite(health.loss),
+            loss_scale=health.loss_scale,
+            skipped_steps=skipped_steps(before, health, steps),
+            measures=measures or None,
+            failure=health.failure if measures else None,
+        )
+
+
+def _if_finite(value: float | None) -> float | None:
+    return value if value is not None and math.isfinite(value) else None

@@ -6,22 +6,24 @@ import math
 import pickle
 from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import partial
-from typing import Any
+from dataclasses import replace
+from functools import cache, partial
 
-from ampbench.errors import TaskError
+from ampbench.errors import TaskError, Unsupported
+from ampbench.messages.timing import BatchSeen
+from ampbench.messages.tuning import ChoiceErrors, ModelOutline
+from ampbench.protocols.auditable import Batch, Tunable, untimed
 from ampbench.protocols.precision import FORMATS
 from ampbench.protocols.recipe import WHOLE_MODEL
-from ampbench.protocols.subject import Batch, Tunable, untimed
 from ampbench.protocols.task import Stepper
 from ampbench.worker.audit import numerics
 from ampbench.worker.audit.distance import Distance, newly_non_finite
 from ampbench.worker.audit.observation import Observation
 from ampbench.worker.experiments.pace import Side, take_turns
+from ampbench.worker.session import Session
 from ampbench.worker.timing import TimedLoop
 
 MOST_BATCHES = 8
-Measures = dict[str, Any]
 
 
 class Tuning:
@@ -29,24 +31,24 @@ class Tuning:
 
     def __init__(
         self,
-        subject: Tunable,
+        auditable: Tunable,
         number_format: str,
         spare_batches: Iterator[Batch],
         baseline: Callable[[], Stepper],
     ) -> None:
-        self._subject, self._format, self._baseline = subject, FORMATS[number_format], baseline
-        self._weights = subject.weights()
-        self._loss_scale = subject.stepper.check().loss_scale
+        self._auditable, self._format, self._baseline = auditable, FORMATS[number_format], baseline
+        self._weights = auditable.weights()
+        self._loss_scale = auditable.stepper.check().loss_scale
         self._references: dict[int, Observation] = {}
         self._settled = False
         distinct: dict[bytes, Batch] = {}
-        for source in (iter(subject.next_batch, None), spare_batches):
+        for source in (iter(auditable.next_batch, None), spare_batches):
             for batch in itertools.islice(source, MOST_BATCHES if len(distinct) < 2 else 0):
-                on_host = numerics.converted(subject.to_host, batch)
+                on_host = numerics.converted(auditable.to_host, batch)
                 distinct.setdefault(hashlib.sha256(pickle.dumps(on_host[:2])).digest(), on_host)
         self._batches = list(distinct.values())[:MOST_BATCHES]
 
-    def describe(self) -> Measures:
+    def describe(self, settings: dict[str, str]) -> ModelOutline:
         reference = self._reference(0)
         if any(digest.invalid for digest in reference.outputs) or not reference.gradients_are_finite:
             raise TaskError(
@@ -55,35 +57,28 @@ class Tuning:
         if not any(digest.peak for digest in reference.outputs):
             raise TaskError("The model gives no floating-point output, or only zeros, to compare.")
         macs: Counter[str] = Counter()
-        with self._subject.kept([WHOLE_MODEL]):
-            for operator in self._subject.trace(self._placed(0)).operators:
+        with self._auditable.kept([WHOLE_MODEL]):
+            for operator in self._auditable.trace(self._placed(0)).operators:
                 macs[operator.layer] += operator.macs
-        return {
-            "batches": len(self._batches),
-            "layers": self._subject.called_layers(self._placed(0)),
-            "macs": macs,
-            "batch_size": self._batches[0].samples,
-            "input_shape": self._batches[0].sample_shape,
-        }
+        seen = BatchSeen(batch_size=self._batches[0].samples, input_shape=self._batches[0].sample_shape)
+        layers = self._auditable.called_layers(self._placed(0))
+        return ModelOutline(len(self._batches), layers, macs, seen, settings)
 
-    def evaluate(self, kept: list[str], batches: list[int]) -> Measures:
-        """The worst batch's error, which is None if anything was not finite."""
+    def evaluate(self, kept: list[str], batches: list[int]) -> ChoiceErrors:
         errors: list[float] = []
         suspicion: dict[str, float] = {}
         peaks = [(0.0, "")]
         for index in batches:
             reference = self._reference(index)
-            with self._subject.kept(kept), untimed(self._subject):
+            with self._auditable.kept(kept), untimed(self._auditable):
                 seen, _ = numerics.observe_scaled(
-                    self._subject, self._weights, self._batches[index], self._loss_scale
+                    self._auditable, self._weights, self._batches[index], self._loss_scale
                 )
             moved = Distance()
             moved.add(seen, reference)
             finite = numerics.finiteness([seen], [reference])
             sound = (
-                finite["outputs_finite"]
-                and not finite["non_finite_gradient"]
-                and moved.output_error is not None
+                finite.outputs_finite and not finite.non_finite_gradient and moved.output_error is not None
             )
             errors.append(max(moved.output_error or 0, moved.gradients.error or 0) if sound else math.inf)
             for name, score in self._suspects(seen, reference, moved).items():
@@ -94,43 +89,41 @@ class Tuning:
                 if seen.dtypes.get(key) == self._format.dtype
             ]
         peak, layer = max(peaks, key=lambda each: each[0])  # the first, since later layers pass it on
-        return {
-            "errors": [error if error < math.inf else None for error in errors],
-            "suspicion": suspicion,
-            "headroom": self._format.largest / peak if peak else None,
-            "headroom_layer": layer or None,
-        }
+        known = [error if error < math.inf else None for error in errors]
+        return ChoiceErrors(known, suspicion, self._format.largest / peak if peak else None, layer or None)
 
-    def coverage(self, kept: list[str]) -> Measures:
-        with self._subject.kept(kept), untimed(self._subject):
-            operators = self._subject.trace(self._placed(0)).operators
+    def coverage(self, kept: list[str]) -> float:
+        with self._auditable.kept(kept), untimed(self._auditable):
+            operators = self._auditable.trace(self._placed(0)).operators
         narrow = sum(each.macs for each in operators if each.dtype == self._format.dtype)
-        return {"low_precision_share": narrow / max(sum(each.macs for each in operators), 1)}
+        return narrow / max(sum(each.macs for each in operators), 1)
 
-    def race(self, kept: list[str], other: list[str], seconds: float) -> Measures:
+    def race(self, kept: list[str], other: list[str], seconds: float) -> float:
         """How many times as fast the other choice is. The whole model in fp32 needs no loss scaling."""
-        subject = self._subject
-        subject.load(self._weights)
+        auditable = self._auditable
+        auditable.load(self._weights)
         if not self._settled:  # a step that the scaler skips is quicker
-            with subject.kept(kept):
-                TimedLoop(subject.stepper).warm_up(0, seconds)
+            with auditable.kept(kept):
+                TimedLoop(auditable.stepper).warm_up(0, seconds)
             self._settled = True
         sides = [
             Side(self._baseline())
             if names == [WHOLE_MODEL]
-            else Side(subject.stepper, partial(subject.kept, names))
+            else Side(auditable.stepper, partial(auditable.kept, names))
             for names in (kept, other)
         ]
         take_turns(sides, seconds)
-        return {"gain": sides[1].throughput / sides[0].throughput}
+        return sides[1].throughput / sides[0].throughput
 
     def _placed(self, index: int) -> Batch:
-        return numerics.converted(self._subject.place, self._batches[index])
+        return numerics.converted(self._auditable.place, self._batches[index])
 
     def _reference(self, index: int) -> Observation:
         if index not in self._references:
-            with self._subject.kept([WHOLE_MODEL]):
-                self._references[index] = numerics.observe(self._subject, self._weights, self._batches[index])
+            with self._auditable.kept([WHOLE_MODEL]):
+                self._references[index] = numerics.observe(
+                    self._auditable, self._weights, self._batches[index]
+                )
         return self._references[index]
 
     def _suspects(self, seen: Observation, reference: Observation, moved: Distance) -> dict[str, float]:
@@ -147,3 +140,14 @@ class Tuning:
             scores[name] = max(scores.get(name, 0), 1.0 if overflows or broke else min(error - worst, 1))
             worst, finite = max(worst, error), finite and not broke
         return scores
+
+
+def start_tuning(session: Session, train_first: bool) -> ModelOutline:
+    exact = type(session.adapter)(replace(session.setting, precision="fp32", format="fp32"))
+    auditable, task, weights, _ = session.builder.open(train_first, trainer=exact)
+    if not isinstance(auditable, Tunable):
+        raise Unsupported("This framework's layers cannot be kept in fp32 one by one.")
+    auditable.load(weights)
+    spare, baseline = session.builder.reseeded_batches(), cache(lambda: exact.stepper(task))
+    tuning = session.hold(Tuning(auditable, session.setting.format, spare, baseline))
+    return tuning.describe(session.adapter.settings())

@@ -1,5 +1,7 @@
 """What to do about a cause, in each framework's own terms."""
 
+from ampbench.plan.cell import Cell
+
 MORE_WORKERS = {
     "torch": "raise DataLoader's num_workers",
     "tensorflow": "map with num_parallel_calls, and end the pipeline with prefetch",
@@ -28,10 +30,9 @@ SHRINK_STATE = (
 )
 
 
-def loader(row: dict[str, object], decoding: bool | None, room: bool = True) -> str:
-    options = row["options"]
-    ours = isinstance(options, dict) and "workers" in options
-    more = "raise --workers" if ours else MORE_WORKERS.get(str(row["framework"]), "add loader workers")
+def loader(cell: Cell, decoding: bool | None, room: bool = True) -> str:
+    ours = "workers" in cell.options
+    more = "raise --workers" if ours else MORE_WORKERS.get(cell.framework, "add loader workers")
     if decoding is None:
         return f"If the loader is the limit, {more}."
     if not decoding:

@@ -4,11 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from ampbench.protocols.subject import Array
+from ampbench.protocols.auditable import Array
 from ampbench.worker.audit.observation import MASKED, Digest, Observation
 
 # A gradient this far below the model's largest is rounding noise, as for a bias before batch norm.
@@ -57,6 +56,16 @@ class Sums:
         """Relative, in the Euclidean norm."""
         return _finite(math.sqrt(self.difference / self.reference)) if self.reference else None
 
+    @property
+    def cosine(self) -> float | None:
+        if not self.reference:
+            return None
+        return _finite(self.product / math.sqrt(self.own * self.reference)) if self.own else 0.0
+
+    @property
+    def norm_ratio(self) -> float | None:
+        return _finite(math.sqrt(self.own / self.reference)) if self.reference else None
+
 
 class Distance:
     def __init__(self) -> None:
@@ -78,18 +87,6 @@ class Distance:
     def output_error(self) -> float | None:
         """Of the worst output, so that a large one cannot hide a small one."""
         return max((sums.error for sums in self.outputs.values() if sums.error is not None), default=None)
-
-    def gradient_measures(self) -> dict[str, Any]:
-        sums = self.gradients
-        if not sums.reference:
-            return {}
-        return {
-            "gradient_error": sums.error,
-            "gradient_cosine": _finite(sums.product / math.sqrt(sums.own * sums.reference))
-            if sums.own
-            else 0.0,
-            "gradient_norm_ratio": _finite(math.sqrt(sums.own / sums.reference)),
-        }
 
 
 def lost_gradients(own: Observation, reference: Observation) -> set[str]:

@@ -3,11 +3,11 @@
 import re
 import traceback
 from collections import Counter
-from typing import Any
 
 import numpy as np
 
-from ampbench.protocols.subject import Batch, Subject
+from ampbench.messages.audits import Census, LayerWork
+from ampbench.protocols.auditable import AuditableTask, Batch
 from ampbench.worker.experiments.kernels import exact_product, misaligned, relative_error
 
 # Fragments of NVIDIA's kernel names: instruction shapes, and the libraries built on them.
@@ -33,37 +33,33 @@ PROFILER_OVERHEAD = (
 NOT_KERNELS = ("Memcpy", "Memset")
 
 
-def census(subject: Subject, batch: Batch) -> dict[str, Any]:
+def census(auditable: AuditableTask, batch: Batch) -> Census:
     try:
-        trace = subject.trace(batch)
+        trace = auditable.trace(batch)
     except Exception as error:  # the numerics do not depend on it
         traceback.print_exc()
         first_line = str(error).strip().partition("\n")[0]
-        return {"trace_error": first_line or type(error).__name__}
+        return Census(trace_error=first_line or type(error).__name__)
     macs: Counter[tuple[str, str]] = Counter()
     for operator in trace.operators:
         macs[operator.layer, operator.dtype] += operator.macs
-    return {
-        "macs": macs.total() // batch.samples,
-        "operators": [
-            {"layer": layer, "dtype": dtype, "macs": count} for (layer, dtype), count in macs.items()
-        ],
-        "misaligned": misaligned(trace.operators),
-        "trace_notes": list(trace.notes),
-    }
+    return Census(
+        macs=macs.total() // batch.samples,
+        operators=[LayerWork(layer, dtype, count) for (layer, dtype), count in macs.items()],
+        misaligned=misaligned(trace.operators),
+        trace_notes=list(trace.notes),
+    )
 
 
-def probe_float32(subject: Subject) -> dict[str, float]:
-    """Errors against float64: about 3e-7 in true fp32, and 3e-4 in TF32."""
+def probe_float32(auditable: AuditableTask) -> tuple[float, float]:
+    """A matmul's and a convolution's error against float64: about 3e-7 in true fp32, and 3e-4 in TF32."""
     random = np.random.default_rng(0)
     shapes = (512, 512), (512, 512), (8, 128, 16, 16), (128, 128, 3, 3)
     left, right, images, kernels = (random.standard_normal(shape, dtype=np.float32) for shape in shapes)
-    return {
-        "matmul_error": relative_error(subject.multiply(left, right), exact_product(left, right)),
-        "convolution_error": relative_error(
-            subject.convolve(images, kernels), exact_product(images, kernels)
-        ),
-    }
+    return (
+        relative_error(auditable.multiply(left, right), exact_product(left, right)),
+        relative_error(auditable.convolve(images, kernels), exact_product(images, kernels)),
+    )
 
 
 def tensor_core_share(kernel_seconds: dict[str, float]) -> float | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ampbench.protocols.subject import Array
+from ampbench.protocols.auditable import Array
 
 LAYER_SAMPLE, GRADIENT_SAMPLE, OUTPUT_SAMPLE = 2**13, 2**16, 2**18
 MAX_LAYER_CALLS = 4000

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ampbench.protocols.subject import Array
+from ampbench.protocols.auditable import Array
 from ampbench.worker.experiments.pace import Repeated
 from ampbench.worker.timing import TimedLoop
 
@@ -25,4 +25,4 @@ def copy_rates(copy: Callable[[], object], size: int) -> list[float]:
 
     loop = TimedLoop(Repeated(step, lambda: None))
     loop.warm_up(BLOCK_SECONDS, BLOCK_SECONDS)
-    return [block["samples"] / block["seconds"] for _ in range(BLOCKS) for block in loop.measure(0)]
+    return [block.samples / block.seconds for _ in range(BLOCKS) for block in loop.measure(0)]

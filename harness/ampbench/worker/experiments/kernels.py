@@ -3,12 +3,14 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
-from ampbench.protocols.lab import Lab
-from ampbench.protocols.subject import Array, Geometry, Operator
+from ampbench.messages.audits import Misaligned
+from ampbench.messages.experiments import Experiment
+from ampbench.protocols.auditable import Array, Geometry, Operator
+from ampbench.protocols.operator_tools import OperatorTools
 from ampbench.worker.experiments.pace import Repeated, Side, take_turns
 
 # Each has about eight times the arithmetic of the one before.
@@ -49,30 +51,30 @@ def relative_error(result: Array, exact: Array) -> float:
     return float(np.linalg.norm(result - exact) / np.linalg.norm(exact))
 
 
-def try_operations(lab: Lab) -> dict[str, float]:
+def try_operations(tools: OperatorTools) -> dict[str, float]:
     """The error of one small matmul and one small convolution."""
     pairs = {kind: operands(ladder[0]) for kind, ladder in LADDERS.items()}
     return {
-        kind: relative_error(lab.to_host(lab.operation(*pair)()), exact_product(*pair))
+        kind: relative_error(tools.to_host(tools.operation(*pair)()), exact_product(*pair))
         for kind, pair in pairs.items()
     }
 
 
-def peak_rates(lab: Lab, seconds: float) -> dict[str, float]:
+def peak_rates(tools: OperatorTools, seconds: float) -> Experiment:
     """FLOP/s, at the first size that keeps the device busy for a while, or else the largest."""
     found = {}
     for kind, ladder in LADDERS.items():
         for geometry in ladder:
-            side = _side(lab, geometry)
+            side = _side(tools, geometry)
             side.turn(LARGE_ENOUGH_SECONDS)
             if side.step_seconds >= LARGE_ENOUGH_SECONDS:
                 break
         take_turns([side], seconds / len(LADDERS))
-        found[f"{kind}_flops"] = 2 * geometry.macs / side.step_seconds
-    return found
+        found[kind] = 2 * geometry.macs / side.step_seconds
+    return Experiment(matmul_flops=found["matmul"], convolution_flops=found["convolution"])
 
 
-def misaligned(operators: Iterable[Operator]) -> list[dict[str, Any]]:
+def misaligned(operators: Iterable[Operator]) -> list[Misaligned]:
     """The heaviest sizes that are not multiples of 8, each with the first layer that has it."""
     macs: Counter[Geometry] = Counter()
     layers: dict[Geometry, str] = {}
@@ -81,19 +83,19 @@ def misaligned(operators: Iterable[Operator]) -> list[dict[str, Any]]:
             macs[operator.geometry] += operator.macs
             layers.setdefault(operator.geometry, operator.layer)
     return [
-        {"layer": layers[geometry], "macs": count, "geometry": geometry, "padded": _padded(geometry)}
+        Misaligned(layers[geometry], count, geometry, _padded(geometry))
         for geometry, count in macs.most_common(MOST_PADDED)
     ]
 
 
-def time_padding(lab: Lab, found: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def time_padding(tools: OperatorTools, found: list[Misaligned]) -> list[Misaligned]:
     """Adds the seconds that each size takes in a forward pass, as it is and padded."""
     timed = []
     for each in found:
-        sides = [_side(lab, each[name]) for name in ("geometry", "padded")]
+        sides = [_side(tools, geometry) for geometry in (each.geometry, each.padded)]
         take_turns(sides, PADDING_SECONDS)
-        seconds, padded = (side.step_seconds * each["macs"] / each["geometry"].macs for side in sides)
-        timed.append(each | {"seconds": seconds, "padded_seconds": padded})
+        seconds, padded = (side.step_seconds * each.macs / each.geometry.macs for side in sides)
+        timed.append(replace(each, seconds=seconds, padded_seconds=padded))
     return timed
 
 
@@ -102,12 +104,12 @@ def _padded(geometry: Geometry) -> Geometry:
     return geometry._replace(inputs=inputs, outputs=outputs)
 
 
-def _side(lab: Lab, geometry: Geometry) -> Side:
-    operation = lab.operation(*operands(geometry))
+def _side(tools: OperatorTools, geometry: Geometry) -> Side:
+    operation = tools.operation(*operands(geometry))
     results = [operation()]
 
     def step() -> int:
         results[0] = operation()
         return 1
 
-    return Side(Repeated(step, lambda: lab.wait(results[0])))
+    return Side(Repeated(step, lambda: tools.wait(results[0])))

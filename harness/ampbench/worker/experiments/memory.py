@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from ampbench.protocols.subject import Held, Tensor
+from ampbench.protocols.auditable import Held, Tensor
 
 
 def split_memory(held: Held) -> dict[str, int]:
@@ -13,7 +13,7 @@ def split_memory(held: Held) -> dict[str, int]:
     for tensor in held.kept:
         if tensor.itemsize > 1 and unclaimed[_key(tensor)]:  # one byte is a mask
             unclaimed[_key(tensor)] -= 1
-            casts += tensor.nbytes * (tensor.itemsize < 4)
+            casts += tensor.nbytes if tensor.itemsize < 4 else 0
         else:
             activations += tensor.nbytes
     return {

@@ -38,14 +38,14 @@ class Side:
         with arranged():
             self._loop = TimedLoop(stepper)
             self._loop.block(warmup_steps)
-            self._step_seconds: float = self._loop.block(1)["seconds"]
+            self._step_seconds: float = self._loop.block(1).seconds
 
     def turn(self, seconds: float) -> None:
         with self._arranged():
             block = self._loop.block(max(1, min(round(seconds / self._step_seconds), MAX_BLOCK_STEPS)))
-        self.seconds += block["seconds"]
-        self.steps += block["steps"]
-        self.samples += block["samples"]
+        self.seconds += block.seconds
+        self.steps += block.steps
+        self.samples += block.samples
         self._step_seconds = self.step_seconds
 
     @property

@@ -6,16 +6,16 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
-from typing import Any
 
 from ampbench.errors import Unsupported
-from ampbench.protocols.lab import Lab
+from ampbench.messages.experiments import Experiment, ProfiledOperator
+from ampbench.protocols.operator_tools import OperatorTools
 from ampbench.protocols.task import Stepper, Task
 from ampbench.worker.experiments.pace import Repeated, Side, take_turns
 from ampbench.worker.feed import Feed
+from ampbench.worker.model_builder import ModelBuilder
 from ampbench.worker.timing import TimedLoop
 
-Measures = dict[str, Any]
 MOST_PROFILED_STEPS = 10
 LONGEST_REFILL_SECONDS = 15.0
 # On a CPU, a call this short is mostly the framework's dispatch.
@@ -23,33 +23,31 @@ TINY_SECONDS = 25e-6
 
 
 class StepExperiments:
-    """`build(batch_size)` calls the workload's builder again."""
-
-    def __init__(self, stepper: Stepper, lab: Lab, build: Callable[[int], object], batch_size: int) -> None:
+    def __init__(self, stepper: Stepper, tools: OperatorTools, builder: ModelBuilder) -> None:
         feed = getattr(stepper, "feed", None)
         if not isinstance(feed, Feed):
             raise Unsupported("The workload brings its own stepper, which cannot be looked into.")
-        self._stepper, self._feed, self._lab = stepper, feed, lab
-        self._build, self._batch_size = build, batch_size
+        self._stepper, self._feed, self._tools = stepper, feed, tools
+        self._build, self._batch_size = builder.build, builder.batch_size
         self._refill_seconds = 0.0
         self._cached: Callable[[], AbstractContextManager[object]] = nullcontext
         self._step_seconds = 0.0
 
-    def drain_loader(self, seconds: float) -> Measures:
+    def drain_loader(self, seconds: float) -> Experiment:
         alone = Repeated(lambda: next(self._feed).samples, self._stepper.synchronise)
         self._loader = Side(alone, warmup_steps=self._feed.prepared.warmup_steps)
-        return {}
+        return Experiment()
 
-    def loader_alone(self, seconds: float) -> Measures:
+    def loader_alone(self, seconds: float) -> Experiment:
         # Parallel workers deliver in bursts, so several of those must fit.
         loading = self._feed.loading
         take_turns([self._loader], seconds)
         while self._loader.steps < 2 * loading.queue:
             self._loader.turn(seconds / 4)
         self._refill_seconds = min(1.5 * loading.queue * self._loader.step_seconds, LONGEST_REFILL_SECONDS)
-        return {"loader_throughput": self._loader.throughput, "loader_workers": loading.workers}
+        return Experiment(loader_throughput=self._loader.throughput, loader_workers=loading.workers)
 
-    def cached(self, seconds: float) -> Measures:
+    def cached(self, seconds: float) -> Experiment:
         steps = 1
         if self._feed.prepared.live_data:
             held = self._feed.take()
@@ -58,52 +56,49 @@ class StepExperiments:
         side = Side(self._stepper, self._cached, steps)
         take_turns([side], seconds)
         self._step_seconds = side.step_seconds
-        return {"cached_throughput": side.throughput, "cached_seconds": side.step_seconds}
+        return Experiment(cached_throughput=side.throughput, cached_seconds=side.step_seconds)
 
-    def profile(self, seconds: float) -> Measures:
+    def profile(self, seconds: float) -> Experiment:
         steps = max(1, min(round(seconds / 2 / self._step_seconds), MOST_PROFILED_STEPS))
         blocks = []
         with self._cached():
             loop = TimedLoop(self._stepper)
-            self._lab.profile(self._stepper, lambda: loop.block(1))  # a profiler's first use is slow
-            operators = self._lab.profile(self._stepper, lambda: blocks.append(loop.block(steps)))
+            self._tools.profile(self._stepper, lambda: loop.block(1))  # a profiler's first use is slow
+            operators = self._tools.profile(self._stepper, lambda: blocks.append(loop.block(steps)))
         totals: dict[tuple[str, str], list[float]] = defaultdict(lambda: [0.0, 0.0])
         for name, kind, spent, calls in operators:
             totals[name, kind][0] += spent / steps
             totals[name, kind][1] += calls / steps
         if not any(spent for spent, _ in totals.values()):
             raise Unsupported("The framework's profiler recorded no operator.")
-        return {
-            "profiled_seconds": blocks[0]["seconds"] / steps,
-            "operators": [
-                {"name": name, "kind": kind, "seconds": float(f"{spent:.4g}"), "calls": calls}
-                | {"tiny": spent < TINY_SECONDS * max(calls, 1)}
-                for (name, kind), (spent, calls) in totals.items()
-                if spent
-            ],
-        }
+        profiled = [
+            ProfiledOperator(
+                name, kind, float(f"{spent:.4g}"), calls, tiny=spent < TINY_SECONDS * max(calls, 1)
+            )
+            for (name, kind), (spent, calls) in totals.items()
+            if spent
+        ]
+        return Experiment(profiled_seconds=blocks[0].seconds / steps, operators=profiled)
 
-    def threads(self, seconds: float) -> Measures:
-        current, cores = self._lab.threads(), len(os.sched_getaffinity(0))
+    def threads(self, seconds: float) -> Experiment:
+        current, cores = self._tools.threads(), len(os.sched_getaffinity(0))
         others = sorted({1, cores} - {current})
         if current is None or not others:
-            return {}
+            return Experiment()
         sides = [Side(self._stepper, partial(self._with_threads, count)) for count in (current, *others)]
         take_turns(sides, seconds / 2)
         count, best = max(zip(others, sides[1:], strict=True), key=lambda pair: pair[1].throughput)
-        return {
-            "threads": current,
-            "other_threads": count,
-            "threads_gain": best.throughput / sides[0].throughput,
-        }
+        return Experiment(
+            threads=current, other_threads=count, threads_gain=best.throughput / sides[0].throughput
+        )
 
-    def double_batch(self, seconds: float) -> Measures:
+    def double_batch(self, seconds: float) -> Experiment:
         return self._resized(2 * self._batch_size, seconds)
 
-    def halve_batch(self, seconds: float) -> Measures:
+    def halve_batch(self, seconds: float) -> Experiment:
         return self._resized(max(1, self._batch_size // 2), seconds)
 
-    def _resized(self, batch_size: int, seconds: float) -> Measures:
+    def _resized(self, batch_size: int, seconds: float) -> Experiment:
         """The same model and optimiser, on the batches of a second build."""
         built = self._build(batch_size)
         assert isinstance(built, Task)
@@ -117,16 +112,14 @@ class StepExperiments:
         usual, resized = (side.samples / side.steps for side in sides)
         if 2 / 3 < resized / usual < 1.5:
             raise Unsupported("The builder gives batches of one size, whatever it is asked for.")
-        return {
-            "batch_factor": resized / usual,
-            "resized_step_ratio": sides[1].step_seconds / sides[0].step_seconds,
-        }
+        ratio = sides[1].step_seconds / sides[0].step_seconds
+        return Experiment(batch_factor=resized / usual, resized_step_ratio=ratio)
 
     @contextmanager
     def _with_threads(self, count: int) -> Iterator[None]:
-        before = self._lab.threads(count)
+        before = self._tools.threads(count)
         try:
             with self._cached():
                 yield
         finally:
-            self._lab.threads(before)
+            self._tools.threads(before)

@@ -8,16 +8,16 @@ import jax
 import optax
 
 from ampbench.errors import Unsupported
+from ampbench.protocols.auditable import AuditableTask
 from ampbench.protocols.framework import Facts, Setting
 from ampbench.protocols.images import ImageSource, Pipeline
-from ampbench.protocols.lab import Lab
-from ampbench.protocols.subject import Subject
+from ampbench.protocols.operator_tools import OperatorTools
 from ampbench.protocols.task import Stepper, Task
 from ampbench.worker.experiments.copies import random_bytes
-from ampbench.worker.frameworks.jax.lab import JaxLab
+from ampbench.worker.frameworks.jax.auditable import JaxAuditableTask
+from ampbench.worker.frameworks.jax.operator_tools import JaxOperatorTools
 from ampbench.worker.frameworks.jax.pipeline import pipeline
 from ampbench.worker.frameworks.jax.stepper import JaxStepper
-from ampbench.worker.frameworks.jax.subject import JaxSubject
 
 # 16-bit cells keep JAX's default, since any other stops XLA from fusing their matmuls.
 MATMUL_PRECISIONS = {"fp32": "highest", "tf32": "tensorfloat32"}
@@ -63,11 +63,11 @@ class JaxAdapter:
         self._stepper = JaxStepper(task, self._setting, self._setting.mode)
         return self._stepper
 
-    def subject(self, task: Task, mode: str) -> Subject:
-        return JaxSubject(JaxStepper(task, self._setting, mode))
+    def subject(self, task: Task, mode: str) -> AuditableTask:
+        return JaxAuditableTask(JaxStepper(task, self._setting, mode))
 
-    def lab(self) -> Lab:
-        return JaxLab(self._setting.format)
+    def lab(self) -> OperatorTools:
+        return JaxOperatorTools(self._setting.format)
 
     def pipeline(self, source: ImageSource) -> Pipeline:
         return pipeline(source)

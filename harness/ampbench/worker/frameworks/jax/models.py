@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 from flax import linen
 
-from ampbench.protocols.subject import Batch
+from ampbench.protocols.auditable import Batch
 from ampbench.protocols.task import Task
 from ampbench.worker.frameworks import wrong_model
 

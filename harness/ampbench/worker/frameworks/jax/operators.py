@@ -8,7 +8,7 @@ from typing import Any
 import jax
 from jax.extend.core import jaxprs_in_params
 
-from ampbench.protocols.subject import Geometry, Operator, Trace
+from ampbench.protocols.auditable import Geometry, Operator, Trace
 
 SCOPE = "layer="
 HLO_TYPES = {"float16": "f16", "bfloat16": "bf16"}

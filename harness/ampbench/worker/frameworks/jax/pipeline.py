@@ -6,8 +6,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
+from ampbench.protocols.auditable import Array
 from ampbench.protocols.images import ImageSource, Pipeline
-from ampbench.protocols.subject import Array
 from ampbench.worker.images import augmented
 
 

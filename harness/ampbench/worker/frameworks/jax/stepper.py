@@ -9,8 +9,8 @@ import optax
 from flax.training.dynamic_scale import DynamicScale
 
 from ampbench.errors import TaskError
+from ampbench.protocols.auditable import Batch
 from ampbench.protocols.framework import Setting
-from ampbench.protocols.subject import Batch
 from ampbench.protocols.task import Health, Prepared, Task
 from ampbench.worker.feed import Feed, outputs_are_finite
 from ampbench.worker.frameworks import MOMENTUM, require_loss

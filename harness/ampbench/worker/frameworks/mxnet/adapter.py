@@ -7,16 +7,16 @@ import mxnet as mx
 from mxnet.contrib import amp
 
 from ampbench.errors import Unsupported
+from ampbench.protocols.auditable import AuditableTask
 from ampbench.protocols.framework import Facts, Setting
 from ampbench.protocols.images import ImageSource, Pipeline
-from ampbench.protocols.lab import Lab
-from ampbench.protocols.subject import Subject
+from ampbench.protocols.operator_tools import OperatorTools
 from ampbench.protocols.task import Stepper, Task
 from ampbench.worker.experiments.copies import random_bytes
-from ampbench.worker.frameworks.mxnet.lab import MXNetLab
+from ampbench.worker.frameworks.mxnet.auditable import GluonAuditableTask
+from ampbench.worker.frameworks.mxnet.operator_tools import MXNetOperatorTools
 from ampbench.worker.frameworks.mxnet.pipeline import pipeline
 from ampbench.worker.frameworks.mxnet.stepper import GluonStepper
-from ampbench.worker.frameworks.mxnet.subject import GluonSubject
 from ampbench.worker.out_of_memory import library_ran_out
 
 AMP_DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
@@ -59,11 +59,11 @@ class MXNetAdapter:
     def stepper(self, task: Task) -> Stepper:
         return GluonStepper(task, self._setting, self._setting.mode, self._context)
 
-    def subject(self, task: Task, mode: str) -> Subject:
-        return GluonSubject(GluonStepper(task, self._setting, mode, self._context))
+    def subject(self, task: Task, mode: str) -> AuditableTask:
+        return GluonAuditableTask(GluonStepper(task, self._setting, mode, self._context))
 
-    def lab(self) -> Lab:
-        return MXNetLab(self._context, self._amp_dtype)
+    def lab(self) -> OperatorTools:
+        return MXNetOperatorTools(self._context, self._amp_dtype)
 
     def pipeline(self, source: ImageSource) -> Pipeline:
         return pipeline(source)

@@ -8,7 +8,7 @@ from typing import Any
 import mxnet as mx
 import numpy as np
 
-from ampbench.protocols.subject import Geometry, Operator, Tensor, Trace
+from ampbench.protocols.auditable import Geometry, Operator, Tensor, Trace
 
 Shape = tuple[int, ...]
 

@@ -8,8 +8,8 @@ import numpy as np
 from mxnet.contrib import amp
 
 from ampbench.errors import TaskError
+from ampbench.protocols.auditable import Batch
 from ampbench.protocols.framework import Setting
-from ampbench.protocols.subject import Batch
 from ampbench.protocols.task import Health, Prepared, Task
 from ampbench.worker.feed import Feed, Loading, arrays_in, outputs_are_finite
 from ampbench.worker.frameworks import MOMENTUM, require_loss, wrong_model

@@ -7,17 +7,17 @@ import tensorflow as tf
 from tensorflow.python.client import pywrap_tf_session
 
 from ampbench.errors import TaskError, Unsupported
+from ampbench.protocols.auditable import AuditableTask
 from ampbench.protocols.framework import Facts, Setting
 from ampbench.protocols.images import ImageSource, Pipeline
-from ampbench.protocols.lab import Lab
-from ampbench.protocols.subject import Subject
+from ampbench.protocols.operator_tools import OperatorTools
 from ampbench.protocols.task import Stepper, Task
 from ampbench.worker.experiments.copies import random_bytes
 from ampbench.worker.frameworks.tensorflow import GRAPH_REWRITE
-from ampbench.worker.frameworks.tensorflow.lab import TensorFlowLab
+from ampbench.worker.frameworks.tensorflow.auditable import KerasAuditableTask
+from ampbench.worker.frameworks.tensorflow.operator_tools import TensorFlowOperatorTools
 from ampbench.worker.frameworks.tensorflow.pipeline import pipeline
 from ampbench.worker.frameworks.tensorflow.stepper import KerasStepper
-from ampbench.worker.frameworks.tensorflow.subject import KerasSubject
 
 POLICIES = {"fp16": "mixed_float16", "bf16": "mixed_bfloat16"}
 
@@ -71,11 +71,11 @@ class TensorFlowAdapter:
     def stepper(self, task: Task) -> Stepper:
         return KerasStepper(task, self._setting, self._setting.mode, self._device)
 
-    def subject(self, task: Task, mode: str) -> Subject:
-        return KerasSubject(KerasStepper(task, self._setting, mode, self._device))
+    def subject(self, task: Task, mode: str) -> AuditableTask:
+        return KerasAuditableTask(KerasStepper(task, self._setting, mode, self._device))
 
-    def lab(self) -> Lab:
-        return TensorFlowLab(self._device, self._setting.format)
+    def lab(self) -> OperatorTools:
+        return TensorFlowOperatorTools(self._device, self._setting.format)
 
     def pipeline(self, source: ImageSource) -> Pipeline:
         return pipeline(source)

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.eager import context
 
-from ampbench.protocols.subject import Geometry, Operator, Trace
+from ampbench.protocols.auditable import Geometry, Operator, Trace
 
 HEAVY = re.compile("MatMul|Conv[23]D|DepthwiseConv|Einsum|CudnnRNN")
 FUSED_DEPTH = 3  # a fused operator takes the name of its bias or activation

@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from ampbench.errors import TaskError, Unsupported
+from ampbench.protocols.auditable import Batch
 from ampbench.protocols.framework import Setting
-from ampbench.protocols.subject import Batch
 from ampbench.protocols.task import Health, Prepared, Task
 from ampbench.worker.feed import Feed, Loading, map_arrays, outputs_are_finite
 from ampbench.worker.frameworks import MOMENTUM, require_loss, wrong_model

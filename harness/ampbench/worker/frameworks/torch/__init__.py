@@ -7,9 +7,9 @@ from ampbench.errors import Unsupported
 from ampbench.protocols.device import CudaBuild, Device
 from ampbench.protocols.finding import Finding
 from ampbench.protocols.framework import Framework, Setting, Variables, Wheels
-from ampbench.protocols.paths import PATHS
 from ampbench.protocols.precision import STANDARD_PRECISIONS, Precision
 from ampbench.protocols.ranks import Rendezvous
+from ampbench.protocols.speed_options import SPEED_OPTIONS
 from ampbench.worker.frameworks import cuda_major, inherited, search_file, tf32_override
 
 FP8 = Precision(
@@ -78,7 +78,7 @@ TORCH = Framework(
     modules=("torch",),
     adapter="ampbench.worker.frameworks.torch.adapter:TorchAdapter",
     precisions=(*STANDARD_PRECISIONS, FP8),
-    paths=PATHS | {"fused_attention": ("on", "off")},
+    paths=SPEED_OPTIONS | {"fused_attention": ("on", "off")},
     variables=_variables,
     wheels=_wheels,
     forkable=True,

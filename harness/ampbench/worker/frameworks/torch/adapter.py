@@ -8,19 +8,19 @@ import torch
 import torch._dynamo  # optimisers import it on first use; here it is done once for all workers
 
 from ampbench.errors import TaskError, Unsupported
+from ampbench.protocols.auditable import AuditableTask
 from ampbench.protocols.framework import Facts, Setting
 from ampbench.protocols.images import ImageSource, Pipeline
-from ampbench.protocols.lab import Lab
+from ampbench.protocols.operator_tools import OperatorTools
 from ampbench.protocols.ranks import Replica
-from ampbench.protocols.subject import Subject
 from ampbench.protocols.task import Stepper, Task
 from ampbench.worker.experiments.copies import random_bytes
+from ampbench.worker.frameworks.torch.auditable import TorchAuditableTask
 from ampbench.worker.frameworks.torch.cuda_rules import follow_cuda_rules
-from ampbench.worker.frameworks.torch.lab import TorchLab
+from ampbench.worker.frameworks.torch.operator_tools import TorchOperatorTools
 from ampbench.worker.frameworks.torch.pipeline import pipeline
 from ampbench.worker.frameworks.torch.ranks import Group, TorchReplica
 from ampbench.worker.frameworks.torch.steppers import InferenceStepper, TrainingStepper
-from ampbench.worker.frameworks.torch.subject import TorchSubject
 
 STEPPERS: dict[str, type[TrainingStepper | InferenceStepper]] = {
     "train": TrainingStepper,
@@ -64,14 +64,14 @@ class TorchAdapter:
     def stepper(self, task: Task) -> Stepper:
         return STEPPERS[self._setting.mode](task, self._setting)
 
-    def subject(self, task: Task, mode: str) -> Subject:
+    def subject(self, task: Task, mode: str) -> AuditableTask:
         setting = self._setting
         if mode != setting.mode:  # a few steps before the audit, which are not worth compiling
             setting = replace(setting, options={**setting.options, "compile": "off"})
-        return TorchSubject(STEPPERS[mode](task, setting), setting)
+        return TorchAuditableTask(STEPPERS[mode](task, setting), setting)
 
-    def lab(self) -> Lab:
-        return TorchLab(self._device, self._setting.format)
+    def lab(self) -> OperatorTools:
+        return TorchOperatorTools(self._device, self._setting.format)
 
     def pipeline(self, source: ImageSource) -> Pipeline:
         return pipeline(source, self._device.type != "cpu" and self._setting.options.get("pinned") != "off")

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.modules import module as modules
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ampbench.protocols.subject import Geometry, Operator
+from ampbench.protocols.auditable import Geometry, Operator
 
 Work = tuple[int, list[Tensor]]  # multiply-accumulates, and the operands
 

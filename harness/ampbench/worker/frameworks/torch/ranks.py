@@ -14,7 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 from ampbench.errors import TaskError, Unsupported
 from ampbench.protocols.framework import Setting
 from ampbench.protocols.task import Task
-from ampbench.worker.frameworks.torch import paths
+from ampbench.worker.frameworks.torch import speed_options
 from ampbench.worker.frameworks.torch.steppers import TrainingStepper
 
 HOOKS = {"fp16": default_hooks.fp16_compress_hook, "bf16": default_hooks.bf16_compress_hook}
@@ -52,7 +52,10 @@ class TorchReplica(TrainingStepper):
         self._parallel = DistributedDataParallel(self.model, find_unused_parameters=unused)
         if self._compressed:
             self._parallel.register_comm_hook(None, _unnamed(HOOKS[comm_precision]))
-        self._forwards = {False: self.forward, True: paths.compiled(self._parallel, setting.options, True)}
+        self._forwards = {
+            False: self.forward,
+            True: speed_options.compiled(self._parallel, setting.options, True),
+        }
 
     def communicate(self, on: bool) -> None:
         self.forward = self._forwards[on]

@@ -10,7 +10,7 @@ from ampbench.protocols.framework import Setting
 from ampbench.protocols.task import Health, Prepared, Task
 from ampbench.worker.feed import Feed, Loading, outputs_are_finite
 from ampbench.worker.frameworks import MOMENTUM, require_loss, wrong_model
-from ampbench.worker.frameworks.torch import paths, recipes
+from ampbench.worker.frameworks.torch import recipes, speed_options
 
 AUTOCAST_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp8": torch.bfloat16}
 
@@ -24,16 +24,16 @@ class TorchStepper:
         self.dtype = AUTOCAST_DTYPES.get(setting.format)
         self.model: torch.nn.Module = task.model.to(device)
         if setting.format == "fp8":
-            self.model = paths.to_float8(self.model)
+            self.model = speed_options.to_float8(self.model)
         recipes.keep(self.model, setting.keep_fp32)
         self._options = options = setting.options
         if options.get("layout") == "nhwc":
-            self.model._apply(paths.channels_last)
+            self.model._apply(speed_options.channels_last)
         if "fused_attention" in options:
-            paths.set_attention(options["fused_attention"] == "on")
+            speed_options.set_attention(options["fused_attention"] == "on")
         if "pinned" in options and isinstance(task.data, torch.utils.data.DataLoader):
             task.data.pin_memory = options["pinned"] == "on"
-        self.forward = paths.compiled(self.model, options, setting.mode == "train")
+        self.forward = speed_options.compiled(self.model, options, setting.mode == "train")
         self.feed = Feed(task, self._place, _loading(task.data))
         self._runtime = torch.get_device_module(device)
 
@@ -51,7 +51,7 @@ class TorchStepper:
         if pinned == "on" and tensor.is_cpu:
             tensor = tensor.pin_memory()  # costs nothing if the loader has done it
         tensor = tensor.to(self.device, non_blocking=pinned != "off")
-        return paths.channels_last(tensor) if self._options.get("layout") == "nhwc" else tensor
+        return speed_options.channels_last(tensor) if self._options.get("layout") == "nhwc" else tensor
 
 
 class TrainingStepper(TorchStepper):
@@ -64,7 +64,7 @@ class TrainingStepper(TorchStepper):
         self.model.train()
         self.optimizer = self._optimizer(setting.learning_rate)
         if fused := setting.options.get("fused_optimizer"):
-            self.optimizer = paths.with_fusion(self.optimizer, fused == "on")
+            self.optimizer = speed_options.with_fusion(self.optimizer, fused == "on")
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
         self._loss: torch.Tensor | None = None
 

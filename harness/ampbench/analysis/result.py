@@ -1,0 +1,219 @@
+"""What is known of one cell. Each part's fields are columns of the summary, and are None until measured."""
+
+from dataclasses import dataclass, field
+
+from ampbench.analysis.estimate import UNKNOWN, Estimate
+from ampbench.messages.outcome import Outcome
+from ampbench.plan.cell import Cell
+from ampbench.store.record_types import AuditRecord
+
+ByRound = dict[int, float]
+
+
+@dataclass(frozen=True)
+class Location:
+    device: str  # the ids of all its devices
+    hardware: str  # their names
+    place: str  # what tells it from the same work elsewhere in the run
+
+
+@dataclass(frozen=True)
+class Timing:
+    by_round: ByRound = field(default_factory=dict, repr=False)  # throughputs; empty if the work was no good
+    throughput: Estimate = UNKNOWN
+    speedup: Estimate = UNKNOWN
+    reference_speedup: Estimate = UNKNOWN
+    device_speedup: Estimate = UNKNOWN
+    first_device_id: str | None = None
+    step_seconds: float | None = None
+    rounds: int | None = None
+    steps: int | None = None
+    skipped_steps: int | None = None
+    finite: bool | None = None
+    schedule: str | None = None
+    live_data: bool | None = None
+    build_seconds: float | None = None
+    first_step_seconds: float | None = None
+    warmup_seconds: float | None = None
+    warmup_steps: int | None = None
+    drift: float | None = None
+    slow_start: float | None = None
+    outlying_rounds: list[int] | None = None
+    achieved_flops: float | None = None
+    measures: dict[str, float | None] | None = None  # a self-checking workload's, each at its largest
+    own_failure: str | None = field(default=None, repr=False)  # what that workload's check found wrong
+
+
+@dataclass(frozen=True)
+class Readings:
+    gpu_util: float | None = None
+    tensor_util: float | None = None
+    cpu_util: float | None = None
+    others_cpu_util: float | None = None
+    power_w: float | None = None
+    energy_j_per_sample: float | None = None
+    sm_clock_mhz: float | None = None
+    max_sm_clock_mhz: float | None = None
+    memory_clock_mhz: float | None = None
+    temperature_c: float | None = None
+    throttle_reasons: str | None = None
+    throttled_share: float | None = None
+    other_processes: float | None = None
+    peak_memory_bytes: int | None = None
+    memory_meter: str | None = None
+    allocator_peak_bytes: int | None = None
+    allocator_pool_bytes: int | None = None
+    program_peak_bytes: int | None = None
+    process_device_memory_bytes: int | None = None
+    device_memory_bytes: int | None = None
+    rss_bytes: int | None = None
+    spilled_bytes: int | None = None  # held beyond the card's size
+    missing: dict[str, str] = field(default_factory=dict)  # why each absent reading is absent
+    others: dict[str, float | str] = field(default_factory=dict, repr=False)  # a board's, and plugins'
+
+
+@dataclass(frozen=True)
+class LayerShare:
+    layer: str
+    share: float
+
+
+@dataclass(frozen=True)
+class Engagement:
+    engaged: bool | None = None  # for fp32, whether it really was fp32
+    parameters: int | None = None
+    macs: int | None = None
+    low_precision_share: float | None = None
+    stray_low_precision_share: float | None = None
+    fp32_layers: list[LayerShare] | None = None
+    tensor_core_share: float | None = None
+    tf32_active: bool | None = None
+    matmul_error: float | None = None
+    convolution_error: float | None = None
+    engagement_notes: list[str] | None = None
+    audited_compiled: bool | None = None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    numerics: str | None = None  # "ok", "drift", "broken" or "inconclusive"
+    numerics_reason: str | None = None
+    first_bad_layer: str | None = None
+
+    @property
+    def is_broken(self) -> bool:
+        return self.numerics == "broken"
+
+
+@dataclass(frozen=True)
+class Headroom:
+    headroom: float | None = None  # how many times the largest value held in the format would fit in it
+    headroom_layer: str | None = None
+
+
+@dataclass(frozen=True)
+class SecondAudit:
+    """Under CUDA's autocast rules, of a cell that showed a fault on a CPU."""
+
+    fault_under_cuda: bool | None = None  # None if the audit cannot tell
+    cuda_numerics: str | None = None
+    cuda_engaged: bool | None = None
+    cuda_reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Member:
+    """One of a cell's several workers."""
+
+    rank: int
+    node: int | None
+    device: str
+    name: str
+    throughput: float
+
+
+@dataclass(frozen=True)
+class Neighbour(Member):
+    """One of the models that ran at once."""
+
+    alone_throughput: float
+    loss: Estimate  # the share of its speed alone that it lost
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Of a cell with several workers."""
+
+    members: list[Member] | None = None
+    scaling_efficiency: Estimate = UNKNOWN
+    single_throughput: float | None = None
+    silent_throughput: float | None = None
+    comm_share: Estimate = UNKNOWN
+    least_comm_share: float | None = None
+    comm_speedup: Estimate = UNKNOWN
+    comm_bytes: int | None = None
+    comm_bytes_saved: int | None = None
+    comm_error: float | None = None
+    slowest_rank: int | None = None
+    slowest_lag: Estimate = UNKNOWN
+
+    @property
+    def neighbours(self) -> list[Neighbour]:
+        return [member for member in self.members or () if isinstance(member, Neighbour)]
+
+
+@dataclass(frozen=True)
+class Cause:
+    id: str
+    confirmed: bool
+    evidence: str
+    remedy: str
+    seconds: float | None = None  # that it costs a step
+    expectation: str | None = None  # the next two, in words
+    expected_gain: float | None = None  # this cell's throughput after the remedy, over its present one
+    expected_speedup: float | None = None  # over the baseline, with the remedy applied to both
+
+
+@dataclass(frozen=True)
+class CellResult:
+    cell: Cell
+    location: Location
+    outcome: Outcome
+    batch_size: int | None  # as the data gave it, which may not be what was asked for
+    shape: str
+    timing: Timing = field(default_factory=Timing)
+    readings: Readings = field(default_factory=Readings)
+    audit: AuditRecord = field(default_factory=AuditRecord)
+    engagement: Engagement = field(default_factory=Engagement)
+    headroom: Headroom = field(default_factory=Headroom)
+    verdict: Verdict = field(default_factory=Verdict)
+    second_audit: SecondAudit = field(default_factory=SecondAudit)
+    scaling: Scaling = field(default_factory=Scaling)
+    causes: list[Cause] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        return self.cell.label
+
+    @property
+    def ran(self) -> bool:
+        return self.outcome.ok
+
+    @property
+    def throughput(self) -> Estimate:
+        return self.timing.throughput
+
+    @property
+    def speedup(self) -> Estimate:
+        return self.timing.speedup
+
+    @property
+    def did_not_engage(self) -> bool:
+        return self.engagement.engaged is False
+
+    @property
+    def trustworthy(self) -> bool:
+        """Whether the cell did the work that it was timed for. Only such a cell is ever recommended."""
+        if not self.ran or self.timing.finite is False or self.verdict.is_broken:
+            return False
+        return not self.timing.steps or 2 * (self.timing.skipped_steps or 0) < self.timing.steps

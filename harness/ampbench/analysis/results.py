@@ -1,0 +1,169 @@
+"""Works out each cell's result from a run's records. A study overrides what it measures differently."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from ampbench.analysis import causes, scaling, timing
+from ampbench.analysis.causes.case import Case
+from ampbench.analysis.engagement import engagement, with_inherited
+from ampbench.analysis.location import locations, work_of
+from ampbench.analysis.numerics import headroom
+from ampbench.analysis.readings import readings
+from ampbench.analysis.result import Cause, CellResult
+from ampbench.analysis.second_audit import judge_audit
+from ampbench.analysis.verdict import Evidence, numerics_verdict
+from ampbench.messages.outcome import Outcome
+from ampbench.plan.cell import CONCURRENT, SEARCH, Cell
+from ampbench.store.record_types import AuditRecord, BlockRecord, ExchangeRecord, MissingRecord, WorkerRecord
+from ampbench.store.records import AUDIT
+from ampbench.store.stored_run import StoredRun
+from ampbench.text import assignments
+
+Results = Mapping[str, CellResult]  # by cell
+
+
+class Analysis:
+    def __init__(self, run: StoredRun) -> None:
+        self.run, self.plan = run, run.manifest.plan
+        self.workers, self.blocks = run.by_cell("worker", WorkerRecord), run.by_cell("block", BlockRecord)
+        self._paces, self._missing = run.by_cell("pace", BlockRecord), run.by_cell("missing", MissingRecord)
+        self._exchanges = run.by_cell("experiment", ExchangeRecord)
+        self._second_audits = run.by_cell("cuda_audit", AuditRecord)
+        self._locations = locations(self.plan)
+
+    @cached_property
+    def results(self) -> Results:
+        found = {cell.cell_id: self.measure(cell) for cell in self.plan.cells}
+        first_of_work: dict[str, CellResult] = {}
+        # In the plan's order, so that a cell can take over the verdict of an earlier one.
+        for cell_id, result in found.items():
+            first = first_of_work.setdefault(work_of(result.cell), result)
+            if result.ran:
+                found[cell_id] = self._judged(self._compared(result, first, found), found)
+        return {cell_id: self._diagnosed(result, found) for cell_id, result in found.items()}
+
+    @property
+    def failed(self) -> bool:
+        """An unsupported cell alone fails nothing, unless nothing else ran."""
+        # A search is meant to find the limit, and a trial that fails is merely not kept.
+        statuses = {
+            each.outcome.status
+            for each in self.results.values()
+            if each.cell.stage != SEARCH
+            or not (each.outcome.status in ("oom", "timeout") or each.cell.variant)
+        }
+        return statuses - {"unsupported"} != {"ok"}
+
+    def attempts(self, cell: Cell) -> Sequence[WorkerRecord | AuditRecord]:
+        """The records by which the cell's status stands or falls."""
+        return self.workers[cell.cell_id]
+
+    def measure(self, cell: Cell) -> CellResult:
+        """From the cell's own records alone."""
+        attempts, name = self.attempts(cell), cell.cell_id
+        outcome = _outcome(cell, attempts, self.run.manifest.lost_jobs.get(cell.comparison_id))
+        result = CellResult(cell, self._locations[name], outcome, cell.batch_size, assignments(cell.shape))
+        if not outcome.ok:
+            return result
+        if (shape := attempts[-1].input_shape) is not None:
+            result = replace(
+                result, batch_size=attempts[-1].batch_size, shape=result.shape or "x".join(map(str, shape))
+            )
+        if blocks := self.blocks[name]:
+            timed = timing.own_timing(cell, self.workers[name], blocks, self.plan.confidence)
+            device, samples = self.plan.devices[cell.device], self.run.samples_of(name)
+            read = readings(cell, device, timed, self.workers[name], samples, self._missing[name])
+            result = replace(result, timing=timed, readings=read)
+        if audit := self.run.audit_of.get(cell.uncompressed_id or name):
+            number_format = self.plan.format_of(cell)
+            result = replace(result, engagement=engagement(audit, cell, number_format))
+            if audit.ok:
+                result = replace(result, audit=audit, headroom=headroom(audit, number_format))
+        return result
+
+    def audited_elsewhere(self, cell: Cell, found: Results) -> list[CellResult]:
+        """For a cell with no audit of its own: the earlier cells whose faults it must share."""
+        if cell.stage != CONCURRENT:
+            return []
+        return [
+            each for each in found.values() if not each.cell.devices and work_of(each.cell) == work_of(cell)
+        ]
+
+    def causes(self, case: Case) -> list[Cause]:
+        return causes.ranked([*causes.suggested(case), *causes.evident(case)])
+
+    def own_columns(self, result: CellResult) -> object:
+        """A dataclass whose fields are this study's columns of the summary, or None."""
+        return None
+
+    @property
+    def products(self) -> dict[str, Any]:
+        """What the study gives beside its cells' results, as JSON values by name."""
+        return {}
+
+    def _compared(self, result: CellResult, first_of_work: CellResult, found: Results) -> CellResult:
+        cell, name = result.cell, result.cell.cell_id
+        if second := self._second_audits[name]:
+            baseline = self.run.audit_of.get(cell.baseline_id)
+            result = replace(result, second_audit=judge_audit(cell, self.plan, second[-1], baseline))
+        if not self.blocks[name]:
+            return result
+        result = replace(
+            result, timing=timing.with_ratios(result, found, first_of_work, self.plan.confidence)
+        )
+        if not cell.devices or not result.timing.by_round:
+            return result
+        if cell.ranks == 1:
+            return replace(
+                result, scaling=scaling.at_once(result, self.plan, self.blocks[name], self._paces[name])
+            )
+        records = self._paces[name], self.workers[name], self._exchange(cell)
+        return replace(result, scaling=scaling.over_ranks(result, self.plan, found, *records))
+
+    def _exchange(self, cell: Cell) -> ExchangeRecord | None:
+        return next(
+            (each for each in self._exchanges[cell.cell_id] if each.round == AUDIT and cell.ranks > 1), None
+        )
+
+    def _judged(self, result: CellResult, found: Results) -> CellResult:
+        cell, audits = result.cell, self.run.audit_of
+        elsewhere, audited_id = self.audited_elsewhere(cell, found), cell.uncompressed_id or cell.cell_id
+        evidence = Evidence(
+            number_format=self.plan.format_of(cell),
+            audit=audits.get(audited_id),
+            baseline_audit=audits.get(cell.baseline_id),
+            is_baseline=audited_id == cell.baseline_id,
+            timing=result.timing,
+            baseline=found[cell.baseline_id],
+            exchange=self._exchange(cell) if result.scaling.members else None,
+            comm_precision=cell.comm_precision,
+            inherited=[each.verdict for each in elsewhere],
+        )
+        engaged = with_inherited(result.engagement, [each.engagement for each in elsewhere if cell.devices])
+        return replace(result, verdict=numerics_verdict(evidence), engagement=engaged)
+
+    def _diagnosed(self, result: CellResult, found: Results) -> CellResult:
+        cell = result.cell
+        if cell.is_supporting or cell.stage == CONCURRENT or not result.timing.by_round:
+            return result
+        baseline = found[cell.baseline_id]
+        case = Case(
+            result=result,
+            baseline=baseline if baseline.ran else result,
+            device=self.plan.devices[cell.device],
+            cores=int(self.run.manifest.machine_of(cell)["cores"]),
+            compressed=[
+                each for each in found.values() if each.cell.uncompressed_id == cell.cell_id and each.ran
+            ],
+        )
+        return replace(result, timing=timing.with_flops(result), causes=self.causes(case))
+
+
+def _outcome(cell: Cell, attempts: Sequence[Outcome], lost_job: str | None) -> Outcome:
+    if cell.unsupported:
+        return Outcome("unsupported", cell.unsupported, finding=cell.finding)
+    if not attempts:
+        return Outcome("failed", lost_job or "The run stopped before this cell's first round ended.")
+    return next((each for each in attempts if not each.ok), attempts[-1])

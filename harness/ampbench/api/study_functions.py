@@ -1,0 +1,74 @@
+"""Makes each study's Python function from its options. `signatures.pyi` shows them to editors."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from inspect import Parameter, Signature
+from pathlib import Path
+from typing import Any
+
+from ampbench.api.stored import Run
+from ampbench.options import kinds
+from ampbench.options.folder import OUT, RESUME
+from ampbench.options.option import Option
+from ampbench.options.request import Request
+from ampbench.studies import studies
+from ampbench.studies.study import Study
+
+QUIET = Option("quiet", kinds.SWITCH, "Show no progress.")
+HOW = (OUT, RESUME, QUIET)  # these say nothing of what is measured, and so are not stored
+
+
+def function_for(study: Study) -> Callable[..., Run]:
+    options = [option for option in (*study.options, *HOW) if not option.ignored]
+    many = study.argument.kind.repeats
+    first = Parameter(
+        study.argument.name if many else study.argument.name.removesuffix("s"),
+        Parameter.VAR_POSITIONAL if many else Parameter.POSITIONAL_OR_KEYWORD,
+        annotation=study.argument.kind.annotation,
+    )
+
+    def function(*positional: Any, **values: Any) -> Run:
+        if not many and first.name in values:
+            positional = (*positional, values.pop(first.name))
+        return conduct_study(study.name, positional, **values)
+
+    function.__name__ = function.__qualname__ = study.name
+    function.__module__ = "ampbench.api"
+    function.__signature__ = Signature([first, *map(_parameter, options)], return_annotation="Run")  # type: ignore[attr-defined]
+    arguments = "\n".join(f"{option.name}: {option.description}" for option in options)
+    function.__doc__ = (
+        f"{study.summary.partition(' Exits')[0]} Does what `ampbench {study.name}` does.\n\nA wrong call "
+        f"raises UsageError. A cell that fails does not raise: see `summary.status`.\n\n{arguments}"
+    )
+    return function
+
+
+def _parameter(option: Option[Any]) -> Parameter:
+    if option.kind is kinds.SWITCH:
+        return Parameter(option.name, Parameter.KEYWORD_ONLY, default=False, annotation="bool")
+    return Parameter(
+        option.name, Parameter.KEYWORD_ONLY, default=None, annotation=f"{option.kind.annotation} | None"
+    )
+
+
+def request_for(study: Study, positional: Sequence[Any], values: dict[str, Any]) -> Request:
+    flat = [item for each in positional for item in (each if isinstance(each, (list, tuple)) else [each])]
+    request = study.request(flat, **values)
+    if idle := [option.name for option in study.options if option.ignored and values.get(option.name)]:
+        warnings.warn(f"{study.name} makes no use of {', '.join(idle)}.", stacklevel=4)
+    return request
+
+
+def conduct_study(study: str, targets: Sequence[Any], **values: Any) -> Run:
+    how = Request.of(HOW, **{option.name: values.pop(option.name, None) or None for option in HOW})
+    request = request_for(studies()[study], targets, values)
+    from ampbench.studies.conducting import conduct
+
+    folder = Path(out).expanduser() if (out := how[OUT]) else None
+    return conduct(studies()[study], request, folder, bool(how[RESUME]), bool(how[QUIET]), _reported)
+
+
+def _reported(folder: Path) -> Run:
+    run = Run(folder)
+    run.report()
+    return run

@@ -1,0 +1,138 @@
+"""Makes each study's command from its options, carries it out, and prints its run."""
+
+import json
+import shlex
+import sys
+from collections.abc import Callable
+from dataclasses import asdict
+from inspect import Parameter, Signature
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ampbench import api
+from ampbench.cli.options import DryRun, Json, flag_for
+from ampbench.options.folder import OUT, RESUME
+from ampbench.options.kinds import SWITCH
+from ampbench.plan.cell import SEARCH, Cell
+from ampbench.studies.study import Study
+from ampbench.text import assignments, counted, printable
+
+if TYPE_CHECKING:
+    from ampbench.report.view import View
+
+INTERRUPTED = 130
+RETRY = (
+    "A worker was killed, timed out or ran out of memory. If other work on this machine was the cause, "
+    "this tries it again and keeps the finished rounds"
+)
+
+
+def command_for(study: Study) -> Callable[..., None]:
+    def command(positional: list[str] | str | None, dry_run: bool, as_json: bool, **flags: Any) -> None:
+        given = {name: value for name, value in flags.items() if value not in (None, [])}
+        words = [positional] if isinstance(positional, str) else positional or []
+        if dry_run:
+            request = study.request(
+                words, **{name: given[name] for name in given if name not in (OUT.name, RESUME.name)}
+            )
+            _list_cells(study.plan(request).cells, as_json)
+        else:
+            raise typer.Exit(_carry_out(study, words, given, as_json))
+
+    first = study.argument
+    metavar = first.kind.metavar
+    if first.required:
+        metavar = metavar.replace("[", "").replace("]", "").removesuffix("" if first.kind.repeats else "...")
+    argument = typer.Argument(
+        metavar=metavar, help=first.help if first.required else first.description, show_default=False
+    )
+    absent = Parameter.empty if first.required else None
+    typed: dict[str, tuple[Any, Any]] = {
+        "positional": (Annotated[_as_typed(first.kind.repeats), argument], absent)
+    }
+    for each in (each for each in (*study.options, OUT, RESUME) if not each.ignored):
+        kind, default = (bool, False) if each.kind is SWITCH else (_as_typed(each.kind.repeats), None)
+        typed[each.name] = Annotated[kind, flag_for(each)], default
+    typed |= {"dry_run": (DryRun, False), "as_json": (Json, False)}
+    parameters = [
+        Parameter(name, Parameter.KEYWORD_ONLY, annotation=kind, default=value)
+        for name, (kind, value) in typed.items()
+    ]
+    command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__, command.__doc__ = (
+        {each.name: each.annotation for each in parameters},
+        study.summary,
+    )
+    return command
+
+
+def _as_typed(repeats: bool) -> Any:
+    return list[str] | None if repeats else str | None
+
+
+def _carry_out(study: Study, positional: list[str], flags: dict[str, Any], as_json: bool) -> int:
+    """Gives the exit status."""
+
+    def offer_resuming(why: str, folder: Path) -> None:
+        words = [
+            "ampbench",
+            study.name,
+            *(positional if study.argument.required else ()),
+            "--resume",
+            f"--out={folder}",
+        ]
+        print(f"{why}: {printable(shlex.join(words))}", file=sys.stderr)
+
+    try:
+        run = api.conduct_study(study.name, positional, **flags)
+    except api.Interrupted as stop:
+        offer_resuming("\nInterrupted. The finished rounds are kept; to go on", stop.folder)
+        return INTERRUPTED
+    if run.stored.to_retry:
+        offer_resuming(RETRY, run.folder)
+    show(run.view, run.folder / "report.html", as_json)
+    return int(run.analysis.failed)
+
+
+def show(view: "View", page: Path, as_json: bool) -> None:
+    from ampbench.report.console import make_console, say
+    from ampbench.report.files import needs_overview
+    from ampbench.report.overview.machines import Source
+    from ampbench.report.overview.page import print_overview
+    from ampbench.report.terminal import print_run
+
+    console = make_console(stderr=as_json)
+    if needs_overview(view):
+        print_overview(console, [Source(1, view)], str(page))
+    else:
+        print_run(console, view, str(page))
+    for line in view.product_lines(page.parent):
+        say(console, line)
+    if as_json:
+        print(json.dumps(view.as_json(page.parent), indent=1, allow_nan=False))
+
+
+def _list_cells(cells: tuple[Cell, ...], as_json: bool) -> None:
+    from ampbench.report.console import Grid, make_console, print_grid, say
+
+    if as_json:
+        print(json.dumps([asdict(cell) for cell in cells], indent=1))
+        return
+    console, headings = make_console(), ["Workload", "Framework", "Device", "Mode", "Batch", "Precision", ""]
+    print_grid(console, Grid(headings, list(map(_line, cells))), numbers=False)
+    more = ", and those that the search goes on to" if any(cell.stage == SEARCH for cell in cells) else ""
+    say(console, f"{counted(len(cells), 'cell')}{more}.")
+
+
+def _line(cell: Cell) -> list[str]:
+    devices, details = (
+        ",".join(dict.fromkeys(cell.devices or [cell.device])),
+        assignments(cell.shape | cell.options),
+    )
+    if cell.ranks > 1:
+        devices += f", {cell.ranks} ranks"
+    if cell.unsupported:
+        details += f" (unsupported: {cell.unsupported})"
+    return [cell.workload, cell.environment, devices, cell.mode, str(cell.batch_size), cell.label, details]

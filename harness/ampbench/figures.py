@@ -1,0 +1,69 @@
+"""How numbers are written, the same in sentences, tables and plots."""
+
+import math
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ampbench.analysis.estimate import Estimate
+
+
+def significant(value: float, digits: int = 3) -> str:
+    decimals = max(0, digits - 1 - math.floor(math.log10(abs(value)))) if value else 0
+    return f"{value:,.{decimals}f}"
+
+
+def ratio(estimate: "Estimate") -> tuple[str, str | None]:
+    """A ratio and its interval, with enough digits to keep the bounds apart and on their side of 1."""
+    value, low, high, decimals = estimate.value, estimate.low, estimate.high, _decimals(estimate.value)
+    if not estimate.has_interval:
+        return f"{value:.{decimals}f}", None
+
+    def misleads(places: int) -> bool:
+        bounds = round(low, places), round(high, places)
+        return bounds[0] == bounds[1] or bounds[0] == 0 or (1 in bounds and not estimate.shows_no_difference)
+
+    most = decimals + 2
+    while decimals < most and misleads(decimals):
+        decimals += 1
+    return f"{value:.{decimals}f}", f"{low:.{decimals}f} to {high:.{decimals}f}"
+
+
+def ratio_with_interval(estimate: "Estimate") -> str:
+    figure, interval = ratio(estimate)
+    return f"{figure}x ({interval})" if interval else f"{figure}x"
+
+
+def share_with_interval(share: "Estimate") -> str:
+    interval = f" ({round(100 * share.low)} to {round(100 * share.high)})" if share.has_interval else ""
+    return f"{round(100 * share.value)}%{interval}"
+
+
+def _decimals(ratio: float) -> int:
+    return 2 if 0.8 < ratio < 2 else max(0, 1 - math.floor(math.log10(ratio)))
+
+
+def size(count: float) -> str:
+    if 0 < count < 2**17:
+        return f"{significant(count / 2**10)} KiB"
+    return f"{significant(count / 2**30)} GiB" if count >= 2**30 else f"{significant(count / 2**20)} MiB"
+
+
+def percent(share: float) -> str:
+    """Only all of it is 100%, and only none of it 0%."""
+    if share in (0, 1) or share > 1:
+        return f"{share:,.0%}"
+    if share > 0.99:
+        return f"{math.floor(share * 1000) / 10:g}%"
+    return "under 0.001%" if share < 1e-5 else f"{significant(100 * share, 2)}%"
+
+
+def duration(seconds: float) -> str:
+    return f"{significant(seconds)} s" if seconds >= 1 else f"{significant(seconds * 1000)} ms"
+
+
+def times(factor: float) -> str:
+    return f"{factor:.{_decimals(factor)}f}x"
+
+
+def flops(rate: float) -> str:
+    return f"{significant(rate / 1e12)} TFLOP/s" if rate >= 1e12 else f"{significant(rate / 1e9)} GFLOP/s"

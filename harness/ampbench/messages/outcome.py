@@ -1,0 +1,19 @@
+"""How a worker's part in a round or an audit ended."""
+
+from dataclasses import dataclass
+
+from ampbench.protocols.finding import Finding
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: str = "ok"  # or "unsupported", "oom", "timeout" or "failed"
+    reason: str | None = None
+    traceback: str | None = None
+    signal: str | None = None  # the name of the signal that ended the worker
+    log: str | None = None  # relative to the run folder
+    finding: Finding | None = None  # the fault of the machine that lies behind a failure
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok"

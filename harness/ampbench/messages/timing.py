@@ -1,0 +1,69 @@
+"""What a worker reports while it is built, warmed up and timed."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Inventory:
+    folder: str | None  # of the framework's first module; None if it is not installed
+    packages: dict[str, str]  # versions by name
+
+
+@dataclass(frozen=True, kw_only=True)
+class Built:
+    live_data: bool | None = None
+    build_seconds: float | None = None
+    settings: dict[str, str] = field(default_factory=dict)  # as read back from the framework
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchSeen:
+    """What the data gave, which may not be what was asked for."""
+
+    batch_size: int | None = None
+    input_shape: tuple[int, ...] | None = None  # of one sample
+
+
+@dataclass(frozen=True, kw_only=True)
+class WarmUp(BatchSeen):
+    first_step_seconds: float | None = None
+    warmup_seconds: float | None = None
+    warmup_steps: int | None = None
+    warmup_skipped_steps: int | None = None
+    comm_bytes: int | None = None  # of the gradients that a rank sends in a step
+    comm_bytes_saved: int | None = None  # by compressing them
+
+
+@dataclass(frozen=True, kw_only=True)
+class Block:
+    """Steps between two synchronisations of the device."""
+
+    steps: int
+    samples: int
+    seconds: float
+    finite: bool = True
+    loss: float | None = None
+    loss_scale: float | None = None
+    skipped_steps: int = 0
+    # From a workload that checks itself: its figures, with None for NaN, and what is wrong, if anything.
+    measures: dict[str, float | None] | None = None
+    failure: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class MemoryPeaks:
+    allocator_peak_bytes: int | None = None
+    allocator_pool_bytes: int | None = None
+    program_peak_bytes: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Epoch:
+    epoch: int
+    seconds: float
+    first_step_seconds: float
+    steps: int
+    loss: float | None
+    finite: bool
+    skipped_steps: int
+    accuracy: float  # on the held-out images

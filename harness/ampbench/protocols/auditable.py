@@ -1,0 +1,145 @@
+"""What an adapter gives the audits: a Task that can be looked into, step by step."""
+
+import math
+from collections.abc import Collection
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+from ampbench.protocols.task import Stepper
+
+Array = Any  # a numpy array, or the framework's own where it says so
+
+
+class Batch(NamedTuple):
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    targets: Any
+    samples: int
+    sample_shape: tuple[int, ...]
+
+
+class Geometry(NamedTuple):
+    """A product with one weight: a matmul, or a square, ungrouped, two-dimensional convolution."""
+
+    rows: int  # for a convolution, its output positions over the whole batch
+    inputs: int
+    outputs: int
+    window: int = 0  # a convolution's kernel size
+
+    @classmethod
+    def of(cls, macs: int, inputs: int, outputs: int, window: tuple[int, ...] = ()) -> "Geometry | None":
+        if not macs or (window and (len(window) != 2 or window[0] != window[1])):
+            return None
+        return cls(macs // (inputs * outputs * math.prod(window)), inputs, outputs, *window[:1])
+
+    @property
+    def macs(self) -> int:
+        return self.rows * self.inputs * self.outputs * max(self.window, 1) ** 2
+
+
+class Operator(NamedTuple):
+    """A matmul, a convolution or an attention."""
+
+    layer: str
+    macs: int
+    dtype: str  # of its widest operand: "float32", "bfloat16", ...
+    geometry: Geometry | None = None
+
+
+class Tensor(NamedTuple):
+    shape: tuple[int, ...]
+    itemsize: int
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.itemsize
+
+
+class Held(NamedTuple):
+    """What a training step holds."""
+
+    weights: list[Tensor]
+    trainable: list[Tensor]
+    optimiser: list[Tensor]
+    kept: list[Tensor]  # by the forward pass, for the backward one
+
+
+class Trace(NamedTuple):
+    operators: list[Operator]
+    notes: tuple[str, ...] = ()  # what a reader must know about the count
+
+
+class Observer(Protocol):
+    """Takes numpy arrays, or any that have `reshape`, `min`, `max` and slices, and that `to_host` reads."""
+
+    def layer(self, name: str, dtype: str, output: Array) -> None:
+        """Each layer's first floating-point output, as the layers finish."""
+
+    def output(self, output: Array) -> None: ...
+
+    def loss(self, value: float) -> None: ...
+
+    def gradient(self, name: str, gradient: Array | None) -> None:
+        """Still multiplied by the loss scale."""
+
+
+class AuditableTask(Protocol):
+    stepper: Stepper
+
+    def next_batch(self) -> Batch: ...
+
+    def to_host(self, array: Array) -> Array:
+        """The framework's array as numpy's, with 16-bit floats widened to float32."""
+
+    def place(self, array: Array) -> Array:
+        """The reverse of `to_host`."""
+
+    def weights(self) -> dict[str, Array]:
+        """Copies of all floating-point state, by names that are the same in every precision."""
+
+    def trainable(self) -> Collection[str]: ...
+
+    def load(self, weights: dict[str, Array]) -> None: ...
+
+    def trace(self, batch: Batch) -> Trace:
+        """The forward pass, read from what executes."""
+
+    def evaluate(self, batch: Batch, observer: Observer, loss_scale: float) -> None:
+        """Forward and, in training, backward, with no update. Randomness must not depend on precision."""
+
+    def held(self, batch: Batch) -> Held:
+        """In training, after a step."""
+
+    def predict(self, batch: Batch) -> Array:
+        """The first output, in inference mode."""
+
+    def multiply(self, left: Array, right: Array) -> Array:
+        """A float32 matmul under the flags in force."""
+
+    def convolve(self, images: Array, kernels: Array) -> Array:
+        """A float32 convolution, NCHW by OIHW, without padding, under the flags in force."""
+
+    def kernel_seconds(self) -> dict[str, float]:
+        """Time on the device by kernel name over a few steps; empty where it cannot be had."""
+
+
+@runtime_checkable
+class HasShortcuts(Protocol):
+    """What an AuditableTask may add."""
+
+    def untimed(self) -> AbstractContextManager[object]:
+        """Within it nothing is timed, so the same numbers may be reached by a faster way."""
+
+
+def untimed(auditable: AuditableTask) -> AbstractContextManager[object]:
+    return auditable.untimed() if isinstance(auditable, HasShortcuts) else nullcontext()
+
+
+@runtime_checkable
+class Tunable(AuditableTask, Protocol):
+    """A task whose layers can be kept in fp32 one by one."""
+
+    def kept(self, names: Collection[str]) -> AbstractContextManager[None]: ...
+
+    def called_layers(self, batch: Batch) -> list[str]:
+        """In the order in which a forward pass first enters them."""

@@ -1,0 +1,35 @@
+"""What an adapter gives `doctor` and `explain`: single operators, a profiler and a thread count."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple, Protocol
+
+from ampbench.protocols.auditable import Array
+from ampbench.protocols.task import Stepper
+
+Kind = Literal["matmul", "convolution", "cast", "other"]  # attention counts as a matmul
+
+
+class OperatorTime(NamedTuple):
+    name: str  # the same in every precision
+    kind: Kind
+    seconds: float  # on the device
+    calls: int = 1
+
+
+class OperatorTools(Protocol):
+    def operation(self, left: Array, right: Array) -> Callable[[], Array]:
+        """Places numpy operands on the device in the cell's format. Each call queues their product.
+
+        Two matrices are multiplied; NCHW images are convolved with OIHW kernels, without padding.
+        """
+
+    def wait(self, result: Array) -> None: ...
+
+    def to_host(self, result: Array) -> Array:
+        """In float32, and NCHW."""
+
+    def profile(self, stepper: Stepper, run: Callable[[], object]) -> list[OperatorTime]:
+        """Every operator of the steps that `run` takes."""
+
+    def threads(self, count: int | None = None) -> int | None:
+        """Sets how many threads one operator uses, and gives the count before. None if it is fixed."""

@@ -1,0 +1,155 @@
+"""The overview heat map: a line for each comparison, and a column for each machine's precisions."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.colors import to_hex, to_rgb
+
+from ampbench import figures
+from ampbench.analysis.result import CellResult
+from ampbench.report.overview.machines import Source
+from ampbench.report.plots.style import INK, Plot, label, panelled
+from ampbench.report.wording.setting import joined, speed_options
+from ampbench.report.wording.speed import tone
+
+FULL_COLOUR = 4.0  # the speed-up, or the slowdown, at which the scale ends
+BLANK = "#ffffff"
+LINES_A_PLOT, COLUMNS_A_PLOT = 50, 9
+CAPTION = (
+    "Speed-up over the same line's baseline on the same machine: purple is faster and orange slower. "
+    "A figure in brackets is no measurable difference, or has no interval."
+)
+
+
+class Tile(NamedTuple):
+    text: str
+    colour: str = BLANK
+    ink: str = INK
+    anchor: str = ""
+
+
+class HeatMap(NamedTuple):
+    columns: list[tuple[str, str]]  # machine and precision
+    lines: dict[str, list[Tile]]
+    subject: str = "AMP's speed-up"
+    setting: str = "purple is faster and orange slower; brackets mean no measurable difference"
+
+    @property
+    def machines(self) -> Counter[str]:
+        """With how many columns each has."""
+        return Counter(machine for machine, _ in self.columns)
+
+    def part(self, positions: Sequence[int]) -> "HeatMap":
+        """These columns, and the lines that have something in them."""
+        lines = {name: [line[each] for each in positions] for name, line in self.lines.items()}
+        filled = {name: line for name, line in lines.items() if any(tile.text for tile in line)}
+        return HeatMap([self.columns[each] for each in positions], filled)
+
+    def split(self, most: int) -> list["HeatMap"]:
+        """Into parts of whole machines, with at most this many columns unless one machine has more."""
+        parts: list[list[int]] = []
+        for machine in self.machines:
+            own = [position for position, column in enumerate(self.columns) if column[0] == machine]
+            if parts and len(parts[-1]) + len(own) <= most:
+                parts[-1] += own
+            else:
+                parts.append(own)
+        return list(map(self.part, parts))
+
+
+def anchor(source: Source, result: CellResult) -> str:
+    return f"run-{source.number}-{result.cell.comparison_id}"
+
+
+def heat_map(sources: Sequence[Source]) -> HeatMap:
+    tiles: dict[str, dict[tuple[str, str], Tile]] = {}
+    columns: dict[tuple[str, str], None] = {}
+    reshaped = with_several_shapes(sources)
+    for source in sources:
+        named: set[str] = set()
+        for baseline, *others in (answer.results for answer in source.view.speed_answers):
+            name = source.view.overview_name(baseline, particulars(baseline, reshaped))
+            if name in named:  # as for two searches that ended alike
+                name += f", {baseline.cell.comparison_id}"
+            named.add(name)
+            for result in others:
+                column = source.name if len(sources) > 1 else "", result.label
+                columns[column] = None
+                tiles.setdefault(name, {})[column] = _tile(result)._replace(anchor=anchor(source, result))
+    return HeatMap(
+        list(columns), {name: [line.get(each, Tile("")) for each in columns] for name, line in tiles.items()}
+    )
+
+
+def heat_plots(heat: HeatMap) -> Iterator[Plot]:
+    pages = [
+        part._replace(lines=dict(list(part.lines.items())[first : first + LINES_A_PLOT]))
+        for part in heat.split(COLUMNS_A_PLOT)
+        for first in range(0, len(part.lines), LINES_A_PLOT)
+    ]
+    for number, page in enumerate(pages, start=1):
+        name = "overview" if number == 1 else f"overview-{number}"
+        yield from panelled(name, "Overview", CAPTION, [(page, page)], _draw, 0.3 * len(page.lines) + 0.9)
+
+
+def with_several_shapes(sources: Sequence[Source]) -> set[str]:
+    """The workloads whose shape must be shown, to tell their lines apart."""
+    shapes = {
+        (each.baseline.cell.workload, each.baseline.shape)
+        for source in sources
+        for each in source.view.answers
+    }
+    return {workload for workload, count in Counter(workload for workload, _ in shapes).items() if count > 1}
+
+
+def particulars(result: CellResult, reshaped: set[str]) -> str:
+    """What may set a cell apart, beyond its workload, framework, mode and batch size."""
+    return joined(
+        speed_options(result), result.location.place, result.shape if result.cell.workload in reshaped else ""
+    )
+
+
+def _tile(result: CellResult) -> Tile:
+    if not result.trustworthy:
+        return Tile("broken" if result.ran else result.outcome.status)
+    if result.did_not_engage or not result.speedup:
+        return Tile("not engaged" if result.did_not_engage else "no baseline")
+    text = figures.times(result.speedup.value)
+    if tone(result.speedup) == "neutral":
+        return Tile(f"({text})", "#f2f2f2")
+    strength = max(-1, min(math.log(result.speedup.value, FULL_COLOUR), 1))
+    shade = matplotlib.colormaps["PuOr"](0.5 + 0.08 * math.copysign(1, strength) + 0.36 * strength)
+    return Tile(text, to_hex(shade), BLANK if strength > 0.55 or strength < -0.85 else INK)
+
+
+def _draw(ax: Axes, heat: HeatMap) -> None:
+    ax.imshow([[to_rgb(tile.colour) for tile in line] for line in heat.lines.values()], aspect="auto")
+    for y, line in enumerate(heat.lines.values()):
+        for x, tile in enumerate(line):
+            ax.text(x, y, tile.text, color=tile.ink, ha="center", va="center", fontsize=7.5).set_in_layout(
+                False
+            )
+    narrow = len(heat.columns) > COLUMNS_A_PLOT // 2
+    names = [label(name, 8 if narrow else 16) for _, name in heat.columns]
+    ax.set_xticks(range(len(names)), names, fontsize=8)
+    edge = -0.5
+    for machine, count in heat.machines.items():
+        ax.axvline(edge, color=BLANK, linewidth=3)
+        width = round(56 * count / len(names))  # in letters
+        where = (edge + count / 2, 0), (0, -8 - 10 * max(len(name.splitlines()) for name in names))
+        ax.annotate(
+            label(machine, max(width, 6)),
+            *where,
+            ax.get_xaxis_transform(),
+            "offset points",
+            ha="center",
+            va="top",
+            fontsize=8,
+        )
+        edge += count
+    ax.set_yticks(range(len(heat.lines)), [label(name, 56) for name in heat.lines], fontsize=7.5)
+    ax.tick_params(length=0)

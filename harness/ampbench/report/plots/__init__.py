@@ -1,0 +1,1 @@
+"""The plots that any study may have."""

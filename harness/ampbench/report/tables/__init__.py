@@ -1,0 +1,1 @@
+"""Results as tables of text, shared by the terminal and the page."""

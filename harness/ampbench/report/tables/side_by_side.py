@@ -1,0 +1,90 @@
+"""Puts comparisons side by side, by device or by environment, and shows the links between devices."""
+
+from collections.abc import Iterator
+from statistics import median
+from typing import NamedTuple
+
+from ampbench import figures
+from ampbench.analysis.location import work_of
+from ampbench.report.console import ABSENT, Grid, Table
+from ampbench.report.view import View
+from ampbench.report.wording.answer import Answer
+from ampbench.report.wording.setting import activity, joined
+from ampbench.report.wording.speed import in_brief
+from ampbench.store.manifest import Link, Manifest
+
+PINNING = ("torch", "mxnet")
+
+
+class Group(NamedTuple):
+    """Comparisons that differ in only one respect."""
+
+    subject: str
+    setting: str
+    answers: list[Answer]
+
+    @property
+    def labels(self) -> list[str]:
+        return list(dict.fromkeys(each.label for answer in self.answers for each in answer.results))
+
+    def speeds(self, answer: Answer) -> list[str]:
+        """One for each of `labels`."""
+        by_label = {each.label: in_brief(each) for each in answer.results}
+        return [by_label.get(label, ABSENT) for label in self.labels]
+
+
+def by_device(view: View) -> Iterator[Group]:
+    groups: dict[str, list[Answer]] = {}
+    for answer in view.speed_answers:
+        if answer.baseline.location.place and not answer.baseline.cell.devices:
+            groups.setdefault(work_of(answer.baseline.cell), []).append(answer)
+    for answers in groups.values():
+        first = answers[0].baseline
+        yield Group(
+            f"{activity(first)}, {view.environment_title(first)}, by device", answers[0].size, answers
+        )
+
+
+def by_environment(answers: list[Answer]) -> Iterator[Group]:
+    """A comparison that is like no other makes a group of its own."""
+    groups: dict[object, list[Answer]] = {}
+    for answer in answers:
+        cell, place = answer.baseline.cell, answer.baseline.location.place
+        work = cell.workload, cell.mode, cell.batch_size, str(cell.shape), cell.stage and cell.comparison_id
+        groups.setdefault((work, cell.device, place), []).append(answer)
+    for first, *others in groups.values():
+        subject = joined(activity(first.baseline), first.baseline.location.place) if others else first.subject
+        yield Group(subject, first.setting, [first, *others])
+
+
+def device_tables(view: View) -> Iterator[Table]:
+    for group in by_device(view):
+        lines = [[answer.baseline.location.hardware, *group.speeds(answer)] for answer in group.answers]
+        explained = (
+            f"{group.setting}; samples a second, and in brackets the speed-up over the same device's baseline"
+        )
+        yield Table(group.subject, explained, Grid(["Device", *group.labels], lines))
+    yield from link_tables(view.manifest)
+
+
+def link_tables(manifest: Manifest) -> list[Table]:
+    if not manifest.links:
+        return []
+    measured = {(link.source, link.target): link for link in manifest.links}
+    ends = list(dict.fromkeys([None, *(end for pair in measured for end in pair)]))
+
+    def rate(link: Link | None) -> str:
+        if not link or link.failure:
+            return "failed" if link else ABSENT
+        return figures.significant(median(link.bytes_per_second) / 1e9)
+
+    lines = [
+        [source or "host", *(rate(measured.get((source, target))) for target in ends)] for source in ends
+    ]
+    pageable = any(link.framework not in PINNING for link in manifest.links)
+    memory = "pageable" if pageable else "pinned"
+    setting = f"GB/s from each line to each column, one copy at a time, with {memory} host memory"
+    if any(manifest.plan.devices[end].emulated for end in ends if end):
+        setting = "GB/s from each line to each column. An emulated device's copies stay in the host's memory"
+    setting += "".join(f". {link.failure}" for link in manifest.links if link.failure)
+    return [Table("Bandwidth", setting, Grid(["From", *(end or "host" for end in ends)], lines))]

@@ -1,0 +1,167 @@
+"""How a run is shown. A study overrides what it shows differently from plain timing."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from ampbench.analysis.result import CellResult
+from ampbench.analysis.results import Analysis
+from ampbench.analysis.summary import rows, summarise
+from ampbench.plan.cell import SEARCH
+from ampbench.report.console import Grid, Search, Table
+from ampbench.report.plots.style import Plot
+from ampbench.report.tables import comparison
+from ampbench.report.wording import answer, evidence, notes, notices, reasons, scaling, setting, speed
+from ampbench.report.wording.answer import Answer, Conclusion
+from ampbench.text import counted
+
+Line = tuple[str, str]  # its text, and its style in a terminal
+TONES = {"gain": "bold green", "loss": "bold yellow", "neutral": "bold", "problem": "bold red"}
+
+
+class View:
+    row_heading = "Precision"
+    next_step = "`ampbench explain` will test that."  # after causes that are only suggested
+
+    def __init__(self, analysis: Analysis, shown: list[CellResult]) -> None:
+        """`shown` is all of the results, or those of some comparisons."""
+        self.analysis, self.shown = analysis, shown
+        self.run, self.manifest, self.plan = analysis.run, analysis.run.manifest, analysis.plan
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        return summarise(self.analysis, self.shown)
+
+    @cached_property
+    def answers(self) -> list[Answer]:
+        comparisons: dict[str, list[CellResult]] = {}
+        for result in self.shown:
+            comparisons.setdefault(result.cell.comparison_id, []).append(result)
+        return [self.answer(results) for results in comparisons.values() if self.needs_answer(results[0])]
+
+    def needs_answer(self, baseline: CellResult) -> bool:
+        """A search has no answer of its own, unless it led to nothing; then its first attempt says why."""
+        if baseline.cell.stage != SEARCH:
+            return True
+        series = [each for each in self.shown if each.cell.series == baseline.cell.series]
+        return series[0] is baseline and all(each.cell.stage == SEARCH for each in series)
+
+    @property
+    def speed_answers(self) -> list[Answer]:
+        """Those that can be held against other devices' and other runs'."""
+        return self.answers
+
+    def answer(self, results: list[CellResult]) -> Answer:
+        """To one comparison, whose baseline comes first."""
+        if any(each.ran for each in results):
+            found = self.conclude(results)
+        else:
+            found = Conclusion(f"Nothing was measured. {results[0].outcome.reason}", "problem", [])
+        warnings, causes = evidence.problems(results), reasons.reasons(results)
+        across = scaling.against_first_device(results, self.analysis.results)
+        remarks = ((each, find(each)) for find in (evidence.findings, scaling.findings) for each in results)
+        return Answer(
+            results=results,
+            subject=self.title(results[0]),
+            setting=self.setting(results),
+            verdict=" ".join(filter(None, [*warnings, found.verdict, scaling.headline(results), across])),
+            tone="problem" if warnings else found.tone,
+            others=found.others,
+            evidence=self.captions(results) + notes.shared_lines(remarks),
+            notes=self.notes(results),
+            reasons=causes,
+            conclusion=self.on_causes(results, causes),
+        )
+
+    def conclude(self, results: list[CellResult]) -> Conclusion:
+        return answer.on_speed(results, self.pace)
+
+    def pace(self, result: CellResult) -> str:
+        return speed.pace(result)
+
+    def on_causes(self, results: list[CellResult], causes: list[reasons.Reason]) -> str:
+        return reasons.conclusion(results, causes, self.next_step)
+
+    def captions(self, results: list[CellResult]) -> list[str]:
+        """What each cell is, if its label does not say."""
+        return []
+
+    def notes(self, results: list[CellResult]) -> list[str]:
+        remarks = ((each, note) for each in results for note in self.cell_notes(each))
+        return notes.shared_lines(remarks) + notes.missed_width(results, self.plan)
+
+    def cell_notes(self, result: CellResult) -> Iterator[str]:
+        return notes.cell_notes(result)
+
+    def environment_title(self, result: CellResult) -> str:
+        return setting.joined(setting.framework_title(result, self.manifest), setting.speed_options(result))
+
+    def subject(self, result: CellResult) -> str:
+        """What ran, and in what."""
+        return setting.joined(setting.activity(result), self.environment_title(result), result.location.place)
+
+    def title(self, baseline: CellResult) -> str:
+        """Of an answer."""
+        return self.subject(baseline)
+
+    def setting(self, results: list[CellResult]) -> str:
+        """At which size, and on what."""
+        return setting.joined(*setting.size(results, self.plan), f"on {setting.place(results, self.plan)}")
+
+    def overview_name(self, baseline: CellResult, particulars: str) -> str:
+        """Of a comparison's line in the heat map."""
+        cell = baseline.cell
+        size = cell.stage if cell.series else f"batch {cell.batch_size}"
+        return setting.joined(setting.activity(baseline), cell.environment, size, particulars)
+
+    def column_groups(self, results: list[CellResult], everything: bool) -> list[list[comparison.Column]]:
+        """The measurements, the audits and, with `everything`, the details."""
+        return comparison.column_groups(results, everything)
+
+    def tables(self, results: list[CellResult], everything: bool) -> list[Grid]:
+        return comparison.grids(results, self.column_groups(results, everything), self.row_heading)
+
+    def searches(self) -> list[Search]:
+        return []
+
+    def side_by_side(self) -> list[Table]:
+        """Tables that put several comparisons' speeds together."""
+        return []
+
+    def plots(self) -> Iterator[Plot]:
+        """The study's own, which come before those that every study has."""
+        return iter(())
+
+    def notices(self) -> list[str]:
+        """About the run as a whole."""
+        return notices.notices(self.run, self.cpu_caveat())
+
+    def cpu_caveat(self) -> str:
+        return "This ran on the CPU, and says nothing of speed on a GPU."
+
+    def method(self) -> str:
+        """How the figures were taken."""
+        more = ", and more while they are quick" if self.plan.cell_seconds else ""
+        return (
+            f"The plan is {'about ' if more else ''}{counted(self.plan.rounds, 'round')}{more}. In each, "
+            "every cell gets a fresh process, warms up, and is then timed for at least "
+            f"{self.plan.seconds:g} s. A speed-up is the geometric mean of the rounds' ratios to the "
+            "baseline, and the range in brackets is its 95% interval."
+        )
+
+    def last_lines(self, answer: Answer) -> list[Line]:
+        """In a terminal. The very last is what the command was run for."""
+        return [(answer.conclusion, ""), (answer.verdict, TONES[answer.tone])]
+
+    def write_products(self, out: Path) -> None:
+        """Any files beside the summary, the plots and the page."""
+
+    def product_lines(self, out: Path) -> list[str]:
+        """What a terminal is told of those files."""
+        return []
+
+    def as_json(self, out: Path) -> object:
+        """What --json prints."""
+        return rows(self.summary)

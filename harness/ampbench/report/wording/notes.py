@@ -1,0 +1,97 @@
+"""What a reader must know before relying on a comparison's figures."""
+
+from collections.abc import Iterable, Iterator
+
+from ampbench.analysis.causes.card import was_held_back
+from ampbench.analysis.result import CellResult, Timing
+from ampbench.analysis.steadiness import widest
+from ampbench.figures import percent, ratio_with_interval, size
+from ampbench.plan.cell import Plan
+from ampbench.text import counted, listed
+
+
+def shared_lines(remarks: Iterable[tuple[CellResult, str | None]]) -> list[str]:
+    """Cells with the same remark share one line."""
+    shared: dict[str, list[str]] = {}
+    for result, remark in remarks:
+        if remark:
+            shared.setdefault(remark, []).append(result.label)
+    return [f"{listed(labels)}: {remark}" for remark, labels in shared.items()]
+
+
+def cell_notes(result: CellResult) -> Iterator[str]:
+    cell, outcome, timing, read = result.cell, result.outcome, result.timing, result.readings
+    if not result.ran:
+        yield f"{outcome.status}. {outcome.reason}"
+        if finding := outcome.finding:
+            known = finding.message in str(outcome.reason) or finding.id == "import-failed"
+            yield f"[{finding.id}] {'' if known else finding.message + ' '}{finding.remedy}"
+        return
+    if timing.finite is False and not result.verdict.is_broken:
+        yield (
+            f"the {'loss' if cell.mode == 'train' else 'output'} was NaN or infinite, so its figures are of "
+            "no use."
+        )
+    if timing.skipped_steps and result.throughput:
+        yield (
+            f"the loss scaler skipped {timing.skipped_steps:,} of "
+            f"{counted(timing.steps or 0, 'timed step')}. A skipped step updates no weight, and takes less "
+            "time."
+        )
+    if result.batch_size not in (cell.batch_size, None):
+        yield (
+            f"the data came in batches of {result.batch_size}, not the {cell.batch_size} asked for, "
+            "and is counted as it came. If samples lie along another axis, set Task(batch_axis=...)."
+        )
+    yield from _unsteadiness(timing)
+    if result.engagement.audited_compiled is False and cell.framework != "jax":
+        yield "it was audited uncompiled. The compiled step was checked only for NaN and infinity."
+    if read.spilled_bytes:
+        yield (
+            f"it held {size(read.spilled_bytes)} more than the card has. That spills into the host's "
+            "memory, as under WSL and Windows, and is slow: distrust any speed-up that involves it, and "
+            "lower --batch-size."
+        )
+    if was_held_back(read):
+        yield f"the device's clocks were held back at times ({read.throttle_reasons})."
+    if cell.role == "control" and result.speedup.shows_no_difference:
+        yield (
+            f"no measurable difference from the baseline, {ratio_with_interval(result.speedup)}. That is "
+            "the noise floor."
+        )
+    elif cell.role == "control" and result.speedup.has_interval:
+        yield (
+            f"the baseline differs from itself, by {ratio_with_interval(result.speedup)}. Distrust "
+            "differences of that size, and try more --rounds or a quieter machine."
+        )
+
+
+def _unsteadiness(timing: Timing) -> Iterator[str]:
+    if change := timing.drift:
+        yield (
+            f"its speed {'rose' if change > 0 else 'fell'} by {percent(abs(change))} over the rounds. "
+            "Speed-ups are paired and bear that, but throughputs do not. Let the machine settle or cool, "
+            "and run again."
+        )
+    if rounds := timing.outlying_rounds:
+        yield (
+            f"{'rounds' if len(rounds) > 1 else 'round'} {listed(map(str, rounds))} lay far from the others. "
+            "Nothing was thrown away; stop other work, or add --rounds."
+        )
+    if excess := timing.slow_start:
+        yield (
+            f"its first timed steps were {percent(excess)} slower than its later ones. Try a longer --warmup."
+        )
+
+
+def missed_width(results: list[CellResult], plan: Plan) -> list[str]:
+    if (
+        not plan.within
+        or plan.growing
+        or 100 * (width := widest(results, plan.confidence) or 0) <= plan.within
+    ):
+        return []
+    return [
+        f"The time ran out at a half-width of {percent(width)}, short of the {plan.within:g}% asked for. "
+        "Raise --budget, or stop other work."
+    ]

@@ -1,0 +1,59 @@
+"""What several devices and several workers gain and lose, in sentences."""
+
+from ampbench.analysis.result import CellResult, Neighbour
+from ampbench.analysis.results import Results
+from ampbench.figures import percent, ratio, ratio_with_interval, share_with_interval, significant, size
+from ampbench.text import listed
+
+
+def against_first_device(results: list[CellResult], everything: Results) -> str:
+    phrases, first = [], None
+    for result in (each for each in results if each.timing.device_speedup and each.cell.role != "control"):
+        speedup, other = result.timing.device_speedup, everything[str(result.timing.first_device_id)]
+        if result.trustworthy and other.trustworthy:
+            same, first = f"no measurable difference ({ratio(speedup)[1]})", other
+            phrases.append(
+                f"{same if speedup.shows_no_difference else ratio_with_interval(speedup)} in {result.label}"
+            )
+    return f"Its speed over {first.location.device}'s: {listed(phrases)}." if first else ""
+
+
+def headline(results: list[CellResult]) -> str:
+    sound = [
+        each for each in results if each.scaling.members and each.trustworthy and each.cell.role != "control"
+    ]
+    if not sound:
+        return ""
+    if results[0].cell.ranks == 1:
+        best = max(sound, key=lambda each: each.throughput.value)
+        total = f"The devices total {significant(best.throughput.value)} samples/s in {best.label}."
+        return f"{total} {losses(best.scaling.neighbours)}"
+    # Of each precision's ways to communicate, the table has the rest.
+    shown = [each for each in sound if not each.cell.variant] or sound
+    shares = listed(
+        f"{share_with_interval(each.scaling.scaling_efficiency)} in {each.label}" for each in shown
+    )
+    return f"Scaling efficiency over {results[0].cell.ranks} ranks is {shares}."
+
+
+def findings(result: CellResult) -> str | None:
+    found, sentences = result.scaling, []
+    if saved := found.comm_bytes_saved:
+        error = "" if found.comm_error is None else f", and adds an error of {percent(found.comm_error)}"
+        whole = size((found.comm_bytes or 0) + saved)
+        sentences.append(
+            f"Compression saves {size(saved)} of each rank's {whole} of gradients a step{error}."
+        )
+    if found.members and found.slowest_lag.is_above(1):
+        member, lag = found.members[found.slowest_rank or 0], ratio_with_interval(found.slowest_lag)
+        where = f"{member.device} of node {member.node}" if member.node else member.device
+        sentences.append(f"Rank {member.rank} ({where}) holds the others back: its step takes {lag} as long.")
+    return " ".join(sentences) or None
+
+
+def losses(neighbours: list[Neighbour]) -> str:
+    losing = [each for each in neighbours if each.loss.value > 0 and not each.loss.includes(0)]
+    phrases = [f"{each.device} loses {share_with_interval(each.loss)}" for each in losing]
+    if rest := [each.device for each in neighbours if each not in losing]:
+        phrases.append(f"{listed(rest)} {'shows' if len(rest) == 1 else 'show'} no measurable loss")
+    return f"Against running alone, {listed(phrases)}."

@@ -1,0 +1,51 @@
+"""What ran, in which framework, at which size and where."""
+
+from ampbench.analysis.result import CellResult
+from ampbench.plan.cell import Plan
+from ampbench.protocols.speed_options import SPEED_OPTIONS
+from ampbench.store.manifest import Manifest
+from ampbench.text import assignments, counted, listed
+
+ACTIVITIES = {"train": "training", "infer": "inference", "solve": "solving"}
+
+
+def joined(*parts: str) -> str:
+    return ", ".join(filter(None, parts))
+
+
+def activity(result: CellResult) -> str:
+    return f"{result.cell.workload} {ACTIVITIES.get(result.cell.mode, result.cell.mode)}"
+
+
+def framework_title(result: CellResult, manifest: Manifest) -> str:
+    name = result.cell.environment
+    if not (environment := manifest.environments.get(name)):
+        return name
+    title = f"{environment.title} {environment.build.get('version', '')}".strip()
+    return title if name == result.cell.framework else f"{title} [{name}]"
+
+
+def speed_options(result: CellResult) -> str:
+    return assignments({name: value for name, value in result.cell.options.items() if name in SPEED_OPTIONS})
+
+
+def size(results: list[CellResult], plan: Plan) -> list[str]:
+    ran = [each for each in results if each.ran] or results[:1]
+    first, cell = ran[0], ran[0].cell
+    parts = [f"batch {first.batch_size} a rank" if cell.ranks > 1 else f"batch {first.batch_size}"]
+    if len({each.cell.batch_size for each in ran}) > 1 and not cell.is_supporting:
+        parts = ["batch " + listed(f"{each.batch_size} in {each.label}" for each in ran)]
+    if first.shape:
+        parts.append(first.shape if "=" in first.shape else f"input {first.shape}")
+    if plan.images:
+        loader = {name: cell.options[name] for name in ("workers", "prefetch")}
+        parts += [counted(plan.images.images, "real image"), assignments(loader)]
+    return parts
+
+
+def place(results: list[CellResult], plan: Plan) -> str:
+    result = next((each for each in results if each.ran), results[0])
+    nodes, device, text = result.cell.nodes, plan.devices[result.cell.device], result.location.hardware
+    if not device.accelerator and (nodes or plan.launcher == "local"):
+        text = f"the CPUs ({text})" if len(nodes) > 1 else f"the CPU ({device.name})"
+    return f"{text} of {'nodes' if len(nodes) > 1 else 'node'} {listed(map(str, nodes))}" if nodes else text

@@ -1,0 +1,229 @@
+"""Runs a cell in its workers: one, or several on this node and any others."""
+
+import re
+import secrets
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+from ampbench.decoding import decode
+from ampbench.messages.outcome import Outcome
+from ampbench.messages.timing import Built
+from ampbench.plan.cell import Cell
+from ampbench.protocols.ranks import ALONE, APART, JOINED
+from ampbench.runner.cells.base import CellRunner, Phase, Round
+from ampbench.runner.cells.node_workers import BUILDING, NodeAnswer, NodeWorkers
+from ampbench.runner.processes.commands import Command, command
+from ampbench.runner.processes.launcher import START_SECONDS
+from ampbench.store.records import AUDIT, fields_of
+from ampbench.text import listed
+from ampbench.worker import timed_model
+
+BLOCK_SECONDS = 0.25
+FEWEST_BLOCKS = 8  # in a round, since the machine's speed wanders less between short turns
+WARMUP_SHARE = 0.25  # of the timed seconds, at the least
+NODE_MARGIN_SECONDS = 60.0  # how much longer than its workers another node may take to answer
+# What the other ranks say when one has failed.
+AFTERMATH = re.compile(
+    r"Connection (closed|reset)|Dist(Network|Backend|Store)Error|gloo/transport|remote process exited"
+)
+Reply = TypeVar("Reply")
+
+
+class WorkerRunner(CellRunner):
+    def __init__(
+        self, cell: Cell, current: Round, after_timing: Callable[["WorkerRunner"], None] | None = None
+    ):
+        super().__init__(cell, current)
+        launcher, self._devices = current.launcher, self.plan.devices_of(cell)
+        self.local = NodeWorkers(cell, launcher, current.writer.folder, current.progress)
+        self._log, self._after_timing, self._started = current.writer.log_name(cell), after_timing, False
+        self.outcome = Outcome(log=self.local.log_name(self._log, 0))
+        # The first phase is the cell's own, and the others are what it is held against.
+        if cell.ranks > 1:
+            self.timed_seconds = dict.fromkeys([Phase(JOINED), Phase(APART), Phase(ALONE, 0)], 0.0)
+            variables = launcher.rank_variables(cell, self._devices[: cell.ranks // self.plan.nodes])
+        else:
+            variables = launcher.variables(cell)
+            if cell.devices:
+                alone = (Phase(ALONE, rank) for rank in range(len(cell.devices)))
+                self.timed_seconds = dict.fromkeys([Phase(APART), *alone], 0.0)
+        self.note({"variables": variables})
+        self._likeness = cell.environment, cell.ranks, frozenset(variables.items())
+
+    def start(self) -> None:
+        """Starts its workers on importing their framework, and does not wait for that."""
+        if not self._started:
+            self._started = True
+            port = self.round.launcher.ranks.port_for(self._likeness) if self.cell.ranks > 1 else 0
+            self._order(
+                "start", START_SECONDS, log=self._log, port=port, timed=self.round.writer.number != AUDIT
+            )
+
+    def await_imports(self) -> None:
+        self.start()
+        self._order("await_imports", START_SECONDS)
+
+    def configure(self, **changes: Any) -> None:
+        """Opens the device, sets the precision and imports the workload. `changes` are to the Setting."""
+        self.await_imports()
+        batch_size = self.cell.audit_batch_size if self.round.writer.number == AUDIT else None
+        self._order("configure", self.plan.timeout, batch_size=batch_size, changes=changes)
+
+    @cached_property
+    def built(self) -> Built | None:
+        """Builds the model for timing, once."""
+        self.configure()
+        count = len(self._devices)
+        if self.cell.ranks == 1:
+            commands = [command(timed_model.prepare, number=rank, count=count) for rank in range(count)]
+            return self.note(_largest(self._ask_each(commands, BUILDING)))
+        binding = self._devices[0].binding(self.cell.framework)
+        assert binding and binding.collectives
+        # Longer than any limit of the harness's, which says more when it is passed.
+        patience = 2 * (self.plan.timeout + self.plan.seconds + (self.plan.warmup or 0) + NODE_MARGIN_SECONDS)
+        joining = command(
+            timed_model.prepare_rank,
+            backend=binding.collectives,
+            meeting=secrets.token_hex(8),
+            patience=patience,
+            comm_precision=self.cell.comm_precision,
+        )
+        return self.note(self.ask(joining, BUILDING))
+
+    def can_take_turns(self) -> bool:
+        """A live loader would prefetch during the other cells' turns."""
+        return not (self.built and self.built.live_data)
+
+    def warm_up(self) -> None:
+        plan = self.plan
+        seconds, block = (
+            plan.warmup or WARMUP_SHARE * plan.seconds,
+            min(BLOCK_SECONDS, plan.seconds / FEWEST_BLOCKS),
+        )
+        if self.built:
+            warming = command(timed_model.warm_up, seconds=seconds, block_seconds=block)
+            self.note(self.ask(warming, "warming up", overtime=2 * (plan.warmup or 0)))
+
+    def measure(self, phase: Phase, seconds: float) -> None:
+        is_own = phase == next(iter(self.timed_seconds))
+        with tempfile.TemporaryDirectory(prefix="ampbench-") as signals:
+            timing = command(
+                timed_model.TimedModel.measure, phase=phase.name, seconds=seconds, signals=signals
+            )
+            commands = [timing if phase.only in (None, rank) else None for rank in range(len(self._devices))]
+            replies = self._ask_each(commands, "being timed", seconds, sampled=is_own)
+        for rank, blocks in replies.items():
+            for block in blocks:
+                self.timed_seconds[phase] += block.seconds / len(replies)
+                if is_own:
+                    self.write("block", block, self._signature(rank))
+                else:
+                    self.write("pace", block, self._signature(rank), {"phase": phase.name})
+
+    def finish(self, schedule: str) -> None:
+        self.note(self.ask(command(timed_model.memory_peaks), "finishing"))
+        if self.running and self._after_timing:
+            self._after_timing(self)
+        super().finish(schedule)
+
+    def leave(self, kind: str, *more: object) -> None:
+        super().leave(kind, *more)
+        self.dismiss()
+
+    def dismiss(self) -> None:
+        self._order("stop", 0, failed=False)
+
+    def close(self) -> None:
+        self.local.close()
+
+    def ask(self, asked: Command[Reply], stage: str, overtime: float = 0) -> Reply | None:
+        """Of every worker, with their replies as one. None after a failure."""
+        return _largest(self._ask_each([asked] * len(self._devices), stage, overtime))
+
+    def _ask_each(
+        self,
+        commands: Sequence[Command[Reply] | None],
+        stage: str,
+        overtime: float = 0,
+        sampled: bool = False,
+    ) -> dict[int, Reply]:
+        """By rank. A worker whose command is None is left waiting."""
+        self.round.progress.doing(f"{self.cell.label} is {stage}")
+        limit, messages = self.plan.timeout + overtime, [each and each.message for each in commands]
+        replies = self._order("ask", limit, messages=messages, stage=stage, limit=limit, sampled=sampled)
+        return {rank: each.decoded(replies[rank]) for rank, each in enumerate(commands) if each and replies}
+
+    def _order(self, verb: str, longest: float, **details: Any) -> dict[int, object]:
+        """Gives every worker's reply, or none."""
+        if not self.running:
+            return {}
+        answers = self._on_every_node(verb, longest, details)
+        for rank, kind, fields in (record for answer in answers for record in answer.records):
+            self.write(kind, fields, self._signature(rank))
+        if failures := dict(failure for answer in answers for failure in answer.failures):
+            self.outcome = self._first_fault(failures)
+            self._on_every_node("stop", 0, {"failed": True})
+            return {}
+        return dict(reply for answer in answers for reply in answer.replies)
+
+    def _on_every_node(self, verb: str, longest: float, details: dict[str, Any]) -> list[NodeAnswer]:
+        links = self.round.launcher.node.links if self.cell.ranks > 1 else ()
+        for link in links:
+            link.send({"cell_id": self.cell.cell_id, "verb": verb, **details})
+        own, limit = self.local.carry_out(verb, **details), longest + 2 * NODE_MARGIN_SECONDS
+        return [own, *(decode(link.receive(limit, self.round.progress.tick), NodeAnswer) for link in links)]
+
+    def _signature(self, rank: int) -> dict[str, object]:
+        node = rank * self.plan.nodes // len(self._devices)
+        return {"rank": rank, "node": node, "device": self._devices[rank].id}
+
+    def _first_fault(self, failures: dict[int, Outcome]) -> Outcome:
+        first = min(
+            failures.values(),
+            key=lambda each: (bool(AFTERMATH.search(each.reason or "")), each.status == "timeout"),
+        )
+        ranks = sorted(rank for rank, each in failures.items() if each.reason == first.reason)
+        if first.status == "unsupported" or not self.cell.devices:
+            return first
+        who = f"On {listed(self._devices[rank].id for rank in ranks)}"
+        if self.cell.ranks > 1:
+            who = f"{'Ranks' if len(ranks) > 1 else 'Rank'} {listed(map(str, ranks))}"
+        return replace(first, reason=f"{who}: {first.reason}")
+
+
+def _largest(replies: dict[int, Reply]) -> Reply | None:
+    """The first worker's reply, with each number at its largest over the workers."""
+    first, *others = replies.values() or [None]
+    if first is None or not others:
+        return first
+    merged = {
+        name: max(fields_of(each).get(name) or 0 for each in replies.values()) or value
+        for name, value in fields_of(first).items()
+        if isinstance(value, (int, float))
+    }
+    return first | merged if isinstance(first, dict) else replace(first, **merged)  # type: ignore[return-value, type-var]
+
+
+@contextmanager
+def running_workers(
+    current: Round, after_timing: Callable[[WorkerRunner], None] | None = None
+) -> Iterator[list[WorkerRunner]]:
+    """Fresh workers for each cell. None is left running, however this ends.
+
+    Lone workers import side by side, since that leaves the device alone, and nothing is timed until all are
+    done. A cell with several workers starts them when it is first needed.
+    """
+    with ExitStack() as cleanup:
+        current.progress.doing("starting workers")
+        runners = [
+            cleanup.enter_context(closing(WorkerRunner(cell, current, after_timing)))
+            for cell in current.cells
+        ]
+        for step in (WorkerRunner.start, WorkerRunner.await_imports):
+            for runner in (runner for runner in runners if not runner.cell.devices):
+                step(runner)
+        yield runners

@@ -1,0 +1,52 @@
+"""How a study is planned and carried out. A study overrides what it does differently from plain timing."""
+
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+
+from ampbench.options.declared.work import SUITE, TARGETS
+from ampbench.options.request import Request
+from ampbench.plan.cell import Plan
+from ampbench.plan.planner import make_plan
+from ampbench.runner.cells.base import Round
+from ampbench.runner.cells.workers import WorkerRunner, running_workers
+from ampbench.runner.rounds import time_round
+
+
+class Procedure:
+    measures_links = True  # between a run's several devices
+
+    def __init__(self, request: Request) -> None:
+        """In a cluster's job and on --resume, the request may be empty. The plan then holds all."""
+        self.request = request
+
+    def plan(self) -> Plan:
+        return make_plan(self.request, for_speed=True)
+
+    def repeatable(self, plan: Plan) -> Request:
+        """The request, with whatever another machine might choose differently spelt out."""
+        targets = self.request.given.get(TARGETS.name) if self.request[SUITE] else self.request[TARGETS]
+        return self.request.changed(targets=targets, device=list(plan.devices))
+
+    def prepared(self, plan: Plan) -> AbstractContextManager[Plan]:
+        """Holds whatever the rounds share. It is entered before a run folder is made."""
+        return nullcontext(plan)
+
+    def conduct(self, current: Round) -> None:
+        """One round of one comparison."""
+        with running_workers(
+            current._replace(cells=current.rotated(current.cells)), self.after_timing
+        ) as runners:
+            self.use_workers(runners)
+
+    def use_workers(self, runners: list[WorkerRunner]) -> None:
+        time_round(runners)
+
+    def after_timing(self, runner: WorkerRunner) -> None:
+        """While its workers are still alive."""
+
+    def after_audit(self, runner: WorkerRunner) -> None:
+        """While its worker is still alive."""
+
+    def extend(self, plan: Plan, folder: Path) -> Plan:
+        """The next state of a plan that is `growing`, from the rounds so far."""
+        raise NotImplementedError

@@ -1,0 +1,248 @@
+"""Starts workers, showing each only ampbench and the run's plugins beside its own packages."""
+
+import importlib.util
+import os
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ampbench import plugins
+from ampbench.plan import image_folder
+from ampbench.plan.cell import Cell, Plan
+from ampbench.protocols.device import Device, showing
+from ampbench.protocols.finding import Finding
+from ampbench.protocols.framework import Setting, Variables
+from ampbench.protocols.ranks import Rendezvous
+from ampbench.runner import environments
+from ampbench.runner.processes.commands import Command, command
+from ampbench.runner.processes.nodes import JobNode
+from ampbench.runner.processes.process import Start, WorkerFailure, WorkerProcess, afresh
+from ampbench.runner.processes.rank_templates import RankPool, RankTemplates
+from ampbench.runner.processes.template import Template
+from ampbench.runner.progress import Progress
+from ampbench.text import anonymous
+from ampbench.worker.session import Session
+
+# Run as a script, it puts its own folder on the path, and not the current one.
+ENTRY = "ampbench_worker.py"
+SCRATCH = ".scratch"
+LISTING = "images.json"
+ENTRY_SOURCE = """\
+import sys
+
+if sys.version_info < (3, 10):
+    sys.exit("A worker needs Python 3.10 or later, not %d.%d." % sys.version_info[:2])
+if __name__ == "__main__":
+    from ampbench.worker.main import main
+
+    main()
+"""
+START_SECONDS = 300.0  # to import a framework; --timeout is for the workload
+
+
+class Installation(NamedTuple):
+    python: str
+    variables: Variables
+
+
+class Launcher:
+    def __init__(self, plan: Plan, stage: Path, cleanup: ExitStack, node: JobNode) -> None:
+        self.plan = plan
+        self.node = node
+        self.findings: dict[tuple[str, str], list[Finding]] = {}  # of a build, by environment and device
+        self._stage = stage
+        self._cleanup = cleanup
+        self._installations: dict[str, Installation] = {}
+        self._templates: dict[object, Template | None] = {}
+        self.ranks = cleanup.enter_context(closing(RankPool()))
+
+    def install(self, cell: Cell, progress: Progress) -> None:
+        """Finds or makes the cell's environment. Must come before `start`."""
+        interpreter = self.plan.interpreters[cell.environment]
+        if interpreter.source == "current":
+            found = Installation(sys.executable, {})
+        elif interpreter.path:
+            found = Installation(str(Path(interpreter.path).expanduser()), _foreign_variables())
+        else:
+            found = self._managed(cell, interpreter.packages, progress)
+        self._installations[cell.environment] = found
+
+    def has_installed(self, cell: Cell) -> bool:
+        return cell.environment in self._installations
+
+    def setting(self, cell: Cell) -> Setting:
+        device = self.plan.devices[cell.device]
+        binding = device.binding(cell.framework)
+        assert binding
+        options = {name: str(value) for name, value in cell.options.items()}
+        fixed = binding.name, device.uuid, cell.mode, cell.runs_as, cell.format, self.plan.seed
+        return Setting(
+            *fixed,
+            options=options,
+            keep_fp32=cell.keep_fp32 or (),
+            scratch=str(self._stage / SCRATCH / cell.cell_id),
+            device_module=binding.module,
+            autocast_rules=cell.autocast_rules,
+            format_is_emulated=not device.accelerator and cell.format in device.caveats,
+        )
+
+    def configuration(self, cell: Cell, batch_size: int | None = None, **changes: Any) -> Command[None]:
+        """`changes` are to the cell's Setting."""
+        images = None
+        if self.plan.images:
+            images = {name: cell.options[name] for name in ("workers", "prefetch")}
+            images["listing"] = str(self._stage / LISTING)
+        return command(
+            Session.configure,
+            setting=replace(self.setting(cell), **changes),
+            builder=cell.builder,
+            batch_size=batch_size or cell.batch_size,
+            arguments=cell.arguments | cell.shape,
+            images=images,
+            memory_cap=self.plan.memory_cap,
+        )
+
+    def variables(self, cell: Cell, shown: Sequence[Device] = ()) -> Variables:
+        """What the harness sets or passes on for the cell, as a run records it."""
+        return _shareable(self._variables(cell, shown))
+
+    def rank_variables(self, cell: Cell, devices: Sequence[Device]) -> Variables:
+        return _shareable(self._rank_variables(cell, devices))
+
+    def _variables(self, cell: Cell, shown: Sequence[Device]) -> Variables:
+        return {
+            "PYTHONUNBUFFERED": "1",  # or a crash loses the end of the log
+            **showing(shown or [self.plan.devices[cell.device]]),
+            **plugins.frameworks[cell.framework].variables(self.setting(cell)),
+        }
+
+    def _rank_variables(self, cell: Cell, devices: Sequence[Device]) -> Variables:
+        """A node's ranks see all its cards, to reach each other directly, and share its cores."""
+        defaults = {"OMP_NUM_THREADS": str(max(1, len(os.sched_getaffinity(0)) // len(devices)))}
+        defaults |= {"GLOO_SOCKET_IFNAME": "lo"} if self.plan.nodes == 1 else {}
+        return {
+            **self._variables(cell, devices),
+            **{name: os.environ.get(name, defaults[name]) for name in defaults},
+        }
+
+    def start(
+        self, cell: Cell, log: Path, progress: Progress, load: bool = True, shown: Sequence[Device] = ()
+    ) -> WorkerProcess:
+        """Starts a worker on importing its framework, and does not wait for its reply."""
+        framework = plugins.frameworks[cell.framework]
+        program, variables = self._invocation(cell, self._variables(cell, shown))
+        start = afresh(program, variables)
+        if framework.forkable and self.plan.fork and not shown:
+            # Libraries may read a variable as they load, so a template serves only cells that agree on all.
+            key = cell.environment, frozenset(variables.items())
+            if key not in self._templates or not getattr(self._templates[key], "alive", True):
+                self._templates[key] = self._template(
+                    Template(program, framework.adapter, variables, log), progress
+                )
+            start = template.fork if (template := self._templates[key]) else start
+        return _started(start, log, framework.adapter if load else None)
+
+    def start_ranks(
+        self, cell: Cell, devices: Sequence[Device], port: int, logs: Sequence[Path], progress: Progress
+    ) -> Iterator[WorkerProcess]:
+        """This node's. Every node must give the same port, and a new one starts them through the launcher."""
+        framework = plugins.frameworks[cell.framework]
+        assert framework.rank_launcher
+        templates = self.ranks.templates
+        try:
+            if port not in templates:
+                program, variables = self._invocation(cell, self._rank_variables(cell, devices))
+                meeting = Rendezvous(len(devices), self.plan.nodes, self.node.number, self.node.address, port)
+                preloaded = framework.adapter if framework.forkable and self.plan.fork else ""
+                templates[port] = RankTemplates(
+                    program, framework.rank_launcher(meeting), preloaded, variables, logs[0]
+                )
+            templates[port].await_ranks(len(devices), START_SECONDS, progress.tick)
+        except (OSError, ValueError) as error:
+            raise WorkerFailure("failed", f"The ranks could not be started: {error}.") from None
+        for rank, log in enumerate(logs):
+            yield _started(templates[port].start(rank), log, framework.adapter)
+
+    def _invocation(self, cell: Cell, own: Variables) -> tuple[list[str], dict[str, str]]:
+        installation = self._installations[cell.environment]
+        merged = {**os.environ, **installation.variables, **own, "PYTHONSAFEPATH": None}
+        variables = {name: value for name, value in merged.items() if value is not None}
+        return [installation.python, str(self._stage / ENTRY)], variables
+
+    def _template(self, template: Template, progress: Progress) -> Template | None:
+        self._cleanup.callback(template.close)
+        if template.becomes_ready(START_SECONDS, progress.tick):
+            return template
+        template.close()
+        return None
+
+    def _managed(self, cell: Cell, packages: list[str], progress: Progress) -> Installation:
+        wheels = plugins.frameworks[cell.framework].wheels
+        assert wheels
+        ways = wheels(self.plan.devices[cell.device])
+        try:
+            environment = environments.ensure(cell.framework, ways, packages, progress)
+        except environments.InstallError as error:
+            raise WorkerFailure("failed", f"Its environment could not be made. {error}") from None
+        self._cleanup.enter_context(environment.held())
+        variables = dict(_foreign_variables())
+        if pattern := environment.record.get("library_folders", ways[0].library_folders):
+            folders = sorted(map(str, environment.folder.glob(f"lib/python*/site-packages/{pattern}")))
+            variables["LD_LIBRARY_PATH"] = os.pathsep.join([*folders, *_search_path("LD_LIBRARY_PATH")])
+        return Installation(str(environment.python), variables)
+
+
+@contextmanager
+def launching(plan: Plan, node: JobNode | None = None) -> Iterator[Launcher]:
+    with ExitStack() as cleanup:
+        stage = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="ampbench-")))
+        (stage / ENTRY).write_text(ENTRY_SOURCE)
+        for source in _plugin_sources(plan):
+            (stage / source.name).symlink_to(source)
+        if plan.images:
+            image_folder.write_listing(plan.images, stage / LISTING)
+        yield Launcher(plan, stage, cleanup, node or JobNode())
+
+
+def _started(start: Start, log: Path, adapter: str | None) -> WorkerProcess:
+    try:
+        worker = WorkerProcess(start, log)
+    except OSError as error:
+        raise WorkerFailure("failed", f"The worker could not be started: {error}.") from None
+    if adapter:
+        worker.send(command(Session.load, adapter=adapter).message)
+    return worker
+
+
+def _shareable(variables: Variables) -> Variables:
+    """The user's own values may hold paths, and run folders get shared."""
+    return {name: value and anonymous(value) for name, value in variables.items()}
+
+
+def _search_path(variable: str) -> list[str]:
+    return [entry for entry in os.environ.get(variable, "").split(os.pathsep) if entry]
+
+
+def _foreign_variables() -> Variables:
+    """Another interpreter keeps the user's PYTHONPATH, except what would give it the harness's numpy."""
+    kept = [entry for entry in _search_path("PYTHONPATH") if not Path(entry, "numpy").is_dir()]
+    return {"PYTHONPATH": os.pathsep.join(kept) or None, "PYTHONHOME": None}
+
+
+def _plugin_sources(plan: Plan) -> list[Path]:
+    references = {
+        "ampbench",
+        *(plugins.frameworks[each.framework].adapter for each in plan.interpreters.values()),
+    }
+    references |= {cell.builder for cell in plan.cells if cell.builder} - set(plan.file_digests)
+    sources = []
+    for package in {reference.partition(":")[0].partition(".")[0] for reference in references}:
+        # A package that is not here may be in the worker's own environment.
+        if spec := importlib.util.find_spec(package):
+            location = next(iter(spec.submodule_search_locations or []), str(spec.origin))
+            sources.append(Path(location).absolute())
+    return sources

@@ -1,0 +1,43 @@
+"""Refuses to mix a stored run's rounds with rounds of something else."""
+
+from ampbench.devices.selection import select_device
+from ampbench.errors import UsageError
+from ampbench.plan.cell import Plan
+from ampbench.plan.targets import file_digest
+from ampbench.store.manifest import Environment, Manifest
+
+START_AFRESH = "Rounds from before and after would not be comparable, so start a new run."
+
+
+def check_same_machine(manifest: Manifest, machine: dict[str, str]) -> None:
+    for fact, value in manifest.machine.items():
+        _check_same(f"The machine's {fact}", value, machine.get(fact))
+    for name, stored in manifest.plan.devices.items():
+        device, _ = select_device(name)
+        _check_same(
+            f"The device {name}",
+            (stored.name, stored.uuid, stored.facts),
+            (device.name, device.uuid, device.facts),
+        )
+    check_same_files(manifest.plan)
+
+
+def check_same_files(plan: Plan) -> None:
+    for builder, digest in plan.file_digests.items():
+        if file_digest(builder) != digest:
+            raise UsageError(f"{builder.rpartition(':')[0]} has changed since the run began. {START_AFRESH}")
+
+
+def check_same_builds(manifest: Manifest, environments: dict[str, Environment]) -> None:
+    for name, stored in manifest.environments.items():
+        if stored.failure:
+            continue
+        if failure := environments[name].failure:
+            raise UsageError(failure.reason)
+        for fact, value in stored.build.items():
+            _check_same(f"{stored.title}'s {fact}", value, environments[name].build.get(fact))
+
+
+def _check_same(what: str, then: object, now: object) -> None:
+    if then != now:
+        raise UsageError(f"{what} was {then} and is now {now}. {START_AFRESH}")

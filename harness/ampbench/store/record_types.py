@@ -1,0 +1,48 @@
+"""The records that shared code reads. Each is the fields of the messages that went into it."""
+
+from dataclasses import dataclass, field
+
+from ampbench.messages.audits import Census, GradientExchange, Kernels, Numerics
+from ampbench.messages.outcome import Outcome
+from ampbench.messages.timing import Block, Built, MemoryPeaks, WarmUp
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stamp:
+    """Where a record comes from."""
+
+    cell_id: str = ""
+    round: int = 0
+    rank: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkerRecord(Stamp, Built, WarmUp, MemoryPeaks, Outcome):
+    """One cell in one round."""
+
+    schedule: str | None = None
+    variables: dict[str, str | None] = field(default_factory=dict)
+    cpu_seconds: float | None = None  # of a process that owns its loop, over its whole life
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlockRecord(Stamp, Block):
+    phase: str | None = None  # in a `pace` record, which a cell's several workers are held against
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditRecord(Stamp, Census, Numerics, Kernels, Outcome):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExchangeRecord(Stamp, GradientExchange):
+    """The audit of the gradients that a cell's ranks exchange."""
+
+    failures: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MissingRecord(Stamp):
+    reading: str
+    reason: str

@@ -1,0 +1,18 @@
+"""A check is a plan with audits and no rounds."""
+
+from dataclasses import replace
+
+from ampbench.errors import UsageError
+from ampbench.plan.cell import Plan
+from ampbench.plan.planner import make_plan
+from ampbench.runner.procedure import Procedure
+
+
+class CheckProcedure(Procedure):
+    measures_links = False
+
+    def plan(self) -> Plan:
+        plan = make_plan(self.request)
+        if own := next((cell for cell in plan.cells if not cell.audited), None):
+            raise UsageError(f"{own.workload} checks its own results as it is timed. Use `ampbench run`.")
+        return replace(plan, rounds=0)

@@ -1,0 +1,58 @@
+"""Plots of a convergence study: accuracy and loss as training goes on."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from ampbench.analysis.result import CellResult
+from ampbench.report.plots.style import INK, Plot, colour, label, legend_beside, log_y_axis, panelled
+from ampbench.report.wording.answer import Answer
+from ampbench.studies.converge.results import ConvergeAnalysis
+
+SEEDS = "The line is the mean over seeds, and the band runs from the worst seed to the best."
+UNTIMED = "Compilation and evaluation are left out."
+
+
+def curve_plots(answers: list[Answer], analysis: ConvergeAnalysis) -> Iterator[Plot]:
+    panels = [
+        (answer, trained) for answer in answers if (trained := [each for each in answer.results if each.ran])
+    ]
+    draw = partial(_draw, analysis=analysis, by_time=False, loss=False)
+    yield from panelled("accuracy", "Held-out accuracy", SEEDS, panels, draw, 2.2)
+    yield from panelled(
+        "accuracy-by-time",
+        "Held-out accuracy against time",
+        UNTIMED,
+        panels,
+        partial(draw, by_time=True),
+        2.2,
+    )
+    yield from panelled(
+        "loss", "Training loss", "Of each epoch's last batch.", panels, partial(draw, loss=True), 2.2
+    )
+
+
+def _draw(ax: Axes, results: list[CellResult], analysis: ConvergeAnalysis, by_time: bool, loss: bool) -> None:
+    for result in results:
+        seeds, shade = analysis.seeds(result.cell.cell_id).values(), colour(result.label)
+        x = np.cumsum(
+            [[epoch.seconds if by_time else 1 for epoch in epochs] for epochs in seeds], axis=1
+        ).mean(0)
+        y = pd.DataFrame(
+            [[epoch.loss if loss else epoch.accuracy for epoch in epochs] for epochs in seeds], dtype=float
+        )
+        ax.plot(x, y.mean(), color=shade, marker=".", label=label(result.label))
+        ax.fill_between(x, y.min(), y.max(), color=shade, alpha=0.15, linewidth=0)
+    if loss:
+        log_y_axis(ax)
+    else:
+        ax.axhline(analysis.training.target, color=INK, linewidth=0.8, linestyle="--", label="target")
+        ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    if not by_time:
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set_xlabel("seconds of training" if by_time else "epochs")
+    legend_beside(ax)

@@ -1,0 +1,17 @@
+"""`ampbench explain`: a run in which each worker also makes experiments."""
+
+from ampbench.options import select
+from ampbench.options.declared.timing import ROUNDS
+from ampbench.options.declared.work import SUITE
+from ampbench.options.option import Group
+from ampbench.studies.study import Study
+
+STUDY = Study(
+    "explain",
+    "Find out by experiment why AMP is no faster, and what to change.",
+    select(*Group, ROUNDS.changed(default=3, default_text="", see=""), SUITE),
+    position=4,
+    procedure=f"{__name__}.conduct:ExplainProcedure",
+    analysis=f"{__name__}.results:ExplainAnalysis",
+    view=f"{__name__}.view:ExplainView",
+)

@@ -1,0 +1,91 @@
+"""Plots of `explain`: where a step's time and memory go, and arithmetic against the device's peak."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import TypeVar
+
+from matplotlib.axes import Axes
+
+from ampbench import figures
+from ampbench.analysis.result import CellResult
+from ampbench.report.plots.style import Plot, colour, lines_frame, panelled
+from ampbench.report.wording.answer import Answer
+from ampbench.studies.explain.results import Breakdown, ExplainAnalysis
+
+# Paul Tol's muted palette, which shares no colour with the precisions'.
+PART_COLOURS = ("#332288", "#88ccee", "#cc6677", "#44aa99", "#ddcc77", "#aa4499")
+LINE_INCHES = 0.36
+TIME = (
+    "Operators' shares come from the framework's profiler. Host is the time in which none ran. "
+    "Waiting for input is the live step less the step on cached batches."
+)
+FLOPS = (
+    "The outline is the better of a large matmul and a large convolution in that precision. The model's "
+    "count covers its matmuls, convolutions and attention, with a backward pass as twice a forward one."
+)
+MEMORY = "Counted from the tensors' sizes. Workspaces, and the framework itself, come on top."
+Value = TypeVar("Value")
+
+
+def step_plots(answers: list[Answer], analysis: ExplainAnalysis) -> Iterator[Plot]:
+    def plot(
+        names: tuple[str, str, str],
+        value_of: Callable[[Breakdown], Value | None],
+        draw: Callable[[Axes, list[tuple[CellResult, Value]]], None],
+    ) -> Iterator[Plot]:
+        def lines(answer: Answer) -> list[tuple[CellResult, Value]]:
+            found = ((each, analysis.own_columns(each)) for each in answer.results)
+            return [
+                (each, value) for each, breakdown in found if breakdown and (value := value_of(breakdown))
+            ]
+
+        panels = [(answer, own) for answer in answers if (own := lines(answer))]
+        return panelled(*names, panels, draw, lambda own: max(1.4, LINE_INCHES * (len(own) + 1)))
+
+    times = partial(_split, unit="ms a step", scale=1e3, write=figures.duration)
+    sizes = partial(_split, unit="MiB", scale=2**-20, write=figures.size)
+    rates = "Arithmetic achieved, against the device's measured peak"
+    yield from plot(("step-time", "Where a step's time goes", TIME), lambda each: each.step_split, times)
+    yield from plot(("flops", rates, FLOPS), lambda each: each.peak_flops, _flops)
+    yield from plot(
+        ("memory-split", "What a training step holds", MEMORY), lambda each: each.memory_split, sizes
+    )
+
+
+def _split(
+    ax: Axes,
+    lines: Sequence[tuple[CellResult, Mapping[str, float]]],
+    unit: str,
+    scale: float,
+    write: Callable[[float], str],
+) -> None:
+    ends = [0.0] * len(lines)
+    for part, shade in zip(lines[0][1], PART_COLOURS, strict=False):
+        widths = [scale * split[part] for _, split in lines]
+        if any(widths):
+            ax.barh(range(len(lines)), widths, 0.66, left=ends, color=shade, label=part)
+        ends = [end + width for end, width in zip(ends, widths, strict=True)]
+    for line, end in enumerate(ends):
+        ax.annotate(write(end / scale), (end, line), (6, 0), textcoords="offset points", va="center")
+    lines_frame(ax, [result.label for result, _ in lines], 1.16 * max(ends), unit)
+    ax.grid(axis="x")
+    ax.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+
+
+def _flops(ax: Axes, lines: list[tuple[CellResult, float]]) -> None:
+    most = max(max(peak, result.timing.achieved_flops or 0) for result, peak in lines)
+    unit, scale = ("TFLOP/s", 1e-12) if most >= 1e12 else ("GFLOP/s", 1e-9)
+    for line, (result, peak) in enumerate(lines):
+        achieved, shade = result.timing.achieved_flops or 0, colour(result.label)
+        ax.barh(line, scale * peak, 0.66, fill=False, edgecolor=shade)
+        ax.barh(line, scale * achieved, 0.66, color=shade)
+        text = (
+            f"{figures.percent(achieved / peak)} of {figures.flops(peak)}"
+            if achieved
+            else figures.flops(peak)
+        )
+        ax.annotate(
+            text, (scale * max(peak, achieved), line), (6, 0), textcoords="offset points", va="center"
+        )
+    lines_frame(ax, [result.label for result, _ in lines], 1.3 * scale * most, unit)
+    ax.grid(axis="x")

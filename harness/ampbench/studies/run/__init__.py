@@ -1,0 +1,18 @@
+"""`ampbench run`: times and audits each precision."""
+
+from ampbench.options import select
+from ampbench.options.declared.speed import TUNED
+from ampbench.options.declared.timing import BUDGET, WITHIN
+from ampbench.options.declared.work import SUITE
+from ampbench.options.option import Group
+from ampbench.studies.study import Study
+
+STUDY = Study(
+    "run",
+    "Benchmark fp32 against AMP, and write a report.",
+    select(*Group, TUNED, WITHIN, BUDGET, SUITE),
+    position=1,
+    procedure=f"{__name__}.conduct:RunProcedure",
+    analysis=f"{__name__}.results:RunAnalysis",
+    view=f"{__name__}.view:RunView",
+)

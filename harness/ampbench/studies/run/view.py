@@ -1,0 +1,118 @@
+"""A run's frameworks side by side, and what --tuned tried and gained."""
+
+import textwrap
+from collections.abc import Iterator
+
+from ampbench.analysis.result import CellResult
+from ampbench.figures import ratio_with_interval, times
+from ampbench.plan.cell import SPLIT
+from ampbench.report.console import ABSENT, Grid, Search, Table
+from ampbench.report.plots.style import Plot
+from ampbench.report.tables.comparison import Column
+from ampbench.report.tables.side_by_side import by_environment
+from ampbench.report.view import View
+from ampbench.report.wording import setting, speed
+from ampbench.report.wording.answer import Answer, Conclusion
+from ampbench.studies.run.plots import gain_plots
+from ampbench.studies.run.results import Factor, chains, is_trial
+from ampbench.studies.run.speed_search import WINNERS, is_kept, is_searched
+from ampbench.text import listed
+
+STAGES = {WINNERS: "each precision tuned", SPLIT: "from plain to tuned"}
+PARTS = ("layout", "compilation", "batch size")
+
+
+class RunView(View):
+    @property
+    def speed_answers(self) -> list[Answer]:
+        return [answer for answer in self.answers if answer.baseline.cell.stage != SPLIT]
+
+    def environment_title(self, result: CellResult) -> str:
+        """Under --tuned, each cell has speed options of its own."""
+        return (
+            setting.framework_title(result, self.manifest)
+            if is_searched(self.plan)
+            else super().environment_title(result)
+        )
+
+    def title(self, baseline: CellResult) -> str:
+        return setting.joined(self.subject(baseline), STAGES.get(baseline.cell.stage, ""))
+
+    def conclude(self, results: list[CellResult]) -> Conclusion:
+        if results[0].cell.stage != SPLIT:
+            return super().conclude(results)
+        if not (found := chains(results)):
+            return Conclusion(
+                "The gain cannot be split, since a step on the way gave no sound figure.", "problem", []
+            )
+        best, *others = (_on_factors(chain, results[0]) for chain in found)
+        return Conclusion(best, speed.tone(found[0][-1].result.speedup), others)
+
+    def captions(self, results: list[CellResult]) -> list[str]:
+        winners = (each for each in results if each.cell.stage == WINNERS and each.ran)
+        return [
+            f"{each.label} keeps: {setting.speed_options(each) or 'the plain paths'}." for each in winners
+        ]
+
+    def column_groups(self, results: list[CellResult], everything: bool) -> list[list[Column]]:
+        first, *others = super().column_groups(results, everything)
+        if results[0].cell.stage == SPLIT:
+            first = [
+                each._replace(heading="Over the step before") if each.heading.startswith("Over ") else each
+                for each in first
+            ]
+        return [first, *others]
+
+    def searches(self) -> list[Search]:
+        trials: dict[str, dict[str, list[CellResult]]] = {}
+        for result in filter(is_trial, self.shown):
+            trials.setdefault(result.cell.series, {}).setdefault(result.cell.precision, []).append(result)
+        found = []
+        for by_precision in trials.values():
+            tried = [result for results in by_precision.values() for result in results]
+            grid = Grid(["Precision", "Tried", "Over the best so far", ""], list(map(_trial_line, tried)))
+            found.append(Search(self.subject(tried[0]), "the search, with one round a trial", grid))
+        return found
+
+    def side_by_side(self) -> list[Table]:
+        """For each workload that ran in several environments."""
+        found = []
+        for group in (group for group in by_environment(self.answers) if len(group.answers) > 1):
+            lines = [
+                [self.environment_title(each.baseline), *group.speeds(each), *_counts(each)]
+                for each in group.answers
+            ]
+            found.append(
+                Table(
+                    group.subject,
+                    group.setting,
+                    Grid(["Framework", *group.labels, "Parameters", "MACs"], lines),
+                )
+            )
+        return found
+
+    def plots(self) -> Iterator[Plot]:
+        return gain_plots(self.answers)
+
+
+def _counts(answer: Answer) -> list[str]:
+    counts = zip(
+        *((each.engagement.parameters, each.engagement.macs) for each in answer.results), strict=True
+    )
+    return [next((f"{count:,}" for count in column if count), ABSENT) for column in counts]
+
+
+def _trial_line(trial: CellResult) -> list[str]:
+    failure = textwrap.shorten(f"{trial.outcome.status}: {trial.outcome.reason}", 90)
+    gain = times(trial.speedup.value) if trial.speedup else failure
+    return [trial.cell.precision, trial.cell.variant, gain, "kept" if is_kept(trial) else ""]
+
+
+def _on_factors(chain: list[Factor], baseline: CellResult) -> str:
+    last, unused = chain[-1].result, [part for part in PARTS if part not in {factor.name for factor in chain}]
+    factors = listed(f"{factor.name} {ratio_with_interval(factor.gain)}" for factor in chain)
+    total = (
+        f"Tuned {last.cell.precision} runs at {ratio_with_interval(last.speedup)} the speed of plain "
+        f"{baseline.label}"
+    )
+    return f"{total}: {factors}." + (f" No change of {listed(unused, 'or')} was kept." if unused else "")

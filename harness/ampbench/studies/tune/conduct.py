@@ -1,0 +1,59 @@
+"""Plans a search, and then the rounds that time what it found."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from ampbench.decoding import decode
+from ampbench.errors import UsageError
+from ampbench.plan.cell import SEARCH, Plan
+from ampbench.plan.comparison import regrouped, with_recipe
+from ampbench.plan.placement import check_one_device
+from ampbench.plan.planner import make_plan
+from ampbench.protocols.recipe import PRECISIONS, WHOLE_MODEL
+from ampbench.runner.cells.workers import WorkerRunner
+from ampbench.runner.procedure import Procedure
+from ampbench.store.records import finished_records
+from ampbench.studies.tune import EVALUATIONS, OBJECTIVE, TOLERANCE
+from ampbench.studies.tune.records import Choice, Goal
+from ampbench.studies.tune.searching import search_in
+
+
+class TuneProcedure(Procedure):
+    def plan(self) -> Plan:
+        request = self.request
+        check_one_device("`tune`", request)
+        plan = make_plan(request)
+        if other := next((cell for cell in plan.cells if cell.framework != "torch"), None):
+            raise UsageError(
+                f"tune searches PyTorch modules only. For {other.framework}, `ampbench check` names the "
+                "first bad layer, which you can then give a dtype of float32 by hand."
+            )
+        if len(plan.cells) != 2 or plan.cells[1].runs_as not in PRECISIONS or plan.cells[0].runs_as != "fp32":
+            raise UsageError("tune takes one model, in one mode and batch size, and -p fp16 or -p bf16.")
+        amp = plan.cells[1]
+        objective = request[OBJECTIVE] or ("coverage" if amp.autocast_rules else "speed")
+        if amp.autocast_rules and objective == "speed":
+            raise UsageError(
+                "A CPU cannot tell what is fastest on a GPU, so --as cuda takes --objective coverage."
+            )
+        searching = replace(amp, role="baseline", baseline_id=amp.cell_id, stage=SEARCH)
+        goal = Goal(request.value(TOLERANCE), objective, request.value(EVALUATIONS), list(plan.cells))
+        cells = tuple(regrouped([searching], f"{amp.comparison_id}-search"))
+        return replace(plan, cells=cells, study_options=asdict(goal), growing=objective == "speed")
+
+    def use_workers(self, runners: list[WorkerRunner]) -> None:
+        if runners[0].cell.stage == SEARCH:
+            search_in(runners[0])
+        else:
+            super().use_workers(runners)
+
+    def extend(self, plan: Plan, folder: Path) -> Plan:
+        """The search's own races are in one process, and show nothing on their own."""
+        kept = next(
+            (decode(each, Choice).kept_fp32 for each in finished_records(folder) if each["kind"] == "worker"),
+            None,
+        )
+        cells = [] if kept is None else Goal.of(plan).cells
+        if kept and kept != [WHOLE_MODEL]:
+            cells.append(with_recipe(cells[1], kept))
+        return replace(plan, cells=(*plan.cells, *cells), growing=False)

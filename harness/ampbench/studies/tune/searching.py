@@ -1,0 +1,137 @@
+"""Carries a search out in one worker, records each evaluation, and validates the result on unseen batches."""
+
+from dataclasses import replace
+
+from ampbench.messages.timing import Built
+from ampbench.messages.tuning import ChoiceErrors
+from ampbench.protocols.recipe import LEAST_HEADROOM
+from ampbench.runner.cells.workers import WorkerRunner
+from ampbench.runner.processes.commands import Command, Reply, command
+from ampbench.studies.tune.records import Choice, Evaluation, Goal
+from ampbench.studies.tune.search import EVERYTHING, OutOfBudget, Search, Verdict
+from ampbench.studies.tune.tree import Kept, Tree
+from ampbench.text import counted
+from ampbench.worker.tuning import Tuning, start_tuning
+
+SEARCHED_BATCHES = 2
+RACE_SECONDS = 1.0
+
+
+class WorkerGone(Exception):
+    pass
+
+
+def search_in(runner: WorkerRunner) -> None:
+    runner.configure()
+    try:
+        runner.note(_Searcher(runner).run())
+    except WorkerGone:
+        runner.round.progress.say("The search ended early.")
+    runner.leave("worker")
+
+
+class _Searcher:
+    def __init__(self, runner: WorkerRunner) -> None:
+        self._runner, self._goal = runner, Goal.of(runner.plan)
+        self._spent, self._out_of_budget = 0, False
+        model = self._ask(command(start_tuning, train_first=runner.cell.fresh), "building the model")
+        runner.note(model.seen)
+        runner.note(Built(settings=model.settings))
+        self._tree = Tree(model.layers, model.macs)
+        self._seen = list(range(max(1, min(SEARCHED_BATCHES, model.batches // 2))))
+        self._unseen = list(range(len(self._seen), model.batches))
+        self._errors: dict[Kept, float | None] = {}
+
+    def run(self) -> Choice:
+        while True:
+            self._errors = {EVERYTHING: 0.0}
+            search = Search(self._tree, self._evaluate)
+            search.for_coverage()
+            accurate = search.kept
+            search.for_headroom()
+            if self._goal.objective == "speed":
+                search.for_speed(self._race)
+            checked = self._measure(search.kept, self._unseen or self._seen, "being validated")
+            failed = [
+                index
+                for index, error in zip(self._unseen, checked.errors, strict=False)
+                if not self._within(error)
+            ]
+            if not failed or len(self._unseen) < 2 or self._spent >= self._goal.evaluations:
+                break
+            self._runner.round.progress.say("That fails on an unseen batch, which now joins the search.")
+            self._unseen.remove(failed[0])
+            self._seen.append(failed[0])
+        kept = self._tree.in_order(search.kept)
+        return Choice(
+            kept_fp32=kept,
+            kept_shares=[1 - self._tree.coverage(frozenset([name])) for name in kept],
+            needed_fp32=self._tree.in_order(accurate),
+            needed_share=self._tree.coverage(accurate),
+            low_precision_share=self._ask(command(Tuning.coverage, kept=kept), "being validated"),
+            plain_error=self._errors.get(frozenset()),
+            search_error=self._errors[search.kept],
+            validation_error=_worst(checked.errors) if self._unseen else None,
+            headroom=checked.headroom,
+            headroom_layer=checked.headroom_layer,
+            out_of_budget=self._out_of_budget,
+            evaluations=self._spent,
+            search_batches=len(self._seen),
+            validation_batches=len(self._unseen),
+        )
+
+    def _ask(self, asked: Command[Reply], stage: str) -> Reply:
+        if (reply := self._runner.ask(asked, stage)) is None:
+            raise WorkerGone
+        return reply
+
+    def _measure(self, kept: Kept, batches: list[int], stage: str) -> ChoiceErrors:
+        return self._ask(command(Tuning.evaluate, kept=sorted(kept), batches=batches), stage)
+
+    def _within(self, error: float | None) -> bool:
+        return error is not None and error <= self._goal.tolerance
+
+    def _spend(self, reserved: int) -> None:
+        if self._spent + reserved >= self._goal.evaluations:
+            self._out_of_budget = True
+            raise OutOfBudget
+        self._spent += 1
+
+    def _record(
+        self, kept: Kept, outcome: str, error: float | None = None, gain: float | None = None
+    ) -> None:
+        tried = Evaluation(
+            number=self._spent, kept=self._tree.in_order(kept), coverage=self._tree.coverage(kept)
+        )
+        self._runner.write(
+            "evaluation", replace(tried, error=error, passes=None if gain else self._within(error), gain=gain)
+        )
+        what = "all in fp32" if kept == EVERYTHING else f"{counted(len(kept), 'layer')} in fp32"
+        self._runner.round.progress.say(
+            f"{self._spent} of at most {self._goal.evaluations}: {what}, {tried.coverage:.0%} in low "
+            f"precision: {outcome}"
+        )
+
+    def _evaluate(self, kept: Kept) -> Verdict:
+        self._spend(reserved=self._goal.objective == "speed")  # for the race against all of fp32
+        found = self._measure(kept, self._seen, "being evaluated")
+        error = self._errors[kept] = _worst(found.errors)
+        self._record(kept, "NaN or infinity" if error is None else f"error {error:.2g}", error=error)
+        # An overflow scores 1, and is suspicious under any tolerance.
+        suspicion = {name: score / min(self._goal.tolerance, 1) for name, score in found.suspicion.items()}
+        tight = (found.headroom or LEAST_HEADROOM) < LEAST_HEADROOM
+        return Verdict(self._within(error), suspicion, found.headroom_layer if tight else None)
+
+    def _race(self, kept: Kept, other: Kept) -> float:
+        if other == EVERYTHING:
+            self._spent += 1
+        else:
+            self._spend(reserved=1)
+        race = command(Tuning.race, kept=sorted(kept), other=sorted(other), seconds=RACE_SECONDS)
+        gain = self._ask(race, "being timed")
+        self._record(other, f"{gain:.2f}x the speed of the best so far", gain=gain)
+        return gain
+
+
+def _worst(errors: list[float | None]) -> float | None:
+    return None if None in errors else max(filter(None, errors), default=0.0)

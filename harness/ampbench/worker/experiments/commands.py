@@ -1,0 +1,50 @@
+"""The commands that make an experiment: for `explain`, for `doctor`, and on the links between devices."""
+
+import traceback
+
+from ampbench.errors import Unsupported
+from ampbench.messages.experiments import Experiment
+from ampbench.protocols.ranks import Copying
+from ampbench.worker.audit.commands import Audit
+from ampbench.worker.experiments import kernels
+from ampbench.worker.experiments.copies import copy_rates
+from ampbench.worker.experiments.memory import split_memory
+from ampbench.worker.experiments.steps import StepExperiments
+from ampbench.worker.failure import describe_failure
+from ampbench.worker.session import Session
+from ampbench.worker.timed_model import TimedModel
+
+
+def try_operations(session: Session) -> dict[str, float]:
+    return kernels.try_operations(session.adapter.lab())
+
+
+def time_copies(session: Session, source: int | None, target: int | None, size: int) -> list[float]:
+    if not isinstance(session.adapter, Copying):
+        raise Unsupported("This framework's adapter cannot time copies.")
+    return copy_rates(session.adapter.copier(source, target, size), size)
+
+
+def experiment(session: Session, which: str, seconds: float) -> Experiment:
+    """One that cannot be made says why, and costs nothing else."""
+    try:
+        return _make(session, which, seconds)
+    except Exception as error:
+        traceback.print_exc()
+        failure = describe_failure(error, session.adapter_type)
+        return Experiment(failure="Out of memory." if failure.status == "oom" else failure.reason)
+
+
+def _make(session: Session, which: str, seconds: float) -> Experiment:
+    tools = session.adapter.lab()
+    if which == "peaks":
+        return kernels.peak_rates(tools, seconds)
+    if which == "padding":
+        return Experiment(misaligned=kernels.time_padding(tools, session.held(Audit).misaligned))
+    if which == "memory":
+        auditable = session.held(Audit).auditable
+        return Experiment(memory_split=split_memory(auditable.held(auditable.next_batch())))
+    # Each goes on from the one before, so the first of these objects serves them all.
+    session.hold(StepExperiments(session.held(TimedModel).stepper, tools, session.builder))
+    made: Experiment = getattr(session.held(StepExperiments), which)(seconds)
+    return made

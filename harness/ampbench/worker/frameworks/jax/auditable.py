@@ -1,0 +1,151 @@
+"""A JAX task, opened for audits."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ampbench.protocols.auditable import Array, Batch, Held, Observer, Tensor, Trace
+from ampbench.protocols.task import Stepper
+from ampbench.worker.frameworks.jax.operators import in_named_scope, trace_function
+from ampbench.worker.frameworks.jax.stepper import Carry, JaxStepper, is_float
+
+
+def _name(path: Any) -> str:
+    return str(jax.tree_util.keystr(path, simple=True, separator=".")).removesuffix(".value")
+
+
+def _named(tree: Any) -> dict[str, Any]:
+    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree) if is_float(leaf)}
+
+
+def _floats_in(tree: Any) -> list[Any]:
+    return [leaf for leaf in jax.tree.leaves(tree) if is_float(leaf)]
+
+
+class JaxAuditableTask:
+    """Dropout stays on: a key gives the same mask in every precision."""
+
+    def __init__(self, stepper: JaxStepper) -> None:
+        self.stepper: Stepper = stepper
+        self._stepper = stepper
+        self._observer: Observer
+        # An NNX model counts its random draws in its state, and steps would move the count on.
+        self._counters = {
+            _name(path): jnp.copy(leaf)
+            for path, leaf in jax.tree.leaves_with_path(stepper.carry.state)
+            if not is_float(leaf)
+        }
+        self._evaluate = jax.jit(self._observed_step)
+        self._predict = jax.jit(
+            lambda carry, args, kwargs: stepper.forward(carry, args, kwargs, training=False)[0]
+        )
+
+    def next_batch(self) -> Batch:
+        return next(self._stepper.feed)
+
+    def to_host(self, array: Any) -> Array:
+        return np.array(array, np.float32 if is_float(array) and array.dtype.itemsize < 4 else None)
+
+    def place(self, array: Array) -> Any:
+        return self._stepper.place(array)
+
+    def weights(self) -> dict[str, Array]:
+        carry = self._stepper.carry
+        return {
+            name: self.to_host(leaf) for name, leaf in (_named(carry.params) | _named(carry.state)).items()
+        }
+
+    def trainable(self) -> list[str]:
+        return list(_named(self._stepper.carry.params))
+
+    def load(self, weights: dict[str, Array]) -> None:
+        def loaded(path: Any, leaf: Any) -> Any:
+            name = _name(path)
+            return (
+                jnp.array(weights[name], leaf.dtype)
+                if is_float(leaf)
+                else jnp.copy(self._counters.get(name, leaf))
+            )
+
+        carry = self._stepper.carry
+        params, state = (jax.tree.map_with_path(loaded, tree) for tree in (carry.params, carry.state))
+        self._stepper.carry = carry._replace(params=params, state=state)
+
+    def trace(self, batch: Batch) -> Trace:
+        stepper = self._stepper
+
+        def forward(carry: Carry, args: Any, kwargs: Any) -> Any:
+            return stepper.forward(carry, args, kwargs, stepper.training, in_named_scope)[0]
+
+        return trace_function(forward, (stepper.carry, batch.args, batch.kwargs))
+
+    def evaluate(self, batch: Batch, observer: Observer, loss_scale: float) -> None:
+        self._observer = observer
+        carry = self._stepper.carry._replace(key=jax.random.key(0), optimizer_state=None, scaler=None)
+        outputs, loss, gradients = self._evaluate(carry, batch.args, batch.kwargs, batch.targets, loss_scale)
+        jax.effects_barrier()
+        for output in _floats_in(outputs):
+            observer.output(self.to_host(output))
+        if self._stepper.training:
+            observer.loss(float(loss))
+            for name, gradient in _named(gradients).items():
+                observer.gradient(name, self.to_host(gradient))
+
+    def held(self, batch: Batch) -> Held:
+        """What autodiff keeps, before XLA fuses some of it away."""
+        stepper, carry = self._stepper, self._stepper.carry
+
+        def objective(params: Any) -> Any:
+            outputs, _ = stepper.forward(carry._replace(params=params), batch.args, batch.kwargs, True)
+            return stepper.loss(outputs, batch.targets)
+
+        kept = jax.eval_shape(lambda params: jax.tree.leaves(jax.vjp(objective, params)[1]), carry.params)
+        groups = _floats_in((carry.params, carry.state)), carry.params, carry.optimizer_state, kept
+        return Held(
+            *(
+                [Tensor(leaf.shape, leaf.dtype.itemsize) for leaf in jax.tree.leaves(group)]
+                for group in groups
+            )
+        )
+
+    def predict(self, batch: Batch) -> Array:
+        return self.to_host(_floats_in(self._predict(self._stepper.carry, batch.args, batch.kwargs))[0])
+
+    def multiply(self, left: Array, right: Array) -> Array:
+        return self.to_host(self.place(left) @ self.place(right))
+
+    def convolve(self, images: Array, kernels: Array) -> Array:
+        return self.to_host(jax.lax.conv(self.place(images), self.place(kernels), (1, 1), "VALID"))
+
+    def kernel_seconds(self) -> dict[str, float]:
+        return {}
+
+    def _observed_layer(self, name: str, call: Callable[[], Any]) -> Any:
+        def observe(values: Any) -> None:
+            self._observer.layer(name, values.dtype.name, self.to_host(values))
+
+        output = call()
+        for array in _floats_in(output)[:1]:
+            jax.debug.callback(observe, array, ordered=True)
+        return output
+
+    def _observed_step(self, carry: Carry, args: Any, kwargs: Any, targets: Any, loss_scale: Any) -> Any:
+        stepper = self._stepper
+
+        def forward(params: Any) -> Any:
+            return stepper.forward(
+                carry._replace(params=params), args, kwargs, stepper.training, self._observed_layer
+            )[0]
+
+        def objective(params: Any) -> Any:
+            outputs = forward(params)
+            loss = stepper.loss(outputs, targets)
+            return loss * loss_scale, (outputs, loss)
+
+        if not stepper.training:
+            return forward(carry.params), None, None
+        gradients, (outputs, loss) = jax.grad(objective, has_aux=True)(carry.params)
+        return outputs, loss, gradients

@@ -1,0 +1,137 @@
+"""A Gluon task, opened for audits."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+from unittest import mock
+
+import mxnet as mx
+import numpy as np
+
+from ampbench.errors import Unsupported
+from ampbench.protocols.auditable import Array, Batch, Held, Observer, Tensor, Trace
+from ampbench.protocols.task import Stepper
+from ampbench.worker.feed import arrays_in
+from ampbench.worker.frameworks.mxnet.operators import dtype_name, operator_outputs, trace_block
+from ampbench.worker.frameworks.mxnet.stepper import GluonStepper, to_numpy
+
+
+def named_layers(block: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, child in block._children.items():
+        yield prefix + name, child
+        yield from named_layers(child, f"{prefix}{name}.")
+
+
+def _floats_in(value: Any) -> list[Any]:
+    return [array for array in arrays_in(value) if "float" in dtype_name(array.dtype)]
+
+
+class GluonAuditableTask:
+    def __init__(self, stepper: GluonStepper) -> None:
+        self.stepper: Stepper = stepper
+        self._stepper = stepper
+        self._model = stepper.model
+        self._layers = dict(named_layers(self._model))
+        if any(parameter._deferred_init for parameter in self._model.collect_params().values()):
+            stepper.forward(self.next_batch())  # makes the weights
+        shared = {id(each): (name, each) for name, each in self._model._collect_params_with_prefix().items()}
+        self._parameters = dict(shared.values())
+
+    def next_batch(self) -> Batch:
+        return next(self._stepper.feed)
+
+    def to_host(self, array: Any) -> Array:
+        return to_numpy(array)
+
+    def place(self, array: Array) -> Any:
+        return self._stepper.place(array)
+
+    def weights(self) -> dict[str, Array]:
+        return {name: to_numpy(parameter.data()) for name, parameter in self._parameters.items()}
+
+    def trainable(self) -> list[str]:
+        return [name for name, parameter in self._parameters.items() if parameter.grad_req != "null"]
+
+    def load(self, weights: dict[str, Array]) -> None:
+        for name, parameter in self._parameters.items():
+            parameter.set_data(self.place(weights[name]))
+
+    def trace(self, batch: Batch) -> Trace:
+        if not isinstance(self._model, mx.gluon.HybridBlock):
+            raise Unsupported("only a HybridBlock has a symbol to read")
+        return trace_block(self._model, [*batch.args, *batch.kwargs.values()], self._layers)
+
+    def evaluate(self, batch: Batch, observer: Observer, loss_scale: float) -> None:
+        def observe(name: str, block: Any, inputs: Any, output: Any) -> None:
+            with mx.autograd.pause():
+                for array in _floats_in(output)[:1]:
+                    observer.layer(name, dtype_name(array.dtype), to_numpy(array))
+
+        stepper = self._stepper
+        with ExitStack() as stack:
+            stack.callback(stepper.hybridise)  # which also forgets the graph that has no dropout
+            for block in self._layers.values():
+                for rate in {"_rate", "_dropout"} & vars(block).keys():
+                    stack.enter_context(mock.patch.dict(vars(block), {rate: 0}))
+            # A hybridised block calls no hooks. AMP casts the same operators either way.
+            self._model.hybridize(False)
+            with ExitStack() as hooks:
+                for name, block in self._layers.items():
+                    hooks.enter_context(block.register_forward_hook(partial(observe, name)))
+                outputs, loss = self._one_pass(batch, loss_scale)
+            if stepper.static:  # outputs and gradients then come from the graph that is timed
+                stepper.hybridise()
+                outputs, loss = self._one_pass(batch, loss_scale)
+            mx.nd.waitall()
+        for output in _floats_in(outputs):
+            observer.output(to_numpy(output))
+        if stepper.training:
+            observer.loss(to_numpy(loss).item())
+            for name in self.trainable():
+                observer.gradient(name, to_numpy(self._parameters[name].grad()))
+
+    def held(self, batch: Batch) -> Held:
+        """Every operator's output counts as kept, which is an upper bound."""
+        if not isinstance(self._model, mx.gluon.HybridBlock):
+            raise Unsupported("Only a HybridBlock has a symbol to read.")
+        assert self._stepper.trainer
+        state = arrays_in(self._stepper.trainer._updaters[0].states)
+        groups = self._parameters.values(), [self._parameters[name] for name in self.trainable()], state
+        weights, trainable, optimiser = (
+            [Tensor(each.shape, np.dtype(each.dtype).itemsize) for each in group] for group in groups
+        )
+        return Held(
+            weights,
+            trainable,
+            optimiser,
+            operator_outputs(self._model, [*batch.args, *batch.kwargs.values()]),
+        )
+
+    def predict(self, batch: Batch) -> Array:
+        return to_numpy(_floats_in(self._stepper.forward(batch))[0])
+
+    def multiply(self, left: Array, right: Array) -> Array:
+        return to_numpy(mx.nd.dot(self.place(left), self.place(right)))
+
+    def convolve(self, images: Array, kernels: Array) -> Array:
+        operands = self.place(images), self.place(kernels)
+        return to_numpy(
+            mx.nd.Convolution(*operands, kernel=kernels.shape[2:], num_filter=len(kernels), no_bias=True)
+        )
+
+    def kernel_seconds(self) -> dict[str, float]:
+        return {}
+
+    def _one_pass(self, batch: Batch, loss_scale: float) -> tuple[Any, Any]:
+        """The outputs and, in training, the loss. The gradients are left in the parameters."""
+        stepper = self._stepper
+        mx.random.seed(0)
+        if not stepper.training:
+            with mx.autograd.predict_mode():
+                return stepper.forward(batch), None
+        with mx.autograd.record():
+            outputs = stepper.forward(batch)
+            loss = stepper.loss(outputs, batch.targets)
+            (loss * loss_scale).backward()
+        return outputs, loss

@@ -1,0 +1,197 @@
+"""A Keras task, opened for audits. Everything runs in `tf.function`, where the graph rewrite applies.
+
+Where the timed step is compiled by XLA, so is whatever gives outputs, losses and gradients here.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest import mock
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from ampbench.protocols.auditable import Array, Batch, Held, Observer, Tensor, Trace
+from ampbench.protocols.task import Stepper
+from ampbench.worker.feed import arrays_in
+from ampbench.worker.frameworks.tensorflow.operators import trace_function
+from ampbench.worker.frameworks.tensorflow.stepper import KerasStepper, widened
+
+Around = Callable[[str, Callable[[], Any]], Any]
+# Their masks depend on the dtype. Keras's own dropout ends in the first.
+DROPOUTS = ((tf.nn.experimental, "stateless_dropout"), (tf.nn, "dropout"))
+XLA_NOTE = "Layers were read from the graph that XLA is given; outputs and gradients come from XLA's code."
+
+
+def _floats_in(value: Any) -> list[Any]:
+    return [
+        tensor
+        for tensor in arrays_in(value)
+        if tf.is_tensor(tensor) and tf.as_dtype(tensor.dtype).is_floating
+    ]
+
+
+def _named_layers(parent: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for layer in parent._flatten_layers(include_self=False, recursive=False):
+        yield prefix + layer.name, layer
+        yield from _named_layers(layer, f"{prefix}{layer.name}.")
+
+
+def _wrapped(name: str, call: Any, around: Around) -> Any:
+    @functools.wraps(call)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return around(name, lambda: call(*args, **kwargs))
+
+    return wrapper
+
+
+@contextmanager
+def _around_layers(model: Any, around: Around) -> Iterator[None]:
+    layers = {id(layer): (name, layer) for name, layer in _named_layers(model)}
+    with ExitStack() as stack:
+        for name, layer in layers.values():
+            stack.enter_context(mock.patch.dict(vars(layer), call=_wrapped(name, layer.call, around)))
+        yield
+
+
+class KerasAuditableTask:
+    def __init__(self, stepper: KerasStepper) -> None:
+        self.stepper: Stepper = stepper
+        self._stepper = stepper
+        self._model = stepper.model
+        self._observer: Observer
+        self._evaluate = tf.function(self._observed_step, autograph=True)
+        self._evaluate_compiled = self._as_timed(self._observed_step)
+        self._predict = self._as_timed(lambda args, kwargs: stepper.forward(args, kwargs, training=False))
+        if not all(layer.built for _, layer in [("", self._model), *_named_layers(self._model)]):
+            batch = self.next_batch()
+            stepper.forward(batch.args, batch.kwargs, training=False)  # makes the weights
+
+    def next_batch(self) -> Batch:
+        return next(self._stepper.feed)
+
+    def to_host(self, array: Any) -> Array:
+        return np.array(widened(tf.convert_to_tensor(array)))
+
+    def place(self, array: Array) -> Any:
+        return self._stepper.place(array)
+
+    def weights(self) -> dict[str, Array]:
+        return {name: self.to_host(variable.value) for name, variable in self._variables().items()}
+
+    def trainable(self) -> list[str]:
+        trained = {id(variable) for variable in self._model.trainable_weights}
+        return [name for name, variable in self._variables().items() if id(variable) in trained]
+
+    def load(self, weights: dict[str, Array]) -> None:
+        for name, variable in self._variables().items():
+            variable.assign(weights[name])
+
+    def trace(self, batch: Batch) -> Trace:
+        owners: dict[str, str] = {}
+
+        def claim(name: str, call: Callable[[], Any]) -> Any:
+            graph = tf.compat.v1.get_default_graph()
+            before = len(graph.get_operations())
+            output = call()
+            for operation in graph.get_operations()[before:]:
+                owners.setdefault(operation.name, name)
+            return output
+
+        forward = tf.function(
+            lambda args, kwargs: self._stepper.forward(args, kwargs, self._stepper.training)
+        )
+        with _around_layers(self._model, claim):
+            function = forward.get_concrete_function(batch.args, batch.kwargs)
+        found = trace_function(function, lambda: forward(batch.args, batch.kwargs), owners)
+        return Trace(found.operators, (*found.notes, XLA_NOTE)) if self._stepper.compiled else found
+
+    def evaluate(self, batch: Batch, observer: Observer, loss_scale: float) -> None:
+        self._observer = observer
+        inputs = batch.args, batch.kwargs, batch.targets, tf.constant(loss_scale)
+        with ExitStack() as stack:
+            for module, name in DROPOUTS:
+                stack.enter_context(mock.patch.object(module, name, lambda x, *_, **__: x))
+            with _around_layers(self._model, self._observed_layer):
+                outputs, loss, gradients = self._evaluate(*inputs)
+            if self._stepper.compiled:  # XLA cannot call back into Python, so layers need the pass above
+                outputs, loss, gradients = self._evaluate_compiled(*inputs)
+        for output in outputs:
+            observer.output(self.to_host(output))
+        if self._stepper.training:
+            observer.loss(float(loss))
+            for name, gradient in zip(self.trainable(), gradients, strict=True):
+                observer.gradient(name, None if gradient is None else self.to_host(gradient))
+
+    def held(self, batch: Batch) -> Held:
+        stepper = self._stepper
+        graph = stepper.graph(batch)
+        operations = graph.get_operations()
+        backward = [each for each in operations if each.name.startswith("gradient_tape/")]
+        forward = set(operations[: operations.index(backward[0])])
+        read = (tensor for each in backward if not each.type.startswith("Shape") for tensor in each.inputs)
+        kept = {
+            tensor.name: tensor for tensor in read if tensor.op in forward and tensor.shape.is_fully_defined()
+        }
+        assert stepper.optimizer
+        state = stepper.optimizer.variables
+        groups = self._variables().values(), self._model.trainable_weights, state, kept.values()
+        return Held(
+            *([Tensor(tuple(each.shape), tf.as_dtype(each.dtype).size) for each in group] for group in groups)
+        )
+
+    def predict(self, batch: Batch) -> Array:
+        return self.to_host(_floats_in(self._predict(batch.args, batch.kwargs))[0])
+
+    def multiply(self, left: Array, right: Array) -> Array:
+        return self.to_host(self._as_timed(tf.matmul)(self.place(left), self.place(right)))
+
+    def convolve(self, images: Array, kernels: Array) -> Array:
+        operands = self.place(images.transpose(0, 2, 3, 1)), self.place(kernels.transpose(2, 3, 1, 0))
+        convolve = self._as_timed(lambda *pair: tf.nn.conv2d(*pair, strides=1, padding="VALID"))
+        return self.to_host(convolve(*operands)).transpose(0, 3, 1, 2)
+
+    def kernel_seconds(self) -> dict[str, float]:
+        return {}
+
+    def _as_timed(self, function: Callable[..., Any]) -> Any:
+        return tf.function(function, jit_compile=self._stepper.compiled)
+
+    def _observed_layer(self, name: str, call: Callable[[], Any]) -> Any:
+        output = call()
+        for tensor in _floats_in(output)[:1]:
+            dtype = tensor.dtype.name
+            tf.numpy_function(
+                lambda values, dtype=dtype: self._observer.layer(name, dtype, values),
+                [tf.stop_gradient(widened(tensor))],
+                Tout=[],
+            )
+        return output
+
+    def _observed_step(self, args: Any, kwargs: Any, targets: Any, loss_scale: Any) -> Any:
+        stepper = self._stepper
+        if not stepper.training:
+            return _floats_in(stepper.forward(args, kwargs, training=False)), None, None
+        with tf.GradientTape() as tape:
+            outputs = stepper.forward(args, kwargs, training=True)
+            loss = stepper.loss(outputs, targets)
+            scaled = loss * loss_scale
+        variables = self._variables()
+        return (
+            _floats_in(outputs),
+            loss,
+            tape.gradient(scaled, [variables[name] for name in self.trainable()]),
+        )
+
+    def _variables(self) -> dict[str, Any]:
+        named: dict[int, tuple[str, Any]] = {}
+        for prefix, layer in [("", self._model), *_named_layers(self._model)]:
+            for variable in layer._trainable_variables + layer._non_trainable_variables:
+                if keras.backend.is_float_dtype(variable.dtype):
+                    named.setdefault(id(variable), (f"{prefix}.{variable.name}".lstrip("."), variable))
+        unique: dict[str, Any] = {}
+        for name, variable in named.values():
+            unique[name if name not in unique else f"{name}#{len(unique)}"] = variable
+        return unique

@@ -1,0 +1,90 @@
+"""A worker's state between the harness's commands, and the commands that set a worker up.
+
+A command is a function whose first argument is the Session, or a method of an object that the Session holds.
+"""
+
+import gc
+import importlib.util
+import platform
+import re
+from importlib import metadata
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, TypeVar, cast
+
+from ampbench.messages.timing import Inventory
+from ampbench.protocols.framework import Adapter, Facts, Setting
+from ampbench.worker.limits import cap_memory
+from ampbench.worker.loading import import_builder, seed_python
+from ampbench.worker.model_builder import ModelBuilder
+
+Held = TypeVar("Held")
+
+
+class Session:
+    adapter_type: type[Adapter] | None = None
+    adapter: Adapter
+    setting: Setting
+    builder: ModelBuilder
+
+    def __init__(self) -> None:
+        self._held: list[object] = [self]
+
+    def hold(self, kept: Held) -> Held:
+        """Keeps an object, so that later commands can be its methods."""
+        self._held.append(kept)
+        return kept
+
+    def held(self, kind: type[Held]) -> Held:
+        return next(each for each in self._held if isinstance(each, kind))
+
+    def carry_out(self, name: str, arguments: dict[str, Any]) -> object:
+        """`name` is "module:function" or "module:Class.method"."""
+        owner, _, method = name.rpartition(".")
+        if "setting" in arguments:
+            arguments["setting"] = Setting(**arguments["setting"])
+        if ":" in owner:
+            return getattr(self.held(resolve_name(owner)), method)(**arguments)
+        return resolve_name(name)(self, **arguments)
+
+    def load(self, adapter: str) -> None:
+        gc.disable()  # a framework's import makes a great many objects and no garbage
+        self.adapter_type = resolve_name(adapter)
+        gc.freeze()
+        gc.enable()
+
+    def inventory(self, module: str) -> Inventory:
+        """What is installed, without importing it."""
+        spec = importlib.util.find_spec(module)
+        packages = {
+            re.sub(r"[_.]", "-", str(each.metadata["Name"]).lower()): each.version
+            for each in metadata.distributions()
+        }
+        return Inventory(str(Path(spec.origin).parent) if spec and spec.origin else None, packages)
+
+    def describe_build(self) -> Facts:
+        assert self.adapter_type
+        return {**self.adapter_type.describe_build(), "Python": platform.python_version()}
+
+    def open(self, setting: Setting) -> None:
+        self.setting = setting
+        if setting.device_module:
+            importlib.import_module(setting.device_module)
+        seed_python(setting.seed)
+        self.adapter = cast(type[Adapter], self.adapter_type)(setting)
+
+    def configure(
+        self,
+        setting: Setting,
+        builder: str,
+        batch_size: int,
+        arguments: dict[str, Any],
+        images: dict[str, Any] | None,
+        memory_cap: int | None,
+    ) -> None:
+        """Opens the device, sets the precision and imports the workload."""
+        self.open(setting)
+        build = import_builder(builder, arguments)
+        self.builder = ModelBuilder(self.adapter, setting, build, batch_size, images)
+        if memory_cap:
+            cap_memory(memory_cap)

@@ -1,0 +1,118 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from ampbench import figures
+from ampbench.analysis.estimate import Estimate, paired_ratio
+from ampbench.analysis.summary import rows
+from support import card_run, card_samples, made_up_run
+
+
+def row(run, precision):
+    return next(each for each in rows(run.summary) if each["precision"] == precision)
+
+
+def test_the_interval_is_a_paired_t_interval_on_log_throughput():
+    cell, baseline = [210, 190, 260, 205], [100, 97, 120, 104]
+    expected = stats.ttest_rel(np.log(cell), np.log(baseline)).confidence_interval()
+    ratio = paired_ratio(dict(enumerate(cell)), dict(enumerate(baseline)))
+    assert (ratio.low, ratio.high) == pytest.approx((math.exp(expected.low), math.exp(expected.high)))
+
+
+def test_intervals_cover_the_truth_95_times_in_100_on_a_drifting_machine():
+    random, covered = np.random.default_rng(0), 0
+    for _ in range(2000):
+        drift = random.lognormal(0, 0.3, 3)
+        cell, baseline = (dict(enumerate(gain * drift * random.lognormal(0, 0.05, 3))) for gain in (2, 1))
+        covered += paired_ratio(cell, baseline).includes(2)
+    assert 0.935 < covered / 2000 < 0.965
+
+
+@pytest.mark.parametrize(
+    ("figures", "expected"),
+    [((2, 1.5, 3), "gain"), ((0.5, 0.4, 0.6), "loss"), ((2, 1, 3), "neither"), ((2,), None), ((), None)],
+)
+def test_an_estimate_says_what_its_interval_shows(figures, expected):
+    ratio = Estimate(*figures)
+    shown = {"gain": ratio.is_clear_gain, "loss": ratio.is_clear_loss, "neither": ratio.shows_no_difference}
+    assert [name for name in shown if shown[name]] == ([expected] if expected else [])
+    assert bool(ratio) == bool(figures)
+
+
+@given(st.floats(1.0006, 500), st.floats(1.0001, 2))
+def test_a_written_interval_stays_on_its_side_of_one(low, spread):
+    _, interval = figures.ratio(Estimate(low * spread, low, low * spread**2))
+    assert float(interval.split()[0]) > 1
+
+
+def test_the_answer_gives_speed_memory_and_the_gain_over_tf32(tmp_path):
+    (answer,) = card_run(tmp_path).answers
+    assert answer.verdict == (
+        "bf16 trains 2.1x faster than fp32 (2.0 to 2.2) in 46% less memory, "
+        "and 1.40x faster than tf32 (1.35 to 1.45)."
+    )
+    assert [sentence.split()[0] for sentence in answer.others] == ["fp16", "tf32"]
+
+
+@pytest.mark.parametrize(
+    ("bf16", "verdict"),
+    [
+        ([104, 95, 108], "bf16 shows no measurable difference in speed from fp32 (0.87 to 1.20)."),
+        ([25, 26, 24], "bf16 trains 4.0x slower than fp32 (3.6 to 4.4)."),
+        ([200], "bf16 trains 2.0x faster than fp32. One round gives no interval, so this may be noise."),
+    ],
+)
+def test_the_answer_claims_only_what_the_rounds_show(tmp_path, bf16, verdict):
+    assert made_up_run(tmp_path, {"fp32": [100] * len(bf16), "bf16": bf16}).answers[0].verdict == verdict
+
+
+@pytest.mark.parametrize(("block", "note"), [({"finite": False}, "NaN"), ({"skipped_steps": 9}, "18 of 20")])
+def test_a_fast_cell_that_did_no_useful_work_is_not_the_answer(tmp_path, block, note):
+    throughputs = {"fp32": [100, 100], "fp16": [900, 901], "bf16": [200, 201]}
+    (answer,) = made_up_run(tmp_path, throughputs, blocks={"fp16": block}).answers
+    assert answer.verdict.startswith("bf16 trains 2.0")
+    assert answer.others == []
+    assert answer.notes[0].startswith("fp16") and note in answer.notes[0]
+
+
+def test_a_baseline_that_does_not_fit_leaves_throughput_but_no_speed_up(tmp_path):
+    failure = {"fp32": {"status": "oom", "reason": "Out of memory."}}
+    run = made_up_run(tmp_path, {"fp32": [1, 1], "bf16": [200, 200]}, workers=failure)
+    assert (row(run, "fp32")["throughput"], row(run, "bf16")["speedup"]) == (None, None)
+    assert run.answers[0].verdict == (
+        "There is no speed-up to give: bf16 trains at 200 samples/s; fp32 ran out of memory."
+    )
+
+
+def test_a_control_that_differs_is_a_warning_and_never_the_answer(tmp_path):
+    (answer,) = made_up_run(tmp_path, {"fp32": [100] * 3, "control": [120, 121, 122]}).answers
+    assert "no speed-up" in answer.verdict
+    assert "differs from itself" in answer.notes[0]
+
+
+def test_sensor_averages_leave_out_the_lagging_first_second(tmp_path):
+    fp32 = row(card_run(tmp_path), "fp32")
+    assert fp32["gpu_util"] == 99
+    assert fp32["cpu_util"] == pytest.approx(140)
+    assert fp32["power_w"] == pytest.approx(300)
+    assert fp32["energy_j_per_sample"] == pytest.approx(0.3, rel=1e-3)
+    assert (fp32["memory_meter"], fp32["peak_memory_bytes"]) == ("allocator peak", 100 * 2**26)
+
+
+def test_cpu_use_leaves_out_the_time_between_turns(tmp_path):
+    turns = [(1, 0.0, 10.0), (1, 0.5, 11.0), (2, 0.0, 50.0), (2, 0.5, 50.5)]
+    samples = [{"window": w, "elapsed": t, "edge": True, "cpu_seconds": cpu} for w, t, cpu in turns]
+    fp32 = row(made_up_run(tmp_path, {"fp32": [1]}, gpu=False, samples={"fp32": samples}), "fp32")
+    assert fp32["cpu_util"] == 150
+    assert (fp32["gpu_util"], fp32["missing"]["gpu_util"]) == (None, "the cell ran on the CPU")
+
+
+def test_a_shared_card_gives_no_figure_for_one_cell_and_rss_does_not_stand_in(tmp_path):
+    changes = {"samples": {"fp32": card_samples(90, 300)}, "workers": {"fp32": {"schedule": "turns"}}}
+    fp32 = row(made_up_run(tmp_path, {"fp32": [1]}, **changes), "fp32")
+    assert (fp32["gpu_util"], fp32["energy_j_per_sample"], fp32["peak_memory_bytes"]) == (None, None, None)
+    assert "took turns" in fp32["missing"]["gpu_util"]

@@ -1,0 +1,73 @@
+"""What was released still works: each stored run's JSON and CSV, every flag, and every public name."""
+
+import csv
+import json
+from pathlib import Path
+from pkgutil import resolve_name
+
+import pytest
+
+import ampbench
+from ampbench.report.export import summary_csv
+from snapshots import take
+from support import ROOT
+
+RUNS = sorted(
+    path.parent
+    for pattern in ("tests/stored/*", "results/[!2]*")
+    for path in ROOT.glob(f"{pattern}/run.json")
+)
+
+
+def snapshot(name):
+    return (take.HERE / name).read_text()
+
+
+def assert_kept(then, now, where=""):
+    """Keys may be added. Those that were there keep their order, their types and their values."""
+    assert type(now) is type(then), where
+    if isinstance(then, dict):
+        assert [key for key in now if key in then] == list(then), where
+        for key in then:
+            assert_kept(then[key], now[key], f"{where}.{key}")
+    elif isinstance(then, list):
+        for index, pair in enumerate(zip(then, now, strict=True)):
+            assert_kept(*pair, f"{where}[{index}]")
+    else:
+        assert now == (pytest.approx(then, rel=1e-9, abs=1e-15) if isinstance(then, float) else then), where
+
+
+def parsed(text):
+    def value(field):
+        try:
+            return json.loads(field)
+        except ValueError:
+            return field
+
+    return [{name: value(field) for name, field in row.items()} for row in csv.DictReader(text.splitlines())]
+
+
+@pytest.mark.parametrize("folder", RUNS, ids=lambda folder: folder.name)
+def test_a_stored_run_gives_the_json_and_csv_that_it_gave(folder):
+    run = ampbench.load(folder)
+    assert_kept(
+        json.loads(snapshot(f"{folder.name}.json")), json.loads(json.dumps(run.view.as_json(Path("out"))))
+    )
+    assert_kept(parsed(snapshot(f"{folder.name}.csv")), parsed(summary_csv(run.summary)))
+
+
+def test_every_released_flag_is_there():
+    now = take.flags()
+    assert {flag: now.get(flag) for flag in json.loads(snapshot("flags.json"))} == json.loads(
+        snapshot("flags.json")
+    )
+
+
+def test_every_released_name_takes_the_arguments_that_it_took():
+    for name, then in json.loads(snapshot("names.json")).items():
+        now = take.parameters(resolve_name(name))
+        if then is not None:
+            positional = [each for each in then if each[1] != "KEYWORD_ONLY"]
+            assert now[: len(positional)] == positional, name
+            assert not [each for each in then if each not in now], name
+            assert all(optional for *_, optional in (each for each in now if each not in then)), name

@@ -1,0 +1,72 @@
+"""Writes what is made from the option and study tables: the editors' stub, and the manual's table of options.
+
+Usage: python tools/generate.py
+"""
+
+import inspect
+import re
+import textwrap
+from pathlib import Path
+
+from ampbench import api
+from ampbench.options.folder import OUT, RESUME
+from ampbench.options.kinds import SWITCH
+from ampbench.studies import studies
+
+ROOT = Path(__file__).parents[1]
+STUB, REFERENCE = ROOT / "harness/ampbench/api/signatures.pyi", ROOT / "docs/reference.md"
+STUB_START = """\
+# Written by tools/generate.py from the declared options. Do not edit.
+# fmt: off
+from collections.abc import Mapping, Sequence
+
+from ampbench.api.stored import Run
+from ampbench.api.types import Interpreters, Names, PathLike
+from ampbench.protocols.workload import ShapeValue
+"""
+TABLE = re.compile(r"^\| Option \| Commands .*?\n\n", re.M | re.S)
+
+
+def stub() -> str:
+    parts = [STUB_START]
+    for name in studies():
+        function = getattr(api, name)
+        parameters = [str(each).replace("'", "") for each in inspect.signature(function).parameters.values()]
+        if not parameters[0].startswith("*"):
+            parameters.insert(1, "*")
+        unbroken = ", ".join(each.replace(" ", "\0") for each in parameters)
+        arguments = textwrap.indent(textwrap.fill(unbroken, 106), "    ").replace("\0", " ")
+        summary = textwrap.indent(textwrap.fill(f'"""{function.__doc__.splitlines()[0]}"""', 106), "    ")
+        parts.append(f"def {name}(\n{arguments},\n) -> Run:\n{summary}\n")
+    return "\n".join(parts)
+
+
+def reference() -> str:
+    takers: dict[str, dict[tuple[str, ...], list[str]]] = {}
+    for study in studies().values():
+        for option in (each for each in (*study.options, OUT, RESUME) if not each.ignored):
+            flags = ", ".join(f"`{flag}`" for flag in (option.short, option.flag) if flag)
+            if option.kind is not SWITCH:
+                flags = f"{flags[:-1]} {option.kind.metavar}`"
+            link = f"[More]({option.see})." if option.see else ""
+            meaning = " ".join(filter(None, [option.help, option.kind.limits, link]))
+            takers.setdefault(option.name, {}).setdefault(
+                (flags, option.described_default, meaning), []
+            ).append(study.name)
+    lines = ["| Option | Commands | Default | Meaning |", "|---|---|---|---|"]
+    for (flags, default, meaning), names in (
+        each for variants in takers.values() for each in variants.items()
+    ):
+        others = [name for name in studies() if name not in names]
+        commands = (
+            ", ".join(names) if len(others) > 2 else " but ".join(filter(None, ["all", " and ".join(others)]))
+        )
+        lines.append(
+            "| " + " | ".join(each.replace("|", "\\|") for each in (flags, commands, default, meaning)) + " |"
+        )
+    return TABLE.sub(lambda _: "\n".join(lines) + "\n\n", REFERENCE.read_text())
+
+
+if __name__ == "__main__":
+    STUB.write_text(stub())
+    REFERENCE.write_text(reference())
