@@ -32,6 +32,8 @@ ORDER = f"""
     engagement_notes numerics numerics_reason first_bad_layer {OF_THE_AUDIT} headroom
     headroom_layer members measures causes missing log
 """
+# These came later, and so follow even the columns that only some runs have.
+LAST = "autocast_rules fault_under_cuda cuda_numerics cuda_engaged cuda_reason audited_compiled spilled_bytes"
 BOUNDS = ("", "_low", "_high")
 COLUMNS = [
     word.rstrip("*") + bound for word in ORDER.split() for bound in (BOUNDS if word.endswith("*") else [""])
@@ -51,7 +53,7 @@ DTYPES = {Estimate: "float", float: "float", float | None: "float", int | None: 
 def summarise(analysis: Analysis, results: Iterable[CellResult]) -> pd.DataFrame:
     found, dtypes = [], {}
     for result in results:
-        row = _plain_columns(result, analysis.plan)
+        row = _plain_columns(result, analysis.plan) | result.readings.others
         parts = (
             result.location,
             result.timing,
@@ -64,10 +66,12 @@ def summarise(analysis: Analysis, results: Iterable[CellResult]) -> pd.DataFrame
             for name, value, kind in _columns(part):
                 row[name] = value
                 dtypes[name] = DTYPES.get(kind)
-        found.append(row | result.readings.others)
+        found.append(row)
     table = pd.DataFrame(found)
-    table = table[[*COLUMNS, *(name for name in table if name not in COLUMNS)]]
-    return table.astype({name: dtype for name, dtype in dtypes.items() if dtype})
+    others = [name for name in table if name not in (*COLUMNS, *LAST.split())]
+    table = table[[*COLUMNS, *others, *LAST.split()]]
+    # Casting leaves the table in many pieces, which a copy joins.
+    return table.astype({name: dtype for name, dtype in dtypes.items() if dtype}).copy()
 
 
 def rows(summary: pd.DataFrame) -> list[Row]:
