@@ -37,7 +37,7 @@ def function_for(study: Study) -> Callable[..., Run]:
     function.__signature__ = Signature([first, *map(_parameter, options)], return_annotation="Run")  # type: ignore[attr-defined]
     arguments = "\n".join(f"{option.name}: {option.description}" for option in options)
     function.__doc__ = (
-        f"{study.summary.partition(' Exits')[0]} Does what `ampbench {study.name}` does.\n\nA wrong call "
+        f"{study.summary} Does what `ampbench {study.name}` does.\n\nA wrong call "
         f"raises UsageError. A cell that fails does not raise: see `summary.status`.\n\n{arguments}"
     )
     return function

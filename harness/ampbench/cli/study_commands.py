@@ -61,9 +61,9 @@ def command_for(study: Study) -> Callable[..., None]:
         for name, (kind, value) in typed.items()
     ]
     command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
-    command.__annotations__, command.__doc__ = (
-        {each.name: each.annotation for each in parameters},
-        study.summary,
+    command.__annotations__ = {each.name: each.annotation for each in parameters}
+    command.__doc__ = (
+        f"{study.summary} Exits with 1 if {study.fails_if}." if study.fails_if else study.summary
     )
     return command
 

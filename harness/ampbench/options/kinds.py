@@ -25,6 +25,7 @@ class Kind(Generic[Value]):
     annotation: str = "str"  # of the Python argument
     limits: str = ""
     repeats: bool = False  # the flag may be given several times
+    is_path: bool = False  # in a suite, it is then relative to the suite's file
     words: Callable[[Value], Sequence[str]] = _with_commas  # in a command, each follows the flag
 
 
@@ -50,7 +51,7 @@ def several(kind: Kind[Value]) -> Kind[tuple[Value, ...]]:
 
 
 def path(metavar: str) -> Kind[str]:
-    return Kind(_path, metavar, "PathLike", words=lambda value: [value])
+    return Kind(_path, metavar, "PathLike", is_path=True, words=lambda value: [value])
 
 
 def _path(flag: str, typed: object) -> str:

@@ -68,7 +68,7 @@ def _apply(request: Request, document: dict[str, Any], folder: Path) -> Request:
     for option in (option for option in options if option.name in values):
         if option.kind is SWITCH and not isinstance(values[option.name], bool):
             raise UsageError(f"{option.name} must be true or false, without quotes.")
-        if option.kind.annotation == "PathLike":
+        if option.kind.is_path:
             values[option.name] = folder / Path(str(values[option.name])).expanduser()
     own = blank.changed(targets=_workloads(values.pop("workload", []), folder), **values)
     own_shape, given_shape = own[SHAPE] or {}, request[SHAPE] or {}

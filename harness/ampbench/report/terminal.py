@@ -8,6 +8,7 @@ from ampbench.report.tables.side_by_side import device_tables
 from ampbench.report.view import View
 from ampbench.report.wording.answer import Answer
 from ampbench.report.wording.notices import failures
+from ampbench.report.wording.setting import joined
 
 DIFFERENCES_SHOWN = 10
 
@@ -53,7 +54,7 @@ def print_run(console: Console, view: View, page: str) -> None:
     for answer in answers:
         if len(answers) > 1:
             say(console)
-            say(console, f"{answer.subject}, {answer.size}:")
+            say(console, f"{joined(answer.subject, view.size(answer.results))}:")
         for text, style in view.last_lines(answer):
             if text:
                 say(console, text, style)

@@ -23,6 +23,7 @@ TONES = {"gain": "bold green", "loss": "bold yellow", "neutral": "bold", "proble
 
 class View:
     row_heading = "Precision"
+    unaudited = "No audit was made, so whether AMP engaged and its numbers are right is not known."
     next_step = "`ampbench explain` will test that."  # after causes that are only suggested
 
     def __init__(self, analysis: Analysis, shown: list[CellResult]) -> None:
@@ -108,7 +109,14 @@ class View:
 
     def setting(self, results: list[CellResult]) -> str:
         """At which size, and on what."""
-        return setting.joined(*setting.size(results, self.plan), f"on {setting.place(results, self.plan)}")
+        return setting.joined(self.size(results), f"on {setting.place(results, self.plan)}")
+
+    def size(self, results: list[CellResult]) -> str:
+        return setting.joined(*setting.size(results, self.plan))
+
+    def reference_name(self, results: list[CellResult]) -> str:
+        """Of what the cells are measured against beside the baseline."""
+        return next((each.label for each in results if each.cell.role == "reference"), "")
 
     def overview_name(self, baseline: CellResult, particulars: str) -> str:
         """Of a comparison's line in the heat map."""
@@ -118,7 +126,7 @@ class View:
 
     def column_groups(self, results: list[CellResult], everything: bool) -> list[list[comparison.Column]]:
         """The measurements, the audits and, with `everything`, the details."""
-        return comparison.column_groups(results, everything)
+        return comparison.column_groups(results, self.reference_name(results), everything)
 
     def tables(self, results: list[CellResult], everything: bool) -> list[Grid]:
         return comparison.grids(results, self.column_groups(results, everything), self.row_heading)
@@ -136,7 +144,7 @@ class View:
 
     def notices(self) -> list[str]:
         """About the run as a whole."""
-        return notices.notices(self.run, self.cpu_caveat())
+        return notices.notices(self.run, self.cpu_caveat(), self.unaudited)
 
     def cpu_caveat(self) -> str:
         return "This ran on the CPU, and says nothing of speed on a GPU."

@@ -26,6 +26,7 @@ class Study:
     options: tuple[Option[Any], ...]
     argument: Option[Any] = TARGETS  # the positional one
     position: int = 100  # in lists of commands
+    fails_if: str = ""  # when its command exits with 1, beside a cell that fails
     # Each is "module:class", of a subclass of its default.
     procedure: str = "ampbench.runner.procedure:Procedure"
     analysis: str = "ampbench.analysis.results:Analysis"

@@ -55,8 +55,7 @@ def _starved(case: Case) -> Iterator[Cause]:
         if not (idle and case.amp and 1 / NO_GAIN < case.speedup < NO_GAIN):
             return
         evidence = f"{loads(case)}, of {100 * case.cores}% at most, and the speed hardly differs."
-    # Nothing is known of the input of a cell that runs no framework of ampbench's.
-    if case.result.timing.live_data or not case.framework:
+    if case.result.timing.live_data:
         evidence += " A slow loader and launch overhead both look like this."
         yield Cause("input-bound", False, evidence, remedies.loader(case.result.cell, None))
     yield Cause("host-bound", False, evidence, remedies.overhead(case.framework))

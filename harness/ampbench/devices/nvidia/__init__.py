@@ -88,7 +88,8 @@ def _listed_cards(nvml: Inventory, facts: dict[str, str]) -> Iterator[Device]:
 def _card_findings(card: Device) -> Iterator[Finding]:
     formats = ", ".join(name for name in card.formats if name != "fp64" and not card.cannot_run(name))
     memory = f", {card.memory_bytes / 2**30:.0f} GiB" if card.memory_bytes else ""
-    memory += " shared with the host" * ("integrated" in card.facts)
+    if "integrated" in card.facts:
+        memory += " shared with the host"
     name = f"{card.id}, {card.name}" if card.memory_bytes else card.name
     yield Finding(
         "card", "ok", f"{name}: compute capability {card.facts['compute capability']}{memory}; {formats}."

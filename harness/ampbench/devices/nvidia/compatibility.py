@@ -134,7 +134,7 @@ def _architecture(
         return Finding("compiled-at-load", "warning", message, remedy)
     if build.compiles_from and not predates:
         return Finding("architecture", "ok", f"{title} compiles its kernels for {named} as it runs.")
-    older = ", and its CUDA is older than the card" * predates
+    older = ", and its CUDA is older than the card" if predates else ""
     message = f"Which cards {title} has code for could not be read{older}."
     return Finding("architecture-unknown", "warning", message, f"Run `ampbench doctor` on {named} to try it.")
 
@@ -156,7 +156,11 @@ def _cudnn_fault(title: str, library: Path, card: Device) -> Finding | None:
 
 def _held(targets: frozenset[Target]) -> str:
     cubins, ptx = (
-        ", ".join(spelt(each.capability) + "a" * each.exact for each in sorted(targets) if each.ptx == kind)
+        ", ".join(
+            spelt(each.capability) + ("a" if each.exact else "")
+            for each in sorted(targets)
+            if each.ptx == kind
+        )
         for kind in (False, True)
     )
     return f"code for {cubins or 'no card'}, and " + (f"PTX for {ptx}" if ptx else "no PTX for later cards")

@@ -14,5 +14,5 @@ WORKERS = Option(
     default_text=f"one a core, up to {MOST_DEFAULT_WORKERS}",
 )  # fmt: skip
 PREFETCH = Option(
-    "prefetch", kinds.whole_number(MAX_WORKERS), "Batches that each works ahead.", Group.DATA, 2
+    "prefetch", kinds.whole_number(MAX_WORKERS), "How many batches each worker reads ahead.", Group.DATA, 2
 )

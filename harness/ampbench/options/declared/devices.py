@@ -20,7 +20,7 @@ def read_devices(flag: str, value: object) -> str:
     return ",".join(names)
 
 
-_ONE = "A plugin's device works too. Cards are numbered as CUDA numbers them, within CUDA_VISIBLE_DEVICES."
+_ONE = "Where to run, or a plugin's device. Cards have CUDA's numbers, within CUDA_VISIBLE_DEVICES."
 DEVICE = Option(
     "device", Kind(read_devices, "auto|cpu|cuda|cuda:N", "Names", repeats=True),
     f"{_ONE} Several are compared.", Group.DEVICES, default_text="AMPBENCH_DEVICE, or the best one present",

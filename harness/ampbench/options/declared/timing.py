@@ -9,7 +9,7 @@ MAX_ROUNDS = 1000
 
 ROUNDS = Option(
     "rounds", kinds.whole_number(MAX_ROUNDS), "More rounds narrow the interval, and one gives none.",
-    Group.TIMING, default_text="3 on a GPU, 5 or more on a CPU", see="method.md#defaults-on-a-cpu",
+    Group.TIMING, default_text="3 on a GPU, 4 to 40 on a CPU", see="method.md#defaults-on-a-cpu",
 )  # fmt: skip
 SECONDS = Option(
     "seconds", kinds.SECONDS, "How long each cell is timed in each round.", Group.TIMING,

@@ -128,7 +128,7 @@ BATCH_SIZE = Option(
 _SHAPES = "Mapping[str, ShapeValue | Sequence[ShapeValue]] | Names"
 SHAPE = Option(
     "shape", Kind(_shapes, "KEY=VALUE,...", _SHAPES, repeats=True, words=_shape_words),
-    "Change a size that `ampbench list` shows. Each of several, as in image_size=128,224, is compared.",
+    "Change a size that `ampbench list` shows. Give several, as in image_size=128,224, to run each.",
     Group.WORK, per_workload=True,
 )  # fmt: skip
 CONTROL = Option("control", kinds.SWITCH, "Add a second fp32 cell, to show the noise floor.", Group.WORK)

@@ -33,10 +33,10 @@ def ratio_column(heading: str, ratio_of: Callable[[CellResult], Estimate]) -> Co
     )
 
 
-def column_groups(results: list[CellResult], everything: bool) -> list[list[Column]]:
+def column_groups(results: list[CellResult], reference: str, everything: bool) -> list[list[Column]]:
     compressed = any(each.cell.uncompressed_id for each in results)
     return [
-        _speed_columns(results),
+        _speed_columns(results, reference),
         _RANK_COLUMNS,
         _EXCHANGE_COLUMNS if compressed or everything else [],
         _audit_columns(results, everything),
@@ -90,8 +90,7 @@ def _watts(value: float) -> str:
     return f"{significant(value, 2)} W"
 
 
-def _speed_columns(results: list[CellResult]) -> list[Column]:
-    reference = next((each.label for each in results if each.cell.role == "reference"), "")
+def _speed_columns(results: list[CellResult], reference: str) -> list[Column]:
     meters = ", ".join(dict.fromkeys(filter(None, (each.readings.memory_meter for each in results))))
     columns, solving = [], results[0].cell.mode == "solve"
     if len({each.cell.batch_size for each in results}) > 1:

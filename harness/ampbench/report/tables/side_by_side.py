@@ -41,7 +41,9 @@ def by_device(view: View) -> Iterator[Group]:
     for answers in groups.values():
         first = answers[0].baseline
         yield Group(
-            f"{activity(first)}, {view.environment_title(first)}, by device", answers[0].size, answers
+            f"{activity(first)}, {view.environment_title(first)}, by device",
+            view.size(answers[0].results),
+            answers,
         )
 
 

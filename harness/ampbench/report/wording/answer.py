@@ -36,11 +36,6 @@ class Answer:
     def baseline(self) -> CellResult:
         return self.results[0]
 
-    @property
-    def size(self) -> str:
-        """The setting, without the device."""
-        return self.setting.partition(", on ")[0]
-
 
 def on_speed(results: list[CellResult], pace: Callable[[CellResult], str]) -> Conclusion:
     sound = [each for each in results if each.cell.role != "control" and each.trustworthy]

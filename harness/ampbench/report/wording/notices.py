@@ -14,9 +14,9 @@ class Failure(NamedTuple):
     traceback: str
 
 
-def notices(run: StoredRun, cpu_caveat: str) -> list[str]:
+def notices(run: StoredRun, cpu_caveat: str, unaudited: str) -> list[str]:
     plan = run.manifest.plan
-    found, audited = [], any(cell.audited and cell.framework for cell in plan.cells)
+    found, audited = [], any(cell.audited for cell in plan.cells)
     began = run.has("worker") or run.has("audit")
     if began and not any(device.accelerator for device in plan.devices.values()):
         if any(cell.autocast_rules for cell in plan.cells):
@@ -37,7 +37,7 @@ def notices(run: StoredRun, cpu_caveat: str) -> list[str]:
     if crowded := [cell for cell in plan.cells if _short_of_cores(cell, run.manifest)]:
         found.append(f"{crowded[0].ranks} ranks had fewer cores than that, so they could not scale.")
     if audited and run.has("block") and not run.has("audit"):
-        found.append("No audit was made, so whether AMP engaged and its numbers are right is not known.")
+        found.append(unaudited)
     if plan.images and plan.images.strays:
         found.append(f"Left out of --data, as not JPEG, PNG or BMP: {counted(plan.images.strays, 'file')}.")
     if not run.complete:

@@ -15,9 +15,10 @@ _TIMING = [
 
 STUDY = Study(
     "check",
-    "Audit engagement and numerics without timing. Exits with 1 if a cell is broken.",
+    "Audit engagement and numerics without timing.",
     select(*Group, *_TIMING, AS, SUITE),
     position=2,
+    fails_if="a cell is broken",
     procedure=f"{__name__}.conduct:CheckProcedure",
     analysis=f"{__name__}.view:CheckAnalysis",
     view=f"{__name__}.view:CheckView",

@@ -8,7 +8,6 @@ from ampbench.figures import ratio_with_interval, times
 from ampbench.plan.cell import SPLIT
 from ampbench.report.console import ABSENT, Grid, Search, Table
 from ampbench.report.plots.style import Plot
-from ampbench.report.tables.comparison import Column
 from ampbench.report.tables.side_by_side import by_environment
 from ampbench.report.view import View
 from ampbench.report.wording import setting, speed
@@ -54,14 +53,8 @@ class RunView(View):
             f"{each.label} keeps: {setting.speed_options(each) or 'the plain paths'}." for each in winners
         ]
 
-    def column_groups(self, results: list[CellResult], everything: bool) -> list[list[Column]]:
-        first, *others = super().column_groups(results, everything)
-        if results[0].cell.stage == SPLIT:
-            first = [
-                each._replace(heading="Over the step before") if each.heading.startswith("Over ") else each
-                for each in first
-            ]
-        return [first, *others]
+    def reference_name(self, results: list[CellResult]) -> str:
+        return "the step before" if results[0].cell.stage == SPLIT else super().reference_name(results)
 
     def searches(self) -> list[Search]:
         trials: dict[str, dict[str, list[CellResult]]] = {}

@@ -39,10 +39,11 @@ _SHARED = Group.WORK, _PRECISION, ONE_DEVICE, Group.TIMING, _ROUNDS, Group.SPEED
 
 STUDY = Study(
     "tune",
-    "Find which layers to keep in fp32, and write a recipe. Exits with 1 if there is none.",
+    "Find which layers to keep in fp32, and write a recipe.",
     select(TOLERANCE, OBJECTIVE, EVALUATIONS, *_SHARED, without=[CONTROL, RECIPE, COMPILE]),
     TARGETS.only_once(help="A PyTorch workload, or your own file.py:function.", required=True),
     position=5,
+    fails_if="it finds no recipe",
     procedure=f"{__name__}.conduct:TuneProcedure",
     analysis=f"{__name__}.results:TuneAnalysis",
     view=f"{__name__}.view:TuneView",

@@ -38,7 +38,8 @@ class WatchAnalysis(Analysis):
         return replace(result, batch_size=None, timing=timing, readings=readings)
 
     def causes(self, case: Case) -> list[Cause]:
-        found, load = super().causes(case), case.result.readings.gpu_util
+        loading = replace(case.result, timing=replace(case.result.timing, live_data=True))  # for all we know
+        found, load = super().causes(replace(case, result=loading)), case.result.readings.gpu_util
         if not case.device.accelerator or load is None or load >= UNUSED_CARD_PERCENT:
             return found
         unused = Cause(

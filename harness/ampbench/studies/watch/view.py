@@ -10,7 +10,6 @@ from ampbench.report.plots.bars import WHISKERS, line_plot, with_whiskers
 from ampbench.report.plots.style import Plot
 from ampbench.report.tables.comparison import Column, column
 from ampbench.report.view import View
-from ampbench.report.wording.setting import place
 from ampbench.studies.watch.results import WatchAnalysis
 from ampbench.text import counted
 
@@ -20,13 +19,14 @@ SLOW_FIRST_RUN = 1.3
 class WatchView(View):
     analysis: WatchAnalysis
     row_heading = "Command"
+    unaudited = "Figures cover each whole command, start-up included. Its numbers were not audited."
     next_step = "Wrap the model in a Task, and `ampbench explain` will test that."
 
     def subject(self, result: CellResult) -> str:
         return "Watched commands"
 
-    def setting(self, results: list[CellResult]) -> str:
-        return f"on {place(results, self.plan)}"
+    def size(self, results: list[CellResult]) -> str:
+        return ""
 
     def overview_name(self, baseline: CellResult, particulars: str) -> str:
         return "watched commands"
@@ -59,12 +59,6 @@ class WatchView(View):
     def plots(self) -> Iterator[Plot]:
         draw = partial(with_whiskers, unit="seconds (less is better)")
         return line_plot(self, "wall-time", "Wall time", WHISKERS, self._wall, draw)
-
-    def notices(self) -> list[str]:
-        return [
-            *super().notices(),
-            "Figures cover each whole command, start-up included. Its numbers were not audited.",
-        ]
 
     def method(self) -> str:
         return (

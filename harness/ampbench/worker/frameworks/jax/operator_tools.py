@@ -58,10 +58,9 @@ class JaxOperatorTools:
         found = []
         for event in (event for line in lines for event in line.events):
             # In a command buffer, hlo_op names the buffer, and a kernel is named after its fusion.
-            names = [
-                dict(event.stats).get("hlo_op"),
-                *[re.sub(r"_(\d+)$", r".\1", event.name)] * (not on_cpu),
-            ]
+            names = [dict(event.stats).get("hlo_op")]
+            if not on_cpu:
+                names.append(re.sub(r"_(\d+)$", r".\1", event.name))
             known = next((instructions[name] for name in names if name in instructions), None)
             if known or not on_cpu:
                 name, kind = known or _by_kernel_name(event.name)

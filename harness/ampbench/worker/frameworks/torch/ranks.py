@@ -44,7 +44,7 @@ class TorchReplica(TrainingStepper):
         _check_plain(self.model)
         self._group, self._compressed = group, comm_precision in HOOKS
         self._trained = [each for each in self.model.parameters() if each.requires_grad]
-        for _ in range(dist.get_rank() * (not self.feed.prepared.live_data)):
+        for _ in range(0 if self.feed.prepared.live_data else dist.get_rank()):
             next(self.feed)  # so that ranks that were given one list do not step on one batch
         self._backward(self.model)
         unused = bool(group.agree(any(each.grad is None for each in self._trained)))
