@@ -2,6 +2,7 @@
 
 import csv
 import json
+import pkgutil
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -54,6 +55,13 @@ def test_a_stored_run_gives_the_json_and_csv_that_it_gave(folder):
         json.loads(snapshot(f"{folder.name}.json")), json.loads(json.dumps(run.view.as_json(Path("out"))))
     )
     assert_kept(parsed(snapshot(f"{folder.name}.csv")), parsed(summary_csv(run.summary)))
+
+
+def test_no_module_would_hide_a_public_name_once_it_is_imported():
+    assert not {module.name for module in pkgutil.iter_modules(ampbench.__path__)} & {
+        *ampbench.__all__,
+        "apply",
+    }
 
 
 def test_every_released_flag_is_there():

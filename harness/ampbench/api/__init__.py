@@ -31,7 +31,7 @@ def doctor(
 ) -> list[Finding]:
     """Does what `ampbench doctor` does; each argument is the flag of the same name."""
     request = Request.of(shared_options(), framework=framework, python=python, timeout=timeout)
-    from ampbench.doctor import examine
+    from ampbench.machine_checks import examine
     from ampbench.runner.progress import Progress
 
     with Progress(quiet) as progress:

@@ -9,8 +9,8 @@ from pathlib import Path
 from ampbench import plugins
 from ampbench.devices import host
 from ampbench.devices.selection import discover_all, select_device
-from ampbench.doctor.kernels import try_kernels
 from ampbench.errors import Unsupported, UsageError
+from ampbench.machine_checks.kernels import try_kernels
 from ampbench.options.declared.work import PYTHON, TIMEOUT
 from ampbench.options.request import Request
 from ampbench.plan.cell import Cell, Interpreter, Plan
