@@ -100,7 +100,7 @@ int nvmlDeviceGetTotalEnergyConsumption(Card *card, unsigned long long *millijou
     return has("unsupported") ? NOT_SUPPORTED : OK;
 }
 int nvmlDeviceGetClockInfo(Card *card, int clock, unsigned *mhz) { *mhz = clock == 1 ? 1410 : 1215; return OK; }
-int nvmlDeviceGetMaxClockInfo(Card *card, int clock, unsigned *mhz) { *mhz = 1980; return OK; }
+int nvmlDeviceGetMaxClockInfo(Card *card, int clock, unsigned *mhz) { *mhz = 2520; return OK; }
 
 int nvmlDeviceGetTemperature(Card *card, int sensor, unsigned *degrees) {
     *degrees = 64;

@@ -41,6 +41,9 @@ class Device:
     emulated: bool = False
     native_formats: Sequence[str] = ()  # of a CPU: the 16-bit formats that it has instructions for
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "native_formats", tuple(self.native_formats))  # JSON gives a list back
+
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Device":
         device = cls(**stored)
