@@ -36,7 +36,7 @@ class Outcome(NamedTuple):
         return f"{ratio_with_interval(self.speed)}, half-width {self.speed.half_width:.1%}"
 
 
-def against_bare(request: Request, rounds: int, same_variables: bool) -> Outcome:
+def against_bare(request: Request, rounds: int, same_variables: bool, bare_builder: str = "") -> Outcome:
     plan = make_plan(request)
     cell, progress = plan.cells[0], Progress(quiet=True)
     ratios, step_seconds, parent, timed = [], 0.0, 0.0, 0.0
@@ -58,7 +58,7 @@ def against_bare(request: Request, rounds: int, same_variables: bool) -> Outcome
                     python,
                     ROOT / "benchmarks/bare_loops.py",
                     cell.framework,
-                    cell.builder,
+                    bare_builder or cell.builder,
                     cell.mode,
                     arguments,
                 ],

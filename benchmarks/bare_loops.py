@@ -115,7 +115,9 @@ def main():
             if os.fork():
                 os.wait()
                 continue
-            run = globals()[f"{framework}_loop"](module.build(**json.loads(arguments)), mode == "train")
+            run = globals()[f"{framework}_loop"](
+                getattr(module, builder.partition(":")[2])(**json.loads(arguments)), mode == "train"
+            )
             while steps := int(requests.readline() or 0):
                 started = time.perf_counter()
                 run(steps)

@@ -4,6 +4,7 @@ Usage: python benchmarks/overhead.py [FRAMEWORK...]     on an otherwise idle mac
 """
 
 import sys
+from pathlib import Path
 
 import numpy as np
 from against_bare import against_bare
@@ -11,11 +12,12 @@ from own_plans import RUN
 
 from ampbench import Task, plugins
 from ampbench.analysis.estimate import mean
+from ampbench.worker.data.feed import Feed
 from ampbench.worker.experiments.pace import Repeated
-from ampbench.worker.feed import Feed
 from ampbench.worker.timing import TimedLoop
 
 ROUNDS = 20
+WITH_A_STEP = f"{Path(__file__).with_name('stepped_cnn.py')}:build"
 
 
 def empty_step_seconds() -> float:
@@ -34,3 +36,7 @@ for framework in sys.argv[1:] or plugins.frameworks:
         f"  the parent, collectors included, while blocks ran: {outcome.parent_share:.2%} of a "
         "core (target: 2%)"
     )
+    if framework == "torch":
+        request = RUN.request([WITH_A_STEP], precision="fp32", device="cpu", seconds=1.5, batch_size=16)
+        outcome = against_bare(request, ROUNDS, same_variables=True, bare_builder="stepped_cnn:with_a_loss")
+        print(f"  with Task(step=...): {outcome} (target: 0.98)")

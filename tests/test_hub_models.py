@@ -2,6 +2,7 @@
 
 import json
 
+import peft
 import pytest
 import torch
 import transformers
@@ -59,3 +60,43 @@ def test_tune_mends_flan_t5():
     assert found["plain_error"] is None and found["validation_error"] < 1e-2
     assert len(found["kept_fp32"]) <= 8 and all(name.endswith(".wo") for name in found["kept_fp32"])
     assert found["low_precision_share"] > 0.9 and found["evaluations"] <= 40
+
+
+TINY = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+
+
+def test_audio_and_image_text_models_adapters_and_bare_folders_pass_check():
+    sizes = {
+        "d_model": 16,
+        "encoder_layers": 1,
+        "decoder_layers": 1,
+        "encoder_ffn_dim": 16,
+        "decoder_ffn_dim": 16,
+    }
+    whisper = transformers.WhisperConfig(encoder_attention_heads=2, decoder_attention_heads=2, **sizes)
+    transformers.WhisperForConditionalGeneration(whisper).save_pretrained("whisper")
+    transformers.WhisperFeatureExtractor().save_pretrained("whisper")
+    clip = transformers.CLIPConfig(text_config=TINY, vision_config=TINY | {"image_size": 64})
+    transformers.CLIPModel(clip).save_pretrained("clip")
+    transformers.BertModel(transformers.BertConfig(**TINY)).save_pretrained("bert")
+    base = transformers.AutoModelForSequenceClassification.from_pretrained("bert", num_labels=3)
+    peft.get_peft_model(base, peft.LoraConfig(task_type="SEQ_CLS", r=2)).save_pretrained("adapter")
+    names = [f"hf:{name}" for name in ("whisper", "clip", "adapter")]
+    rows = json.loads(cli("check", *names, "-p", "bf16", "--json").stdout)[1::2]
+    assert [(row["numerics"], row["engaged"], row["batch_size"]) for row in rows] == [("ok", True, 1)] * 3
+    assert all(row["gradient_error"] > 0 and "no tokenizer" in row["engagement_notes"][-1] for row in rows)
+    assert rows[2]["parameters"] == 2 * 2 * (2 * 16) + 3 * 17
+
+
+@pytest.mark.parametrize(
+    ("config", "kind", "message"),
+    [
+        ("VideoMAEConfig", "VideoMAEModel", "takes video"),
+        ("LlavaConfig", "LlavaForConditionalGeneration", "images or sounds among their tokens"),
+        ("PatchTSTConfig", "PatchTSTModel", "takes past_values"),
+    ],
+)
+def test_a_model_that_cannot_be_fed_is_refused_without_its_weights(config, kind, message):
+    getattr(transformers, config)(architectures=[kind]).save_pretrained("only config")
+    with pytest.raises(Unsupported, match=message):
+        huggingface.build(1, "only config")

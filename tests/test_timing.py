@@ -10,7 +10,8 @@ from ampbench import Task
 from ampbench.errors import TaskError
 from ampbench.protocols.task import Health, Prepared
 from ampbench.worker import timing
-from ampbench.worker.feed import Feed, outputs_are_finite
+from ampbench.worker.data.feed import Feed
+from ampbench.worker.data.nesting import outputs_are_finite
 
 
 class QueuedDevice:
@@ -136,7 +137,7 @@ def test_inputs_may_be_positional_or_keywords_and_samples_may_lie_on_another_axi
 )
 def test_unusable_data_is_named(data, message):
     with pytest.raises(TaskError, match=message):
-        feed = Feed(Task(None, data), np.asarray)
+        feed = Feed(Task(None, data, np.subtract), np.asarray)
         next(feed), next(feed)
 
 

@@ -21,7 +21,7 @@ STUB_START = """\
 from collections.abc import Mapping, Sequence
 
 from ampbench.api.stored import Run
-from ampbench.api.types import Interpreters, Names, PathLike
+from ampbench.api.types import Interpreters, Names, PathLike, Targets
 from ampbench.protocols.workload import ShapeValue
 """
 TABLE = re.compile(r"^\| Option \| Commands .*?\n\n", re.M | re.S)

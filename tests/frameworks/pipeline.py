@@ -11,7 +11,7 @@ import numpy as np
 from ampbench import Task
 from ampbench.errors import TaskError
 from ampbench.protocols.framework import Setting
-from ampbench.worker.images import with_images
+from ampbench.worker.data.images import with_images
 
 name, listing = sys.argv[1:]
 framework = getattr(import_module(f"ampbench.worker.frameworks.{name}"), name.upper())

@@ -187,6 +187,7 @@ def _facts(run: StoredRun) -> Iterator[tuple[str, str]]:
     yield from (
         (f"digest of {name.rpartition('/')[2]}", digest[:12])
         for name, digest in manifest.plan.file_digests.items()
+        if digest
     )
     for name, environment in manifest.environments.items():
         yield from ((f"{name}: {fact}", value) for fact, value in environment.build.items())

@@ -41,15 +41,23 @@ def judge_measurements(
         )
     if verdict := _non_finite(audit, number_format):
         return verdict
+    sound = Verdict("ok", f"No problem in {steps}.")
+    if audit.weights_moved is False:
+        sound = Verdict(
+            "inconclusive",
+            f"No weight moved in {counted(audit.steps, 'step')}, so they show nothing of training. Check "
+            "that "
+            "Task.optimizer holds the model's parameters and has a learning rate above 0.",
+        )
     if is_baseline:
-        return Verdict("ok", f"No problem in {steps}.")
+        return sound
     if not audit.compared:
         return Verdict(
             "inconclusive", f"It stayed finite for {steps}, but the baseline gave nothing to compare with."
         )
     if audit.output_error is None:
         return Verdict("inconclusive", "The model gives no floating-point output, or only zeros, to compare.")
-    return _inaccurate(audit, number_format) or Verdict("ok", f"No problem in {steps}.")
+    return _inaccurate(audit, number_format) or sound
 
 
 def _non_finite(audit: AuditRecord, number_format: Format) -> Verdict | None:

@@ -25,6 +25,7 @@ class Timing:
     reference_speedup: Estimate = UNKNOWN
     device_speedup: Estimate = UNKNOWN
     first_device_id: str | None = None
+    tokens_per_second: float | None = None
     step_seconds: float | None = None
     rounds: int | None = None
     steps: int | None = None

@@ -33,7 +33,8 @@ ORDER = f"""
     headroom_layer members measures causes missing log
 """
 # These came later, and so follow even the columns that only some runs have.
-LAST = "autocast_rules fault_under_cuda cuda_numerics cuda_engaged cuda_reason audited_compiled spilled_bytes"
+LAST = """autocast_rules fault_under_cuda cuda_numerics cuda_engaged cuda_reason audited_compiled
+    spilled_bytes tokens_per_second"""
 BOUNDS = ("", "_low", "_high")
 COLUMNS = [
     word.rstrip("*") + bound for word in ORDER.split() for bound in (BOUNDS if word.endswith("*") else [""])

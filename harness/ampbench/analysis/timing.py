@@ -34,9 +34,12 @@ def own_timing(
     counted = [block for block in blocks if block.rank == 0 or cell.ranks == 1]
     failure = next((block.failure for block in blocks if block.failure), None)
     by_round, steps = {} if failure else round_throughputs(blocks), sum(block.steps for block in counted)
+    throughput, tokens = geometric_mean(by_round.values(), confidence), sum(block.tokens for block in blocks)
+    tokens_a_sample = tokens and tokens / sum(block.samples for block in blocks)
     return Timing(
         by_round=by_round,
-        throughput=geometric_mean(by_round.values(), confidence),
+        throughput=throughput,
+        tokens_per_second=throughput.value * tokens_a_sample if tokens and throughput else None,
         step_seconds=sum(block.seconds for block in counted) / steps,
         rounds=len({worker.round for worker in workers}),
         steps=steps,

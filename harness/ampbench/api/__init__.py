@@ -9,7 +9,7 @@ from ampbench.api.stored import Run as Run
 from ampbench.api.stored import load as load
 from ampbench.api.study_functions import conduct_study as conduct_study
 from ampbench.api.study_functions import function_for, request_for
-from ampbench.api.types import Interpreters, Names
+from ampbench.api.types import Interpreters, Names, Targets
 from ampbench.errors import Interrupted as Interrupted
 from ampbench.options import shared_options
 from ampbench.options.request import Request
@@ -38,7 +38,8 @@ def doctor(
         return examine(request, gpu, progress)
 
 
-def dry_run(*targets: Names, **options: Any) -> list[dict[str, Any]]:
+def dry_run(*targets: Targets, **options: Any) -> list[dict[str, Any]]:
     """The cells that `run` would start with, given the same arguments. Nothing is run or written."""
     study = studies()["run"]
-    return [asdict(cell) for cell in study.plan(request_for(study, targets, options)).cells]
+    with request_for(study, targets, options) as request:
+        return [asdict(cell) for cell in study.plan(request).cells]

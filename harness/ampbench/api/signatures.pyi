@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 from ampbench.api.stored import Run
-from ampbench.api.types import Interpreters, Names, PathLike
+from ampbench.api.types import Interpreters, Names, PathLike, Targets
 from ampbench.protocols.workload import ShapeValue
 
 def run(
-    *targets: Names, framework: Names | None = None, precision: Names | None = None,
+    *targets: Targets, framework: Names | None = None, precision: Names | None = None,
     mode: Names | None = None, batch_size: int | Names | Sequence[int] | None = None,
     shape: Mapping[str, ShapeValue | Sequence[ShapeValue]] | Names | None = None, control: bool = False,
     python: Interpreters | None = None, timeout: float | None = None, no_fork: bool = False,
@@ -26,7 +26,7 @@ def run(
     """Benchmark fp32 against AMP, and write a report. Does what `ampbench run` does."""
 
 def check(
-    *targets: Names, framework: Names | None = None, precision: Names | None = None,
+    *targets: Targets, framework: Names | None = None, precision: Names | None = None,
     mode: Names | None = None, batch_size: int | Names | Sequence[int] | None = None,
     shape: Mapping[str, ShapeValue | Sequence[ShapeValue]] | Names | None = None, control: bool = False,
     python: Interpreters | None = None, timeout: float | None = None, no_fork: bool = False,
@@ -41,7 +41,7 @@ def check(
     """Audit engagement and numerics without timing. Does what `ampbench check` does."""
 
 def converge(
-    *targets: Names, framework: Names | None = None, precision: Names | None = None,
+    *targets: Targets, framework: Names | None = None, precision: Names | None = None,
     batch_size: int | Names | Sequence[int] | None = None,
     shape: Mapping[str, ShapeValue | Sequence[ShapeValue]] | Names | None = None, control: bool = False,
     python: Interpreters | None = None, timeout: float | None = None, no_fork: bool = False,
@@ -51,11 +51,11 @@ def converge(
     epochs: int | None = None, target: float | str | None = None, learning_rate: float | None = None,
     out: PathLike | None = None, resume: bool = False, quiet: bool = False,
 ) -> Run:
-    """Train on real images in each precision, and compare held-out accuracy. Does what `ampbench converge`
-    does."""
+    """Train to the end in each precision, and compare the results on held-out data. Does what `ampbench
+    converge` does."""
 
 def explain(
-    *targets: Names, framework: Names | None = None, precision: Names | None = None,
+    *targets: Targets, framework: Names | None = None, precision: Names | None = None,
     mode: Names | None = None, batch_size: int | Names | Sequence[int] | None = None,
     shape: Mapping[str, ShapeValue | Sequence[ShapeValue]] | Names | None = None, control: bool = False,
     python: Interpreters | None = None, timeout: float | None = None, no_fork: bool = False,
@@ -73,7 +73,7 @@ def explain(
     """Find out by experiment why AMP is no faster, and what to change. Does what `ampbench explain` does."""
 
 def tune(
-    target: Names, *, tolerance: float | str | None = None, objective: str | None = None,
+    target: Targets, *, tolerance: float | str | None = None, objective: str | None = None,
     evaluations: int | None = None, framework: Names | None = None, precision: Names | None = None,
     mode: Names | None = None, batch_size: int | Names | Sequence[int] | None = None,
     shape: Mapping[str, ShapeValue | Sequence[ShapeValue]] | Names | None = None,
@@ -88,7 +88,7 @@ def tune(
     """Find which layers to keep in fp32, and write a recipe. Does what `ampbench tune` does."""
 
 def sweep(
-    *targets: Names, framework: Names | None = None, precision: Names | None = None,
+    *targets: Targets, framework: Names | None = None, precision: Names | None = None,
     mode: Names | None = None, batch_size: int | Names | Sequence[int] | None = None,
     shape: Mapping[str, ShapeValue | Sequence[ShapeValue]] | Names | None = None,
     python: Interpreters | None = None, timeout: float | None = None, no_fork: bool = False,

@@ -106,6 +106,11 @@ class Run:
             )
         return write_report(self.view, target)
 
+    def _repr_html_(self) -> str:
+        from ampbench.report.files import for_notebook
+
+        return for_notebook(self.view)
+
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"
 

@@ -1,16 +1,20 @@
 """Makes each study's Python function from its options. `signatures.pyi` shows them to editors."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Any
 
 from ampbench.api.stored import Run
+from ampbench.errors import TaskError, UsageError
 from ampbench.options import kinds
 from ampbench.options.folder import OUT, RESUME
 from ampbench.options.option import Option
 from ampbench.options.request import Request
+from ampbench.plan import live_targets
+from ampbench.protocols.task import Task
 from ampbench.studies import studies
 from ampbench.studies.study import Study
 
@@ -51,21 +55,34 @@ def _parameter(option: Option[Any]) -> Parameter:
     )
 
 
-def request_for(study: Study, positional: Sequence[Any], values: dict[str, Any]) -> Request:
+@contextmanager
+def request_for(study: Study, positional: Sequence[Any], values: dict[str, Any]) -> Iterator[Request]:
+    """Tasks and functions among the targets are kept for the workers while it lasts."""
     flat = [item for each in positional for item in (each if isinstance(each, (list, tuple)) else [each])]
-    request = study.request(flat, **values)
     if idle := [option.name for option in study.options if option.ignored and values.get(option.name)]:
-        warnings.warn(f"{study.name} makes no use of {', '.join(idle)}.", stacklevel=4)
-    return request
+        warnings.warn(f"{study.name} makes no use of {', '.join(idle)}.", stacklevel=5)
+    with live_targets.named(flat, _batch_size) as targets:
+        yield study.request(targets, **values)
+
+
+def _batch_size(task: Task) -> int:
+    from ampbench.worker.data.feed import Feed
+
+    try:
+        return next(Feed(task, lambda array: array, training=False)).samples
+    except TaskError as error:
+        raise UsageError(str(error)) from None
 
 
 def conduct_study(study: str, targets: Sequence[Any], **values: Any) -> Run:
     how = Request.of(HOW, **{option.name: values.pop(option.name, None) or None for option in HOW})
-    request = request_for(studies()[study], targets, values)
-    from ampbench.studies.conducting import conduct
+    if how[RESUME] and any(map(live_targets.is_live, targets)):
+        raise UsageError("A run of a Python object cannot be resumed. Give file.py:function for that.")
+    with request_for(studies()[study], targets, values) as request:
+        from ampbench.studies.conducting import conduct
 
-    folder = Path(out).expanduser() if (out := how[OUT]) else None
-    return conduct(studies()[study], request, folder, bool(how[RESUME]), bool(how[QUIET]), _reported)
+        folder = Path(out).expanduser() if (out := how[OUT]) else None
+        return conduct(studies()[study], request, folder, bool(how[RESUME]), bool(how[QUIET]), _reported)
 
 
 def _reported(folder: Path) -> Run:

@@ -57,6 +57,7 @@ class RealSteps:
     steps_finite: bool = True
     scale_settled: bool = True
     loss_scales: list[float] | None = None
+    weights_moved: bool | None = None  # None in inference, and if the steps went wrong
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,7 @@ class Block:
     loss: float | None = None
     loss_scale: float | None = None
     skipped_steps: int = 0
+    tokens: int = 0
     # From a workload that checks itself: its figures, with None for NaN, and what is wrong, if anything.
     measures: dict[str, float | None] | None = None
     failure: str | None = None
@@ -66,4 +67,7 @@ class Epoch:
     loss: float | None
     finite: bool
     skipped_steps: int
-    accuracy: float  # on the held-out images
+    # On the held-out data. The user's own task has whichever can be had.
+    accuracy: float | None
+    held_out_loss: float | None = None
+    metric: float | None = None

@@ -11,7 +11,7 @@ from ampbench.options import spelling
 from ampbench.options.declared import cluster, data, devices, speed, timing, work
 from ampbench.options.option import Group
 from ampbench.options.request import Request
-from ampbench.plan import image_folder, targets
+from ampbench.plan import image_folder, live_targets, targets
 from ampbench.plan.cell import Cell, ImageFolder, Interpreter, Plan
 from ampbench.plan.comparison import Comparison, Runtime, cells_of, compressed, why_not_on, with_recipe
 from ampbench.plan.interpreters import choose_interpreters, frameworks_asked
@@ -36,6 +36,8 @@ def make_plan(request: Request, for_speed: bool = False) -> Plan:
     """`for_speed` chooses the default size and precisions by what the CPU has instructions for."""
     chosen = [targets.resolve(name) for name in request.value(work.TARGETS)]
     asked = {target.name: request.for_workload(target.name) for target in chosen}
+    for target in chosen:
+        _check_own(target, asked[target.name])
     _check_combinations(list(asked.values()))
     check_shape_keys(shape_axes(request), chosen)
     for target in chosen:
@@ -97,6 +99,28 @@ def make_plan(request: Request, for_speed: bool = False) -> Plan:
     for option, value in request.items():
         plan = option.adjust(plan, value) if option.adjust else plan
     return plan
+
+
+def _check_own(target: Target, request: Request) -> None:
+    name = target.name
+    if name.startswith(live_targets.PREFIX):
+        if request[work.PYTHON] or request[cluster.LAUNCHER] == "slurm":
+            raise UsageError(
+                "For python= or a cluster, put the function in a file, and give file.py:function."
+            )
+        if target.batch_is_fixed and request.given.keys() & {work.BATCH_SIZE.name, work.SHAPE.name}:
+            raise UsageError(
+                "A Task's data is already made. To vary it, give a function that makes the Task."
+            )
+    elif target.own_file and not request[work.PYTHON] and not _has_a_file(target):
+        raise UsageError(
+            f"There is no module {name.partition(':')[0]} in this folder or this environment. "
+            "If it is in another environment, name that with --python."
+        )
+
+
+def _has_a_file(target: Target) -> bool:
+    return bool(targets.source_file(target.workload.builders[target.default_framework]))
 
 
 def _with_variants(cells: list[Cell], recipe: Recipe | None, request: Request) -> Iterator[Cell]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from ampbench.errors import UsageError
 from ampbench.options import spelling
 from ampbench.options.declared.work import BATCH_SIZE, MAX_BATCH_SIZE, PRECISION, SHAPE
+from ampbench.options.kinds import SWITCH
 from ampbench.options.request import Request
 from ampbench.plan.cell import ImageFolder
 from ampbench.plan.targets import Target
@@ -60,6 +61,10 @@ def sizes_for(request: Request, target: Target, size: Size, images: ImageFolder 
 
 
 def _like(default: ShapeValue, key: str, value: ShapeValue) -> ShapeValue:
+    if isinstance(default, bool):
+        return SWITCH.read(f"--shape {key}", value)
+    if isinstance(value, bool):
+        value = str(value).lower()
     if isinstance(default, int):
         return spelling.whole_number(f"--shape {key}", value, MAX_BATCH_SIZE)
     if isinstance(default, float) and isinstance(value, str):

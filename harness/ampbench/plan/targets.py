@@ -1,12 +1,14 @@
-"""Targets: a workload's name, or the user's own file.py:function."""
+"""Targets: a workload's name, or the user's own function, in a file, in a module or from Python."""
 
 import ast
 import hashlib
+import importlib.util
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ampbench import plugins
 from ampbench.errors import UsageError
+from ampbench.plan import live_targets
 from ampbench.protocols.workload import Size, Workload
 from ampbench.text import without_home
 
@@ -21,13 +23,21 @@ class Target:
     workload: Workload
     own_file: bool = False  # its function takes whatever --shape gives
     default_framework: str = DEFAULT_FRAMEWORK
+    batch_is_fixed: bool = False
 
 
 def resolve(name: str) -> Target:
     file, _, function = name.rpartition(":")
     if file.endswith(".py"):
-        return _own_file(name, file, function)
+        path = Path(file).expanduser().absolute()
+        return _own(name, f"{without_home(str(path))}:{function}", _inspect(path, file, function))
+    if name.startswith(live_targets.PREFIX):
+        builder, packages, batch_size = live_targets.find(name)
+        return _own(name, builder, packages, batch_size)
     family, _, model = name.partition(":")
+    if family not in plugins.workloads:
+        found = module_file(family)
+        return _own(name, name, _inspect(found, family, function) if found else set())
     workload = plugins.workloads[family]
     if model:
         folder = Path(model).expanduser()
@@ -41,32 +51,50 @@ def resolve(name: str) -> Target:
     )
 
 
-def _own_file(name: str, file: str, function: str) -> Target:
-    path = Path(file).expanduser().absolute()
+def _own(name: str, builder: str, packages: set[str], batch_size: int | None = None) -> Target:
+    """Its framework is the one among `packages`, if there is just one."""
+    size, builders = Size(batch_size or FILE_BATCH_SIZE), dict.fromkeys(plugins.frameworks, builder)
+    found = [each for each in plugins.frameworks if packages & set(plugins.frameworks[each].modules)]
+    framework = found[0] if len(found) == 1 else DEFAULT_FRAMEWORK
+    return Target(name, Workload(name, builders, size, size), True, framework, batch_size is not None)
+
+
+def _inspect(path: Path, title: str, function: str) -> set[str]:
+    """Checks that the file has the function, and gives the packages that it imports."""
     source = _read(path)
     try:
         tree = ast.parse(source)
     except (SyntaxError, ValueError):
-        tree = ast.parse(
-            "from anywhere import *"
-        )  # the worker's Python may differ; if not, it shows the error
-    _check_function(tree, file, function)
-    size = Size(FILE_BATCH_SIZE)
-    builders = dict.fromkeys(plugins.frameworks, f"{without_home(str(path))}:{function}")
-    return Target(name, Workload(name, builders, standard=size, small=size), True, _framework_of(tree))
-
-
-def _framework_of(tree: ast.Module) -> str:
-    """The one framework that the file imports, if there is just one."""
+        return set()  # the worker's Python may differ; if not, it shows the error
+    _check_function(tree, title, function.partition(".")[0])
     imported = {alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names}
     imported |= {node.module or "" for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
-    packages = {module.partition(".")[0] for module in imported}
-    found = [name for name in plugins.frameworks if packages & set(plugins.frameworks[name].modules)]
-    return found[0] if len(found) == 1 else DEFAULT_FRAMEWORK
+    return {module.partition(".")[0] for module in imported}
+
+
+def module_file(module: str) -> Path | None:
+    """As a worker will find it, but without importing it. None if it is not in this environment."""
+    top, *inner = module.split(".")
+    spec = importlib.util.find_spec(top)
+    installed = [*(spec.submodule_search_locations or [str(spec.origin).removesuffix(".py")])] if spec else []
+    for package in (Path(top), Path("src", top), *map(Path, installed)):
+        stem = package.joinpath(*inner).absolute()
+        if found := [path for path in (stem / "__init__.py", stem.with_suffix(".py")) if path.is_file()]:
+            return found[0]
+    return None
+
+
+def source_file(builder: str) -> Path | None:
+    """Of the user's own builder."""
+    source = builder.rpartition(":")[0]
+    if source.endswith((".py", ".pickle")):
+        return Path(source).expanduser() if source.endswith(".py") else None
+    return module_file(source)
 
 
 def file_digest(builder: str) -> str:
-    return hashlib.sha256(_read(Path(builder.rpartition(":")[0]).expanduser())).hexdigest()
+    """Empty if the builder has no file here."""
+    return hashlib.sha256(_read(path)).hexdigest() if (path := source_file(builder)) else ""
 
 
 def _read(path: Path) -> bytes:

@@ -16,6 +16,7 @@ class Batch(NamedTuple):
     targets: Any
     samples: int
     sample_shape: tuple[int, ...]
+    tokens: int = 0  # of text, without its padding
 
 
 class Geometry(NamedTuple):
@@ -102,7 +103,7 @@ class AuditableTask(Protocol):
     def load(self, weights: dict[str, Array]) -> None: ...
 
     def trace(self, batch: Batch) -> Trace:
-        """The forward pass, read from what executes."""
+        """The forward pass and the loss, read from what executes."""
 
     def evaluate(self, batch: Batch, observer: Observer, loss_scale: float) -> None:
         """Forward and, in training, backward, with no update. Randomness must not depend on precision."""
@@ -133,6 +134,27 @@ class HasShortcuts(Protocol):
 
 def untimed(auditable: AuditableTask) -> AbstractContextManager[object]:
     return auditable.untimed() if isinstance(auditable, HasShortcuts) else nullcontext()
+
+
+@runtime_checkable
+class HasSchedule(Protocol):
+    """What an AuditableTask may add."""
+
+    def past_warm_up(self) -> AbstractContextManager[object]:
+        """Within it, steps are taken at the learning rate that a warm-up leads to."""
+
+
+class Assessment(NamedTuple):
+    outputs: Any  # the framework's own
+    loss: float | None  # None in inference
+
+
+@runtime_checkable
+class Assessable(Protocol):
+    """What an AuditableTask may add, for `converge` on the user's own data and for Task.metric."""
+
+    def assess(self, batch: Batch) -> Assessment:
+        """A forward pass in evaluation mode."""
 
 
 @runtime_checkable

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ampbench.errors import UsageError
 
 WHOLE_MODEL = "(model)"
+LOSS = "(loss)"  # in the place of a layer's name
 PRECISIONS = ("fp16", "bf16")
 LEAST_HEADROOM = 2.0  # how many times the largest value held in 16 bits should fit in the format
 VERSION = 1

@@ -1,14 +1,17 @@
 """Writes everything that is derived from a run's records."""
 
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
-from ampbench.report.export import write_files
+from ampbench.report.export import PAGE, write_files
 from ampbench.report.overview.machines import Source
 from ampbench.report.overview.page import write_overview
-from ampbench.report.page import render_page
+from ampbench.report.page import embedded, render_page, templates
 from ampbench.report.plots import bars, measures, numerics, scaling, timelines
-from ampbench.report.plots.style import styled
+from ampbench.report.plots.style import Plot, styled
 from ampbench.report.view import View
+from ampbench.report.wording.notices import failures
 
 MOST_DRAWN = 12  # comparisons; a run with more gets the overview
 SHARED_PLOTS = (
@@ -30,5 +33,22 @@ def write_report(view: View, out: Path) -> Path:
         return write_overview([Source(1, view)], out)
     view.write_products(out)
     with styled():
-        plots = [*view.plots(), *(plot for draw in SHARED_PLOTS for plot in draw(view))]
+        plots = list(_plots(view))
     return write_files(out, view.summary, plots, render_page(view, plots))
+
+
+def for_notebook(view: View) -> str:
+    """The answers, their tables and the first plot, as a piece of HTML."""
+    with styled():
+        plots = [] if needs_overview(view) else list(islice(_plots(view), 1))
+    page = str(view.run.folder / PAGE)
+    template = templates().get_template("notebook.html")
+    return template.render(
+        view=view, most=MOST_DRAWN, plots=embedded(plots), failures=failures(view.run), page=page
+    )
+
+
+def _plots(view: View) -> Iterator[Plot]:
+    yield from view.plots()
+    for draw in SHARED_PLOTS:
+        yield from draw(view)

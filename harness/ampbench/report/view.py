@@ -56,10 +56,12 @@ class View:
 
     def answer(self, results: list[CellResult]) -> Answer:
         """To one comparison, whose baseline comes first."""
+        cautions, reason = self.notes(results), str(results[0].outcome.reason)
         if any(each.ran for each in results):
             found = self.conclude(results)
         else:
-            found = Conclusion(f"Nothing was measured. {results[0].outcome.reason}", "problem", [])
+            found = Conclusion(f"Nothing was measured. {reason}", "problem", [])
+            cautions = [note for note in cautions if not note.endswith(reason)]
         warnings, causes = evidence.problems(results), reasons.reasons(results)
         across = scaling.against_first_device(results, self.analysis.results)
         remarks = ((each, find(each)) for find in (evidence.findings, scaling.findings) for each in results)
@@ -71,7 +73,7 @@ class View:
             tone="problem" if warnings else found.tone,
             others=found.others,
             evidence=self.captions(results) + notes.shared_lines(remarks),
-            notes=self.notes(results),
+            notes=cautions,
             reasons=causes,
             conclusion=self.on_causes(results, causes),
         )

@@ -24,6 +24,8 @@ def check_same_machine(manifest: Manifest, machine: dict[str, str]) -> None:
 
 def check_same_files(plan: Plan) -> None:
     for builder, digest in plan.file_digests.items():
+        if builder.rpartition(":")[0].endswith(".pickle"):
+            raise UsageError("This run was of a Python object, so it cannot be resumed. Start it again.")
         if file_digest(builder) != digest:
             raise UsageError(f"{builder.rpartition(':')[0]} has changed since the run began. {START_AFRESH}")
 

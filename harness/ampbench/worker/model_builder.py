@@ -9,8 +9,8 @@ from ampbench.errors import TaskError, Unsupported
 from ampbench.protocols.auditable import AuditableTask, Batch
 from ampbench.protocols.framework import Adapter, Setting
 from ampbench.protocols.task import Stepper, Task
+from ampbench.worker.data.images import with_images
 from ampbench.worker.failure import describe_failure
-from ampbench.worker.images import with_images
 from ampbench.worker.loading import seed_python
 
 # Enough for a residual branch that starts at zero to carry signal.
@@ -38,10 +38,14 @@ class ModelBuilder:
         built = self.builder(batch_size)
         self.adapter.enforce_precision()
         if not isinstance(built, (Task, Stepper)):
-            raise TaskError(f"The builder must return an ampbench.Task, not {type(built).__name__}.")
-        if self.images and isinstance(built, Task):
-            return with_images(built, self.adapter, **self.images)
-        return built
+            raise TaskError(
+                f"The builder must return an ampbench.Task(model=..., data=...), not {type(built).__name__}."
+            )
+        if not isinstance(built, Task):
+            return built
+        if built.batch_size is None:
+            built.batch_size = batch_size
+        return with_images(built, self.adapter, **self.images) if self.images else built
 
     def task(self) -> Task:
         built = self.build(self.batch_size)

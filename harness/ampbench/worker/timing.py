@@ -72,7 +72,7 @@ class TimedLoop:
             warmup_seconds=perf_counter() - started,
             warmup_steps=steps,
             warmup_skipped_steps=skipped,
-            batch_size=first.samples,
+            batch_size=first.samples // self.prepared.batches_a_step,
             input_shape=input_shape,
         )
 
@@ -114,6 +114,7 @@ class TimedLoop:
             loss=_if_finite(health.loss),
             loss_scale=health.loss_scale,
             skipped_steps=skipped_steps(before, health, steps),
+            tokens=health.tokens - before.tokens,
             measures=measures or None,
             failure=health.failure if measures else None,
         )

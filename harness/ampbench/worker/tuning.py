@@ -3,7 +3,6 @@
 import hashlib
 import itertools
 import math
-import pickle
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -19,6 +18,7 @@ from ampbench.protocols.task import Stepper
 from ampbench.worker.audit import numerics
 from ampbench.worker.audit.distance import Distance, newly_non_finite
 from ampbench.worker.audit.observation import Observation
+from ampbench.worker.data.nesting import arrays_in, converted
 from ampbench.worker.experiments.pace import Side, take_turns
 from ampbench.worker.session import Session
 from ampbench.worker.timing import TimedLoop
@@ -44,8 +44,9 @@ class Tuning:
         distinct: dict[bytes, Batch] = {}
         for source in (iter(auditable.next_batch, None), spare_batches):
             for batch in itertools.islice(source, MOST_BATCHES if len(distinct) < 2 else 0):
-                on_host = numerics.converted(auditable.to_host, batch)
-                distinct.setdefault(hashlib.sha256(pickle.dumps(on_host[:2])).digest(), on_host)
+                on_host = converted(auditable.to_host, batch)
+                contents = b"".join(array.tobytes() for array in arrays_in(on_host[:2]))
+                distinct.setdefault(hashlib.sha256(contents).digest(), on_host)
         self._batches = list(distinct.values())[:MOST_BATCHES]
 
     def describe(self, settings: dict[str, str]) -> ModelOutline:
@@ -116,7 +117,7 @@ class Tuning:
         return sides[1].throughput / sides[0].throughput
 
     def _placed(self, index: int) -> Batch:
-        return numerics.converted(self._auditable.place, self._batches[index])
+        return converted(self._auditable.place, self._batches[index])
 
     def _reference(self, index: int) -> Observation:
         if index not in self._references:

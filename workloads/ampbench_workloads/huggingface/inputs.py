@@ -26,3 +26,19 @@ def pictures(count: int, size: int = 256) -> list[NDArray[np.uint8]]:
         pixels = 120 + 55 * (field - field.mean()) / field.std()
         made.append(pixels.clip(0, 255).astype(np.uint8).transpose(1, 2, 0).copy())
     return made
+
+
+def sounds(count: int, rate: int, seconds: float) -> list[NDArray[np.float32]]:
+    """Random sounds with a voice's harmonics, which swell and fade at the pace of syllables."""
+    generator = np.random.default_rng(0)
+    time = np.arange(round(rate * seconds)) / rate
+    made = []
+    for _ in range(count):
+        pitch = generator.uniform(100, 220) * (1 + 0.1 * np.sin(2 * np.pi * generator.uniform(0.5, 2) * time))
+        phase = 2 * np.pi * np.cumsum(pitch) / rate
+        voice = sum(generator.uniform(0.2, 1) * np.sin(order * phase) / order for order in range(1, 16))
+        syllables = np.sin(np.pi * generator.uniform(3, 5) * time) ** 2
+        made.append(
+            (0.1 * voice * syllables + 0.003 * generator.standard_normal(len(time))).astype(np.float32)
+        )
+    return made

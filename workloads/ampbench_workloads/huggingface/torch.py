@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -7,76 +6,130 @@ from torch import Tensor
 
 from ampbench import Task
 from ampbench.errors import TaskError, Unsupported
-from ampbench_workloads.huggingface.inputs import TEXT, pictures
+from ampbench_workloads.huggingface.checkpoint import Checkpoint
+from ampbench_workloads.huggingface.inputs import TEXT, pictures, sounds
 from ampbench_workloads.synthetic import BATCHES
 
 CPU_LENGTH, STANDARD_LENGTH = 16, 128
 TEXT_BATCHES = 8  # so that `tune` has unseen ones
-Pair = tuple[dict[str, Tensor], Tensor]
+SOUND_SECONDS = 4.0
+FEWEST_CAPTIONS = 2  # with one, a contrastive loss is always 0
+AUDIO = ("input_features", "input_values")
+Inputs = dict[str, Tensor]
 
 
 def build(batch_size: int, name: str, length: int | None = None) -> Task:
-    source = str(Path(name).expanduser()) if name.startswith("~") else name
-    model = _load(source)
-    if model.main_input_name == "input_ids":
-        length = length or (STANDARD_LENGTH if torch.accelerator.is_available() else CPU_LENGTH)
-        data = _text_batches(source, model, batch_size, length)
-    elif model.main_input_name == "pixel_values" and not model.config.is_encoder_decoder:
-        data = _image_batches(source, batch_size)
-    else:
-        raise Unsupported(
-            f"hf: takes text models and image encoders; give {type(model).__name__} as file.py:function."
+    """The inputs come first, so that a model that cannot be fed is refused before its weights are fetched."""
+    checkpoint = Checkpoint(name)
+    maker = _BatchMaker(checkpoint, length)
+    data = maker.batches(batch_size)
+    required = (key for key, each in checkpoint.parameters.items() if each.default is each.empty)
+    if missing := [key for key in required if key not in ("self", "args", "kwargs", *data[0][0])]:
+        raise maker.refusal(f"needs {missing[0]}")
+    model = checkpoint.load()
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    return Task(model, data, _cross_entropy, torch.optim.AdamW(trained, lr=1e-5), notes=maker.notes)
+
+
+class _BatchMaker:
+    def __init__(self, checkpoint: Checkpoint, length: int | None) -> None:
+        self._checkpoint, self._config, self._takes = checkpoint, checkpoint.config, checkpoint.parameters
+        self._text = checkpoint.config.get_text_config()
+        self._asked_length = length
+        self.notes: list[str] = []
+
+    def refusal(self, cause: str) -> Unsupported:
+        name = self._checkpoint.kind.__name__
+        return Unsupported(f"{name} {cause}, which hf: cannot make. Give the model as file.py:function.")
+
+    def batches(self, size: int) -> list[tuple[Inputs, Tensor]]:
+        main = self._checkpoint.kind.main_input_name
+        if getattr(self._config, "image_token_id", None) or getattr(self._config, "audio_token_id", None):
+            raise self.refusal("takes prompts with images or sounds among their tokens")
+        if hasattr(self._config, "num_frames") or "pixel_values_videos" in self._takes:
+            raise self.refusal("takes video")
+        if main in AUDIO:
+            media = self._sounds(size)
+        elif "pixel_values" in self._takes:
+            media = self._images(size)
+        elif main == "input_ids":
+            return [self._with_text({}, tokens) for tokens in self._tokens(size, TEXT_BATCHES)]
+        else:
+            raise self.refusal(f"takes {main}")
+        if not {"input_ids", "decoder_input_ids"} & self._takes.keys():
+            return [(inputs, torch.randint(2**20, (size, 1))) for inputs in media]
+        if "return_loss" in self._takes:  # it matches each image with its own caption, as CLIP does
+            captions = self._tokens(max(size, FEWEST_CAPTIONS), BATCHES)
+            return [
+                (self._with_text(*pair)[0], torch.arange(size)[:, None])
+                for pair in zip(media, captions, strict=True)
+            ]
+        return [self._with_text(*pair) for pair in zip(media, self._tokens(size, BATCHES), strict=True)]
+
+    def _with_text(self, media: Inputs, tokens: Tensor) -> tuple[Inputs, Tensor]:
+        inputs = dict(media)
+        if "input_ids" in self._takes:
+            inputs |= {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
+        if "decoder_input_ids" in self._takes:
+            start = getattr(self._config, "decoder_start_token_id", None) or 0
+            inputs["decoder_input_ids"] = torch.cat(
+                [torch.full_like(tokens[:, :1], start), tokens[:, :-1]], 1
+            )
+            return inputs, tokens
+        return inputs, tokens.roll(-1, dims=1) if self._checkpoint.kind.can_generate() else tokens
+
+    def _tokens(self, size: int, count: int) -> list[Tensor]:
+        tokenizer = self._checkpoint.preprocessor(transformers.AutoTokenizer)
+        limits = [
+            getattr(self._text, key, None) for key in ("max_position_embeddings", "max_target_positions")
+        ]
+        longest = min(
+            filter(None, [*limits, tokenizer.model_max_length if tokenizer else None]), default=2**20
         )
-    return Task(model, data, _cross_entropy, torch.optim.AdamW(model.parameters(), lr=1e-5))
-
-
-def _load(source: str) -> Any:
-    try:
-        config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
-    except (OSError, ValueError) as error:
-        if "trust_remote_code" in str(error):
-            raise Unsupported(f"{source} needs code of its own, which ampbench does not run.") from None
-        raise TaskError(f"Cannot load {source}: {str(error).splitlines()[0]}") from None
-    if hasattr(config, "use_cache"):
-        config.use_cache = False
-    known = [each for each in config.architectures or [] if hasattr(transformers, each)]
-    kind = getattr(transformers, known[0]) if known else transformers.AutoModel
-    # Many checkpoints are stored in 16 bits, and the baseline must not be.
-    return kind.from_pretrained(source, config=config, dtype=torch.float32, trust_remote_code=False)
-
-
-def _text_batches(source: str, model: Any, batch_size: int, length: int) -> list[Pair]:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-    if length > tokenizer.model_max_length:
-        raise TaskError(f"--shape length must be at most {tokenizer.model_max_length} for this model.")
-    words = TEXT.split()
-    words *= 2 + length // len(words)
-    starts = [index for index, word in enumerate(TEXT.split()) if words[index - 1][-1] in ".?"]
-    batches = []
-    for number in range(TEXT_BATCHES):
-        rows = range(number * batch_size, (number + 1) * batch_size)
+        if (self._asked_length or 0) > longest:
+            raise TaskError(f"--shape length must be at most {longest} for this model.")
+        usual = STANDARD_LENGTH if torch.accelerator.is_available() else CPU_LENGTH
+        length = self._asked_length or min(usual, longest)
+        if not tokenizer:
+            self.notes.append("The model has no tokenizer, so it was given random tokens in place of text.")
+            return list(torch.randint(self._text.vocab_size, (count, size, length)))
+        words = TEXT.split()
+        words *= 2 + length // len(words)
+        starts = [index for index in range(len(TEXT.split())) if words[index - 1][-1] in ".?"]
+        rows = range(count * size)
         texts = [" ".join(words[starts[row % len(starts)] + row // len(starts) % 5 :]) for row in rows]
         tokens = tokenizer(texts, truncation=True, max_length=length, return_tensors="pt")["input_ids"]
-        inputs, targets = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}, tokens
-        if model.config.is_encoder_decoder:
-            start = torch.full_like(tokens[:, :1], getattr(model.config, "decoder_start_token_id", None) or 0)
-            inputs["decoder_input_ids"] = torch.cat([start, tokens[:, :-1]], dim=1)
-        elif model.can_generate():
-            targets = tokens.roll(-1, dims=1)
-        batches.append((inputs, targets))
-    return batches
+        return list(tokens.split(size))
 
+    def _images(self, size: int) -> list[Inputs]:
+        if processor := self._checkpoint.preprocessor(transformers.AutoImageProcessor):
+            pixels = processor(pictures(BATCHES * size), return_tensors="pt")["pixel_values"]
+        else:
+            self.notes.append(
+                "The model has no image processor, so its pictures were scaled to about -2 to 2."
+            )
+            vision = getattr(self._config, "vision_config", None) or getattr(
+                self._config, "encoder", self._config
+            )
+            side, channels = getattr(vision, "image_size", 224), getattr(vision, "num_channels", 3)
+            drawn = torch.stack(list(map(torch.from_numpy, pictures(BATCHES * size)))).permute(0, 3, 1, 2)
+            pixels = torch.nn.functional.interpolate(
+                (drawn[:, torch.arange(channels) % 3] - 120.0) / 60, side
+            )
+        return [{"pixel_values": batch.contiguous()} for batch in pixels.split(size)]
 
-def _image_batches(source: str, batch_size: int) -> list[Pair]:
-    processor = transformers.AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
-    pixels = processor(pictures(BATCHES * batch_size), return_tensors="pt")["pixel_values"]
-    return [
-        ({"pixel_values": batch}, torch.randint(2**20, (batch_size, 1))) for batch in pixels.split(batch_size)
-    ]
+    def _sounds(self, size: int) -> list[Inputs]:
+        if not (extractor := self._checkpoint.preprocessor(transformers.AutoFeatureExtractor)):
+            raise self.refusal("has no feature extractor, and so needs audio features")
+        rate, key = extractor.sampling_rate, self._checkpoint.kind.main_input_name
+        features = extractor(
+            sounds(BATCHES * size, rate, SOUND_SECONDS), sampling_rate=rate, return_tensors="pt"
+        )
+        return [{key: batch} for batch in features[key].split(size)]
 
 
 def _cross_entropy(outputs: Any, targets: Tensor) -> Tensor:
-    """Over the last axis of the first output. Only a language head's targets are true ones."""
+    """Over the last axis of the first output. Only language heads' and captions' targets are true ones."""
     scores = outputs[0].flatten(0, -2)
     if len(scores) != targets.numel():
         targets = targets[:, 0].repeat_interleave(len(scores) // len(targets))

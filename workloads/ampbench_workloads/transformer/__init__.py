@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from ampbench import Size, Workload
 from ampbench.protocols.workload import ShapeValue
@@ -44,6 +45,10 @@ class Spec:
     @property
     def positions(self) -> int:
         return POSITIONS.get(self.kind, self.tokens)
+
+    def count_tokens(self, batch: tuple[Any, Any]) -> int:
+        """Of text. An image's patches are not counted."""
+        return len(batch[0]) * self.length
 
     def batches(self, batch_size: int, channels_last: bool = False) -> Batches:
         if self.kind == "vit":

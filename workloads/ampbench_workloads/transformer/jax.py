@@ -76,4 +76,10 @@ def build(batch_size: int, **shape: Any) -> Task:
     spec = Spec(**shape)
     adam = optax.adam(transformer.LEARNING_RATE, eps=transformer.ADAM_EPSILON)
     data = spec.batches(batch_size, channels_last=True)
-    return Task(Transformer(spec), data, optax.softmax_cross_entropy_with_integer_labels, adam)
+    return Task(
+        Transformer(spec),
+        data,
+        optax.softmax_cross_entropy_with_integer_labels,
+        adam,
+        tokens=spec.count_tokens,
+    )

@@ -114,4 +114,6 @@ def build(batch_size: int, **shape: Any) -> Task:
     model = Transformer(spec)
     model.initialize(mx.init.Normal(transformer.INITIAL_DEVIATION))
     adam = mx.optimizer.Adam(transformer.LEARNING_RATE, epsilon=transformer.ADAM_EPSILON)
-    return Task(model, spec.batches(batch_size), loss.SoftmaxCrossEntropyLoss(), adam)
+    return Task(
+        model, spec.batches(batch_size), loss.SoftmaxCrossEntropyLoss(), adam, tokens=spec.count_tokens
+    )

@@ -87,4 +87,10 @@ def build(batch_size: int, **shape: Any) -> Task:
     model, data = Transformer(spec), spec.batches(batch_size, channels_last=True)
     model(data[0][0][:1])  # makes the weights
     adam = keras.optimizers.Adam(transformer.LEARNING_RATE, epsilon=transformer.ADAM_EPSILON)
-    return Task(model, data, keras.losses.SparseCategoricalCrossentropy(from_logits=True), adam)
+    return Task(
+        model,
+        data,
+        keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+        adam,
+        tokens=spec.count_tokens,
+    )

@@ -85,4 +85,4 @@ def build(batch_size: int, **shape: Any) -> Task:
     spec = Spec(**shape)
     model = Transformer(spec)
     adam = torch.optim.Adam(model.parameters(), transformer.LEARNING_RATE, eps=transformer.ADAM_EPSILON)
-    return Task(model, spec.batches(batch_size), cross_entropy, adam)
+    return Task(model, spec.batches(batch_size), cross_entropy, adam, tokens=spec.count_tokens)

@@ -1,5 +1,6 @@
 """What to run, and in which environment."""
 
+import importlib.util
 import os
 import re
 import shutil
@@ -17,6 +18,9 @@ from ampbench.protocols.workload import MODES, ShapeValue
 from ampbench.text import without_home
 
 MAX_BATCH_SIZE = 2**20
+OWN_TARGETS = ", or your own file.py:function or package.module:function"
+DOTTED = r"[^\W\d]\w*(\.[^\W\d]\w*)*"
+BOOLS = {"true": True, "false": False}
 Shapes = dict[str, ShapeValue | list[ShapeValue]]
 
 
@@ -36,7 +40,12 @@ def _target(typed: str) -> str:
     if typed.removesuffix(":").endswith(".py"):
         raise UsageError(f"Name the function that builds the Task, as in {typed.removesuffix(':')}:build.")
     family, colon, model = typed.partition(":")
-    family = spelling.choose("workload", family, plugins.workloads, hint=", or your own file.py:function")
+    try:
+        family = spelling.choose("workload", family, plugins.workloads, hint=OWN_TARGETS)
+    except UsageError:
+        if family == "python" or (re.fullmatch(rf"{DOTTED}:{DOTTED}", typed) and _may_be_a_module(family)):
+            return typed
+        raise
     if not plugins.workloads[family].takes_name:
         if colon:
             raise UsageError(f"{family} takes no name after it; {typed!r} has one.")
@@ -44,6 +53,12 @@ def _target(typed: str) -> str:
     if not model.strip():
         raise UsageError(f"Name the model, as in {family}:NAME.")
     return f"{family}:{without_home(model.strip())}"
+
+
+def _may_be_a_module(name: str) -> bool:
+    """A single word that is no module is more likely a misspelt workload."""
+    is_here = any(Path(folder, name + ending).exists() for folder in (".", "src") for ending in ("", ".py"))
+    return "." in name or is_here or importlib.util.find_spec(name) is not None
 
 
 def _not_flags(targets: tuple[str, ...]) -> list[str]:
@@ -70,7 +85,7 @@ def _shapes(flag: str, value: object) -> Shapes:
             values, item = shape.setdefault(match[1].replace("-", "_"), []), match[2]
         elif values is None or "=" in item:
             raise UsageError(f"{flag} takes KEY=VALUE, such as image_size=128, not {item!r}.")
-        values += [each for each in [spelling.scalar(item)] if each not in values]
+        values += [each for each in [BOOLS.get(item.lower(), spelling.scalar(item))] if each not in values]
     return {key: values if len(values) > 1 else values[0] for key, values in shape.items()}
 
 
@@ -104,8 +119,9 @@ def _interpreter(typed: str) -> str:
 
 
 TARGETS = Option(
-    "targets", Kind(_targets, "[TARGET]...", "Names", repeats=True, words=_not_flags),
-    "A workload's name, timm:NAME, hf:NAME, or your own file.py:function.", default=("resnet50",),
+    "targets", Kind(_targets, "[TARGET]...", "Targets", repeats=True, words=_not_flags),
+    "A workload's name, timm:NAME, hf:NAME, or your own file.py:function or package.module:function.",
+    default=("resnet50",),
 )  # fmt: skip
 FRAMEWORK = Option(
     "framework", kinds.several(Kind(_framework, "NAME")), "torch, tensorflow, mxnet, jax, or all.",

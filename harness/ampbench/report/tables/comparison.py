@@ -107,6 +107,7 @@ def _speed_columns(results: list[CellResult], reference: str) -> list[Column]:
             lambda each: each.throughput,
             lambda rate: significant(rate.value),
         ),
+        column("Tokens/s", lambda each: each.timing.tokens_per_second, significant),
         ratio_column("Speed-up (95%)", lambda each: each.speedup),
         ratio_column(f"Over {reference}", lambda each: each.timing.reference_speedup),
         column(f"Memory ({meters})", lambda each: each.readings.peak_memory_bytes, size),

@@ -41,7 +41,8 @@ def cell_notes(result: CellResult) -> Iterator[str]:
     if result.batch_size not in (cell.batch_size, None):
         yield (
             f"the data came in batches of {result.batch_size}, not the {cell.batch_size} asked for, "
-            "and is counted as it came. If samples lie along another axis, set Task(batch_axis=...)."
+            "and is counted as it came. If samples lie along another axis, set Task(batch_axis=...) "
+            "or Task(samples=...)."
         )
     yield from _unsteadiness(timing)
     if result.engagement.audited_compiled is False and cell.framework != "jax":

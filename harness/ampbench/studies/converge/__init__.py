@@ -1,4 +1,4 @@
-"""`ampbench converge`: trains on real images in each precision, a seed a round."""
+"""`ampbench converge`: trains on real images, or the user's own data, in each precision, a seed a round."""
 
 from ampbench.errors import UsageError
 from ampbench.options import kinds, select, spelling
@@ -31,7 +31,11 @@ IMAGES = Option(
 SEEDS = Option("seeds", kinds.whole_number(MAX_ROUNDS), "Trainings in each precision.", default=3)
 EPOCHS = Option("epochs", kinds.whole_number(MAX_ROUNDS), "The length of each training.", default=12)
 TARGET = Option(
-    "target", Kind(_accuracy, "ACCURACY", "float | str"), "The accuracy to time the way to.", default=0.95
+    "target",
+    Kind(_accuracy, "ACCURACY", "float | str"),
+    "The accuracy, or your metric, to time the way to.",
+    default=0.95,
+    default_text="0.95; none for your own model",
 )
 LEARNING_RATE = Option(
     "learning_rate",
@@ -43,7 +47,7 @@ _BATCH_SIZE = BATCH_SIZE.changed(default=(32,), default_text="")
 
 STUDY = Study(
     "converge",
-    "Train on real images in each precision, and compare held-out accuracy.",
+    "Train to the end in each precision, and compare the results on held-out data.",
     select(
         Group.WORK,
         _BATCH_SIZE,
@@ -56,7 +60,9 @@ STUDY = Study(
         LEARNING_RATE,
         without=[MODE],
     ),
-    TARGETS.changed(help="An image workload, such as cnn.", default_text="", required=True),
+    TARGETS.changed(
+        help="An image workload, such as cnn, or your own file.py:function.", default_text="", required=True
+    ),
     position=3,
     procedure=f"{__name__}.conduct:ConvergeProcedure",
     analysis=f"{__name__}.results:ConvergeAnalysis",

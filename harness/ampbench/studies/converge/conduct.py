@@ -15,9 +15,11 @@ from ampbench.runner.cells.workers import WorkerRunner
 from ampbench.runner.procedure import Procedure
 from ampbench.runner.processes.commands import command
 from ampbench.studies.converge import EPOCHS, IMAGES, LEARNING_RATE, SEEDS, TARGET, images
-from ampbench.studies.converge.training import DIGITS, Training
+from ampbench.studies.converge.training import DIGITS, OWN_DATA, Training
 from ampbench.text import without_home
-from ampbench.worker.convergence import Learner, start_learning
+from ampbench.worker.convergence.images import start_learning
+from ampbench.worker.convergence.learner import Learner
+from ampbench.worker.convergence.own_data import start_own_learning
 
 NEEDED_SHAPE = {"image_size", "classes"}
 
@@ -27,11 +29,18 @@ class ConvergeProcedure(Procedure):
         request = self.request
         check_one_device("`converge`", request)
         plan = make_plan(request.changed(data=None))
-        if any(not cell.shape.keys() >= NEEDED_SHAPE for cell in plan.cells):
+        if all(cell.builder in plan.file_digests for cell in plan.cells):
+            return self._on_own_data(plan)
+        if any(
+            cell.builder in plan.file_digests or not cell.shape.keys() >= NEEDED_SHAPE for cell in plan.cells
+        ):
             usable = [
                 name for name, each in plugins.workloads.items() if each.standard.shape.keys() >= NEEDED_SHAPE
             ]
-            raise UsageError(f"converge trains image classifiers. Choose from: {', '.join(usable)}.")
+            raise UsageError(
+                f"converge trains either image classifiers ({', '.join(usable)}), or your own "
+                "file.py:function."
+            )
         source = (
             without_home(str(Path(folder).expanduser().absolute())) if (folder := request[IMAGES]) else DIGITS
         )
@@ -45,10 +54,21 @@ class ConvergeProcedure(Procedure):
             plan, cells=cells, rounds=request.value(SEEDS), audit=False, study_options=asdict(training)
         )
 
+    def _on_own_data(self, plan: Plan) -> Plan:
+        request = self.request
+        if request[IMAGES]:
+            raise UsageError("Your own model trains on its Task's data, so it cannot take --data.")
+        schedule = request.value(EPOCHS), request.given.get(TARGET.name), request.value(LEARNING_RATE)
+        options = asdict(Training(OWN_DATA, 0, 0, *schedule))
+        return replace(plan, rounds=request.value(SEEDS), audit=False, study_options=options)
+
     @contextmanager
     def prepared(self, plan: Plan) -> Iterator[Plan]:
         """Decodes the images once for all workers. The plan comes back with their digest."""
         training, digests = Training.of(plan), []
+        if training.data == OWN_DATA:
+            yield plan
+            return
         dataset = images.find_images(training.data)
         with tempfile.TemporaryDirectory(prefix="ampbench-images-") as self._decoded:
             for size in sorted({int(cell.shape["image_size"]) for cell in plan.cells}):
@@ -62,13 +82,13 @@ class ConvergeProcedure(Procedure):
 
     def use_workers(self, runners: list[WorkerRunner]) -> None:
         for runner in runners:
-            training, data = (
-                Training.of(runner.plan),
-                Path(self._decoded, str(runner.cell.shape["image_size"])),
-            )
-            channels_last = plugins.frameworks[runner.cell.framework].channels_last
+            training, cell = Training.of(runner.plan), runner.cell
             runner.configure(seed=runner.round.writer.number, learning_rate=training.learning_rate)
-            starting = command(start_learning, data=str(data), channels_last=channels_last)
+            starting = command(start_own_learning)
+            if training.data != OWN_DATA:
+                data = str(Path(self._decoded, str(cell.shape["image_size"])))
+                channels_last = plugins.frameworks[cell.framework].channels_last
+                starting = command(start_learning, data=data, channels_last=channels_last)
             runner.note(runner.ask(starting, "building the model"))
             for number in range(1, training.epochs + 1):
                 if epoch := runner.ask(command(Learner.epoch, number=number), f"in epoch {number}"):

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from ampbench.analysis.result import CellResult
 from ampbench.report.plots.style import INK, Plot, colour, label, legend_beside, log_y_axis, panelled
 from ampbench.report.wording.answer import Answer
-from ampbench.studies.converge.results import ConvergeAnalysis
+from ampbench.studies.converge.results import ACCURACY, ConvergeAnalysis
 
 SEEDS = "The line is the mean over seeds, and the band runs from the worst seed to the best."
 UNTIMED = "Compilation and evaluation are left out."
@@ -21,36 +21,33 @@ def curve_plots(answers: list[Answer], analysis: ConvergeAnalysis) -> Iterator[P
     panels = [
         (answer, trained) for answer in answers if (trained := [each for each in answer.results if each.ran])
     ]
+    title = analysis.score_of([each for _, trained in panels for each in trained]).title.capitalize()
     draw = partial(_draw, analysis=analysis, by_time=False, loss=False)
-    yield from panelled("accuracy", "Held-out accuracy", SEEDS, panels, draw, 2.2)
-    yield from panelled(
-        "accuracy-by-time",
-        "Held-out accuracy against time",
-        UNTIMED,
-        panels,
-        partial(draw, by_time=True),
-        2.2,
-    )
+    yield from panelled("accuracy", title, SEEDS, panels, draw, 2.2)
+    by_time = partial(draw, by_time=True)
+    yield from panelled("accuracy-by-time", f"{title} against time", UNTIMED, panels, by_time, 2.2)
     yield from panelled(
         "loss", "Training loss", "Of each epoch's last batch.", panels, partial(draw, loss=True), 2.2
     )
 
 
 def _draw(ax: Axes, results: list[CellResult], analysis: ConvergeAnalysis, by_time: bool, loss: bool) -> None:
+    score, target = analysis.score_of(results), analysis.training.target
     for result in results:
         seeds, shade = analysis.seeds(result.cell.cell_id).values(), colour(result.label)
         x = np.cumsum(
             [[epoch.seconds if by_time else 1 for epoch in epochs] for epochs in seeds], axis=1
         ).mean(0)
         y = pd.DataFrame(
-            [[epoch.loss if loss else epoch.accuracy for epoch in epochs] for epochs in seeds], dtype=float
+            [[epoch.loss if loss else score.of(epoch) for epoch in epochs] for epochs in seeds], dtype=float
         )
         ax.plot(x, y.mean(), color=shade, marker=".", label=label(result.label))
         ax.fill_between(x, y.min(), y.max(), color=shade, alpha=0.15, linewidth=0)
-    if loss:
+    if loss and ax.dataLim.ymin > 0:
         log_y_axis(ax)
-    else:
-        ax.axhline(analysis.training.target, color=INK, linewidth=0.8, linestyle="--", label="target")
+    if not loss and target is not None:
+        ax.axhline(target, color=INK, linewidth=0.8, linestyle="--", label="target")
+    if not loss and score is ACCURACY:
         ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     if not by_time:
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))

@@ -1,8 +1,9 @@
-"""Held-out accuracy and time to a target, over seeds. Each seed is a round."""
+"""Scores on held-out data and time to a target, over seeds. Each seed is a round."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import median
+from typing import NamedTuple
 
 from ampbench.analysis.estimate import UNKNOWN, Estimate, mean
 from ampbench.analysis.result import CellResult, Timing
@@ -28,6 +29,31 @@ class Convergence:
     seconds_to_target: float | None = None
     epochs_to_target: float | None = None
     seeds_at_target: int | None = None
+    held_out_loss: Estimate = UNKNOWN
+    held_out_loss_change: Estimate = UNKNOWN
+    metric: Estimate = UNKNOWN
+    metric_change: Estimate = UNKNOWN
+
+
+class Score(NamedTuple):
+    """A way to judge a model on held-out data."""
+
+    name: str  # of its field in Epoch and in Convergence
+    title: str
+    higher_is_better: bool = True
+
+    def of(self, epoch: Epoch) -> float | None:
+        value: float | None = getattr(epoch, self.name)
+        return value
+
+    def estimates(self, found: Convergence) -> tuple[Estimate, Estimate]:
+        """Its final value, and that value's change from the baseline's."""
+        return getattr(found, self.name), getattr(found, f"{self.name}_change")
+
+
+METRIC, ACCURACY = Score("metric", "held-out metric"), Score("accuracy", "held-out accuracy")
+LOSS = Score("held_out_loss", "held-out loss", higher_is_better=False)
+SCORES = (METRIC, ACCURACY, LOSS)
 
 
 class ConvergeAnalysis(Analysis):
@@ -44,6 +70,13 @@ class ConvergeAnalysis(Analysis):
         for epoch in self._epochs[cell_id]:
             found.setdefault(epoch.round, []).append(epoch)
         return found
+
+    def score_of(self, results: list[CellResult]) -> Score:
+        """The most telling one that a comparison has."""
+        epochs = [epoch for each in results for epoch in self._epochs[each.cell.cell_id]]
+        return next(
+            (each for each in SCORES if any(each.of(epoch) is not None for epoch in epochs)), SCORES[-1]
+        )
 
     def measure(self, cell: Cell) -> CellResult:
         result, epochs = super().measure(cell), self._epochs[cell.cell_id]
@@ -65,21 +98,39 @@ class ConvergeAnalysis(Analysis):
         )
 
 
-def convergence(seeds: BySeed, baseline: BySeed, target: float) -> Convergence:
+def convergence(seeds: BySeed, baseline: BySeed, target: float | None) -> Convergence:
+    def final(score: Score, of_seeds: BySeed) -> dict[int, float]:
+        """Empty if any seed ended with no finite score, since the others alone would flatter the cell."""
+        values = {
+            seed: value for seed, epochs in of_seeds.items() if (value := score.of(epochs[-1])) is not None
+        }
+        return values if len(values) == len(of_seeds) else {}
+
+    def change(score: Score) -> Estimate:
+        own, theirs = final(score, seeds), final(score, baseline)
+        return mean(own[seed] - theirs[seed] for seed in own if seed in theirs)
+
+    found = Convergence(
+        accuracy=mean(final(ACCURACY, seeds).values()).clipped(0, 1),
+        accuracy_change=change(ACCURACY),
+        held_out_loss=mean(final(LOSS, seeds).values()),
+        held_out_loss_change=change(LOSS),
+        metric=mean(final(METRIC, seeds).values()),
+        metric_change=change(METRIC),
+    )
+    if target is None:
+        return found
+    score = METRIC if found.metric else ACCURACY
     ways = [
         epochs[:arrival]
         for epochs in seeds.values()
-        if (arrival := next((epoch.epoch for epoch in epochs if epoch.accuracy >= target), None))
+        if (arrival := next((epoch.epoch for epoch in epochs if (score.of(epoch) or 0) >= target), None))
     ]
-    all_arrived = len(ways) == len(seeds)  # a time from only the seeds that arrived would flatter the cell
-    return Convergence(
-        accuracy=mean(epochs[-1].accuracy for epochs in seeds.values()).clipped(0, 1),
-        accuracy_change=mean(
-            seeds[seed][-1].accuracy - baseline[seed][-1].accuracy for seed in seeds if seed in baseline
-        ),
-        seconds_to_target=median(sum(epoch.seconds for epoch in way) for way in ways)
-        if all_arrived
-        else None,
-        epochs_to_target=median(map(len, ways)) if all_arrived else None,
+    if len(ways) < len(seeds):  # a time from only the seeds that arrived would flatter the cell
+        return replace(found, seeds_at_target=len(ways))
+    return replace(
+        found,
+        seconds_to_target=median(sum(epoch.seconds for epoch in way) for way in ways),
+        epochs_to_target=median(map(len, ways)),
         seeds_at_target=len(ways),
     )

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from ampbench.decoding import decode
 from ampbench.plan.cell import Plan
 
-DIGITS = "digits"
+DIGITS, OWN_DATA = "digits", ""
 
 
 @dataclass(frozen=True)
 class Training:
-    data: str  # a folder, or DIGITS
+    data: str  # a folder, DIGITS, or OWN_DATA for the batches of the user's Task
     train_images: int
     held_out_images: int
     epochs: int
-    target: float
+    target: float | None
     learning_rate: float
     digests: list[str] | None = None  # of the decoded images, at each size
 

@@ -1,5 +1,6 @@
 """Accuracy and time to the target, in words, columns and curves."""
 
+import math
 from collections.abc import Iterator
 
 from ampbench.analysis.estimate import Estimate
@@ -10,8 +11,8 @@ from ampbench.report.tables.comparison import Column, column
 from ampbench.report.view import Line, View
 from ampbench.report.wording.answer import Answer, Conclusion
 from ampbench.studies.converge.plots import curve_plots
-from ampbench.studies.converge.results import ConvergeAnalysis
-from ampbench.studies.converge.training import DIGITS
+from ampbench.studies.converge.results import ACCURACY, ConvergeAnalysis, Score
+from ampbench.studies.converge.training import DIGITS, OWN_DATA
 from ampbench.text import counted
 
 CREDIT = " The images are the UCI handwritten digits (E. Alpaydin and C. Kaynak)."
@@ -25,36 +26,55 @@ class ConvergeView(View):
         return []
 
     def conclude(self, results: list[CellResult]) -> Conclusion:
-        """The least accurate cell leads."""
-        baseline, found = results[0], self.analysis.own_columns
-        trained = sorted(
-            (each for each in results if each.ran),
-            key=lambda each: (each is baseline, found(each).accuracy.value),
-        )
-        worst, *others = (self._sentence(each, baseline) for each in trained)
-        worse = any(
-            each.accuracy_change.is_below(0) or each.seconds_to_target is None for each in map(found, trained)
-        )
-        return Conclusion(worst, "loss" if worse else "gain", others)
+        """The worst cell leads."""
+        baseline, score = results[0], self.analysis.score_of(results)
+        sign = 1 if score.higher_is_better else -1
+
+        def rank(result: CellResult) -> tuple[bool, float]:
+            final = score.estimates(self.analysis.own_columns(result))[0]
+            return result is baseline, sign * final.value if final else -math.inf
+
+        def is_worse(result: CellResult) -> bool:
+            final, change = score.estimates(found := self.analysis.own_columns(result))
+            missed = self.analysis.training.target is not None and found.seconds_to_target is None
+            return (
+                missed or not final or (change.is_below(0) if score.higher_is_better else change.is_above(0))
+            )
+
+        trained = sorted((each for each in results if each.ran), key=rank)
+        worst, *others = (self._sentence(each, baseline, score) for each in trained)
+        return Conclusion(worst, "loss" if any(map(is_worse, trained)) else "gain", others)
 
     def column_groups(self, results: list[CellResult], everything: bool) -> list[list[Column]]:
         (first, *others), found = super().column_groups(results, everything), self.analysis.own_columns
         own = [
+            column("Metric (95%)", lambda each: found(each).metric, _number),
+            column("Its change", lambda each: found(each).metric_change, _signed),
             column("Accuracy (95%)", lambda each: found(each).accuracy, _accuracy),
             column("Change, points", lambda each: found(each).accuracy_change, _change),
-            Column(
-                "Seeds at target",
-                lambda e: f"{found(e).seeds_at_target} of {e.timing.rounds}" if e.ran else None,
-            ),
+            column("Held-out loss (95%)", lambda each: found(each).held_out_loss, _number),
+            column("Change in loss", lambda each: found(each).held_out_loss_change, _signed),
+            Column("Seeds at target", self._seeds_at_target),
             column("Time to target", lambda each: found(each).seconds_to_target, duration),
         ]
         return [first + own, *others]
+
+    def _seeds_at_target(self, result: CellResult) -> str | None:
+        arrived = self.analysis.own_columns(result).seeds_at_target
+        return None if arrived is None else f"{arrived} of {result.timing.rounds}"
 
     def plots(self) -> Iterator[Plot]:
         return curve_plots(self.answers, self.analysis)
 
     def method(self) -> str:
         training = self.analysis.training
+        if training.data == OWN_DATA:
+            return (
+                f"Each precision trains {counted(self.plan.rounds, 'seed')} for "
+                f"{counted(training.epochs, 'epoch')} on the Task's data, and is tested on its held-out "
+                "batches. "
+                "Brackets hold 95% intervals over the seeds, and a change is paired by seed."
+            )
         return (
             f"Each precision trains {counted(self.plan.rounds, 'seed')} for "
             f"{counted(training.epochs, 'epoch')} on {counted(training.train_images, 'image')}, and is "
@@ -65,19 +85,25 @@ class ConvergeView(View):
     def last_lines(self, answer: Answer) -> list[Line]:
         return [*((sentence, "") for sentence in reversed(answer.others)), *super().last_lines(answer)]
 
-    def _sentence(self, result: CellResult, baseline: CellResult) -> str:
-        found, goal = self.analysis.own_columns(result), f"{100 * self.analysis.training.target:g}%"
-        text, change = (
-            f"{result.label} ends at {_accuracy(found.accuracy)} held-out accuracy",
-            found.accuracy_change,
-        )
+    def _sentence(self, result: CellResult, baseline: CellResult, score: Score) -> str:
+        found, target = self.analysis.own_columns(result), self.analysis.training.target
+        final, change = score.estimates(found)
+        if not final:
+            return f"{result.label} ends with a {score.title} of NaN or infinity."
+        if score is ACCURACY:
+            text, gap = f"{_accuracy(final)} {score.title}", f"{abs(100 * change.value):.1f} points"
+        else:
+            text, gap = f"a {score.title} of {_number(final)}", f"{abs(change.value):.2g}"
+        text = f"{result.label} ends at {text}"
         if change.includes(0):
             text += f", no measurable difference from {baseline.label}"
         elif change.has_interval:
-            text += (
-                f", {abs(100 * change.value):.1f} points {'above' if change.value > 0 else 'below'} "
-                f"{baseline.label}"
-            )
+            text += f", {gap} {'above' if change.value > 0 else 'below'} {baseline.label}"
+        if target is None:
+            return f"{text}."
+        if not score.higher_is_better:
+            return f"{text}. --target needs an accuracy, or Task(metric=...)."
+        goal = f"{100 * target:g}%" if score is ACCURACY else f"{target:g}"
         if found.seconds_to_target is not None:
             return f"{text}, and reaches {goal} in {significant(found.seconds_to_target, 2)} s."
         if not found.seeds_at_target:
@@ -86,6 +112,15 @@ class ConvergeView(View):
             f"{text}, and reaches {goal} with only {found.seeds_at_target} of "
             f"{counted(result.timing.rounds or 0, 'seed')}."
         )
+
+
+def _number(value: Estimate, sign: str = "") -> str:
+    bounds = f" ({value.low:{sign}.3g} to {value.high:{sign}.3g})" if value.has_interval else ""
+    return f"{value.value:{sign}.3g}{bounds}"
+
+
+def _signed(value: Estimate) -> str:
+    return _number(value, "+")
 
 
 def _accuracy(share: Estimate) -> str:

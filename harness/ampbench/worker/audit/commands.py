@@ -13,14 +13,17 @@ from ampbench.worker.session import Session
 class Audit:
     auditable: AuditableTask
     misaligned: list[Misaligned]
+    training: bool
 
     def write_reference(self, bits: dict[str, int], path: str) -> Numerics:
         """In the baseline's worker. `bits` holds the significand's width for each other cell's format."""
-        return numerics.audit_baseline(self.auditable, bits, Path(path))
+        return numerics.audit_baseline(self.auditable, bits, Path(path), self.training)
 
     def compare(self, number_format: str, path: str | None) -> Numerics:
         with untimed(self.auditable):
-            return numerics.audit_cell(self.auditable, number_format, Path(path) if path else None)
+            return numerics.audit_cell(
+                self.auditable, number_format, Path(path) if path else None, self.training
+            )
 
     def kernels(self) -> Kernels:
         return Kernels(tensor_core_share=engagement.tensor_core_share(self.auditable.kernel_seconds()))
@@ -31,7 +34,7 @@ def start_audit(session: Session, train_first: bool) -> Census:
     batch = auditable.next_batch()
     with untimed(auditable):
         census = engagement.census(auditable, batch)
-    session.hold(Audit(auditable, census.misaligned))
+    session.hold(Audit(auditable, census.misaligned, session.setting.mode == "train"))
     auditable.load(weights)
     if session.setting.format in ("fp32", "tf32"):
         matmul_error, convolution_error = engagement.probe_float32(auditable)

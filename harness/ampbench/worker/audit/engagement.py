@@ -6,6 +6,7 @@ from collections import Counter
 
 import numpy as np
 
+from ampbench.errors import TaskError
 from ampbench.messages.audits import Census, LayerWork
 from ampbench.protocols.auditable import AuditableTask, Batch
 from ampbench.worker.experiments.kernels import exact_product, misaligned, relative_error
@@ -36,6 +37,8 @@ NOT_KERNELS = ("Memcpy", "Memset")
 def census(auditable: AuditableTask, batch: Batch) -> Census:
     try:
         trace = auditable.trace(batch)
+    except TaskError:
+        raise
     except Exception as error:  # the numerics do not depend on it
         traceback.print_exc()
         first_line = str(error).strip().partition("\n")[0]

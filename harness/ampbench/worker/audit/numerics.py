@@ -1,40 +1,26 @@
 """The baseline's worker writes a reference; every other cell's worker measures itself against it."""
 
 import math
-import pickle
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
-from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from ampbench.messages.audits import Errors, Finiteness, LayerRange, Numerics, RealSteps
+from ampbench.messages.audits import Errors, Finiteness, LayerRange, Numerics
 from ampbench.protocols.auditable import Array, AuditableTask, Batch
 from ampbench.worker.audit import distance
 from ampbench.worker.audit.distance import Distance, newly_non_finite, rounded
 from ampbench.worker.audit.observation import MASKED, Digest, Observation, Recorder
-from ampbench.worker.feed import map_arrays
-from ampbench.worker.timing import MAX_SKIPPED_WARMUP_STEPS, SETTLED_STEPS, skipped_steps
+from ampbench.worker.audit.real_steps import take_steps
+from ampbench.worker.audit.reference import Reference
+from ampbench.worker.data.nesting import converted
 
 BATCHES = 2
-STEPS, STEP_SECONDS = 8, 3.0  # real steps: this many, unless they take longer than that
 LOWEST_LOSS_SCALE = 2.0**-14
 
 
-@dataclass
-class Reference:
-    """Passed between workers of one environment, in a private temporary folder."""
-
-    weights: dict[str, Array]
-    batches: list[Batch]
-    seen: list[Observation] = field(default_factory=list)
-    # By format: how far fp32 moves when only its weights and inputs are rounded to that format.
-    sensitivity: dict[str, Distance] = field(default_factory=dict)
-
-
-def audit_baseline(auditable: AuditableTask, formats: dict[str, int], path: Path) -> Numerics:
+def audit_baseline(auditable: AuditableTask, formats: dict[str, int], path: Path, training: bool) -> Numerics:
     batches = [converted(auditable.to_host, auditable.next_batch()) for _ in range(BATCHES)]
     reference = Reference(auditable.weights(), batches)
     reference.seen = [observe(auditable, reference.weights, batch) for batch in batches]
@@ -44,21 +30,16 @@ def audit_baseline(auditable: AuditableTask, formats: dict[str, int], path: Path
         if bits not in by_bits:
             by_bits[bits] = _sensitivity(auditable, reference, trainable, bits)
         reference.sensitivity[name] = by_bits[bits]
-    with path.open("wb") as file:
-        pickle.dump(reference, file, protocol=pickle.HIGHEST_PROTOCOL)
-    auditable.load(reference.weights)
-    return Numerics(**vars(_take_steps(auditable)), **vars(finiteness(reference.seen, [None] * BATCHES)))
+    reference.write(path)
+    steps = take_steps(auditable, reference.weights, training)
+    return Numerics(**vars(steps), **vars(finiteness(reference.seen, [None] * BATCHES)))
 
 
-def audit_cell(auditable: AuditableTask, number_format: str, path: Path | None) -> Numerics:
+def audit_cell(auditable: AuditableTask, number_format: str, path: Path | None, training: bool) -> Numerics:
     """With no reference, as when the baseline does not fit, only finiteness can be measured."""
-    if path is None:
-        reference = Reference(auditable.weights(), [converted(auditable.to_host, auditable.next_batch())])
-    else:
-        with path.open("rb") as file:
-            reference = pickle.load(file)
-    auditable.load(reference.weights)
-    steps = _take_steps(auditable)
+    own_batch = converted(auditable.to_host, auditable.next_batch())
+    reference = Reference.read(path, own_batch) if path else Reference(auditable.weights(), [own_batch])
+    steps = take_steps(auditable, reference.weights, training)
     loss_scale = steps.loss_scales[-1] if steps.loss_scales else None
     seen = []
     for batch in reference.batches:
@@ -66,11 +47,6 @@ def audit_cell(auditable: AuditableTask, number_format: str, path: Path | None) 
         seen.append(observation)
     errors = _against(reference, seen, reference.sensitivity[number_format]) if path else Errors()
     return Numerics(**vars(steps), **vars(finiteness(seen, [*reference.seen] or [None])), **vars(errors))
-
-
-def converted(function: Any, batch: Batch) -> Batch:
-    args, kwargs, targets = map_arrays(function, (batch.args, batch.kwargs, batch.targets))
-    return batch._replace(args=args, kwargs=kwargs, targets=targets)
 
 
 def observe(
@@ -104,34 +80,6 @@ def _sensitivity(auditable: AuditableTask, reference: Reference, trainable: set[
         inputs = converted(lambda array: rounded(array, bits), batch)
         moved.add(observe(auditable, weights, inputs._replace(targets=batch.targets)), seen)
     return moved
-
-
-def _take_steps(auditable: AuditableTask) -> RealSteps:
-    """Real steps, for the loss scale's history."""
-    stepper = auditable.stepper
-    history = [stepper.check()]
-    skipped = clean = 0
-    ends = math.inf
-    while True:
-        stepper.step()
-        history.append(stepper.check())
-        ends = min(ends, perf_counter() + STEP_SECONDS)  # counted after the first, which compiles
-        was_skipped = skipped_steps(history[-2], history[-1], 1)
-        skipped, clean = skipped + was_skipped, 0 if was_skipped else clean + 1
-        enough = len(history) > STEPS or perf_counter() > ends
-        if (
-            not history[-1].finite
-            or skipped >= MAX_SKIPPED_WARMUP_STEPS
-            or (enough and clean >= SETTLED_STEPS)
-        ):
-            break
-    return RealSteps(
-        steps=len(history) - 1,
-        skipped_steps=skipped,
-        steps_finite=history[-1].finite,
-        scale_settled=clean >= SETTLED_STEPS,
-        loss_scales=[health.loss_scale for health in history if health.loss_scale is not None],
-    )
 
 
 def finiteness(seen: list[Observation], references: list[Any]) -> Finiteness:

@@ -11,8 +11,8 @@ from ampbench.errors import Unsupported
 from ampbench.messages.experiments import Experiment, ProfiledOperator
 from ampbench.protocols.operator_tools import OperatorTools
 from ampbench.protocols.task import Stepper, Task
+from ampbench.worker.data.feed import Feed
 from ampbench.worker.experiments.pace import Repeated, Side, take_turns
-from ampbench.worker.feed import Feed
 from ampbench.worker.model_builder import ModelBuilder
 from ampbench.worker.timing import TimedLoop
 

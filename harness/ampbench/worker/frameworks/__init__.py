@@ -2,7 +2,9 @@
 
 import os
 import re
+from numbers import Integral, Real
 from pathlib import Path
+from typing import Any
 
 from ampbench.errors import TaskError, Unsupported
 from ampbench.protocols.device import Device
@@ -10,6 +12,7 @@ from ampbench.protocols.finding import Finding
 from ampbench.protocols.framework import Setting, Variables
 from ampbench.protocols.task import Task
 
+MOST_ACCUMULATED = 4096
 MOMENTUM = 0.9  # of the default optimiser in every framework
 # These change what NVIDIA's libraries do under any framework.
 NVIDIA_VARIABLES = ("CUBLAS_WORKSPACE_CONFIG", "CUDA_LAUNCH_BLOCKING", "CUDA_MODULE_LOADING")
@@ -59,9 +62,41 @@ def search_file(path: Path, pattern: str) -> str | None:
     return match[1] if match else None
 
 
-def require_loss(task: Task, mode: str) -> None:
-    if mode == "train" and task.loss is None:
-        raise TaskError("Training needs Task(loss=...). Give one, or pass --mode infer.")
+def as_list(value: Any) -> list[Any]:
+    """For a Task's arguments that take one thing or several."""
+    if value is None:
+        return []
+    return list(value) if isinstance(value, (tuple, list)) else [value]
+
+
+def check_task(task: Task) -> None:
+    if task.step and task.loss:
+        raise TaskError("Task takes step= or loss=, not both. Call the loss inside the step.")
+    for name in ("loss", "step", "samples", "tokens", "metric"):
+        if wrong := [each for each in as_list(getattr(task, name)) if not callable(each)]:
+            raise TaskError(f"Task({name}=...) takes a function, not {wrong[0]!r:.60}.")
+    if not isinstance(task.accumulate, Integral) or not 1 <= task.accumulate <= MOST_ACCUMULATED:
+        limits = f"a whole number from 1 to {MOST_ACCUMULATED:,}"
+        raise TaskError(f"Task(accumulate=...) takes {limits}, not {task.accumulate!r}.")
+    if (clip := task.clip_grad_norm) is not None and not (isinstance(clip, Real) and clip > 0):
+        raise TaskError(f"Task(clip_grad_norm=...) takes a number above 0, not {clip!r}.")
+
+
+def check_single_step(task: Task, mode: str, title: str, **instead: str) -> None:
+    """For a framework that runs one step with one optimizer.
+
+    `instead` has its own ways for other arguments.
+    """
+    check_task(task)
+    if isinstance(task.step, (tuple, list)) or isinstance(task.optimizer, list):
+        raise TaskError(f"In {title}, Task takes one step and one optimizer.")
+    if mode != "train":
+        return
+    if task.loss is None and task.step is None:
+        raise TaskError("Training needs Task(loss=...) or Task(step=...). Give one, or pass --mode infer.")
+    for name, way in instead.items():
+        if getattr(task, name) != getattr(Task, name):
+            raise TaskError(f"ampbench has no Task({name}=...) for {title}. {way}")
 
 
 def wrong_model(task: Task, wanted: str) -> TaskError:

@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ampbench.protocols.auditable import Array, Batch, Held, Observer, Tensor, Trace
+from ampbench.protocols.auditable import Array, Assessment, Batch, Held, Observer, Tensor, Trace
+from ampbench.protocols.recipe import LOSS
 from ampbench.protocols.task import Stepper
 from ampbench.worker.frameworks.jax.operators import in_named_scope, trace_function
-from ampbench.worker.frameworks.jax.stepper import Carry, JaxStepper, is_float
+from ampbench.worker.frameworks.jax.stepper import Carry, JaxStepper, cast, is_float
 
 
 def _name(path: Any) -> str:
@@ -39,9 +40,7 @@ class JaxAuditableTask:
             if not is_float(leaf)
         }
         self._evaluate = jax.jit(self._observed_step)
-        self._predict = jax.jit(
-            lambda carry, args, kwargs: stepper.forward(carry, args, kwargs, training=False)[0]
-        )
+        self._assess = jax.jit(self._assessment)
 
     def next_batch(self) -> Batch:
         return next(self._stepper.feed)
@@ -77,10 +76,14 @@ class JaxAuditableTask:
     def trace(self, batch: Batch) -> Trace:
         stepper = self._stepper
 
-        def forward(carry: Carry, args: Any, kwargs: Any) -> Any:
-            return stepper.forward(carry, args, kwargs, stepper.training, in_named_scope)[0]
+        def forward(carry: Carry, args: Any, kwargs: Any, targets: Any) -> Any:
+            outputs = stepper.forward(carry, args, kwargs, stepper.training, in_named_scope).returned
+            return (
+                in_named_scope(LOSS, lambda: stepper.loss(outputs, targets)) if stepper.training else outputs
+            )
 
-        return trace_function(forward, (stepper.carry, batch.args, batch.kwargs))
+        found = trace_function(forward, (stepper.carry, *batch[:3]))
+        return Trace(found.operators, (*stepper.task.notes, *found.notes))
 
     def evaluate(self, batch: Batch, observer: Observer, loss_scale: float) -> None:
         self._observer = observer
@@ -99,7 +102,7 @@ class JaxAuditableTask:
         stepper, carry = self._stepper, self._stepper.carry
 
         def objective(params: Any) -> Any:
-            outputs, _ = stepper.forward(carry._replace(params=params), batch.args, batch.kwargs, True)
+            outputs = stepper.forward(carry._replace(params=params), batch.args, batch.kwargs, True).returned
             return stepper.loss(outputs, batch.targets)
 
         kept = jax.eval_shape(lambda params: jax.tree.leaves(jax.vjp(objective, params)[1]), carry.params)
@@ -112,7 +115,14 @@ class JaxAuditableTask:
         )
 
     def predict(self, batch: Batch) -> Array:
-        return self.to_host(_floats_in(self._predict(self._stepper.carry, batch.args, batch.kwargs))[0])
+        return self.to_host(_floats_in(self._assess(self._stepper.carry, batch.args, batch.kwargs)[0])[0])
+
+    def assess(self, batch: Batch) -> Assessment:
+        stepper = self._stepper
+        returned, outputs = self._assess(stepper.carry, batch.args, batch.kwargs)
+        if not stepper.training:
+            return Assessment(returned, None)
+        return Assessment(outputs, float(stepper.loss(returned, batch.targets)))
 
     def multiply(self, left: Array, right: Array) -> Array:
         return self.to_host(self.place(left) @ self.place(right))
@@ -122,6 +132,10 @@ class JaxAuditableTask:
 
     def kernel_seconds(self) -> dict[str, float]:
         return {}
+
+    def _assessment(self, carry: Carry, args: Any, kwargs: Any) -> Any:
+        returned, _, outputs = self._stepper.forward(carry, args, kwargs, training=False)
+        return cast((returned, outputs), jnp.float32)
 
     def _observed_layer(self, name: str, call: Callable[[], Any]) -> Any:
         def observe(values: Any) -> None:
@@ -138,14 +152,14 @@ class JaxAuditableTask:
         def forward(params: Any) -> Any:
             return stepper.forward(
                 carry._replace(params=params), args, kwargs, stepper.training, self._observed_layer
-            )[0]
+            )
 
         def objective(params: Any) -> Any:
-            outputs = forward(params)
-            loss = stepper.loss(outputs, targets)
+            returned, _, outputs = forward(params)
+            loss = stepper.loss(returned, targets)
             return loss * loss_scale, (outputs, loss)
 
         if not stepper.training:
-            return forward(carry.params), None, None
+            return forward(carry.params).returned, None, None
         gradients, (outputs, loss) = jax.grad(objective, has_aux=True)(carry.params)
         return outputs, loss, gradients

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import jax
 from flax import linen
 
-from ampbench.protocols.auditable import Batch
 from ampbench.protocols.task import Task
 from ampbench.worker.frameworks import wrong_model
 
@@ -24,10 +23,10 @@ class PureModel(NamedTuple):
     apply: Callable[[Any, Any, Any, Any, Any, bool, Around | None], tuple[Any, Any]]
 
 
-def pure_model(task: Task, first_batch: Callable[[], Batch], key: Any) -> PureModel:
+def pure_model(task: Task, first_inputs: Callable[[], Any], key: Any) -> PureModel:
     model = task.model
     if isinstance(model, linen.Module):
-        return _from_linen(model, first_batch, key)
+        return _from_linen(model, first_inputs, key)
     nnx = sys.modules.get("flax.nnx")  # whoever made an NNX module has imported it
     if nnx and isinstance(model, nnx.Module):
         from ampbench.worker.frameworks.jax.nnx_models import from_nnx
@@ -48,13 +47,13 @@ def mode_flags(model: Any, training: bool) -> dict[str, bool]:
     }
 
 
-def _from_linen(model: Any, first_batch: Callable[[], Batch], key: Any) -> PureModel:
+def _from_linen(model: Any, first_inputs: Callable[[], Any], key: Any) -> PureModel:
     if model.scope is not None:  # bound, so it brings its own weights
         model, variables = model.unbind()
     else:
-        batch, flags = first_batch(), mode_flags(model, training=True)
-        initialise = jax.jit(lambda args, kwargs: model.init(key, *args, **kwargs, **flags))
-        variables = initialise(batch.args, batch.kwargs)
+        flags = mode_flags(model, training=True)
+        initialise = jax.jit(lambda args, kwargs: model.init(key, *args, **kwargs | flags))
+        variables = initialise(*first_inputs())
 
     def apply(
         params: Any, state: Any, key: Any, args: Any, kwargs: Any, training: bool, around: Around | None
@@ -74,8 +73,7 @@ def _from_linen(model: Any, first_batch: Callable[[], Batch], key: Any) -> PureM
             outputs, changed = model.apply(
                 {"params": params, **state},
                 *args,
-                **kwargs,
-                **mode_flags(model, training),
+                **kwargs | mode_flags(model, training),
                 rngs={"params": key},  # Linen falls back on this stream for any other
                 mutable=list(state) if training else [],
             )

@@ -22,7 +22,7 @@ def from_nnx(model: Any) -> PureModel:
                 layer.dtype = layer.scale[...].dtype
         merged.train() if training else merged.eval()
         with _around_nnx_layers(merged, around) if around else nullcontext():
-            outputs = merged(*args, **kwargs, **mode_flags(merged, training))
+            outputs = merged(*args, **kwargs | mode_flags(merged, training))
         return outputs, nnx.split(merged, nnx.Param, ...)[2]
 
     return PureModel(params, state, apply)

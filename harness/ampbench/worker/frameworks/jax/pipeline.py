@@ -8,7 +8,7 @@ import numpy as np
 
 from ampbench.protocols.auditable import Array
 from ampbench.protocols.images import ImageSource, Pipeline
-from ampbench.worker.images import augmented
+from ampbench.worker.data.images import augmented
 
 
 def pipeline(source: ImageSource) -> Pipeline:

@@ -12,8 +12,8 @@ from ampbench.errors import TaskError
 from ampbench.protocols.auditable import Batch
 from ampbench.protocols.framework import Setting
 from ampbench.protocols.task import Health, Prepared, Task
-from ampbench.worker.feed import Feed, outputs_are_finite
-from ampbench.worker.frameworks import MOMENTUM, require_loss
+from ampbench.worker.data.feed import Feed
+from ampbench.worker.frameworks import MOMENTUM, check_single_step
 from ampbench.worker.frameworks.jax.models import Around, pure_model
 
 COMPUTE_DTYPES = {"fp16": jnp.float16, "bf16": jnp.bfloat16}
@@ -27,6 +27,16 @@ class Carry(NamedTuple):
     scaler: Any = None
 
 
+class Forward(NamedTuple):
+    returned: Any  # by the model, or by the user's step
+    state: Any
+    outputs: Any  # of the model's last call
+
+
+class _Called(Exception):
+    """Carries the arguments of a step's first call of the model."""
+
+
 def is_float(leaf: Any) -> bool:
     return hasattr(leaf, "dtype") and bool(jnp.issubdtype(leaf.dtype, jnp.floating))
 
@@ -37,14 +47,15 @@ def cast(tree: Any, dtype: Any) -> Any:
 
 class JaxStepper:
     def __init__(self, task: Task, setting: Setting, mode: str) -> None:
-        require_loss(task, mode)
+        check_single_step(task, mode, "JAX", scheduler="Give the optimizer an Optax schedule as its rate.")
+        self.task = task
         self.training = mode == "train"
         self.dtype = COMPUTE_DTYPES.get(setting.format)
-        self.feed = Feed(task, self.place)
+        self.feed = Feed(task, self.place, training=self.training)
         self._loss_function: Any = task.loss
         # XLA's own generator, since compiling the default one into every initialiser takes far longer.
         first_key = jax.random.key(setting.seed, impl="unsafe_rbg")
-        params, state, self._apply = pure_model(task, lambda: next(self.feed), first_key)
+        params, state, self._apply = pure_model(task, self._first_inputs, first_key)
         self.carry = Carry(jax.device_put(params), jax.device_put(state), jax.random.key(setting.seed))
         if self.training:
             self._optimizer = _optimizer(task, setting)
@@ -73,12 +84,11 @@ class JaxStepper:
         jax.block_until_ready((self.carry, self._result))
 
     def check(self) -> Health:
-        shape, scaler = self.feed.sample_shape, self.carry.scaler
         if not self.training:
-            return Health(finite=outputs_are_finite(self._result, np.asarray), input_shape=shape)
-        if scaler is None:
-            return Health.of_loss(self._result, None, None, shape)
-        return Health.of_loss(self._result, float(scaler.scale), int(scaler.fin_steps), shape)
+            return self.feed.inference_health(self._result, np.asarray)
+        if (scaler := self.carry.scaler) is None:
+            return self.feed.training_health(self._result)
+        return self.feed.training_health(self._result, float(scaler.scale), int(scaler.fin_steps))
 
     def place(self, array: Any) -> Any:
         return jax.device_put(array if isinstance(array, jax.Array) else np.asarray(array))
@@ -95,18 +105,51 @@ class JaxStepper:
 
     def forward(
         self, carry: Carry, args: Any, kwargs: Any, training: bool, around: Around | None = None
-    ) -> Any:
-        params = carry.params
-        if self.dtype:
-            params, args, kwargs = cast((params, args, kwargs), self.dtype)
-        return self._apply(params, carry.state, carry.key, args, kwargs, training, around)
+    ) -> Forward:
+        """A step gets a function in the model's place, which casts its inputs and widens its outputs."""
+        params, state, outputs = self._narrowed(carry.params), carry.state, None
 
-    def loss(self, outputs: Any, targets: Any) -> Any:
-        return jnp.mean(self._loss_function(cast(outputs, jnp.float32) if self.dtype else outputs, targets))
+        def model(*args: Any, **kwargs: Any) -> Any:
+            nonlocal state, outputs
+            args, kwargs = self._narrowed((args, kwargs))
+            outputs, state = self._apply(params, state, carry.key, args, kwargs, training, around)
+            return self._widened(outputs) if self.task.step else outputs
+
+        step: Any = self.task.step
+        returned = step(model, *args) if step else model(*args, **kwargs)
+        return Forward(returned, state, outputs)
+
+    def loss(self, returned: Any, targets: Any) -> Any:
+        if self.task.step and not is_float(returned):
+            raise TaskError(
+                f"Task(step=...) must return the loss as an array, not {type(returned).__name__}."
+            )
+        return jnp.mean(returned if self.task.step else self._loss_function(self._widened(returned), targets))
+
+    def _narrowed(self, tree: Any) -> Any:
+        return cast(tree, self.dtype) if self.dtype else tree
+
+    def _widened(self, tree: Any) -> Any:
+        return cast(tree, jnp.float32) if self.dtype else tree
+
+    def _first_inputs(self) -> tuple[Any, Any]:
+        """For a Linen module, whose weights are made by calling it."""
+
+        def stop(*args: Any, **kwargs: Any) -> None:
+            raise _Called(args, kwargs)
+
+        batch = next(self.feed)
+        if not callable(self.task.step):
+            return batch.args, batch.kwargs
+        try:
+            self.task.step(stop, *batch.args)
+        except _Called as call:
+            return call.args[0], call.args[1]
+        raise TaskError("Task(step=...) never calls the model.")
 
     def _train(self, carry: Carry, args: Any, kwargs: Any, targets: Any) -> tuple[Carry, Any]:
         def objective(params: Any) -> Any:
-            outputs, state = self.forward(carry._replace(params=params), args, kwargs, training=True)
+            outputs, state, _ = self.forward(carry._replace(params=params), args, kwargs, training=True)
             return self.loss(outputs, targets), state
 
         scaler = carry.scaler
@@ -129,8 +172,10 @@ class JaxStepper:
 
 def _optimizer(task: Task, setting: Setting) -> Any:
     optimizer = task.optimizer or optax.sgd(setting.learning_rate, MOMENTUM)
-    if not isinstance(optimizer, optax.GradientTransformation):
+    if not isinstance(optimizer, (optax.GradientTransformation, optax.MultiSteps)):
         raise TaskError(
             f"Task.optimizer must be an Optax transformation, such as optax.adam(1e-3), not {optimizer!r}."
         )
-    return optimizer
+    if task.clip_grad_norm:
+        optimizer = optax.chain(optax.clip_by_global_norm(task.clip_grad_norm), optimizer)
+    return optax.MultiSteps(optimizer, task.accumulate) if task.accumulate > 1 else optimizer

@@ -10,9 +10,9 @@ import mxnet as mx
 import numpy as np
 
 from ampbench.errors import Unsupported
-from ampbench.protocols.auditable import Array, Batch, Held, Observer, Tensor, Trace
+from ampbench.protocols.auditable import Array, Assessment, Batch, Held, Observer, Tensor, Trace
 from ampbench.protocols.task import Stepper
-from ampbench.worker.feed import arrays_in
+from ampbench.worker.data.nesting import arrays_in
 from ampbench.worker.frameworks.mxnet.operators import dtype_name, operator_outputs, trace_block
 from ampbench.worker.frameworks.mxnet.stepper import GluonStepper, to_numpy
 
@@ -60,7 +60,8 @@ class GluonAuditableTask:
     def trace(self, batch: Batch) -> Trace:
         if not isinstance(self._model, mx.gluon.HybridBlock):
             raise Unsupported("only a HybridBlock has a symbol to read")
-        return trace_block(self._model, [*batch.args, *batch.kwargs.values()], self._layers)
+        found = trace_block(self._model, self._model_inputs(batch), self._layers)
+        return Trace(found.operators, (*self._stepper.task.notes, *found.notes))
 
     def evaluate(self, batch: Batch, observer: Observer, loss_scale: float) -> None:
         def observe(name: str, block: Any, inputs: Any, output: Any) -> None:
@@ -105,11 +106,21 @@ class GluonAuditableTask:
             weights,
             trainable,
             optimiser,
-            operator_outputs(self._model, [*batch.args, *batch.kwargs.values()]),
+            operator_outputs(self._model, self._model_inputs(batch)),
         )
 
     def predict(self, batch: Batch) -> Array:
         return to_numpy(_floats_in(self._stepper.forward(batch))[0])
+
+    def assess(self, batch: Batch) -> Assessment:
+        stepper, seen = self._stepper, []
+        with self._model.register_forward_hook(lambda block, inputs, output: seen.append(output)):
+            returned = stepper.forward(batch)
+        if not stepper.training:
+            return Assessment(returned, None)
+        return Assessment(
+            seen[-1] if seen else returned, to_numpy(stepper.loss(returned, batch.targets)).item()
+        )
 
     def multiply(self, left: Array, right: Array) -> Array:
         return to_numpy(mx.nd.dot(self.place(left), self.place(right)))
@@ -122,6 +133,15 @@ class GluonAuditableTask:
 
     def kernel_seconds(self) -> dict[str, float]:
         return {}
+
+    def _model_inputs(self, batch: Batch) -> list[Any]:
+        """Those of its first call, if the user's step makes it."""
+        if not self._stepper.task.step:
+            return [*batch.args, *batch.kwargs.values()]
+        calls: list[Any] = []
+        with self._model.register_forward_pre_hook(lambda block, inputs: calls.append(inputs)):
+            self._stepper.forward(batch)
+        return list(calls[0])
 
     def _one_pass(self, batch: Batch, loss_scale: float) -> tuple[Any, Any]:
         """The outputs and, in training, the loss. The gradients are left in the parameters."""

@@ -9,7 +9,7 @@ import mxnet as mx
 import numpy as np
 
 from ampbench.protocols.images import PIXEL_DEVIATION, PIXEL_MEAN, ImageSource, Pipeline
-from ampbench.worker.images import random_square
+from ampbench.worker.data.images import random_square
 
 
 def _decode(path: str) -> Any:

@@ -11,8 +11,9 @@ from ampbench.errors import TaskError
 from ampbench.protocols.auditable import Batch
 from ampbench.protocols.framework import Setting
 from ampbench.protocols.task import Health, Prepared, Task
-from ampbench.worker.feed import Feed, Loading, arrays_in, outputs_are_finite
-from ampbench.worker.frameworks import MOMENTUM, require_loss, wrong_model
+from ampbench.worker.data.feed import Feed, Loading
+from ampbench.worker.data.nesting import arrays_in
+from ampbench.worker.frameworks import MOMENTUM, check_single_step, wrong_model
 
 
 def to_numpy(array: Any) -> Any:
@@ -25,8 +26,15 @@ class GluonStepper:
     def __init__(self, task: Task, setting: Setting, mode: str, context: Any) -> None:
         if not isinstance(task.model, mx.gluon.Block):
             raise wrong_model(task, "a Gluon Block")
-        require_loss(task, mode)
-        self.model = task.model
+        check_single_step(
+            task,
+            mode,
+            "MXNet",
+            scheduler="Give the optimizer an lr_scheduler.",
+            clip_grad_norm="Give the optimizer a clip_gradient.",
+            accumulate="Use a larger batch.",
+        )
+        self.task, self.model = task, task.model
         self.training = mode == "train"
         self.context = context
         self._loss_function: Any = task.loss
@@ -38,7 +46,7 @@ class GluonStepper:
         self.static = setting.options.get("compile") == "on"
         self.hybridise()
         loading = Loading(getattr(task.data, "_num_workers", 0), getattr(task.data, "_prefetch", 0))
-        self.feed = Feed(task, self.place, loading)
+        self.feed = Feed(task, self.place, loading, self.training)
         self.trainer = _trainer(task, setting) if self.training else None
         self._scaler = getattr(self.trainer, "_amp_loss_scaler", None)
         self._result: Any = None
@@ -73,12 +81,14 @@ class GluonStepper:
         mx.nd.waitall()
 
     def check(self) -> Health:
-        shape, scaler = self.feed.sample_shape, self._scaler
+        scaler = self._scaler
         if not self.training:
-            return Health(finite=outputs_are_finite(self._result, to_numpy), input_shape=shape)
+            return self.feed.inference_health(self._result, to_numpy)
         loss = None if self._result is None else to_numpy(self._result).item()
         # The scale in use trails an overflow by a step; the next one does not.
-        return Health.of_loss(loss, scaler and scaler._next_loss_scale, scaler and scaler._unskipped, shape)
+        return self.feed.training_health(
+            loss, scaler and scaler._next_loss_scale, scaler and scaler._unskipped
+        )
 
     def place(self, array: Any) -> Any:
         if isinstance(array, mx.nd.NDArray):
@@ -88,10 +98,12 @@ class GluonStepper:
 
     def forward(self, batch: Batch) -> Any:
         """Gluon takes no keywords, so a dict of inputs is passed in its order."""
+        if callable(step := self.task.step):
+            return step(self.model, *batch.args)
         return self.model(*batch.args, *batch.kwargs.values())
 
     def loss(self, outputs: Any, targets: Any) -> Any:
-        return self._loss_function(outputs, targets).mean()
+        return (outputs if self.task.step else self._loss_function(outputs, targets)).mean()
 
 
 def _trainer(task: Task, setting: Setting) -> Any:

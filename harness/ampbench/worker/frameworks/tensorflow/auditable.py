@@ -13,9 +13,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ampbench.protocols.auditable import Array, Batch, Held, Observer, Tensor, Trace
+from ampbench.protocols.auditable import Array, Assessment, Batch, Held, Observer, Tensor, Trace
+from ampbench.protocols.recipe import LOSS
 from ampbench.protocols.task import Stepper
-from ampbench.worker.feed import arrays_in
+from ampbench.worker.data.nesting import arrays_in, map_arrays
 from ampbench.worker.frameworks.tensorflow.operators import trace_function
 from ampbench.worker.frameworks.tensorflow.stepper import KerasStepper, widened
 
@@ -43,6 +44,16 @@ def _wrapped(name: str, call: Any, around: Around) -> Any:
     @functools.wraps(call)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         return around(name, lambda: call(*args, **kwargs))
+
+    return wrapper
+
+
+def _in_inference(call: Any) -> Any:
+    """Whatever a step asks for."""
+
+    @functools.wraps(call)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return call(*args, **kwargs | ({"training": False} if "training" in kwargs else {}))
 
     return wrapper
 
@@ -100,13 +111,18 @@ class KerasAuditableTask:
                 owners.setdefault(operation.name, name)
             return output
 
-        forward = tf.function(
-            lambda args, kwargs: self._stepper.forward(args, kwargs, self._stepper.training)
-        )
+        stepper = self._stepper
+
+        @tf.function  # type: ignore[untyped-decorator]
+        def forward(args: Any, kwargs: Any, targets: Any) -> Any:
+            outputs = stepper.forward(args, kwargs, stepper.training)
+            return claim(LOSS, lambda: stepper.loss(outputs, targets)) if stepper.training else outputs
+
         with _around_layers(self._model, claim):
-            function = forward.get_concrete_function(batch.args, batch.kwargs)
-        found = trace_function(function, lambda: forward(batch.args, batch.kwargs), owners)
-        return Trace(found.operators, (*found.notes, XLA_NOTE)) if self._stepper.compiled else found
+            function = forward.get_concrete_function(*batch[:3])
+        found = trace_function(function, lambda: forward(*batch[:3]), owners)
+        notes = [*stepper.notes, *found.notes]
+        return Trace(found.operators, (*notes, XLA_NOTE) if stepper.compiled else tuple(notes))
 
     def evaluate(self, batch: Batch, observer: Observer, loss_scale: float) -> None:
         self._observer = observer
@@ -145,6 +161,28 @@ class KerasAuditableTask:
     def predict(self, batch: Batch) -> Array:
         return self.to_host(_floats_in(self._predict(batch.args, batch.kwargs))[0])
 
+    def assess(self, batch: Batch) -> Assessment:
+        stepper = self._stepper
+        with (
+            self._last_output() as seen,
+            mock.patch.dict(vars(self._model), call=_in_inference(self._model.call)),
+        ):
+            returned = stepper.forward(batch.args, batch.kwargs, training=False)
+        loss = float(stepper.loss(returned, batch.targets)) if stepper.training else None
+        return Assessment(map_arrays(widened, seen[-1] if seen and stepper.training else returned), loss)
+
+    @contextmanager
+    def _last_output(self) -> Iterator[list[Any]]:
+        """What the model gives inside a step that returns only the loss."""
+        seen: list[Any] = []
+
+        def keep(name: str, call: Callable[[], Any]) -> Any:
+            seen.append(call())
+            return seen[-1]
+
+        with mock.patch.dict(vars(self._model), call=_wrapped("", self._model.call, keep)):
+            yield seen
+
     def multiply(self, left: Array, right: Array) -> Array:
         return self.to_host(self._as_timed(tf.matmul)(self.place(left), self.place(right)))
 
@@ -174,13 +212,13 @@ class KerasAuditableTask:
         stepper = self._stepper
         if not stepper.training:
             return _floats_in(stepper.forward(args, kwargs, training=False)), None, None
-        with tf.GradientTape() as tape:
+        with tf.GradientTape() as tape, self._last_output() as seen:
             outputs = stepper.forward(args, kwargs, training=True)
             loss = stepper.loss(outputs, targets)
             scaled = loss * loss_scale
         variables = self._variables()
         return (
-            _floats_in(outputs),
+            _floats_in(seen[-1] if seen else outputs),
             loss,
             tape.gradient(scaled, [variables[name] for name in self.trainable()]),
         )

@@ -1,7 +1,9 @@
 """A `tf.function` step, as Keras's guide to mixed precision writes a custom loop."""
 
+import functools
 import inspect
 from typing import Any
+from unittest import mock
 
 import keras
 import numpy as np
@@ -11,8 +13,10 @@ from ampbench.errors import TaskError, Unsupported
 from ampbench.protocols.auditable import Batch
 from ampbench.protocols.framework import Setting
 from ampbench.protocols.task import Health, Prepared, Task
-from ampbench.worker.feed import Feed, Loading, map_arrays, outputs_are_finite
-from ampbench.worker.frameworks import MOMENTUM, require_loss, wrong_model
+from ampbench.worker.data.feed import Feed, Loading
+from ampbench.worker.data.nesting import map_arrays
+from ampbench.worker.frameworks import MOMENTUM, check_single_step, wrong_model
+from ampbench.worker.frameworks.tensorflow import models
 
 # tf.data does not tell how far ahead it reads.
 ASSUMED_PREFETCH = 4
@@ -22,20 +26,33 @@ def widened(tensor: Any) -> Any:
     return tf.cast(tensor, tf.float32) if tensor.dtype in (tf.float16, tf.bfloat16) else tensor
 
 
+def _widening(call: Any) -> Any:
+    """A step gets the model's outputs in fp32, as a loss does."""
+
+    @functools.wraps(call)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return map_arrays(widened, call(*args, **kwargs))
+
+    return wrapper
+
+
 class KerasStepper:
     def __init__(self, task: Task, setting: Setting, mode: str, device: str) -> None:
         if not isinstance(task.model, keras.Layer):
             raise wrong_model(task, "a keras.Model")
-        require_loss(task, mode)
         self.model = task.model
         self.training = mode == "train"
+        self.task = task = models.with_compiled_parts(task, self.training)
+        check_single_step(task, mode, "Keras", scheduler="Give the optimizer a LearningRateSchedule.")
+        self.notes = [*task.notes, *models.follow_global_policy(task.model)]
         self._device = device
         self._loss_function: Any = task.loss
+        self._targets_first = bool(task.loss and models.takes_targets_first(task.loss, task.model))
         self.compiled = setting.options.get("compile") == "on"
         if self.compiled:
             _refuse_cudnn_rnns(task.model)
         queue = ASSUMED_PREFETCH if isinstance(task.data, tf.data.Dataset) else 0
-        self.feed = Feed(task, self.place, Loading(queue=queue))
+        self.feed = Feed(task, self.place, Loading(queue=queue), self.training)
         self.optimizer = _optimizer(task, setting) if self.training else None
         self._function = tf.function(self._step, jit_compile=self.compiled)
         self._result: Any = None
@@ -56,14 +73,13 @@ class KerasStepper:
         tf.test.experimental.sync_devices()
 
     def check(self) -> Health:
-        shape = self.feed.sample_shape
         if not self.training:
-            return Health(finite=outputs_are_finite(self._result, np.asarray), input_shape=shape)
+            return self.feed.inference_health(self._result, np.asarray)
         scale, clean_steps = None, None
         if isinstance(scaler := self.optimizer, keras.optimizers.LossScaleOptimizer):
             scale = float(scaler.dynamic_scale.numpy() if scaler.built else scaler.initial_scale)
             clean_steps = int(scaler.step_counter.numpy()) if scaler.built else 0
-        return Health.of_loss(self._result, scale, clean_steps, shape)
+        return self.feed.training_health(self._result, scale, clean_steps)
 
     def place(self, array: Any) -> Any:
         with tf.device(self._device):
@@ -71,18 +87,22 @@ class KerasStepper:
 
     def forward(self, args: Any, kwargs: Any, training: bool) -> Any:
         """Keras takes several inputs as one list or dict, unless `call` names them one by one."""
-
+        if callable(step := self.task.step):
+            with mock.patch.dict(vars(self.model), call=_widening(self.model.call)):
+                return step(self.model, *args)
         if _takes_one_input(self.model) and (kwargs or len(args) > 1):
             args, kwargs = [kwargs or list(args)], {}
         return self.model(*args, **kwargs, training=training)
 
     def loss(self, outputs: Any, targets: Any) -> Any:
-        outputs, function = map_arrays(widened, outputs), self._loss_function
-        # Keras's own losses take the targets first.
-        is_keras = isinstance(function, keras.Loss) or getattr(function, "__module__", "").startswith(
-            "keras."
-        )
-        loss = function(targets, outputs) if is_keras else function(outputs, targets)
+        outputs = map_arrays(widened, outputs)
+        if self.task.step:
+            if not tf.is_tensor(outputs):
+                raise TaskError(
+                    f"Task(step=...) must return the loss as a tensor, not {type(outputs).__name__}."
+                )
+            return tf.reduce_mean(outputs)
+        loss = self._loss_function(*((targets, outputs) if self._targets_first else (outputs, targets)))
         return tf.add_n([widened(tf.reduce_mean(term)) for term in (loss, *self.model.losses)])
 
     def _step(self, inputs: Any, targets: Any) -> Any:
@@ -128,4 +148,9 @@ def _optimizer(task: Task, setting: Setting) -> Any:
         raise TaskError(f"Task.optimizer must be a keras.Optimizer instance, not {optimizer!r}.")
     # Whether the loss is scaled is the cell's choice.
     optimizer = getattr(optimizer, "inner_optimizer", optimizer)
+    changes = {"global_clipnorm": task.clip_grad_norm} if task.clip_grad_norm else {}
+    if task.accumulate > 1:
+        changes["gradient_accumulation_steps"] = task.accumulate
+    if changes:
+        optimizer = type(optimizer).from_config(optimizer.get_config() | changes)
     return keras.optimizers.LossScaleOptimizer(optimizer) if setting.format == "fp16" else optimizer

@@ -1,18 +1,23 @@
 """A PyTorch task, opened for audits."""
 
-from collections.abc import Callable, Collection
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from ampbench.protocols.auditable import Array, Batch, Held, Observer, Tensor, Trace
+from ampbench.errors import TaskError
+from ampbench.protocols.auditable import Array, Assessment, Batch, Held, Observer, Tensor, Trace
 from ampbench.protocols.framework import Setting
+from ampbench.protocols.recipe import LOSS, WHOLE_MODEL
 from ampbench.protocols.task import Stepper
-from ampbench.worker.feed import arrays_in
-from ampbench.worker.frameworks.torch import recipes
+from ampbench.worker.data.nesting import arrays_in, converted, map_arrays
+from ampbench.worker.frameworks.torch import optimizers, recipes
+from ampbench.worker.frameworks.torch.models import evaluating
 from ampbench.worker.frameworks.torch.operators import OperatorLog, around_layers, dtype_name
+from ampbench.worker.frameworks.torch.outputs import floats_in, model_outputs, outputs_to_compare
 from ampbench.worker.frameworks.torch.randomness import same_randomness
 from ampbench.worker.frameworks.torch.steppers import InferenceStepper, TrainingStepper
 from ampbench.worker.frameworks.torch.widening import NARROW, WidenedProducts
@@ -20,27 +25,43 @@ from ampbench.worker.frameworks.torch.widening import NARROW, WidenedProducts
 PROFILED_STEPS = 3
 
 
-def _floats_in(value: Any) -> list[torch.Tensor]:
-    tensors = [each for each in arrays_in(value) if isinstance(each, torch.Tensor) and not each.is_nested]
-    return [tensor.detach() for tensor in tensors if tensor.is_floating_point()]
-
-
 class TorchAuditableTask:
     def __init__(self, stepper: TrainingStepper | InferenceStepper, setting: Setting) -> None:
         self.stepper: Stepper = stepper
-        self._stepper = stepper
-        self._model = stepper.model
-        self._training = isinstance(stepper, TrainingStepper)
-        self._setting = setting
-        self._compiled = stepper.forward is not stepper.model
+        self._stepper, self._model, self._setting = stepper, stepper.model, setting
+        self._trainer = stepper if isinstance(stepper, TrainingStepper) else None
+        self._compiled = stepper.passes[0].timed is not stepper.passes[0].plain
+        self._roots = {"": self._model}
+        if self._trainer and isinstance(stepper.task.loss, torch.nn.Module):
+            self._roots[LOSS] = stepper.task.loss
+        self._layers = {
+            layer: name
+            for prefix, root in reversed(self._roots.items())
+            for name, layer in root.named_modules(prefix=prefix)
+            if layer is not root
+        }
+        self._input_dtypes: list[torch.dtype] = []
 
     def untimed(self) -> AbstractContextManager[object]:
         wanted = self._setting.format_is_emulated or self._setting.autocast_rules
         # Under a dispatch mode, a compiled model would silently run uncompiled.
         return WidenedProducts() if wanted and not self._compiled else nullcontext()  # type: ignore[no-untyped-call]
 
+    @contextmanager
+    def past_warm_up(self) -> Iterator[None]:
+        if not self._trainer:
+            yield
+            return
+        with (
+            optimizers.at_full_rate(self._trainer.optimizers),
+            mock.patch.object(self._trainer, "schedulers", []),
+        ):
+            yield
+
     def next_batch(self) -> Batch:
-        return next(self._stepper.feed)
+        batch = next(self._stepper.feed)
+        self._input_dtypes = [each.dtype for each in arrays_in(batch[:3])]
+        return batch
 
     def to_host(self, array: torch.Tensor) -> Array:
         return (array.float() if array.dtype in NARROW else array).numpy(force=True).copy()
@@ -52,95 +73,107 @@ class TorchAuditableTask:
         return {name: self.to_host(tensor) for name, tensor in self._state().items()}
 
     def trainable(self) -> list[str]:
-        return [name for name, parameter in self._model.named_parameters() if parameter.requires_grad]
+        return [name for name, parameter in self._parameters().items() if parameter.requires_grad]
 
     def load(self, weights: dict[str, Array]) -> None:
         with torch.no_grad():
             for name, tensor in self._state().items():
-                if name in weights:  # a model may make buffers as it runs
+                if (
+                    name in weights and weights[name].shape == tensor.shape
+                ):  # a model may make buffers as it runs
                     tensor.copy_(torch.tensor(weights[name]))
 
     def trace(self, batch: Batch) -> Trace:
-        log = OperatorLog()
-        layers = around_layers(self._model, log.layers.append, lambda *_: log.layers.pop())
+        log, stepper, batch = OperatorLog(), self._stepper, self._as_timed(batch)
+        layers = around_layers(self._layers, log.layers.append, lambda *_: log.layers.pop())
         # With dropout the CPU's attention runs in fp32, and CUDA's does not.
         dropout = same_randomness(self._model) if self._setting.autocast_rules else nullcontext()
-        with torch.set_grad_enabled(self._training), self._stepper.autocast(), dropout, layers, log:
-            self._model(*batch.args, **batch.kwargs)
-        return Trace(log.operators)
+        with torch.set_grad_enabled(stepper.training), stepper.autocast(), dropout, layers, log:
+            for forward in stepper.passes:
+                log.layers[:] = [WHOLE_MODEL]
+                outputs = stepper.call(forward.plain, batch)
+                if self._trainer:
+                    log.layers[:] = [LOSS]
+                    self._trainer.loss(outputs, batch)
+        return Trace(log.operators, tuple(stepper.notes))
 
     def evaluate(self, batch: Batch, observer: Observer, loss_scale: float) -> None:
         def observe(name: str, output: Any) -> None:
-            for tensor in _floats_in(output)[:1]:
+            for tensor in floats_in(output)[:1]:
                 observer.layer(name, dtype_name(tensor), tensor)
 
-        stepper = self._stepper
-        forward: Callable[..., Any] = self._model
-        layers: AbstractContextManager[None] = around_layers(self._model, lambda _: None, observe)
-        # Hooks cannot see into compiled code, so only the layers come from an uncompiled pass. The fp32
-        # reference is never compiled: it is evaluated with other weights too, and inference freezes them.
-        if self._compiled and self._setting.format != "fp32":
-            with (
-                torch.set_grad_enabled(self._training),
-                same_randomness(self._model),
-                stepper.autocast(),
-                layers,
-            ):
-                self._model(*batch.args, **batch.kwargs)
-            forward, layers = stepper.forward, nullcontext()
-        self._model.zero_grad(set_to_none=True)
-        with torch.set_grad_enabled(self._training), same_randomness(self._model):
-            with stepper.autocast(), layers:
-                outputs = forward(*batch.args, **batch.kwargs)
-                for tensor in _floats_in(outputs):
-                    observer.output(tensor)
-                if not isinstance(stepper, TrainingStepper):
-                    return
-                loss = stepper.loss_function(outputs, batch.targets)
-            # Below the function mode, where checkpointed layers are run again without dropout too.
-            torch.autograd.graph._engine_run_backward(
-                (loss * loss_scale,), (torch.ones_like(loss),), False, False, (),
-                allow_unreachable=True, accumulate_grad=True,
-            )  # fmt: skip
-        observer.loss(float(loss.detach()))
-        for name, parameter in self._model.named_parameters():
-            if parameter.requires_grad:
-                observer.gradient(name, None if parameter.grad is None else parameter.grad.to_dense())
+        def watching() -> AbstractContextManager[None]:
+            return around_layers(self._layers, lambda _: None, observe)
 
-    def kept(self, names: Collection[str]) -> AbstractContextManager[None]:
-        return recipes.kept(self._model, names)
+        stepper, batch, total = self._stepper, self._as_timed(batch), 0.0
+        with torch.set_grad_enabled(stepper.training):
+            # Hooks cannot see into compiled code, so only the layers come from an uncompiled pass. The fp32
+            # reference is never compiled: it is evaluated with other weights too, and inference freezes them.
+            compiled = self._compiled and self._setting.format != "fp32"
+            if compiled:
+                with same_randomness(self._model), stepper.autocast(), watching():
+                    for forward in stepper.passes:
+                        stepper.call(forward.plain, batch)
+            with same_randomness(self._model):
+                for number, forward in enumerate(stepper.passes):
+                    with stepper.autocast(), nullcontext() if compiled else watching():
+                        outputs, loss = self._forward(forward.timed if compiled else forward.plain, batch)
+                    for tensor in outputs_to_compare(outputs):
+                        observer.output(tensor)
+                    if loss is not None:
+                        self._backward(loss * loss_scale, number, observer)
+                        total += float(loss.detach())
+        if self._trainer:
+            observer.loss(total)
+
+    @contextmanager
+    def kept(self, names: Collection[str]) -> Iterator[None]:
+        """The whole model includes whatever the user's step does outside its layers."""
+        is_all = WHOLE_MODEL in names and self._stepper.task.step
+        with mock.patch.object(self._stepper, "dtype", None) if is_all else recipes.kept(self._model, names):
+            yield
 
     def called_layers(self, batch: Batch) -> list[str]:
         called: list[str] = []
         with (
-            torch.set_grad_enabled(self._training),
-            around_layers(self._model, called.append, lambda *_: None),
+            torch.set_grad_enabled(self._stepper.training),
+            around_layers(self._layers, called.append, lambda *_: None),
         ):
-            self._model(*batch.args, **batch.kwargs)
+            for forward in self._stepper.passes:
+                self._stepper.call(forward.plain, batch)
         return list(dict.fromkeys(called))
 
     def held(self, batch: Batch) -> Held:
-        stepper, kept = self._stepper, {}
-        assert isinstance(stepper, TrainingStepper)
+        trainer, kept = self._trainer, {}
+        assert trainer
 
         def keep(tensor: torch.Tensor) -> torch.Tensor:
             whole = tensor if tensor._base is None else tensor._base
             kept[whole.data_ptr()] = whole
             return tensor
 
-        with stepper.autocast(), torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-            stepper.loss_function(self._model(*batch.args, **batch.kwargs), batch.targets)
-        trainable = [parameter for parameter in self._model.parameters() if parameter.requires_grad]
-        state = arrays_in(list(stepper.optimizer.state.values()))
+        with trainer.autocast(), torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+            trainer.loss(trainer.call(trainer.passes[-1].plain, batch), batch)
+        trainable = [parameter for parameter in self._parameters().values() if parameter.requires_grad]
+        state = arrays_in([list(optimizer.state.values()) for optimizer in trainer.optimizers])
         groups = self._state().values(), trainable, state, kept.values()
         return Held(*([Tensor(tuple(each.shape), each.element_size()) for each in group] for group in groups))
 
     def predict(self, batch: Batch) -> Array:
-        self._model.eval()
-        with torch.no_grad(), self._stepper.autocast():
-            outputs = self._model(*batch.args, **batch.kwargs)
-        self._model.train(self._training)
-        return self.to_host(_floats_in(outputs)[0])
+        with evaluating(self._model), torch.no_grad(), self._stepper.autocast():
+            return self.to_host(floats_in(self._stepper.call(self._stepper.passes[0].plain, batch))[0])
+
+    def assess(self, batch: Batch) -> Assessment:
+        def assessed(leaves_only: bool) -> Assessment:
+            with evaluating(self._model, leaves_only), torch.no_grad(), self._stepper.autocast():
+                outputs, loss = self._forward(self._stepper.passes[-1].plain, self._as_timed(batch))
+            widened = map_arrays(lambda each: each.float() if each.dtype in NARROW else each, outputs)
+            return Assessment(widened, None if loss is None else float(loss))
+
+        try:
+            return assessed(leaves_only=False)
+        except (TaskError, AttributeError, TypeError):  # a detector gives its losses only while it trains
+            return assessed(leaves_only=True)
 
     def multiply(self, left: Array, right: Array) -> Array:
         return self.to_host(self.place(left) @ self.place(right))
@@ -161,6 +194,55 @@ class TorchAuditableTask:
                 seconds[event.name] = seconds.get(event.name, 0.0) + event.time_range.elapsed_us() / 1e6
         return seconds
 
+    def _forward(self, forward: Callable[..., Any], batch: Batch) -> tuple[Any, torch.Tensor | None]:
+        """The model's outputs and, in training, the loss."""
+        stepper = self._stepper
+        if not self._trainer:
+            return stepper.call(forward, batch), None
+        if not stepper.task.step or self._compiled:
+            outputs = stepper.call(forward, batch)
+            return outputs, self._trainer.loss(outputs, batch)
+        with model_outputs(self._model) as seen:
+            returned = stepper.call(forward, batch)
+        return seen[-1] if seen else returned, self._trainer.loss(returned, batch)
+
+    def _backward(self, loss: torch.Tensor, number: int, observer: Observer) -> None:
+        """Shows the gradients that the step with this number is for."""
+        assert self._trainer
+        parameters = {name: each for name, each in self._parameters().items() if each.requires_grad}
+        for parameter in parameters.values():
+            parameter.grad = None
+        # Below the function mode, where checkpointed layers are run again without dropout too.
+        torch.autograd.graph._engine_run_backward(
+            (loss,), (torch.ones_like(loss),), False, False, (), allow_unreachable=True, accumulate_grad=True
+        )
+        own = set(self._trainer.updates[number].parameters)
+        for name, parameter in parameters.items():
+            if parameter in own or len(self._trainer.updates) == 1:
+                observer.gradient(name, None if parameter.grad is None else parameter.grad.to_dense())
+
+    def _as_timed(self, batch: Batch) -> Batch:
+        """The baseline's batches are in fp32, even where this cell is given 16-bit inputs."""
+        dtypes = self._input_dtypes
+        if not set(dtypes) & set(NARROW) or len(arrays_in(batch[:3])) != len(dtypes):
+            return batch
+        remaining = iter(dtypes)
+        return converted(lambda tensor: tensor.to(next(remaining)), batch)
+
+    def _parameters(self) -> dict[str, torch.Tensor]:
+        """The model's, the loss's, and any others that an optimizer holds."""
+        named: dict[torch.Tensor, str] = {}
+        for prefix, root in self._roots.items():
+            for name, parameter in root.named_parameters(prefix):
+                named.setdefault(parameter, name)
+        for number, other in enumerate(
+            optimizers.parameters_of(self._trainer.optimizers if self._trainer else [])
+        ):
+            named.setdefault(other, f"(optimizer).{number}")
+        return {name: parameter for parameter, name in named.items()}
+
     def _state(self) -> dict[str, torch.Tensor]:
-        state = dict(self._model.named_parameters()) | dict(self._model.named_buffers())
+        state = self._parameters()
+        for prefix, root in self._roots.items():
+            state |= dict(root.named_buffers(prefix))
         return {name: tensor for name, tensor in state.items() if tensor.is_floating_point()}

@@ -1,6 +1,6 @@
 """Reads matmuls, convolutions and attention from the dispatcher, below autocast."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -89,10 +89,9 @@ class OperatorLog(TorchDispatchMode):
 
 @contextmanager
 def around_layers(
-    model: torch.nn.Module, enter: Callable[[str], object], leave: Callable[[str, Any], object]
+    names: Mapping[torch.nn.Module, str], enter: Callable[[str], object], leave: Callable[[str, Any], object]
 ) -> Iterator[None]:
     """With global hooks, since hooks on a module switch PyTorch's inference fast paths off."""
-    names = {module: name for name, module in model.named_modules() if name}
 
     def before(module: torch.nn.Module, args: Any) -> None:
         if module in names:

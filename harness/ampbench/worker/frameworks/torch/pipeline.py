@@ -5,7 +5,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from ampbench.protocols.images import ImageSource, Pipeline
-from ampbench.worker.images import augmented
+from ampbench.worker.data.images import augmented
 
 
 class _Images(Dataset[tuple[torch.Tensor, int]]):

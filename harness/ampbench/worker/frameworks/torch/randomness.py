@@ -13,6 +13,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from ampbench.worker.frameworks.torch.widening import NARROW
+from ampbench.worker.loading import seed_python
 
 DRAWS = {"rand_like", "randn_like", "bernoulli_", "normal_", "uniform_"}
 DRAWS_OF_A_DTYPE = {"rand", "randn"}
@@ -43,6 +44,7 @@ class _SameDraws(TorchFunctionMode):
 
 @contextmanager
 def same_randomness(model: torch.nn.Module) -> Iterator[None]:
+    seed_python(0)  # speech models draw their masks with numpy
     torch.manual_seed(0)
     with ExitStack() as stack:
         for module in model.modules():

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from datetime import timedelta
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch.distributed.rendezvous import rendezvous
 from torch.nn.parallel import DistributedDataParallel
 
 from ampbench.errors import TaskError, Unsupported
+from ampbench.protocols.auditable import Batch
 from ampbench.protocols.framework import Setting
 from ampbench.protocols.task import Task
 from ampbench.worker.frameworks.torch import speed_options
@@ -42,25 +44,33 @@ class TorchReplica(TrainingStepper):
     def __init__(self, task: Task, setting: Setting, comm_precision: str, group: Group) -> None:
         super().__init__(task, setting)
         _check_plain(self.model)
+        if len(self.passes) > 1:
+            raise Unsupported("--ranks takes a task with one step, and this has several.")
+        (self._forward,), (self._update,) = self.passes, self.updates
         self._group, self._compressed = group, comm_precision in HOOKS
         self._trained = [each for each in self.model.parameters() if each.requires_grad]
         for _ in range(0 if self.feed.prepared.live_data else dist.get_rank()):
             next(self.feed)  # so that ranks that were given one list do not step on one batch
-        self._backward(self.model)
+        self._one_pass(self._forward.plain)
         unused = bool(group.agree(any(each.grad is None for each in self._trained)))
-        self.optimizer.zero_grad(set_to_none=True)
-        self._parallel = DistributedDataParallel(self.model, find_unused_parameters=unused)
+        self._update.clear()
+        self._parallel = DistributedDataParallel(self._forward.plain, find_unused_parameters=unused)
         if self._compressed:
             self._parallel.register_comm_hook(None, _unnamed(HOOKS[comm_precision]))
         self._forwards = {
-            False: self.forward,
+            False: self._forward.timed,
             True: speed_options.compiled(self._parallel, setting.options, True),
         }
 
     def communicate(self, on: bool) -> None:
-        self.forward = self._forwards[on]
-        for parameter in self._trained * on:  # which have drifted apart meanwhile
+        self._forward.timed = self._forwards[on]
+        for parameter in self._trained if on else ():  # which have drifted apart meanwhile
             dist.broadcast(parameter.detach(), 0)
+
+    def backward(self, forward: Callable[..., Any], batch: Batch, is_last: bool) -> None:
+        """Accumulated gradients are averaged once."""
+        with nullcontext() if is_last else self._parallel.no_sync():
+            super().backward(forward, batch, is_last)
 
     def payload(self) -> tuple[int, int]:
         whole = sum(each.numel() * each.element_size() for each in self._trained)
@@ -70,7 +80,7 @@ class TorchReplica(TrainingStepper):
     def gradient_error(self) -> float | None:
         own = [torch.zeros_like(each, dtype=torch.float64) for each in self._trained]
         hooks = [each.register_hook(_adding_to(mine)) for each, mine in zip(self._trained, own, strict=True)]
-        self._backward(self._parallel)
+        self._one_pass(self._parallel)
         for hook in hooks:
             hook.remove()
         squared_error = squared_size = 0.0
@@ -80,7 +90,7 @@ class TorchReplica(TrainingStepper):
             averaged = 0 if parameter.grad is None else parameter.grad
             squared_error += float((averaged - exact).square().sum())
             squared_size += float(exact.square().sum())
-        self.scaler.step(self.optimizer)
+        self._update.apply()
         self.scaler.update()
         overflowed = not math.isfinite(squared_error)
         # The loss scaler mends an overflow on the wire, as it does any other.
@@ -88,12 +98,9 @@ class TorchReplica(TrainingStepper):
             return None
         return math.nan if overflowed else math.sqrt(squared_error / squared_size)
 
-    def _backward(self, model: torch.nn.Module) -> None:
-        batch = next(self.feed)
-        self.optimizer.zero_grad(set_to_none=True)
-        with self.autocast():
-            loss = self.loss_function(model(*batch.args, **batch.kwargs), batch.targets)
-        self.scaler.scale(loss).backward()
+    def _one_pass(self, forward: torch.nn.Module) -> None:
+        self._update.clear()
+        self.backward(forward, next(self.feed), is_last=True)
 
 
 def _check_plain(model: torch.nn.Module) -> None:

@@ -40,20 +40,21 @@ def compiled(model: nn.Module, options: Mapping[str, str], training: bool) -> Ca
     return in_a_new_step
 
 
-def with_fusion(optimizer: torch.optim.Optimizer, fused: bool) -> torch.optim.Optimizer:
+def set_fusion(optimizer: torch.optim.Optimizer, fused: bool) -> None:
+    """In place, so that its schedulers still drive it."""
     if bool(optimizer.defaults.get("fused")) == fused:
-        return optimizer
+        return
     kind: Any = type(optimizer)
     if "fused" not in optimizer.defaults:
         raise Unsupported(f"{kind.__name__} has no fused form.")
     groups = [group | {"fused": fused, "foreach": None} for group in optimizer.param_groups]
-    remade: torch.optim.Optimizer = kind(groups, fused=fused)
-    if isinstance(remade, torch.optim.SGD):
+    vars(optimizer).pop("_step_supports_amp_scaling", None)
+    vars(optimizer).update(vars(kind(groups, fused=fused)))
+    if isinstance(optimizer, torch.optim.SGD):
         # Fused SGD makes its momentum in its first step, and leaves it unset if the scaler skips that step.
-        for group in remade.param_groups:
+        for group in optimizer.param_groups:
             for parameter in group["params"] if group["momentum"] else ():
-                remade.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
-    return remade
+                optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
 
 
 def to_float8(model: nn.Module, emulate: bool = False) -> nn.Module:

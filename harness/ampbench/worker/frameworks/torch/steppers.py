@@ -1,28 +1,53 @@
 """A training step and an inference step, as PyTorch's AMP recipe writes them."""
 
+import math
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import torch
+from torch import nn
 
 from ampbench.errors import TaskError
+from ampbench.protocols.auditable import Batch
 from ampbench.protocols.framework import Setting
 from ampbench.protocols.task import Health, Prepared, Task
-from ampbench.worker.feed import Feed, Loading, outputs_are_finite
-from ampbench.worker.frameworks import MOMENTUM, require_loss, wrong_model
-from ampbench.worker.frameworks.torch import recipes, speed_options
+from ampbench.text import listed
+from ampbench.worker.data.feed import Feed, Loading
+from ampbench.worker.failure import advise_on_misfit
+from ampbench.worker.frameworks import as_list, check_task
+from ampbench.worker.frameworks.torch import losses, models, optimizers, recipes, speed_options
+from ampbench.worker.frameworks.torch.lightning import with_lightning
+from ampbench.worker.frameworks.torch.widening import NARROW
 
 AUTOCAST_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp8": torch.bfloat16}
+FORMAT_NAMES = {torch.float16: "fp16", torch.bfloat16: "bf16", torch.float32: "fp32"}
+
+
+@dataclass
+class ForwardPass:
+    """The model, or one of the user's steps. A GAN has two."""
+
+    plain: nn.Module
+    timed: Callable[..., Any]  # the same, compiled or data-parallel if the cell is
 
 
 class TorchStepper:
+    training = False
+
     def __init__(self, task: Task, setting: Setting) -> None:
-        if not isinstance(task.model, torch.nn.Module):
-            raise wrong_model(task, "a torch.nn.Module")
-        self.task = task
+        check_task(task)
+        self.task = task = with_lightning(task, self.training)
         self.device = device = torch.device(setting.device_kind)
         self.dtype = AUTOCAST_DTYPES.get(setting.format)
-        self.model: torch.nn.Module = task.model.to(device)
+        self.notes = list(task.notes)
+        self.model = models.as_one_module(task).to(device)
+        self._held_dtype = self.dtype or torch.float32  # of whatever comes in 16 bits
+        if changed := models.convert_narrow_weights(self.model, self._held_dtype):
+            given, held = listed(FORMAT_NAMES[each] for each in changed), FORMAT_NAMES[self._held_dtype]
+            self.notes.append(f"The weights that came in {given} were converted to {held}, in a copy.")
         if setting.format == "fp8":
             self.model = speed_options.to_float8(self.model)
         recipes.keep(self.model, setting.keep_fp32)
@@ -33,8 +58,13 @@ class TorchStepper:
             speed_options.set_attention(options["fused_attention"] == "on")
         if "pinned" in options and isinstance(task.data, torch.utils.data.DataLoader):
             task.data.pin_memory = options["pinned"] == "on"
-        self.forward = speed_options.compiled(self.model, options, setting.mode == "train")
-        self.feed = Feed(task, self._place, _loading(task.data))
+        calls: list[nn.Module] = [losses.Stepped(self.model, task.model, step) for step in as_list(task.step)]
+        calls = calls or [self.model]
+        self.passes = [
+            ForwardPass(call, speed_options.compiled(call, options, setting.mode == "train"))
+            for call in calls
+        ]
+        self.feed = Feed(task, self._place, _loading(task.data), self.training, self._place_other)
         self._runtime = torch.get_device_module(device)
 
     def prepare(self) -> Prepared:
@@ -46,59 +76,113 @@ class TorchStepper:
     def autocast(self) -> AbstractContextManager[object]:
         return torch.autocast(self.device.type, self.dtype) if self.dtype else nullcontext()
 
+    def call(self, forward: Callable[..., Any], batch: Batch) -> Any:
+        try:
+            return forward(*batch.args, **batch.kwargs)
+        except Exception as error:
+            if not self.task.step:
+                advise_on_misfit(error, "If the batch does not go into the model as it should")
+            raise
+
     def _place(self, array: Any) -> torch.Tensor:
         tensor, pinned = torch.as_tensor(array), self._options.get("pinned")
         if pinned == "on" and tensor.is_cpu:
             tensor = tensor.pin_memory()  # costs nothing if the loader has done it
         tensor = tensor.to(self.device, non_blocking=pinned != "off")
+        if tensor.dtype in NARROW:
+            tensor = tensor.to(self._held_dtype)
         return speed_options.channels_last(tensor) if self._options.get("layout") == "nhwc" else tensor
+
+    def _place_other(self, item: Any) -> Any:
+        """Such as a batch of graphs."""
+        moved = item.to(self.device) if callable(getattr(item, "to", None)) else None
+        return item if moved is None else moved
 
 
 class TrainingStepper(TorchStepper):
+    """One step is one optimizer step, over as many batches as the task accumulates."""
+
+    training = True
+
     def __init__(self, task: Task, setting: Setting) -> None:
         super().__init__(task, setting)
-        require_loss(task, "train")
-        self.loss_function: Any = (
-            task.loss.to(self.device) if isinstance(task.loss, torch.nn.Module) else task.loss
-        )
-        self.model.train()
-        self.optimizer = self._optimizer(setting.learning_rate)
-        if fused := setting.options.get("fused_optimizer"):
-            self.optimizer = speed_options.with_fusion(self.optimizer, fused == "on")
-        self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
-        self._loss: torch.Tensor | None = None
+        task = self.task
+        self.loss_function: Any = task.loss or (losses.loss_of_step if task.step else losses.loss_of_model)
+        if isinstance(task.loss, nn.Module):
+            models.convert_narrow_weights(task.loss.to(self.device), self._held_dtype)
+        if frozen := models.start_training(self.model):
+            more = f" and {len(frozen) - 3} more" if len(frozen) > 3 else ""
+            self.notes.append(f"These layers stay in eval mode, as they came: {', '.join(frozen[:3])}{more}.")
+        self.optimizers = optimizers.optimizers_of(task, self.model, setting)
+        self.schedulers = optimizers.schedulers_of(task, self.optimizers)
+        if 1 < len(self.passes) != len(self.optimizers):
+            raise TaskError(f"Task.step has {len(self.passes)} steps, so Task.optimizer must have as many.")
+        # GradScaler refuses gradients that are themselves in fp16.
+        trained = (each for each in optimizers.parameters_of(self.optimizers) if each.requires_grad)
+        scaled = self.dtype == torch.float16 and not any(each.dtype == torch.float16 for each in trained)
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=scaled)
+        groups = [[each] for each in self.optimizers] if len(self.passes) > 1 else [self.optimizers]
+        self.updates = [optimizers.Update(group, self.scaler, task.clip_grad_norm) for group in groups]
+        self._losses: list[torch.Tensor] = []
+
+    def prepare(self) -> Prepared:
+        batches, count = self.feed.prepared.warmup_steps, self.task.accumulate
+        return replace(self.feed.prepared, warmup_steps=math.ceil(batches / count), batches_a_step=count)
 
     def step(self) -> int:
-        batch = next(self.feed)
-        self.optimizer.zero_grad(set_to_none=True)
-        with self.autocast():
-            loss = self.loss_function(self.forward(*batch.args, **batch.kwargs), batch.targets)
-        self.scaler.scale(loss).backward()
-        self.scaler.step(self.optimizer)
+        count, self._losses = self.task.accumulate, []
+        batches: Iterable[Batch] = islice(self.feed, count)
+        if len(self.passes) > 1:
+            batches = list(batches)
+        for forward, update in zip(self.passes, self.updates, strict=True):
+            update.clear()
+            samples = 0
+            for number, batch in enumerate(batches, start=1):
+                self.backward(forward.timed, batch, is_last=number == count)
+                samples += batch.samples
+            update.apply()
         self.scaler.update()
-        self._loss = loss.detach()
-        return batch.samples
+        optimizers.advance(self.schedulers)
+        return samples
+
+    def backward(self, forward: Callable[..., Any], batch: Batch, is_last: bool) -> None:
+        """`is_last` says whether the optimizer steps next."""
+        with self.autocast():
+            loss = self.loss(self.call(forward, batch), batch)
+        if self.task.accumulate > 1:
+            loss = loss / self.task.accumulate
+        self.scaler.scale(loss).backward()
+        self._losses.append(loss.detach())
+
+    def loss(self, outputs: Any, batch: Batch) -> torch.Tensor:
+        try:
+            loss = self.loss_function(outputs, batch.targets)
+        except Exception as error:
+            advise_on_misfit(
+                error, f"If the loss cannot take the model's output, {losses.described(outputs)}"
+            )
+            raise
+        if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
+            raise TaskError(
+                f"Task(loss=...) must return one number as a tensor, not {losses.described(loss)}."
+            )
+        if not loss.requires_grad and torch.is_grad_enabled():
+            name = "step" if self.task.step else "loss"
+            raise TaskError(
+                f"The loss depends on no trainable parameter. Task({name}=...) must return it undetached."
+            )
+        return loss
 
     def check(self) -> Health:
-        scaler = self.scaler.state_dict()
-        return Health.of_loss(
-            self._loss, scaler.get("scale"), scaler.get("_growth_tracker"), self.feed.sample_shape
-        )
-
-    def _optimizer(self, learning_rate: float) -> torch.optim.Optimizer:
-        optimizer = self.task.optimizer
-        if optimizer is None:
-            return torch.optim.SGD(self.model.parameters(), lr=learning_rate, momentum=MOMENTUM)
-        if not isinstance(optimizer, torch.optim.Optimizer):
-            raise TaskError(f"Task.optimizer must be a torch.optim.Optimizer instance, not {optimizer!r}.")
-        if optimizer.state:
-            optimizer.load_state_dict(optimizer.state_dict())  # moves its state to the weights' device
-        return optimizer
+        scaler, loss = self.scaler.state_dict(), sum(map(float, self._losses)) if self._losses else None
+        return self.feed.training_health(loss, scaler.get("scale"), scaler.get("_growth_tracker"))
 
 
 class InferenceStepper(TorchStepper):
     def __init__(self, task: Task, setting: Setting) -> None:
         super().__init__(task, setting)
+        if len(self.passes) > 1:
+            raise TaskError("For inference, Task(step=...) takes one function, which returns the output.")
         self.model.eval()
         # torchao's tensors do not work in inference mode.
         self._without_gradients = torch.no_grad if setting.format == "fp8" else torch.inference_mode
@@ -108,12 +192,15 @@ class InferenceStepper(TorchStepper):
         batch = next(self.feed)
         self._outputs = None  # or two steps' outputs would count in the memory peak
         with self._without_gradients(), self.autocast():
-            self._outputs = self.forward(*batch.args, **batch.kwargs)
+            self._outputs = self.call(self.passes[0].timed, batch)
         return batch.samples
 
     def check(self) -> Health:
-        finite = outputs_are_finite(self._outputs, lambda out: out.abs() if out.is_complex() else out)
-        return Health(finite=finite, input_shape=self.feed.sample_shape)
+        return self.feed.inference_health(self._outputs, _real)
+
+
+def _real(output: Any) -> Any:
+    return output.abs() if isinstance(output, torch.Tensor) and output.is_complex() else output
 
 
 def _loading(data: object) -> Loading:

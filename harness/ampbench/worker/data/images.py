@@ -14,7 +14,7 @@ from ampbench.protocols.auditable import Array
 from ampbench.protocols.framework import Adapter
 from ampbench.protocols.images import PIXEL_DEVIATION, PIXEL_MEAN, SMALLEST_CROP, ImageSource, Pipeline
 from ampbench.protocols.task import Task
-from ampbench.worker.feed import Loading
+from ampbench.worker.data.feed import Loading
 
 
 class NamingLoader:

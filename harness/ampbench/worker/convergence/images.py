@@ -1,4 +1,4 @@
-"""Trains a workload's model on real images, an epoch at a time."""
+"""Trains a workload's model on real images."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,16 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from ampbench.messages.timing import Built, Epoch
+from ampbench.messages.timing import Built
 from ampbench.protocols.auditable import Array, Batch
 from ampbench.protocols.framework import Adapter
 from ampbench.protocols.images import PIXEL_DEVIATION, PIXEL_MEAN
 from ampbench.protocols.task import Task
+from ampbench.worker.convergence.learner import Learner, Scores
 from ampbench.worker.session import Session
-from ampbench.worker.timing import TimedLoop
 
 
-class Learner:
+class ImageLearner(Learner):
     """`folder` holds train and test images (NHWC) and labels. One seed gives one order in every precision."""
 
     def __init__(
@@ -24,26 +24,7 @@ class Learner:
         self._data = {path.stem: np.load(path, mmap_mode="r") for path in folder.glob("*.npy")}
         self._batch_size, self._channels_last = batch_size, channels_last
         self._steps = len(self._data["train_labels"]) // batch_size
-        self._auditable = adapter.subject(replace(task, data=self._shuffled(seed)), "train")
-        self._loop = TimedLoop(self._auditable.stepper)
-        self._first_step_seconds: float | None = None
-
-    def epoch(self, number: int) -> Epoch:
-        blocks = []
-        if self._first_step_seconds is None:  # it compiles, which is not training time
-            blocks.append(self._loop.block(1))
-            self._first_step_seconds = blocks[0].seconds
-        blocks.append(last := self._loop.block(self._steps - len(blocks)))
-        return Epoch(
-            epoch=number,
-            seconds=last.seconds * self._steps / last.steps,
-            first_step_seconds=self._first_step_seconds,
-            steps=self._steps,
-            loss=last.loss,
-            finite=last.finite,
-            skipped_steps=sum(block.skipped_steps for block in blocks),
-            accuracy=self._held_out_accuracy(),
-        )
+        super().__init__(adapter.subject(replace(task, data=self._shuffled(seed)), "train"), self._steps)
 
     def _shuffled(self, seed: int) -> Iterator[tuple[Array, Array]]:
         random, labels = np.random.default_rng(seed), self._data["train_labels"]
@@ -56,22 +37,22 @@ class Learner:
         images = (np.asarray(pixels, np.float32) - PIXEL_MEAN) / PIXEL_DEVIATION
         return images if self._channels_last else np.ascontiguousarray(images.transpose(0, 3, 1, 2))
 
-    def _held_out_accuracy(self) -> float:
+    def test(self) -> Scores:
         images, labels = self._data["test_images"], self._data["test_labels"]
         correct = 0
         for first in range(0, len(labels), self._batch_size):
             # The last batch wraps round, so that nothing is compiled for a second shape.
             rows = np.arange(first, first + self._batch_size)
-            inputs = self._auditable.place(self._inputs(images[rows % len(labels)]))
-            scores = self._auditable.predict(Batch((inputs,), {}, None, self._batch_size, ()))
+            inputs = self.auditable.place(self._inputs(images[rows % len(labels)]))
+            scores = self.auditable.predict(Batch((inputs,), {}, None, self._batch_size, ()))
             right = (scores.argmax(-1) == labels[rows % len(labels)]) & np.isfinite(scores).all(-1)
             correct += int(right[rows < len(labels)].sum())
-        return correct / len(labels)
+        return Scores(accuracy=correct / len(labels))
 
 
 def start_learning(session: Session, data: str, channels_last: bool) -> Built:
     builder, seed = session.builder, session.setting.seed
     session.hold(
-        Learner(session.adapter, builder.task(), Path(data), builder.batch_size, channels_last, seed)
+        ImageLearner(session.adapter, builder.task(), Path(data), builder.batch_size, channels_last, seed)
     )
     return Built(settings=session.adapter.settings())

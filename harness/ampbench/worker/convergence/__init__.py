@@ -1,0 +1,1 @@
+"""Trains a model an epoch at a time, for `converge`."""
