@@ -17,9 +17,9 @@ def checked(target, *arguments, status=0):
 def test_autocast_switched_off_inside_the_model_is_said_before_any_speed():
     done = cli("run", f"{CASES}:autocast_off", *BRIEF, "-p", "bf16", "--json")
     row = by_precision(done)["bf16"]
-    assert row["low_precision_share"] == pytest.approx(10 / 74)
-    assert row["fp32_layers"] == [{"layer": "body", "share": pytest.approx(64 / 74)}]
-    assert done.stderr.splitlines()[-1].startswith("AMP did not engage in bf16: 14% of the arithmetic")
+    assert row["low_precision_share"] == pytest.approx(3 * 10 / 158)  # the input needs no gradient
+    assert row["fp32_layers"] == [{"layer": "body", "share": pytest.approx(2 * 64 / 158)}]
+    assert done.stderr.splitlines()[-1].startswith("AMP did not engage in bf16: 19% of the arithmetic")
 
 
 def test_a_baseline_that_is_not_fp32_is_found_out():
@@ -48,10 +48,10 @@ def test_parameters_that_lose_their_gradient_are_named():
     assert (row["lost_gradients"], row["first_bad_layer"]) == (["body.bias", "body.weight"], "body")
 
 
-def test_a_default_initialised_resnet50_is_chaotic_and_not_broken():
+def test_a_default_initialised_resnet50_is_chaotic_and_sound():
     row = checked(f"{CASES}:default_resnet50", "-p", "bf16")["bf16"]
     assert row["gradient_cosine"] < 0.5
-    assert row["numerics"] == "inconclusive"
+    assert row["numerics"] == "ok" and "each layer was given fp32's input" in row["numerics_reason"]
 
 
 def test_every_built_in_workload_is_ok_in_both_formats():

@@ -107,3 +107,16 @@ def test_an_unfinished_run_is_refused():
     next(Path("new/records").glob("*/round-2.jsonl")).unlink()
     with pytest.raises(ampbench.UsageError, match="unfinished"):
         ampbench.compare(base, "new")
+
+
+def test_more_memory_and_worse_numerics_are_said_and_can_trip_a_gate():
+    def peak(size):
+        return {"fp16": {"allocator_peak_bytes": size}}
+
+    base = run("base", workers=peak(1000))
+    new = run("new", workers=peak(2360), audits={"fp16": {"output_error": 0.05}})
+    said = cli("compare", "base", "new", "--fail-slower", "5").stdout
+    assert "Memory rose by 136%." in said and "The numerics went from ok to drift." in said
+    gates = [{"fail_memory": 100}, {"fail_memory": "200%"}, {"fail_numerics": True}]
+    assert [ampbench.compare(base, new, **gate).tripped for gate in gates] == [True, False, True]
+    assert not ampbench.compare(new, base, fail_memory=0, fail_numerics=True).tripped

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ampbench.analysis.estimate import UNKNOWN, Estimate, round_ratios, unpaired_ratio
+from ampbench.analysis.numerics import SEVERITY
 from ampbench.analysis.readings import ACCELERATOR_METERS, HOST_METERS
 from ampbench.analysis.result import CellResult
 from ampbench.analysis.results import Analysis
@@ -20,6 +21,7 @@ from ampbench.store.record_types import WorkerRecord
 from ampbench.store.stored_run import StoredRun
 
 ABSENT = "absent"
+NOTABLE_MEMORY = 10.0  # percent
 CPU_DRIFT, ACCELERATOR_DRIFT = 15.0, 3.0  # percent
 METERS = {title: name for name, title in (ACCELERATOR_METERS | HOST_METERS).items()}
 
@@ -46,12 +48,20 @@ class Change:
     verdict: str
     reason: str
     trips: bool
+    regressions: list[str] = field(default_factory=list)  # in memory and numerics, whatever the verdict
 
 
-def changes(base: Analysis, new: Analysis, drift: float | None, limit: float | None) -> list[Change]:
-    """`drift` and `limit` are percentages; with no limit, nothing trips."""
+class Gates(NamedTuple):
+    """What trips. The limits are percentages, and None trips on nothing."""
+
+    slower: float | None = None
+    memory: float | None = None
+    numerics: bool = False
+
+
+def changes(base: Analysis, new: Analysis, drift: float | None, gates: Gates) -> list[Change]:
     before, after = _sides(base), _sides(new)
-    return [_change(before.get(key), after.get(key), drift, limit) for key in before | after]
+    return [_change(before.get(key), after.get(key), drift, gates) for key in before | after]
 
 
 def _sides(analysis: Analysis) -> dict[str, Side]:
@@ -87,8 +97,8 @@ def _sides(analysis: Analysis) -> dict[str, Side]:
     return found
 
 
-def _change(base: Side | None, new: Side | None, drift: float | None, limit: float | None) -> Change:
-    known = new or base
+def _change(base: Side | None, new: Side | None, drift: float | None, gates: Gates) -> Change:
+    known, limit = new or base, gates.slower
     assert known
     throughput = speedup = memory = undrifted = UNKNOWN
     if drift is None:
@@ -104,7 +114,26 @@ def _change(base: Side | None, new: Side | None, drift: float | None, limit: flo
         throughput, undrifted, speedup, 1 - (limit or 0) / 100, drift
     )
     trips = limit is not None and verdict in ("vanished", "failed", "broken", "slower")
-    return Change(known.result, before, after, throughput, speedup, memory, drift, verdict, reason, trips)
+    grew, worse = _more_memory(memory, gates.memory), _worse_numerics(before, after)
+    trips |= bool((grew and gates.memory is not None) or (gates.numerics and (worse or verdict == "failed")))
+    regressions = list(filter(None, [grew, worse if verdict != "broken" else None]))
+    return Change(
+        known.result, before, after, throughput, speedup, memory, drift, verdict, reason, trips, regressions
+    )
+
+
+def _more_memory(ratio: Estimate, limit: float | None) -> str | None:
+    """A peak hardly varies, so one round's is taken as it is."""
+    least = ratio.low if ratio.has_interval else ratio.value
+    grew = least > 1 + (NOTABLE_MEMORY if limit is None else limit) / 100
+    return f"Memory rose by {percent(ratio.value - 1)}." if grew else None
+
+
+def _worse_numerics(base: CellResult | None, new: CellResult | None) -> str | None:
+    before, after = (side.verdict.numerics if side else None for side in (base, new))
+    if not new or not before or not after or SEVERITY.index(after) >= SEVERITY.index(before):
+        return None
+    return f"The numerics went from {before} to {after}. {new.verdict.numerics_reason}"
 
 
 def _fate(base: CellResult | None, new: CellResult | None) -> tuple[str, str] | None:

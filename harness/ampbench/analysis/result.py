@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from ampbench.analysis.estimate import UNKNOWN, Estimate
+from ampbench.messages.faults import Place, Remedy
 from ampbench.messages.outcome import Outcome
 from ampbench.plan.cell import Cell
 from ampbench.store.record_types import AuditRecord
@@ -176,6 +177,25 @@ class Cause:
 
 
 @dataclass(frozen=True)
+class ModelFinding:
+    """A fault of the model or of its training loop. The machine's are `Finding`s."""
+
+    id: str
+    message: str
+    remedy: str
+    where: Place
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A remedy that was tried."""
+
+    remedy: Remedy
+    worked: bool
+    low_precision_share: float | None
+
+
+@dataclass(frozen=True)
 class CellResult:
     cell: Cell
     location: Location
@@ -191,6 +211,8 @@ class CellResult:
     second_audit: SecondAudit = field(default_factory=SecondAudit)
     scaling: Scaling = field(default_factory=Scaling)
     causes: list[Cause] = field(default_factory=list)
+    findings: list[ModelFinding] = field(default_factory=list)
+    trials: list[Trial] = field(default_factory=list)
 
     @property
     def label(self) -> str:

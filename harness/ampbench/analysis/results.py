@@ -9,14 +9,22 @@ from ampbench.analysis import causes, scaling, timing
 from ampbench.analysis.causes.case import Case
 from ampbench.analysis.engagement import engagement, with_inherited
 from ampbench.analysis.location import locations, work_of
-from ampbench.analysis.numerics import headroom
+from ampbench.analysis.numerics import headroom, judge_measurements
 from ampbench.analysis.readings import readings
 from ampbench.analysis.result import Cause, CellResult
 from ampbench.analysis.second_audit import judge_audit
+from ampbench.analysis.trials import on_trials, trial_of
 from ampbench.analysis.verdict import Evidence, numerics_verdict
 from ampbench.messages.outcome import Outcome
 from ampbench.plan.cell import CONCURRENT, SEARCH, Cell
-from ampbench.store.record_types import AuditRecord, BlockRecord, ExchangeRecord, MissingRecord, WorkerRecord
+from ampbench.store.record_types import (
+    AuditRecord,
+    BlockRecord,
+    ExchangeRecord,
+    MissingRecord,
+    RemedyRecord,
+    WorkerRecord,
+)
 from ampbench.store.records import AUDIT
 from ampbench.store.stored_run import StoredRun
 from ampbench.text import assignments
@@ -31,6 +39,7 @@ class Analysis:
         self._paces, self._missing = run.by_cell("pace", BlockRecord), run.by_cell("missing", MissingRecord)
         self._exchanges = run.by_cell("experiment", ExchangeRecord)
         self._second_audits = run.by_cell("cuda_audit", AuditRecord)
+        self._remedies = run.by_cell("remedy", RemedyRecord)
         self._locations = locations(self.plan)
 
     @cached_property
@@ -42,6 +51,7 @@ class Analysis:
             first = first_of_work.setdefault(work_of(result.cell), result)
             if result.ran:
                 found[cell_id] = self._judged(self._compared(result, first, found), found)
+            found[cell_id] = self._with_findings(found[cell_id])
         return {cell_id: self._diagnosed(result, found) for cell_id, result in found.items()}
 
     @property
@@ -143,6 +153,25 @@ class Analysis:
         )
         engaged = with_inherited(result.engagement, [each.engagement for each in elsewhere if cell.devices])
         return replace(result, verdict=numerics_verdict(evidence), engagement=engaged)
+
+    def _with_findings(self, result: CellResult) -> CellResult:
+        """Of a cell that failed, too: its audit may have found why."""
+        cell, audits = result.cell, self.run.audit_of
+        if not (audit := audits.get(cell.uncompressed_id or cell.cell_id)) or cell.role == "baseline":
+            return result
+        baseline = audits.get(cell.baseline_id)
+        judged = judge_measurements(audit, baseline, False, self.plan.format_of(cell))
+        trials = [
+            trial_of(each.remedy, each, baseline, cell, self.plan) for each in self._remedies[cell.cell_id]
+        ]
+        tried = on_trials(trials, cell.precision)
+        findings = [
+            replace(each, remedy=f"{each.remedy} {tried}".strip()) if each in judged.faults else each
+            for each in judged.findings
+        ]
+        if (second := self._second_audits[cell.cell_id]) and not result.ran:
+            result = replace(result, second_audit=judge_audit(cell, self.plan, second[-1], baseline))
+        return replace(result, findings=findings, trials=trials)
 
     def _diagnosed(self, result: CellResult, found: Results) -> CellResult:
         cell = result.cell

@@ -12,7 +12,7 @@ def judge_audit(cell: Cell, plan: Plan, audit: AuditRecord, baseline: AuditRecor
     if not audit.ok:
         raised = audit.status == "failed" and audit.traceback is not None
         return SecondAudit(raised or None, cuda_reason=audit.reason)
-    verdict = judge_measurements(audit, baseline, False, plan.format_of(cell))
+    verdict = judge_measurements(audit, baseline, False, plan.format_of(cell)).verdict
     engaged = engagement(audit, cell, plan.format_of(cell)).engaged
     fault = {"broken": True, "drift": True, "ok": False}.get(verdict.numerics or "")
     if engaged is False and not fault:

@@ -17,6 +17,7 @@ OF_THE_CELL = """cell_id comparison_id baseline_id reference_id role workload fr
     mode precision batch_size options series stage variant ranks comm_precision uncompressed_id nodes"""
 OF_THE_AUDIT = """output_error output_sensitivity gradient_error gradient_sensitivity gradient_cosine
     gradient_norm_ratio gradient_underflow lost_gradients loss reference_loss loss_scales"""
+PREDICTIONS = ("agreement", "costly_flips", "task_metric", "baseline_task_metric")
 # Programs read the CSV by position, so the order is fixed. A * stands for a figure and its two bounds.
 ORDER = f"""
     {OF_THE_CELL} hardware place first_device_id planned_batch shape status reason finding
@@ -34,7 +35,7 @@ ORDER = f"""
 """
 # These came later, and so follow even the columns that only some runs have.
 LAST = """autocast_rules fault_under_cuda cuda_numerics cuda_engaged cuda_reason audited_compiled
-    spilled_bytes tokens_per_second"""
+    spilled_bytes tokens_per_second findings agreement costly_flips task_metric baseline_task_metric"""
 BOUNDS = ("", "_low", "_high")
 COLUMNS = [
     word.rstrip("*") + bound for word in ORDER.split() for bound in (BOUNDS if word.endswith("*") else [""])
@@ -122,11 +123,12 @@ def _plain_columns(result: CellResult, plan: Plan) -> Row:
     binding = plan.devices[cell.device].binding(cell.framework) if cell.framework else None
     return {
         **{name: getattr(cell, name) for name in OF_THE_CELL.split()},
-        **{name: getattr(result.audit, name) for name in OF_THE_AUDIT.split()},
+        **{name: getattr(result.audit, name) for name in (*OF_THE_AUDIT.split(), *PREDICTIONS)},
         **{name: as_json(getattr(outcome, name)) for name in ("status", "reason", "finding", "log")},
         "planned_batch": cell.batch_size,
         "batch_size": result.batch_size,
         "shape": result.shape,
         "causes": as_json(result.causes),
+        "findings": as_json(result.findings),
         "autocast_rules": cell.autocast_rules or (binding and binding.name),
     }

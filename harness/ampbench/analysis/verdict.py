@@ -43,7 +43,9 @@ def _from_own_check(timing: Timing) -> Verdict:
 
 
 def _from_audit(evidence: Evidence, audit: AuditRecord) -> Verdict:
-    verdict = judge_measurements(audit, evidence.baseline_audit, evidence.is_baseline, evidence.number_format)
+    verdict = judge_measurements(
+        audit, evidence.baseline_audit, evidence.is_baseline, evidence.number_format
+    ).verdict
     baseline = evidence.baseline
     # The timed rounds take far more steps than the audit.
     if evidence.timing.finite is False and not verdict.is_broken:

@@ -70,12 +70,19 @@ def compare(
     new: Run | PathLike,
     fail_slower: float | str | None = None,
     drift: float | str | None = None,
+    fail_memory: float | str | None = None,
+    fail_numerics: bool = False,
 ) -> Comparison:
     """Does what `ampbench compare` does. A tripped gate does not raise: see `tripped`."""
     limit = (
         None if fail_slower is None else spelling.percentage("--fail-slower", fail_slower, may_be_zero=True)
     )
     allowance = None if drift is None else spelling.percentage("--drift", drift, may_be_zero=True)
+    memory = (
+        None
+        if fail_memory is None
+        else spelling.percentage("--fail-memory", fail_memory, may_be_zero=True, below=10_000)
+    )
     from ampbench.analysis import changes
     from ampbench.analysis.summary import change_row
 
@@ -83,7 +90,9 @@ def compare(
     for run in (before, after):
         if not run.complete:
             raise UsageError(f"{run.folder} is unfinished. Complete it with --resume first.")
-    found = changes.changes(before.analysis, after.analysis, allowance, limit)
+    found = changes.changes(
+        before.analysis, after.analysis, allowance, changes.Gates(limit, memory, fail_numerics)
+    )
     return Comparison(
         list(map(change_row, found)), changes.differences(before.stored, after.stored), limit, found
     )

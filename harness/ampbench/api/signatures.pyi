@@ -35,8 +35,8 @@ def check(
     pinned: Names | None = None, data: PathLike | None = None, workers: int | None = None,
     prefetch: int | None = None, launcher: str | None = None, partition: str | None = None,
     gpus: int | str | None = None, time: int | str | None = None,
-    sbatch: Mapping[str, object] | Names | None = None, as_: str | None = None, suite: PathLike | None = None,
-    out: PathLike | None = None, resume: bool = False, quiet: bool = False,
+    sbatch: Mapping[str, object] | Names | None = None, as_: str | None = None, fail_on: Names | None = None,
+    suite: PathLike | None = None, out: PathLike | None = None, resume: bool = False, quiet: bool = False,
 ) -> Run:
     """Audit engagement and numerics without timing. Does what `ampbench check` does."""
 

@@ -20,6 +20,13 @@ def compare_command(
             help="Exit with 1 if a cell is shown to be slower by more, or newly fails, vanishes or breaks.",
         ),
     ] = None,
+    fail_memory: Annotated[
+        str | None,
+        option("--fail-memory", metavar="PERCENT", help="Exit with 1 if peak memory rises by more."),
+    ] = None,
+    fail_numerics: Annotated[
+        bool, typer.Option("--fail-numerics", help="Exit with 1 if a numerics verdict gets worse.")
+    ] = False,
     drift: Annotated[
         str | None,
         option(
@@ -38,7 +45,7 @@ def compare_command(
     from ampbench.report.console import make_console
     from ampbench.report.wording.changes import print_account
 
-    found = compare(base, new, fail_slower, drift)
+    found = compare(base, new, fail_slower, drift, fail_memory, fail_numerics)
     print_account(make_console(stderr=as_json or markdown), found.account)
     if as_json:
         differences = [dict(zip(("fact", "base", "new"), line, strict=True)) for line in found.differences]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from ampbench.messages.faults import Flip
 from ampbench.messages.timing import BatchSeen
 from ampbench.protocols.auditable import Geometry
 
@@ -10,7 +11,8 @@ from ampbench.protocols.auditable import Geometry
 class LayerWork:
     layer: str
     dtype: str
-    macs: int  # multiply-accumulates in the forward pass
+    macs: int  # multiply-accumulates
+    backward: bool = False
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Census(BatchSeen):
     """What arithmetic ran."""
 
     parameters: int | None = None
-    macs: int | None = None  # for one sample
+    macs: int | None = None  # for one sample, in the forward pass
     operators: list[LayerWork] = field(default_factory=list)
     misaligned: list[Misaligned] = field(default_factory=list)
     trace_notes: list[str] = field(default_factory=list)
@@ -38,6 +40,7 @@ class Census(BatchSeen):
     matmul_error: float | None = None  # against float64, in cells that do not use 16 bits
     convolution_error: float | None = None
     options: dict[str, str] | None = None  # the speed options that were audited; None before format 4
+    narrow_weights: int = 0  # how many trainable tensors are held in 16 bits
     untrained: bool = False  # the first training steps were wanted, and did not fit in memory
 
 
@@ -87,10 +90,44 @@ class Errors:
     reference_loss: float | None = None
     compared: bool = False
     layers: list[LayerRange] = field(default_factory=list)
+    outputs_differ_in_size: bool = False  # as when a detector keeps other boxes
 
 
 @dataclass(frozen=True, kw_only=True)
-class Numerics(RealSteps, Finiteness, Errors):
+class Predictions:
+    """Top-1 classes or tokens, or an integer output, against the baseline's."""
+
+    predictions: int = 0
+    agreement: float | None = None
+    costly_flips: float | None = None  # the share that changed and was no near-tie; None without scores
+    task_metric: float | None = None
+    baseline_task_metric: float | None = None
+    metric_samples: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Updates:
+    """Of trainable weights that are held in 16 bits."""
+
+    stuck_share: float | None = None  # of those that moved in the baseline, and not here
+    stuck_parameter: str | None = None  # that has the most of them
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeldChoices:
+    flips: list[Flip] = field(default_factory=list)
+    with_choices_held: Errors | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeldLayers:
+    """With every layer given fp32's input. Each layer's error is then its own."""
+
+    layer_by_layer: Errors | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Numerics(RealSteps, Finiteness, Errors, Predictions, Updates):
     pass
 
 

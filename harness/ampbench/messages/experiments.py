@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ampbench.messages.audits import Misaligned
+from ampbench.messages.faults import Place
 
 
 @dataclass(frozen=True)
@@ -12,6 +13,16 @@ class ProfiledOperator:
     seconds: float  # in one step
     calls: float
     tiny: bool  # on a CPU, its calls are too short to be anything but dispatch
+
+
+@dataclass(frozen=True)
+class CostlyCast:
+    """Casts whose 16-bit copies are larger than the tensor that they were made from."""
+
+    place: Place
+    source_bytes: int
+    copy_bytes: int
+    copies: int = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,3 +46,4 @@ class Experiment:
     idle_others_cores: float | None = None
     misaligned: list[Misaligned] | None = None
     memory_split: dict[str, int] | None = None
+    costly_cast: CostlyCast | None = None

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ampbench.messages.faults import Raised
 from ampbench.protocols.finding import Finding
 
 
@@ -13,6 +14,7 @@ class Outcome:
     signal: str | None = None  # the name of the signal that ended the worker
     log: str | None = None  # relative to the run folder
     finding: Finding | None = None  # the fault of the machine that lies behind a failure
+    raised: Raised | None = None  # where in the model an audit's exception came from
 
     @property
     def ok(self) -> bool:

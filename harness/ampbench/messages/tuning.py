@@ -20,3 +20,4 @@ class ChoiceErrors:
     suspicion: dict[str, float]  # the error that each layer adds
     headroom: float | None
     headroom_layer: str | None
+    raised: bool = False  # an exception, in the layer that `suspicion` names

@@ -74,10 +74,10 @@ def duration(what: str, typed: object, most: int) -> float:
     return float(value)
 
 
-def percentage(what: str, typed: object, may_be_zero: bool = False) -> float:
+def percentage(what: str, typed: object, may_be_zero: bool = False, below: int = 100) -> float:
     value = scalar(str(typed).strip().removesuffix("%"))
-    if isinstance(value, str) or not 0 <= value < 100 or not (value or may_be_zero):
-        raise UsageError(f"{what} must be a percentage below 100, such as 5, not {str(typed)!r}.")
+    if isinstance(value, str) or not 0 <= value < below or not (value or may_be_zero):
+        raise UsageError(f"{what} must be a percentage below {below:,}, such as 5, not {str(typed)!r}.")
     return float(value)
 
 

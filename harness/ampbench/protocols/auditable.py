@@ -45,6 +45,7 @@ class Operator(NamedTuple):
     macs: int
     dtype: str  # of its widest operand: "float32", "bfloat16", ...
     geometry: Geometry | None = None
+    backward: bool = False
 
 
 class Tensor(NamedTuple):
@@ -68,6 +69,7 @@ class Held(NamedTuple):
 class Trace(NamedTuple):
     operators: list[Operator]
     notes: tuple[str, ...] = ()  # what a reader must know about the count
+    narrow_weights: tuple[str, ...] = ()  # the trainable ones that are held in 16 bits
 
 
 class Observer(Protocol):
@@ -77,6 +79,9 @@ class Observer(Protocol):
         """Each layer's first floating-point output, as the layers finish."""
 
     def output(self, output: Array) -> None: ...
+
+    def prediction(self, outputs: Any, targets: Any) -> None:
+        """Everything that the model returned, as it is, for the agreement of predictions."""
 
     def loss(self, value: float) -> None: ...
 
@@ -103,7 +108,7 @@ class AuditableTask(Protocol):
     def load(self, weights: dict[str, Array]) -> None: ...
 
     def trace(self, batch: Batch) -> Trace:
-        """The forward pass and the loss, read from what executes."""
+        """The forward pass and, in training, the loss and the backward pass, read from what executes."""
 
     def evaluate(self, batch: Batch, observer: Observer, loss_scale: float) -> None:
         """Forward and, in training, backward, with no update. Randomness must not depend on precision."""
@@ -142,6 +147,10 @@ class HasSchedule(Protocol):
 
     def past_warm_up(self) -> AbstractContextManager[object]:
         """Within it, steps are taken at the learning rate that a warm-up leads to."""
+
+
+def past_warm_up(auditable: AuditableTask) -> AbstractContextManager[object]:
+    return auditable.past_warm_up() if isinstance(auditable, HasSchedule) else nullcontext()
 
 
 class Assessment(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from ampbench.protocols.auditable import AuditableTask
 from ampbench.protocols.device import CudaBuild, Device
@@ -36,6 +36,7 @@ class Setting:
     device_module: str | None = None  # that adds the device to the framework
     autocast_rules: str = ""  # another kind of device, whose casts an audit should make; see `imitates`
     format_is_emulated: bool = False  # the CPU has no instructions for it
+    remedy: Mapping[str, Any] = field(default_factory=dict)  # on trial in an audit; see `remedies`
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,8 @@ class Framework:
     modes: tuple[str, ...] = MODES  # ("infer",) for an inference engine
     # Another framework, whose models it runs and whose first precision it is measured against.
     baseline: str | None = None
+    # The kinds of remedy that its adapter can try, of "line", "layer", "master-weights" and "eps".
+    remedies: tuple[str, ...] = ()
 
 
 class Adapter(Protocol):

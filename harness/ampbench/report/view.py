@@ -13,7 +13,17 @@ from ampbench.plan.cell import SEARCH
 from ampbench.report.console import Grid, Search, Table
 from ampbench.report.plots.style import Plot
 from ampbench.report.tables import comparison
-from ampbench.report.wording import answer, evidence, notes, notices, reasons, scaling, setting, speed
+from ampbench.report.wording import (
+    answer,
+    evidence,
+    next_steps,
+    notes,
+    notices,
+    reasons,
+    scaling,
+    setting,
+    speed,
+)
 from ampbench.report.wording.answer import Answer, Conclusion
 from ampbench.text import counted
 
@@ -76,6 +86,7 @@ class View:
             notes=cautions,
             reasons=causes,
             conclusion=self.on_causes(results, causes),
+            next_steps=self.next_steps(results),
         )
 
     def conclude(self, results: list[CellResult]) -> Conclusion:
@@ -86,6 +97,9 @@ class View:
 
     def on_causes(self, results: list[CellResult], causes: list[reasons.Reason]) -> str:
         return reasons.conclusion(results, causes, self.next_step)
+
+    def next_steps(self, results: list[CellResult]) -> list[str]:
+        return next_steps.remedies(results)
 
     def captions(self, results: list[CellResult]) -> list[str]:
         """What each cell is, if its label does not say."""
@@ -163,7 +177,11 @@ class View:
 
     def last_lines(self, answer: Answer) -> list[Line]:
         """In a terminal. The very last is what the command was run for."""
-        return [(answer.conclusion, ""), (answer.verdict, TONES[answer.tone])]
+        return [
+            *((step, "") for step in answer.next_steps),
+            (answer.conclusion, ""),
+            (answer.verdict, TONES[answer.tone]),
+        ]
 
     def write_products(self, out: Path) -> None:
         """Any files beside the summary, the plots and the page."""

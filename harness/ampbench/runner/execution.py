@@ -72,8 +72,9 @@ def _run_rounds(
         for number, cells in ledger.pending():
             progress.begin_round(ledger, number, cells[0])
             started = time.monotonic()
+            raised = ledger.raised_beside(cells) if number == AUDIT else []
             with closing(RoundWriter(folder, cells[0].comparison_id, number, ledger.note)) as writer:
-                _one_round(Round(cells, launcher, writer, progress), manifest, procedure)
+                _one_round(Round(cells + raised, launcher, writer, progress), manifest, procedure)
                 writer.finish(time.monotonic() - started)
             for cell in cells:
                 if status := ledger.dropped.get(cell.cell_id):

@@ -26,6 +26,7 @@ class Ledger:
     # By cell: the rounds that it was in, and those that a busy machine may have cost it.
     took_part: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
     to_retry: dict[str, set[int]] = field(default_factory=dict)
+    raised: set[str] = field(default_factory=set)  # the cells that dropped out with an exception
 
     @classmethod
     def read(cls, folder: Path, plan: Plan) -> "Ledger":
@@ -43,8 +44,15 @@ class Ledger:
         if record["kind"] in ("worker", "audit") and not (outcome := decode(record, Outcome)).ok:
             if number != AUDIT:
                 self.dropped[cell_id] = outcome.status
+                if outcome.traceback:
+                    self.raised.add(cell_id)
             if cell_id in self.plan.cell and _may_pass(outcome, self.plan.cell[cell_id]):
                 self.to_retry.setdefault(cell_id, set()).add(number)
+
+    def raised_beside(self, live: list[Cell]) -> list[Cell]:
+        """The cells that raised while their baseline ran. An audit may find out why."""
+        others = self.plan.comparisons()[live[0].comparison_id] if live[0].role == "baseline" else []
+        return [cell for cell in others if cell.cell_id in self.raised and not cell.devices]
 
     def reopened(self) -> "Ledger":
         """Lets the cells that were killed, timed out or ran out of memory back in, where they left."""

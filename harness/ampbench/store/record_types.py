@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from ampbench.messages.audits import Census, GradientExchange, Kernels, Numerics
+from ampbench.messages.audits import Census, GradientExchange, HeldChoices, HeldLayers, Kernels, Numerics
+from ampbench.messages.faults import Remedy, Watched
 from ampbench.messages.outcome import Outcome
 from ampbench.messages.timing import Block, Built, MemoryPeaks, WarmUp
 
@@ -31,8 +32,15 @@ class BlockRecord(Stamp, Block):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AuditRecord(Stamp, Census, Numerics, Kernels, Outcome):
+class AuditRecord(Stamp, Census, Numerics, Kernels, HeldChoices, HeldLayers, Watched, Outcome):
     pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class RemedyRecord(AuditRecord):
+    """The audit of a cell with one change."""
+
+    remedy: Remedy
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,8 @@ from ampbench.worker.out_of_memory import library_may_have_run_out, library_ran_
 
 HARNESS = str(Path(__file__).parents[1]) + "/"
 REASON_LENGTH = 400
-ADVICE = "ampbench_advice"
+# Attributes that the harness adds to a model's own exception.
+ADVICE, RAISED = "ampbench_advice", "ampbench_raised"
 # The frames that Python and the frameworks put between the user's own.
 PLUMBING = re.compile(
     r"^<frozen|/importlib/|__autograph_generated|/traceback_utils.py"
@@ -45,7 +46,7 @@ def describe_failure(error: BaseException, adapter: type[Adapter] | None) -> Out
         reason += ". Install it for this cell's interpreter, or name one that has it with --python."
     if advice := getattr(error, ADVICE, None):
         reason = f"{reason.rstrip('.')}. {advice}"
-    return Outcome("failed", reason, _their_traceback(error))
+    return Outcome("failed", reason, _their_traceback(error), raised=getattr(error, RAISED, None))
 
 
 def advise_on_misfit(error: Exception, condition: str) -> None:

@@ -13,12 +13,13 @@ from ampbench.messages.timing import BatchSeen
 from ampbench.messages.tuning import ChoiceErrors, ModelOutline
 from ampbench.protocols.auditable import Batch, Tunable, untimed
 from ampbench.protocols.precision import FORMATS
-from ampbench.protocols.recipe import WHOLE_MODEL
+from ampbench.protocols.recipe import LOSS, WHOLE_MODEL
 from ampbench.protocols.task import Stepper
 from ampbench.worker.audit import numerics
 from ampbench.worker.audit.distance import Distance, newly_non_finite
 from ampbench.worker.audit.observation import Observation
 from ampbench.worker.data.nesting import arrays_in, converted
+from ampbench.worker.diagnosis.protocols import Eager
 from ampbench.worker.experiments.pace import Side, take_turns
 from ampbench.worker.session import Session
 from ampbench.worker.timing import TimedLoop
@@ -72,9 +73,14 @@ class Tuning:
         for index in batches:
             reference = self._reference(index)
             with self._auditable.kept(kept), untimed(self._auditable):
-                seen, _ = numerics.observe_scaled(
-                    self._auditable, self._weights, self._batches[index], self._loss_scale
-                )
+                try:
+                    seen, _ = numerics.observe_scaled(
+                        self._auditable, self._weights, self._batches[index], self._loss_scale
+                    )
+                except Exception as error:
+                    if not (layer := self._layer_that_raises(error, index)):
+                        raise
+                    return ChoiceErrors([None] * len(batches), {layer: 1.0}, None, None, raised=True)
             moved = Distance()
             moved.add(seen, reference)
             finite = numerics.finiteness([seen], [reference])
@@ -116,6 +122,13 @@ class Tuning:
         take_turns(sides, seconds)
         return sides[1].throughput / sides[0].throughput
 
+    def _layer_that_raises(self, error: Exception, index: int) -> str | None:
+        """fp32 has run this batch, so an error is the precision's, unless memory ran out."""
+        if not isinstance(self._auditable, Eager) or "out of memory" in str(error):
+            return None
+        raised = self._auditable.locate_error(self._placed(index))
+        return raised.place.layer if raised else None
+
     def _placed(self, index: int) -> Batch:
         return converted(self._auditable.place, self._batches[index])
 
@@ -140,6 +153,8 @@ class Tuning:
             error = (moved.layers[name].error or 0) if finite else 0
             scores[name] = max(scores.get(name, 0), 1.0 if overflows or broke else min(error - worst, 1))
             worst, finite = max(worst, error), finite and not broke
+        if finite and not math.isfinite(seen.loss or 0):
+            scores[LOSS] = 1.0
         return scores
 
 

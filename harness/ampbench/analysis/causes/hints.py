@@ -93,7 +93,7 @@ def _in_the_arithmetic(case: Case) -> Iterator[Cause]:
 
 def _in_the_sizes(case: Case) -> Iterator[Cause]:
     result, odd = case.result, case.result.audit.misaligned
-    total = sum(each.macs for each in result.audit.operators)
+    total = sum(each.macs for each in result.audit.operators if not each.backward)
     if odd and (share := sum(each.macs for each in odd) / total) >= MISALIGNED_SHARE:
         example = f"{odd[0].layer} ({sizes(odd[0].geometry)})"
         evidence = (

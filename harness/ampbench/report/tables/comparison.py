@@ -123,6 +123,8 @@ def _audit_columns(results: list[CellResult], everything: bool) -> list[Column]:
         column("In format", lambda each: each.engagement.low_precision_share, percent),
         column("On tensor cores", lambda each: each.engagement.tensor_core_share, percent),
         column("Output error", lambda each: each.audit.output_error, percent),
+        column("Same predictions", lambda each: each.audit.agreement, percent),
+        column("Metric", lambda each: each.audit.task_metric, "{:.4g}".format),
         column("Gradient cosine", lambda each: each.audit.gradient_cosine, "{:.4f}".format),
     ]
     if everything:

@@ -30,6 +30,7 @@ class Answer:
     notes: list[str] = field(default_factory=list)
     reasons: list[Reason] = field(default_factory=list)
     conclusion: str = ""  # from the reasons
+    next_steps: list[str] = field(default_factory=list)
     rows: list[dict[str, Any]] = field(default_factory=list)  # for users: its rows of the summary
 
     @property

@@ -29,11 +29,13 @@ class Account(NamedTuple):
 
 
 def account(changes: Sequence[Change], differences: list[list[str]], limit: float | None) -> Account:
-    changes = sorted(changes, key=lambda each: (not each.trips, each.verdict in UNREMARKABLE))
+    changes = sorted(changes, key=lambda each: (not each.trips, not _remarks(each)))
     counts = ", ".join(
         f"{count} {verdict}" for verdict, count in Counter(each.verdict for each in changes).items()
     )
     headline = f"{counted(len(changes), 'cell')}: {counts}."
+    if regressed := sum(bool(each.regressions) for each in changes):
+        headline += f" Memory or numerics got worse in {regressed}."
     if any(each.trips for each in changes):
         headline = f"The gate tripped. {headline}"
     elif limit is not None:
@@ -59,11 +61,15 @@ def account(changes: Sequence[Change], differences: list[list[str]], limit: floa
     return Account(
         headline,
         Grid(["Cell", "Throughput", "Memory", "AMP speed-up", "Engaged", "Numerics", "Verdict"], lines),
-        [f"{_name(each.result)}: {each.reason}" for each in changes if each.verdict not in UNREMARKABLE],
+        [f"{_name(each.result)}: {_remarks(each)}" for each in changes if _remarks(each)],
         f"Brackets hold 95% intervals over unpaired rounds. Throughput's is widened by {drifts} for drift "
         "between the runs (--drift); a speed-up needs no such allowance.",
         Grid(["What differs", "Base", "New"], differences),
     )
+
+
+def _remarks(change: Change) -> str:
+    return " ".join([*change.regressions, *([] if change.verdict in UNREMARKABLE else [change.reason])])
 
 
 def print_account(console: Console, found: Account) -> None:

@@ -1,6 +1,7 @@
 """What the audits found, in sentences."""
 
 from ampbench.analysis.engagement import engagement_problem, share_in_format
+from ampbench.analysis.findings import DISCRETE_CHOICE
 from ampbench.analysis.result import CellResult
 from ampbench.plan.cell import CONCURRENT
 
@@ -23,6 +24,7 @@ def findings(result: CellResult) -> str | None:
             "TF32 is on." if found.tf32_active else "No low-precision operator, and TF32 is off."
         )
     sentences += found.engagement_notes or []
+    sentences += [each.message for each in result.findings if each.id == DISCRETE_CHOICE]
     if verdict.numerics == "ok":
         sentences.append(str(verdict.numerics_reason))
     elif verdict.numerics == "inconclusive":
@@ -33,8 +35,10 @@ def findings(result: CellResult) -> str | None:
 def _numerics_problem(result: CellResult) -> str | None:
     words = {"broken": "is broken", "drift": "drifts from the baseline"}.get(result.verdict.numerics or "")
     reason = str(result.verdict.numerics_reason)
+    if not result.ran and result.findings:
+        words, reason = "fails", result.findings[0].message
     # It becomes the second half of a sentence, but a layer's name keeps its case.
-    continued = f"the{reason[3:]}" if reason.startswith("The ") else reason
+    continued = reason[0].lower() + reason[1:] if reason.startswith(("The ", "Of ", "Line ")) else reason
     return f"{result.label} {words}: {continued}" if words else None
 
 

@@ -21,6 +21,8 @@ def shared_lines(remarks: Iterable[tuple[CellResult, str | None]]) -> list[str]:
 
 def cell_notes(result: CellResult) -> Iterator[str]:
     cell, outcome, timing, read = result.cell, result.outcome, result.timing, result.readings
+    if not result.ran and result.findings:
+        return  # the answer starts with it
     if not result.ran:
         yield f"{outcome.status}. {outcome.reason}"
         if finding := outcome.finding:

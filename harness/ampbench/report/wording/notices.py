@@ -54,11 +54,20 @@ def _short_of_cores(cell: Cell, manifest: Manifest) -> bool:
 
 def failures(run: StoredRun) -> list[Failure]:
     """An error in a model's file fails every cell alike, and is shown once."""
+
+    def explained(audit: AuditRecord) -> bool:
+        """A finding then gives its line, and the log has its traceback."""
+        baseline = run.audit_of.get(run.manifest.plan.cell[audit.cell_id].baseline_id)
+        return bool(baseline and baseline.ok)
+
     attempts = [each for workers in run.by_cell("worker", WorkerRecord).values() for each in workers]
     logs: dict[str, dict[str, None]] = {}
     ended: list[WorkerRecord | AuditRecord] = [*attempts, *run.audit_of.values()]
     for each in ended:
         found_a_limit = each.status == "oom" and run.manifest.plan.cell[each.cell_id].stage == SEARCH
         if each.status not in ("ok", "unsupported") and not found_a_limit:
-            logs.setdefault(each.traceback or "", {})[str(each.log)] = None
+            is_explained = bool(
+                (audit := run.audit_of.get(each.cell_id)) and audit.raised and explained(audit)
+            )
+            logs.setdefault("" if is_explained else each.traceback or "", {})[str(each.log)] = None
     return [Failure(list(paths), traceback) for traceback, paths in logs.items()]

@@ -1,10 +1,13 @@
 """`ampbench check`: audits each precision, and times nothing."""
 
-from ampbench.options import select
+from dataclasses import replace
+
+from ampbench.messages.faults import FINDING_IDS
+from ampbench.options import kinds, select
 from ampbench.options.declared.speed import TUNED
 from ampbench.options.declared.timing import BUDGET, WITHIN
 from ampbench.options.declared.work import SUITE
-from ampbench.options.option import Group
+from ampbench.options.option import Group, Option
 from ampbench.plan.autocast_rules import AS
 from ampbench.studies.study import Study
 
@@ -13,12 +16,19 @@ _TIMING = [
     each.changed(ignored=True) for each in select(Group.TIMING, Group.SEVERAL_WORKERS, TUNED, WITHIN, BUDGET)
 ]
 
+VERDICTS = ("broken", "drift", "not-engaged", "inconclusive")
+FAIL_ON = Option(
+    "fail_on", replace(kinds.several(kinds.choice((*VERDICTS, *FINDING_IDS))), metavar="WHAT,..."),
+    "Exit with 1 on these too: drift, not-engaged, inconclusive, or a finding's id.",
+    see="ci.md#checking-a-model",
+)  # fmt: skip
+
 STUDY = Study(
     "check",
     "Audit engagement and numerics without timing.",
-    select(*Group, *_TIMING, AS, SUITE),
+    select(*Group, *_TIMING, AS, FAIL_ON, SUITE),
     position=2,
-    fails_if="a cell is broken",
+    fails_if="a cell is broken, or --fail-on names its verdict or one of its findings",
     procedure=f"{__name__}.conduct:CheckProcedure",
     analysis=f"{__name__}.view:CheckAnalysis",
     view=f"{__name__}.view:CheckView",

@@ -6,13 +6,14 @@ from ampbench.errors import UsageError
 from ampbench.plan.cell import Plan
 from ampbench.plan.planner import make_plan
 from ampbench.runner.procedure import Procedure
+from ampbench.studies.check import FAIL_ON
 
 
 class CheckProcedure(Procedure):
     measures_links = False
 
     def plan(self) -> Plan:
-        plan = make_plan(self.request)
+        plan, gates = make_plan(self.request), self.request[FAIL_ON]
         if own := next((cell for cell in plan.cells if not cell.audited), None):
             raise UsageError(f"{own.workload} checks its own results as it is timed. Use `ampbench run`.")
-        return replace(plan, rounds=0)
+        return replace(plan, rounds=0, study_options={FAIL_ON.name: list(gates)} if gates else {})

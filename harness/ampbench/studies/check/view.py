@@ -1,12 +1,15 @@
 """A check's cells stand or fall with their audits, and its answer is their verdicts."""
 
+from ampbench.analysis.causes.remedies import ENGAGE
 from ampbench.analysis.result import CellResult
 from ampbench.analysis.results import Analysis
 from ampbench.plan.cell import Cell
-from ampbench.report.view import View
+from ampbench.report.view import TONES, Line, View
 from ampbench.report.wording.answer import Answer, Conclusion, fates
+from ampbench.report.wording.next_steps import command_for
 from ampbench.report.wording.notes import shared_lines
 from ampbench.store.record_types import AuditRecord
+from ampbench.studies.check import FAIL_ON
 from ampbench.text import listed
 
 
@@ -16,10 +19,21 @@ class CheckAnalysis(Analysis):
 
     @property
     def failed(self) -> bool:
-        return super().failed or any(each.verdict.is_broken for each in self.results.values())
+        return super().failed or any(
+            each.verdict.is_broken or self.tripped(each) for each in self.results.values()
+        )
+
+    def tripped(self, result: CellResult) -> list[str]:
+        """The gates of --fail-on that this cell trips."""
+        shown = [result.verdict.numerics, *(finding.id for finding in result.findings)]
+        if result.did_not_engage:
+            shown.append("not-engaged")
+        return [gate for gate in self.plan.study_options.get(FAIL_ON.name, ()) if gate in shown]
 
 
 class CheckView(View):
+    analysis: CheckAnalysis
+
     @property
     def speed_answers(self) -> list[Answer]:
         return []
@@ -32,9 +46,37 @@ class CheckView(View):
         )
         if unsure := [each.label for each in results if each.verdict.numerics == "inconclusive"]:
             sentences.append(f"The audit of {listed(unsure)} is inconclusive.")
-        if lost := fates([each for each in results if not each.ran]):
+        if lost := fates([each for each in results if not each.ran and not each.findings]):
             sentences.append(f"{'; '.join(lost)}.")
+        if gates := dict.fromkeys(gate for each in results for gate in self.analysis.tripped(each)):
+            sentences.append(f"That trips --fail-on {','.join(gates)}.")
         return Conclusion(" ".join(sentences), "gain" if len(sound) == len(judged) else "neutral", [])
+
+    def next_steps(self, results: list[CellResult]) -> list[str]:
+        """There is always one."""
+        steps, judged = super().next_steps(results), [each for each in results[1:] if each.ran]
+        sound = [each for each in judged if each.verdict.numerics == "ok" and not each.did_not_engage]
+        if idle := next((each for each in judged if each.did_not_engage), None):
+            steps.append(
+                "To make AMP engage: "
+                f"{ENGAGE.get(idle.cell.framework, 'Let those layers run in the format.')}"
+            )
+        unsure = next((each for each in judged if each.verdict.numerics == "inconclusive"), None)
+        if unsure and unsure.cell.mode == "train" and unsure.audit.weights_moved:
+            steps.append(
+                f"To compare whole trainings, run: {command_for('converge', unsure, unsure.cell.runs_as)}"
+            )
+        if sound:
+            timing = command_for(
+                "run", sound[0], ",".join(dict.fromkeys(each.cell.runs_as for each in sound))
+            )
+            steps.append(
+                f"To see whether {listed((each.label for each in sound), 'or')} is faster, run: {timing}"
+            )
+        return steps or [f"Deal with what is said above, and then run again: {self.manifest.command}"]
+
+    def last_lines(self, answer: Answer) -> list[Line]:
+        return [(answer.verdict, TONES[answer.tone]), *((step, "") for step in answer.next_steps)]
 
     def cpu_caveat(self) -> str:
         caveat = "This ran on the CPU, and a GPU's kernels may round differently."

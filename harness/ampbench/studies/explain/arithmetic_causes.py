@@ -5,6 +5,7 @@ from statistics import fmean
 from ampbench import figures
 from ampbench.analysis.causes import precision, remedies
 from ampbench.analysis.causes.hints import MEMORY_SAVED, sizes
+from ampbench.analysis.findings.places import described
 from ampbench.analysis.result import Cause
 from ampbench.analysis.timing import PASSES
 from ampbench.figures import duration, flops, percent, times
@@ -18,6 +19,7 @@ GOOD_SPEEDUP = 1.5
 SLOWER, ALWAYS_SLOWER, COSTLY_SHARE = 1.5, 1.2, 0.1
 PADDING_GAIN, PADDING_SHARE = 1.2, 0.05
 ACTIVATION_SHARE = 1 / 3
+COSTLY_CAST_BYTES = 2**20
 
 
 def _kernel_gain(case: TestedCase, kind: str) -> float | None:
@@ -156,9 +158,33 @@ def misaligned(case: TestedCase) -> Cause | None:
     return Cause("misaligned", True, evidence, remedies.PAD, *_saving(case, saved, "when padded"))
 
 
+def costly_cast(case: TestedCase) -> Cause | None:
+    if not (cast := next(iter(case.trials.each(lambda each: each.costly_cast)), None)):
+        return None
+    held = sum((case.baseline_trials.memory_split or {}).values())
+    if cast.copy_bytes - cast.source_bytes < max(COSTLY_CAST_BYTES, COSTLY_SHARE * held):
+        return None
+    source, copy, where = (
+        figures.size(cast.source_bytes),
+        figures.size(cast.copy_bytes),
+        described(cast.place),
+    )
+    if cast.copies > 1:
+        evidence = (
+            f"Autocast copies one {source} tensor {cast.copies} times, first for {where}: {copy} in all."
+        )
+        remedy = (
+            "Cast that tensor once yourself, with .to(torch.get_autocast_dtype(device)), and use the copy."
+        )
+    else:
+        evidence = f"For {where}, autocast casts an expanded view of {source} into a {copy} copy."
+        remedy = "Cast the tensor before you expand it, or let the operator broadcast it."
+    return Cause("costly-cast", True, evidence, remedy, None, f"About {copy} less memory.")
+
+
 def memory_not_activations(case: TestedCase) -> Cause | None:
     own, before = case.trials.memory_split, case.baseline_trials.memory_split
-    if not own or not before:
+    if not own or not before or costly_cast(case):
         return None
     total, baseline_total = sum(own.values()), sum(before.values())
     share = before["activations"] / baseline_total

@@ -84,6 +84,8 @@ class ExplainProcedure(Procedure):
             return
         experiments = Experiments(runner)
         experiments.make("padding")
+        if runner.cell.is_amp:
+            experiments.make("casts")
         if runner.cell.mode == "train":
             experiments.make("memory")
         experiments.record()

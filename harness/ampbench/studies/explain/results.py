@@ -23,6 +23,7 @@ AMP_CELL = (
     arithmetic.little_matmul,
     arithmetic.misaligned,
     tf32_baseline,
+    arithmetic.costly_cast,
     arithmetic.memory_not_activations,
 )
 

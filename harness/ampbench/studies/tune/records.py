@@ -48,6 +48,7 @@ class Choice:
     evaluations: int = 0
     search_batches: int = 0
     validation_batches: int = 0
+    plain_raises: bool = field(default=False, repr=False)
     needed_share: float = field(default=0.0, repr=False)  # of the arithmetic, outside `needed_fp32`
 
     @property

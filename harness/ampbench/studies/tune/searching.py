@@ -33,7 +33,7 @@ def search_in(runner: WorkerRunner) -> None:
 class _Searcher:
     def __init__(self, runner: WorkerRunner) -> None:
         self._runner, self._goal = runner, Goal.of(runner.plan)
-        self._spent, self._out_of_budget = 0, False
+        self._spent, self._out_of_budget, self._plain_raises = 0, False, False
         model = self._ask(command(start_tuning, train_first=runner.cell.fresh), "building the model")
         runner.note(model.seen)
         runner.note(Built(settings=model.settings))
@@ -70,6 +70,7 @@ class _Searcher:
             needed_share=self._tree.coverage(accurate),
             low_precision_share=self._ask(command(Tuning.coverage, kept=kept), "being validated"),
             plain_error=self._errors.get(frozenset()),
+            plain_raises=self._plain_raises,
             search_error=self._errors[search.kept],
             validation_error=_worst(checked.errors) if self._unseen else None,
             headroom=checked.headroom,
@@ -116,7 +117,9 @@ class _Searcher:
         self._spend(reserved=self._goal.objective == "speed")  # for the race against all of fp32
         found = self._measure(kept, self._seen, "being evaluated")
         error = self._errors[kept] = _worst(found.errors)
-        self._record(kept, "NaN or infinity" if error is None else f"error {error:.2g}", error=error)
+        failure = "an exception" if found.raised else "NaN or infinity"
+        self._plain_raises |= found.raised and not kept
+        self._record(kept, failure if error is None else f"error {error:.2g}", error=error)
         # An overflow scores 1, and is suspicious under any tolerance.
         suspicion = {name: score / min(self._goal.tolerance, 1) for name, score in found.suspicion.items()}
         tight = (found.headroom or LEAST_HEADROOM) < LEAST_HEADROOM

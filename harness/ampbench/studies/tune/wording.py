@@ -1,7 +1,7 @@
 """Where a search ended, in sentences."""
 
 from ampbench.figures import percent, significant
-from ampbench.protocols.recipe import LEAST_HEADROOM, WHOLE_MODEL
+from ampbench.protocols.recipe import LEAST_HEADROOM, LOSS, WHOLE_MODEL
 from ampbench.studies.tune.records import Choice
 from ampbench.text import listed
 
@@ -10,6 +10,8 @@ LAYERS_NAMED = 8
 
 def verdict(outcome: str, choice: Choice, name: str, tolerance: float) -> str:
     plain, limit = f"Plain {name} gives {_error(choice.plain_error)}.", f"{tolerance:g}"
+    if choice.plain_raises:
+        plain = f"Plain {name} raises an exception."
     errors = f"{_error(choice.search_error)} on the search's {_batches(choice.search_batches)}"
     if choice.validation_batches:
         errors += (
@@ -49,6 +51,8 @@ def cautions(choice: Choice, objective: str) -> list[str]:
     if spare := [name for name in choice.kept_fp32 if name not in (*(choice.needed_fp32 or ()), WHOLE_MODEL)]:
         purpose = "headroom" if objective == "coverage" else "speed or headroom"
         notes.append(f"Kept for {purpose}, and not for the error: {listed(spare[:LAYERS_NAMED])}.")
+    if LOSS in choice.kept_fp32:
+        notes.append("`apply` cannot reach your loss. Call that outside autocast, on outputs with .float().")
     if choice.out_of_budget:
         notes.append("The evaluations ran out, so a better choice may exist. Raise --evaluations.")
     if choice.headroom and choice.headroom < 1e9:

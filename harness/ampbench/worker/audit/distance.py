@@ -72,12 +72,15 @@ class Distance:
         self.layers: dict[str, Sums] = defaultdict(Sums)
         self.outputs: dict[Hashable, Sums] = defaultdict(Sums)
         self.gradients = Sums()
+        self.outputs_differ_in_size = False
 
     def add(self, own: Observation, reference: Observation) -> None:
         for key, digest in reference.layers.items():
             if key in own.layers:
                 self.layers[key[0]].add(own.layers[key], digest)
-        for index, (ours, theirs) in enumerate(zip(own.outputs, reference.outputs, strict=True)):
+        sizes = [[digest.size for digest in each.outputs] for each in (own, reference)]
+        self.outputs_differ_in_size |= sizes[0] != sizes[1]
+        for index, (ours, theirs) in enumerate(zip(own.outputs, reference.outputs, strict=False)):
             self.outputs[index].add(ours, theirs)
         for name, gradient in reference.gradients.items():
             if gradient:

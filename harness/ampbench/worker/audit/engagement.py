@@ -3,6 +3,7 @@
 import re
 import traceback
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 
@@ -34,7 +35,9 @@ PROFILER_OVERHEAD = (
 NOT_KERNELS = ("Memcpy", "Memset")
 
 
-def census(auditable: AuditableTask, batch: Batch) -> Census:
+def census(auditable: AuditableTask, batch: Batch) -> tuple[Census, tuple[str, ...]]:
+    """With the names of the trainable weights that are held in 16 bits."""
+    seen = Census(batch_size=batch.samples, input_shape=batch.sample_shape)
     try:
         trace = auditable.trace(batch)
     except TaskError:
@@ -42,16 +45,21 @@ def census(auditable: AuditableTask, batch: Batch) -> Census:
     except Exception as error:  # the numerics do not depend on it
         traceback.print_exc()
         first_line = str(error).strip().partition("\n")[0]
-        return Census(trace_error=first_line or type(error).__name__)
-    macs: Counter[tuple[str, str]] = Counter()
+        return replace(seen, trace_error=first_line or type(error).__name__), ()
+    macs: Counter[tuple[str, str, bool]] = Counter()
     for operator in trace.operators:
-        macs[operator.layer, operator.dtype] += operator.macs
-    return Census(
-        macs=macs.total() // batch.samples,
-        operators=[LayerWork(layer, dtype, count) for (layer, dtype), count in macs.items()],
-        misaligned=misaligned(trace.operators),
+        macs[operator.layer, operator.dtype, operator.backward] += operator.macs
+    forward = [operator for operator in trace.operators if not operator.backward]
+    return replace(
+        seen,
+        macs=sum(operator.macs for operator in forward) // batch.samples,
+        operators=[
+            LayerWork(layer, dtype, count, backward) for (layer, dtype, backward), count in macs.items()
+        ],
+        misaligned=misaligned(forward),
         trace_notes=list(trace.notes),
-    )
+        narrow_weights=len(trace.narrow_weights),
+    ), trace.narrow_weights
 
 
 def probe_float32(auditable: AuditableTask) -> tuple[float, float]:

@@ -4,10 +4,12 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from ampbench.protocols.auditable import Array
+from ampbench.worker.audit.predictions import Predicted, predicted
 
 LAYER_SAMPLE, GRADIENT_SAMPLE, OUTPUT_SAMPLE = 2**13, 2**16, 2**18
 MAX_LAYER_CALLS = 4000
@@ -31,6 +33,7 @@ class Observation:
     outputs: list[Digest] = field(default_factory=list)
     gradients: dict[str, Digest | None] = field(default_factory=dict)
     loss: float | None = None
+    predicted: Predicted | None = None
 
     @property
     def gradients_are_finite(self) -> bool:
@@ -40,7 +43,8 @@ class Observation:
 class Recorder:
     """An Observer. Gradients are kept unscaled."""
 
-    def __init__(self, to_host: Callable[[Array], Array], loss_scale: float) -> None:
+    def __init__(self, to_host: Callable[[Array], Array], loss_scale: float, with_predictions: bool) -> None:
+        self._with_predictions = with_predictions
         self.seen = Observation()
         self._to_host = to_host
         self._loss_scale = loss_scale
@@ -54,6 +58,10 @@ class Recorder:
 
     def output(self, output: Array) -> None:
         self.seen.outputs.append(self._digest(output, OUTPUT_SAMPLE))
+
+    def prediction(self, outputs: Any, targets: Any) -> None:
+        if self._with_predictions:
+            self.seen.predicted = predicted(outputs, targets, self._host)
 
     def loss(self, value: float) -> None:
         self.seen.loss = value

@@ -18,6 +18,10 @@ class Reference:
     seen: list[Observation] = field(default_factory=list)
     # By format: how far fp32 moves when only its weights and inputs are rounded to that format.
     sensitivity: dict[str, Distance] = field(default_factory=dict)
+    moved_shares: dict[str, float] = field(
+        default_factory=dict
+    )  # of each trainable tensor, in the real steps
+    metric: float | None = None
 
     def write(self, path: Path) -> None:
         with path.open("wb") as file:

@@ -6,6 +6,7 @@ from ampbench.errors import Unsupported
 from ampbench.messages.experiments import Experiment
 from ampbench.protocols.ranks import Copying
 from ampbench.worker.audit.commands import Audit
+from ampbench.worker.diagnosis.protocols import Eager
 from ampbench.worker.experiments import kernels
 from ampbench.worker.experiments.copies import copy_rates
 from ampbench.worker.experiments.memory import split_memory
@@ -40,7 +41,12 @@ def _make(session: Session, which: str, seconds: float) -> Experiment:
     if which == "peaks":
         return kernels.peak_rates(tools, seconds)
     if which == "padding":
-        return Experiment(misaligned=kernels.time_padding(tools, session.held(Audit).misaligned))
+        return Experiment(misaligned=kernels.time_padding(tools, session.held(Audit).census.misaligned))
+    if which == "casts":
+        task = session.held(Audit).auditable
+        return Experiment(
+            costly_cast=task.costliest_cast(task.next_batch()) if isinstance(task, Eager) else None
+        )
     if which == "memory":
         auditable = session.held(Audit).auditable
         return Experiment(memory_split=split_memory(auditable.held(auditable.next_batch())))

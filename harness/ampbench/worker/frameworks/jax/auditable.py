@@ -10,8 +10,11 @@ import numpy as np
 from ampbench.protocols.auditable import Array, Assessment, Batch, Held, Observer, Tensor, Trace
 from ampbench.protocols.recipe import LOSS
 from ampbench.protocols.task import Stepper
+from ampbench.worker.diagnosis.tracker import FaultTracker
 from ampbench.worker.frameworks.jax.operators import in_named_scope, trace_function
 from ampbench.worker.frameworks.jax.stepper import Carry, JaxStepper, cast, is_float
+from ampbench.worker.frameworks.jax.watching import Interpreter
+from ampbench.worker.metric import targets_of
 
 
 def _name(path: Any) -> str:
@@ -74,16 +77,29 @@ class JaxAuditableTask:
         self._stepper.carry = carry._replace(params=params, state=state)
 
     def trace(self, batch: Batch) -> Trace:
+        found = trace_function(self._named_pass, (self._stepper.carry, *batch[:3], 1.0))
+        return Trace(found.operators, (*self._stepper.task.notes, *found.notes))
+
+    def watch(self, batch: Batch, loss_scale: float, tracker: FaultTracker) -> None:
+        carry = self._stepper.carry._replace(key=jax.random.key(0), optimizer_state=None, scaler=None)
+        Interpreter(tracker).run(
+            self._named_pass, self._stepper.training, carry, *batch[:3], jnp.float32(loss_scale)
+        )
+
+    def _named_pass(self, carry: Carry, args: Any, kwargs: Any, targets: Any, loss_scale: Any) -> Any:
+        """Forward and, in training, backward, with each layer's name on its equations."""
         stepper = self._stepper
 
-        def forward(carry: Carry, args: Any, kwargs: Any, targets: Any) -> Any:
-            outputs = stepper.forward(carry, args, kwargs, stepper.training, in_named_scope).returned
+        def objective(params: Any) -> Any:
+            changed = carry._replace(params=params)
+            returned = stepper.forward(changed, args, kwargs, stepper.training, in_named_scope).returned
             return (
-                in_named_scope(LOSS, lambda: stepper.loss(outputs, targets)) if stepper.training else outputs
+                in_named_scope(LOSS, lambda: stepper.loss(returned, targets) * loss_scale)
+                if stepper.training
+                else returned
             )
 
-        found = trace_function(forward, (stepper.carry, *batch[:3]))
-        return Trace(found.operators, (*stepper.task.notes, *found.notes))
+        return (jax.value_and_grad(objective) if stepper.training else objective)(carry.params)
 
     def evaluate(self, batch: Batch, observer: Observer, loss_scale: float) -> None:
         self._observer = observer
@@ -92,6 +108,7 @@ class JaxAuditableTask:
         jax.effects_barrier()
         for output in _floats_in(outputs):
             observer.output(self.to_host(output))
+        observer.prediction(outputs, targets_of(self._stepper.task, batch, labels_only=True))
         if self._stepper.training:
             observer.loss(float(loss))
             for name, gradient in _named(gradients).items():

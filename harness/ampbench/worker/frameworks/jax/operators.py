@@ -23,6 +23,15 @@ def in_named_scope(name: str, call: Callable[[], Any]) -> Any:
         return call()
 
 
+def layer_of(equation: Any) -> str | None:
+    scopes = [each.name for each in equation.source_info.name_stack.stack if each.name.startswith(SCOPE)]
+    return scopes[-1].removeprefix(SCOPE) if scopes else None
+
+
+def is_backward(equation: Any) -> bool:
+    return "transpose(" in str(equation.source_info.name_stack)
+
+
 def trace_function(function: Any, arguments: tuple[Any, ...]) -> Trace:
     traced = jax.jit(function).trace(*arguments)
     notes: set[str] = set()
@@ -34,17 +43,18 @@ def trace_function(function: Any, arguments: tuple[Any, ...]) -> Trace:
     return Trace(operators, tuple(sorted(notes)))
 
 
-def _walk(jaxpr: Any, outer_layer: str, repeats: int, notes: set[str]) -> Iterator[Operator]:
+def _walk(
+    jaxpr: Any, outer_layer: str, repeats: int, notes: set[str], in_backward: bool = False
+) -> Iterator[Operator]:
     for equation in jaxpr.eqns:
-        scopes = [part for part in str(equation.source_info.name_stack).split("/") if part.startswith(SCOPE)]
-        layer = scopes[-1].removeprefix(SCOPE) if scopes else outer_layer
+        layer, backward = layer_of(equation) or outer_layer, in_backward or is_backward(equation)
         if macs := _macs(equation):
             widest = max(
                 (operand.aval.dtype for operand in equation.invars[:2]), key=lambda each: each.itemsize
             )
-            yield Operator(layer, macs * repeats, widest.name, _geometry(equation, macs))
+            yield Operator(layer, macs * repeats, widest.name, _geometry(equation, macs), backward)
         for inner in jaxprs_in_params(equation.params):
-            found = list(_walk(inner, layer, repeats * equation.params.get("length", 1), notes))
+            found = list(_walk(inner, layer, repeats * equation.params.get("length", 1), notes, backward))
             if found and equation.primitive.name in ("while", "cond"):
                 notes.add("A loop of unknown length, and each branch of a condition, is counted once.")
             yield from found

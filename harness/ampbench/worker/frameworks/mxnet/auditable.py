@@ -15,6 +15,7 @@ from ampbench.protocols.task import Stepper
 from ampbench.worker.data.nesting import arrays_in
 from ampbench.worker.frameworks.mxnet.operators import dtype_name, operator_outputs, trace_block
 from ampbench.worker.frameworks.mxnet.stepper import GluonStepper, to_numpy
+from ampbench.worker.metric import targets_of
 
 
 def named_layers(block: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -87,6 +88,7 @@ class GluonAuditableTask:
             mx.nd.waitall()
         for output in _floats_in(outputs):
             observer.output(to_numpy(output))
+        observer.prediction(outputs, targets_of(stepper.task, batch, labels_only=True))
         if stepper.training:
             observer.loss(to_numpy(loss).item())
             for name in self.trainable():

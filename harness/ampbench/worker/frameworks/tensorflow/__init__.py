@@ -87,4 +87,5 @@ TENSORFLOW = Framework(
     forkable=True,
     cuda_build=_cuda_build,
     channels_last=True,
+    remedies=("layer",),
 )

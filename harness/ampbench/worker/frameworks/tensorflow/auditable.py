@@ -17,8 +17,12 @@ from ampbench.protocols.auditable import Array, Assessment, Batch, Held, Observe
 from ampbench.protocols.recipe import LOSS
 from ampbench.protocols.task import Stepper
 from ampbench.worker.data.nesting import arrays_in, map_arrays
+from ampbench.worker.diagnosis.tracker import FaultTracker
+from ampbench.worker.frameworks.tensorflow.models import named_layers
 from ampbench.worker.frameworks.tensorflow.operators import trace_function
 from ampbench.worker.frameworks.tensorflow.stepper import KerasStepper, widened
+from ampbench.worker.frameworks.tensorflow.watching import watch_graph
+from ampbench.worker.metric import targets_of
 
 Around = Callable[[str, Callable[[], Any]], Any]
 # Their masks depend on the dtype. Keras's own dropout ends in the first.
@@ -32,12 +36,6 @@ def _floats_in(value: Any) -> list[Any]:
         for tensor in arrays_in(value)
         if tf.is_tensor(tensor) and tf.as_dtype(tensor.dtype).is_floating
     ]
-
-
-def _named_layers(parent: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for layer in parent._flatten_layers(include_self=False, recursive=False):
-        yield prefix + layer.name, layer
-        yield from _named_layers(layer, f"{prefix}{layer.name}.")
 
 
 def _wrapped(name: str, call: Any, around: Around) -> Any:
@@ -60,10 +58,18 @@ def _in_inference(call: Any) -> Any:
 
 @contextmanager
 def _around_layers(model: Any, around: Around) -> Iterator[None]:
-    layers = {id(layer): (name, layer) for name, layer in _named_layers(model)}
+    layers = {id(layer): (name, layer) for name, layer in named_layers(model)}
     with ExitStack() as stack:
         for name, layer in layers.values():
             stack.enter_context(mock.patch.dict(vars(layer), call=_wrapped(name, layer.call, around)))
+        yield
+
+
+@contextmanager
+def _without_dropout() -> Iterator[None]:
+    with ExitStack() as stack:
+        for module, name in DROPOUTS:
+            stack.enter_context(mock.patch.object(module, name, lambda x, *_, **__: x))
         yield
 
 
@@ -76,7 +82,7 @@ class KerasAuditableTask:
         self._evaluate = tf.function(self._observed_step, autograph=True)
         self._evaluate_compiled = self._as_timed(self._observed_step)
         self._predict = self._as_timed(lambda args, kwargs: stepper.forward(args, kwargs, training=False))
-        if not all(layer.built for _, layer in [("", self._model), *_named_layers(self._model)]):
+        if not all(layer.built for _, layer in [("", self._model), *named_layers(self._model)]):
             batch = self.next_batch()
             stepper.forward(batch.args, batch.kwargs, training=False)  # makes the weights
 
@@ -101,7 +107,23 @@ class KerasAuditableTask:
             variable.assign(weights[name])
 
     def trace(self, batch: Batch) -> Trace:
+        stepper, owners = self._stepper, dict[str, str]()
+        whole = tf.function(
+            lambda args, kwargs, targets: self._claimed_pass(args, kwargs, targets, 1.0, owners)
+        )
+        found = trace_function(whole.get_concrete_function(*batch[:3]), lambda: whole(*batch[:3]), owners)
+        notes = [*stepper.notes, *found.notes]
+        return Trace(found.operators, (*notes, XLA_NOTE) if stepper.compiled else tuple(notes))
+
+    def watch(self, batch: Batch, loss_scale: float, tracker: FaultTracker) -> None:
         owners: dict[str, str] = {}
+        with _without_dropout():
+            watch_graph(lambda: self._claimed_pass(*batch[:3], loss_scale, owners), owners, tracker)
+
+    def _claimed_pass(
+        self, args: Any, kwargs: Any, targets: Any, loss_scale: float, owners: dict[str, str]
+    ) -> Any:
+        """Forward and, in training, backward. `owners` gets the layer of each operation and name scope."""
 
         def claim(name: str, call: Callable[[], Any]) -> Any:
             graph = tf.compat.v1.get_default_graph()
@@ -109,33 +131,31 @@ class KerasAuditableTask:
             output = call()
             for operation in graph.get_operations()[before:]:
                 owners.setdefault(operation.name, name)
+            if scope := tf.get_current_name_scope():
+                owners.setdefault(scope, name)
             return output
 
         stepper = self._stepper
-
-        @tf.function  # type: ignore[untyped-decorator]
-        def forward(args: Any, kwargs: Any, targets: Any) -> Any:
+        with _around_layers(self._model, claim), tf.GradientTape() as tape:
             outputs = stepper.forward(args, kwargs, stepper.training)
-            return claim(LOSS, lambda: stepper.loss(outputs, targets)) if stepper.training else outputs
-
-        with _around_layers(self._model, claim):
-            function = forward.get_concrete_function(*batch[:3])
-        found = trace_function(function, lambda: forward(*batch[:3]), owners)
-        notes = [*stepper.notes, *found.notes]
-        return Trace(found.operators, (*notes, XLA_NOTE) if stepper.compiled else tuple(notes))
+            if not stepper.training:
+                return outputs
+            loss = claim(LOSS, lambda: stepper.loss(outputs, targets) * loss_scale)
+        return loss, [
+            each for each in tape.gradient(loss, self._model.trainable_weights) if tf.is_tensor(each)
+        ]
 
     def evaluate(self, batch: Batch, observer: Observer, loss_scale: float) -> None:
         self._observer = observer
         inputs = batch.args, batch.kwargs, batch.targets, tf.constant(loss_scale)
-        with ExitStack() as stack:
-            for module, name in DROPOUTS:
-                stack.enter_context(mock.patch.object(module, name, lambda x, *_, **__: x))
+        with _without_dropout():
             with _around_layers(self._model, self._observed_layer):
                 outputs, loss, gradients = self._evaluate(*inputs)
             if self._stepper.compiled:  # XLA cannot call back into Python, so layers need the pass above
                 outputs, loss, gradients = self._evaluate_compiled(*inputs)
-        for output in outputs:
+        for output in _floats_in(outputs):
             observer.output(self.to_host(output))
+        observer.prediction(outputs, targets_of(self._stepper.task, batch, labels_only=True))
         if self._stepper.training:
             observer.loss(float(loss))
             for name, gradient in zip(self.trainable(), gradients, strict=True):
@@ -211,21 +231,21 @@ class KerasAuditableTask:
     def _observed_step(self, args: Any, kwargs: Any, targets: Any, loss_scale: Any) -> Any:
         stepper = self._stepper
         if not stepper.training:
-            return _floats_in(stepper.forward(args, kwargs, training=False)), None, None
+            return stepper.forward(args, kwargs, training=False), None, None
         with tf.GradientTape() as tape, self._last_output() as seen:
             outputs = stepper.forward(args, kwargs, training=True)
             loss = stepper.loss(outputs, targets)
             scaled = loss * loss_scale
         variables = self._variables()
         return (
-            _floats_in(seen[-1] if seen else outputs),
+            seen[-1] if seen else outputs,
             loss,
             tape.gradient(scaled, [variables[name] for name in self.trainable()]),
         )
 
     def _variables(self) -> dict[str, Any]:
         named: dict[int, tuple[str, Any]] = {}
-        for prefix, layer in [("", self._model), *_named_layers(self._model)]:
+        for prefix, layer in [("", self._model), *named_layers(self._model)]:
             for variable in layer._trainable_variables + layer._non_trainable_variables:
                 if keras.backend.is_float_dtype(variable.dtype):
                     named.setdefault(id(variable), (f"{prefix}.{variable.name}".lstrip("."), variable))

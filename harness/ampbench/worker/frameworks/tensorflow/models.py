@@ -1,7 +1,7 @@
 """What a Keras model brings: the dtype policy that it was saved with, and what `compile` was given."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from statistics import mode
 from typing import Any
@@ -33,6 +33,18 @@ def follow_global_policy(model: Any) -> list[str]:
             # Keras's guide to mixed precision keeps a final softmax in float32.
             layer.dtype_policy = FULL if layer is last and _is_only_an_activation(layer) else wanted
     return [f"The model was saved with the {saved} policy, so its layers were switched to {wanted}."]
+
+
+def named_layers(parent: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for layer in parent._flatten_layers(include_self=False, recursive=False):
+        yield prefix + layer.name, layer
+        yield from named_layers(layer, f"{prefix}{layer.name}.")
+
+
+def keep_in_fp32(model: Any, names: Collection[str]) -> None:
+    for name, layer in named_layers(model):
+        for inner in layer._flatten_layers() if name in names else ():
+            inner.dtype_policy = FULL
 
 
 def _was_loaded(layer: Any) -> bool:

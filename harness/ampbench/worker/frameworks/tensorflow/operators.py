@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -11,8 +11,23 @@ from tensorflow.python.eager import context
 from ampbench.protocols.auditable import Geometry, Operator, Trace
 
 HEAVY = re.compile("MatMul|Conv[23]D|DepthwiseConv|Einsum|CudnnRNN")
+GRADIENTS = "gradient_tape/"
 FUSED_DEPTH = 3  # a fused operator takes the name of its bias or activation
 LOOP_NOTE = "A loop of unknown length is counted once."
+
+
+def is_backward(operation: Any) -> bool:
+    return bool(operation.name.startswith(GRADIENTS))
+
+
+def forward_name(name: str, known: Container[str]) -> str:
+    """A gradient's operations are named after the forward one, or at least after its layer."""
+    if not name.startswith(GRADIENTS):
+        return name
+    stem = re.sub(r"Grad(?=(_\d+)?$)", "", name.removeprefix(GRADIENTS))
+    while stem and stem not in known:
+        stem = stem.rpartition("/")[0]
+    return stem or name
 
 
 def trace_function(function: Any, run: Callable[[], object], owners: dict[str, str]) -> Trace:
@@ -36,8 +51,10 @@ def trace_function(function: Any, run: Callable[[], object], owners: dict[str, s
         for prefix, operation, repeats in _expand(outer, "", 1, notes):
             if macs := _macs(operation):
                 dtype = _executed_dtype(operation, prefix, executed) or operation.get_attr("T").name
-                layer = owners.get(outer.name, "(model)")
-                operators.append(Operator(layer, macs * repeats, dtype, _geometry(operation, macs)))
+                layer = owners.get(forward_name(outer.name, owners), "(model)")
+                operators.append(
+                    Operator(layer, macs * repeats, dtype, _geometry(operation, macs), is_backward(outer))
+                )
     return Trace(operators, tuple(notes))
 
 
@@ -87,11 +104,16 @@ def _macs(operation: Any) -> int:
         return _size([*inputs[0][:2], *inputs[3]])
     if kind == "DepthwiseConv2dNative":
         return _size([*output, *inputs[1][:2]])
+    if "Backprop" in kind and ("Depthwise" in kind or "Filter" in kind):
+        kernel = output if "Filter" in kind else inputs[1]
+        return _size([*inputs[2], *kernel[: 2 if "Depthwise" in kind else -1]])
     # A transposed convolution is written as the gradient of an ordinary one.
     return _size([*(inputs[2] if "BackpropInput" in kind else output), *inputs[1][:-1]])
 
 
 def _geometry(operation: Any, macs: int) -> Geometry | None:
+    if is_backward(operation):
+        return None
     weight, outputs = tuple(operation.inputs[1].shape), operation.outputs[0].shape[-1]
     if "MatMul" in operation.type and len(weight) == 2:
         return Geometry.of(macs, math.prod(weight) // outputs, outputs)

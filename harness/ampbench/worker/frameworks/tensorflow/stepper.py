@@ -45,6 +45,7 @@ class KerasStepper:
         self.task = task = models.with_compiled_parts(task, self.training)
         check_single_step(task, mode, "Keras", scheduler="Give the optimizer a LearningRateSchedule.")
         self.notes = [*task.notes, *models.follow_global_policy(task.model)]
+        models.keep_in_fp32(task.model, setting.keep_fp32)
         self._device = device
         self._loss_function: Any = task.loss
         self._targets_first = bool(task.loss and models.takes_targets_first(task.loss, task.model))

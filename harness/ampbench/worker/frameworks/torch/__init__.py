@@ -85,4 +85,5 @@ TORCH = Framework(
     cuda_build=_cuda_build,
     rank_launcher=_torchrun,
     imitates=("cuda",),
+    remedies=("line", "layer", "master-weights", "eps"),
 )

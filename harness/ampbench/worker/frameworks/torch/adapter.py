@@ -15,8 +15,8 @@ from ampbench.protocols.operator_tools import OperatorTools
 from ampbench.protocols.ranks import Replica
 from ampbench.protocols.task import Stepper, Task
 from ampbench.worker.experiments.copies import random_bytes
-from ampbench.worker.frameworks.torch.auditable import TorchAuditableTask
 from ampbench.worker.frameworks.torch.cuda_rules import follow_cuda_rules
+from ampbench.worker.frameworks.torch.diagnosis.task import TorchDiagnosableTask
 from ampbench.worker.frameworks.torch.operator_tools import TorchOperatorTools
 from ampbench.worker.frameworks.torch.pipeline import pipeline
 from ampbench.worker.frameworks.torch.ranks import Group, TorchReplica
@@ -68,7 +68,7 @@ class TorchAdapter:
         setting = self._setting
         if mode != setting.mode:  # a few steps before the audit, which are not worth compiling
             setting = replace(setting, options={**setting.options, "compile": "off"})
-        return TorchAuditableTask(STEPPERS[mode](task, setting), setting)
+        return TorchDiagnosableTask(STEPPERS[mode](task, setting), setting)
 
     def lab(self) -> OperatorTools:
         return TorchOperatorTools(self._device, self._setting.format)

@@ -18,9 +18,11 @@ from ampbench.worker.frameworks.torch import optimizers, recipes
 from ampbench.worker.frameworks.torch.models import evaluating
 from ampbench.worker.frameworks.torch.operators import OperatorLog, around_layers, dtype_name
 from ampbench.worker.frameworks.torch.outputs import floats_in, model_outputs, outputs_to_compare
+from ampbench.worker.frameworks.torch.places import Places
 from ampbench.worker.frameworks.torch.randomness import same_randomness
 from ampbench.worker.frameworks.torch.steppers import InferenceStepper, TrainingStepper
 from ampbench.worker.frameworks.torch.widening import NARROW, WidenedProducts
+from ampbench.worker.metric import targets_of
 
 PROFILED_STEPS = 3
 
@@ -40,6 +42,7 @@ class TorchAuditableTask:
             for name, layer in root.named_modules(prefix=prefix)
             if layer is not root
         }
+        self._outside = LOSS if self._trainer else WHOLE_MODEL  # what code in no layer is put down to
         self._input_dtypes: list[torch.dtype] = []
 
     def untimed(self) -> AbstractContextManager[object]:
@@ -81,21 +84,17 @@ class TorchAuditableTask:
                 if (
                     name in weights and weights[name].shape == tensor.shape
                 ):  # a model may make buffers as it runs
-                    tensor.copy_(torch.tensor(weights[name]))
+                    tensor.copy_(torch.as_tensor(weights[name]))
 
     def trace(self, batch: Batch) -> Trace:
-        log, stepper, batch = OperatorLog(), self._stepper, self._as_timed(batch)
-        layers = around_layers(self._layers, log.layers.append, lambda *_: log.layers.pop())
+        log = OperatorLog(places := self._places(with_lines=False))
         # With dropout the CPU's attention runs in fp32, and CUDA's does not.
         dropout = same_randomness(self._model) if self._setting.autocast_rules else nullcontext()
-        with torch.set_grad_enabled(stepper.training), stepper.autocast(), dropout, layers, log:
-            for forward in stepper.passes:
-                log.layers[:] = [WHOLE_MODEL]
-                outputs = stepper.call(forward.plain, batch)
-                if self._trainer:
-                    log.layers[:] = [LOSS]
-                    self._trainer.loss(outputs, batch)
-        return Trace(log.operators, tuple(stepper.notes))
+        with dropout, places.following(), log:
+            self._unobserved_pass(batch, 1.0)
+        parameters = self._parameters() if self._trainer else {}
+        narrow = (name for name, each in parameters.items() if each.requires_grad and each.dtype in NARROW)
+        return Trace(log.operators, tuple(self._stepper.notes), tuple(narrow))
 
     def evaluate(self, batch: Batch, observer: Observer, loss_scale: float) -> None:
         def observe(name: str, output: Any) -> None:
@@ -120,8 +119,11 @@ class TorchAuditableTask:
                         outputs, loss = self._forward(forward.timed if compiled else forward.plain, batch)
                     for tensor in outputs_to_compare(outputs):
                         observer.output(tensor)
+                    if len(stepper.passes) == 1:
+                        observer.prediction(outputs, targets_of(stepper.task, batch, labels_only=True))
                     if loss is not None:
-                        self._backward(loss * loss_scale, number, observer)
+                        self._backward(loss.float() * loss_scale)
+                        self._show_gradients(number, observer)
                         total += float(loss.detach())
         if self._trainer:
             observer.loss(total)
@@ -130,7 +132,11 @@ class TorchAuditableTask:
     def kept(self, names: Collection[str]) -> Iterator[None]:
         """The whole model includes whatever the user's step does outside its layers."""
         is_all = WHOLE_MODEL in names and self._stepper.task.step
-        with mock.patch.object(self._stepper, "dtype", None) if is_all else recipes.kept(self._model, names):
+        loss_too = self._stepper.loss_in_fp32 or any(name.startswith((LOSS, WHOLE_MODEL)) for name in names)
+        with (
+            mock.patch.object(self._stepper, "dtype", None) if is_all else recipes.kept(self._model, names),
+            mock.patch.object(self._stepper, "loss_in_fp32", loss_too),
+        ):
             yield
 
     def called_layers(self, batch: Batch) -> list[str]:
@@ -141,7 +147,7 @@ class TorchAuditableTask:
         ):
             for forward in self._stepper.passes:
                 self._stepper.call(forward.plain, batch)
-        return list(dict.fromkeys(called))
+        return list(dict.fromkeys([*called, LOSS] if self._trainer and self._stepper.task.loss else called))
 
     def held(self, batch: Batch) -> Held:
         trainer, kept = self._trainer, {}
@@ -206,19 +212,33 @@ class TorchAuditableTask:
             returned = stepper.call(forward, batch)
         return seen[-1] if seen else returned, self._trainer.loss(returned, batch)
 
-    def _backward(self, loss: torch.Tensor, number: int, observer: Observer) -> None:
-        """Shows the gradients that the step with this number is for."""
-        assert self._trainer
-        parameters = {name: each for name, each in self._parameters().items() if each.requires_grad}
-        for parameter in parameters.values():
+    def _places(self, with_lines: bool = True) -> Places:
+        return Places(self._layers | {self._model: WHOLE_MODEL}, self._outside, with_lines)
+
+    def _unobserved_pass(self, batch: Batch, loss_scale: float) -> None:
+        """Forward and, in training, backward, with no operator of the audit's own among the model's."""
+        stepper, batch = self._stepper, self._as_timed(batch)
+        for forward in stepper.passes:
+            with torch.set_grad_enabled(stepper.training), stepper.autocast():
+                outputs = stepper.call(forward.plain, batch)
+                loss = self._trainer.loss(outputs, batch) if self._trainer else None
+            if loss is not None:
+                self._backward(loss.float() * loss_scale)
+
+    def _backward(self, loss: torch.Tensor) -> None:
+        for parameter in self._parameters().values():
             parameter.grad = None
         # Below the function mode, where checkpointed layers are run again without dropout too.
         torch.autograd.graph._engine_run_backward(
             (loss,), (torch.ones_like(loss),), False, False, (), allow_unreachable=True, accumulate_grad=True
         )
+
+    def _show_gradients(self, number: int, observer: Observer) -> None:
+        """Those that the step with this number is for."""
+        assert self._trainer
         own = set(self._trainer.updates[number].parameters)
-        for name, parameter in parameters.items():
-            if parameter in own or len(self._trainer.updates) == 1:
+        for name, parameter in self._parameters().items():
+            if parameter.requires_grad and (parameter in own or len(self._trainer.updates) == 1):
                 observer.gradient(name, None if parameter.grad is None else parameter.grad.to_dense())
 
     def _as_timed(self, batch: Batch) -> Batch:

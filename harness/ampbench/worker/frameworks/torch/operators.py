@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -10,6 +10,10 @@ from torch.nn.modules import module as modules
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ampbench.protocols.auditable import Geometry, Operator
+from ampbench.protocols.recipe import WHOLE_MODEL
+
+if TYPE_CHECKING:
+    from ampbench.worker.frameworks.torch.places import Places
 
 Work = tuple[int, list[Tensor]]  # multiply-accumulates, and the operands
 
@@ -28,6 +32,17 @@ def _convolution(args: Any, output: Tensor) -> Work:
         images,
         kernels,
     ]
+
+
+def _convolution_backward(args: Any, output: Any) -> Work:
+    """The gradients of the input and of the kernels each cost as much as the forward pass."""
+    (gradient, images, kernels), transposed, wanted = args[:3], args[7], args[10]
+    macs = (images if transposed else gradient).numel() * (kernels.numel() // kernels.size(0))
+    return macs * sum(wanted[:2]), [gradient, images, kernels]
+
+
+def _twice(forward: Work) -> Work:
+    return 2 * forward[0], forward[1]
 
 
 def _attention(query: Tensor, key: Tensor, value: Tensor) -> Work:
@@ -52,6 +67,9 @@ FORMULAS: dict[str, Callable[[Any, Any], Work]] = {
     **dict.fromkeys(("convolution", "_convolution"), _convolution),
     "mkldnn_rnn_layer": lambda args, _: _fused_layer(args[:3], attends=False),
     "_cudnn_rnn": lambda args, _: _fused_layer([args[0], *args[1]], attends=False),
+    "convolution_backward": _convolution_backward,
+    "mkldnn_rnn_layer_backward": lambda args, _: _twice(_fused_layer(args[:3], attends=False)),
+    "_cudnn_rnn_backward": lambda args, _: _twice(_fused_layer([args[0], *args[1]], attends=False)),
     "_native_multi_head_attention": lambda args, _: _fused_layer([args[0], *args[5:9]], attends=True),
     "_transformer_encoder_layer_fwd": lambda args, _: _fused_layer(args[:18], attends=True),
 }
@@ -66,16 +84,19 @@ def _geometry(name: str, args: Any, macs: int, weight: Tensor) -> Geometry | Non
 
 
 class OperatorLog(TorchDispatchMode):
-    def __init__(self) -> None:
+    def __init__(self, places: "Places") -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.operators: list[Operator] = []
-        self.layers = ["(model)"]
+        self._places = places
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self._places.note(func)
         output = func(*args, **kwargs or {})
         name = func.overloadpacket.__name__.removesuffix("_") if hasattr(func, "overloadpacket") else ""
         if name.startswith("_scaled_dot_product"):
-            self._note(*_attention(*args[:3]))
+            self._note(
+                *(_twice(_attention(*args[1:4])) if name.endswith("backward") else _attention(*args[:3]))
+            )
         elif name in FORMULAS:
             macs, operands = FORMULAS[name](args, output)
             self._note(macs, operands, _geometry(name, args, macs, operands[-1]))
@@ -84,7 +105,8 @@ class OperatorLog(TorchDispatchMode):
     def _note(self, macs: int, operands: list[Tensor], geometry: Geometry | None = None) -> None:
         # torchao wraps fp8 data in a tensor that claims the dtype it came from.
         widest = max((getattr(each, "_data", each) for each in operands), key=Tensor.element_size)
-        self.operators.append(Operator(self.layers[-1], macs, dtype_name(widest), geometry))
+        layer = self._places.here(None).layer or WHOLE_MODEL
+        self.operators.append(Operator(layer, macs, dtype_name(widest), geometry, self._places.is_backward))
 
 
 @contextmanager

@@ -1,7 +1,8 @@
 """Keeps chosen layers of a PyTorch model in fp32 under autocast."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
@@ -10,7 +11,7 @@ from torch import nn
 from torch.utils._pytree import tree_map_only
 
 from ampbench.errors import UsageError
-from ampbench.protocols.recipe import WHOLE_MODEL, Source, read_recipe
+from ampbench.protocols.recipe import LOSS, WHOLE_MODEL, Source, read_recipe
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -28,14 +29,16 @@ class _InFp32:
         return self.own_forward or type(self.layer).forward.__get__(self.layer)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        accelerator = torch.accelerator.current_accelerator()
-        kinds = ["cpu", *([accelerator.type] if accelerator else [])]
-        with ExitStack() as stack:
-            for kind in filter(torch.is_autocast_enabled, kinds):
-                stack.enter_context(torch.autocast(kind, enabled=False))
-            return self.__wrapped__(
-                *map(_widened, args), **{key: _widened(each) for key, each in kwargs.items()}
-            )
+        return call_in_fp32(self.__wrapped__, args, kwargs)
+
+
+def call_in_fp32(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    accelerator = torch.accelerator.current_accelerator()
+    kinds = ["cpu", *([accelerator.type] if accelerator else [])]
+    with ExitStack() as stack:
+        for kind in filter(torch.is_autocast_enabled, kinds):
+            stack.enter_context(torch.autocast(kind, enabled=False))
+        return function(*map(_widened, args), **{key: _widened(each) for key, each in kwargs.items()})
 
 
 def _widened(argument: Any) -> Any:
@@ -57,7 +60,12 @@ def apply(model: Model, recipe: Source) -> Model:
 
     Raises UsageError, having changed nothing, if the model lacks any of them.
     """
-    keep(model, read_recipe(recipe).keep_fp32)
+    keep(model, names := read_recipe(recipe).keep_fp32)
+    if LOSS in names:
+        warnings.warn(
+            "This recipe also needs the loss in fp32: call it outside autocast, on .float() outputs.",
+            stacklevel=2,
+        )
     return model
 
 
@@ -68,7 +76,7 @@ def keep(model: nn.Module, names: Iterable[str]) -> list[nn.Module]:
     while isinstance(model, nn.parallel.DistributedDataParallel) or hasattr(model, "_orig_mod"):
         model = next(model.children())
     layers = {name or WHOLE_MODEL: layer for name, layer in model.named_modules(remove_duplicate=False)}
-    names = list(names)
+    names = [name for name in names if not name.startswith(LOSS)]  # which is no part of the model
     if missing := [name for name in names if name not in layers]:
         near = difflib.get_close_matches(missing[0], layers, n=1)
         guess = f" The nearest to the first is {near[0]}." if near else ""

@@ -1,8 +1,8 @@
 """A training step and an inference step, as PyTorch's AMP recipe writes them."""
 
 import math
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -13,12 +13,14 @@ from torch import nn
 from ampbench.errors import TaskError
 from ampbench.protocols.auditable import Batch
 from ampbench.protocols.framework import Setting
+from ampbench.protocols.recipe import LOSS
 from ampbench.protocols.task import Health, Prepared, Task
 from ampbench.text import listed
 from ampbench.worker.data.feed import Feed, Loading
 from ampbench.worker.failure import advise_on_misfit
 from ampbench.worker.frameworks import as_list, check_task
 from ampbench.worker.frameworks.torch import losses, models, optimizers, recipes, speed_options
+from ampbench.worker.frameworks.torch.diagnosis.remedies import LineInFp32, enlarge_eps
 from ampbench.worker.frameworks.torch.lightning import with_lightning
 from ampbench.worker.frameworks.torch.widening import NARROW
 
@@ -44,7 +46,11 @@ class TorchStepper:
         self.dtype = AUTOCAST_DTYPES.get(setting.format)
         self.notes = list(task.notes)
         self.model = models.as_one_module(task).to(device)
-        self._held_dtype = self.dtype or torch.float32  # of whatever comes in 16 bits
+        self._remedy = setting.remedy.get("kind")
+        self._line = setting.remedy["place"] if self._remedy == "line" else None
+        # Of whatever comes in 16 bits.
+        self._held_dtype = torch.float32 if self._remedy == "master-weights" else self.dtype or torch.float32
+        self.loss_in_fp32 = any(name.startswith(LOSS) for name in setting.keep_fp32)
         if changed := models.convert_narrow_weights(self.model, self._held_dtype):
             given, held = listed(FORMAT_NAMES[each] for each in changed), FORMAT_NAMES[self._held_dtype]
             self.notes.append(f"The weights that came in {given} were converted to {held}, in a copy.")
@@ -74,7 +80,8 @@ class TorchStepper:
         self._runtime.synchronize()
 
     def autocast(self) -> AbstractContextManager[object]:
-        return torch.autocast(self.device.type, self.dtype) if self.dtype else nullcontext()
+        autocast = torch.autocast(self.device.type, self.dtype) if self.dtype else nullcontext()
+        return _both(autocast, LineInFp32(self._line["file"], self._line["line"])) if self._line else autocast
 
     def call(self, forward: Callable[..., Any], batch: Batch) -> Any:
         try:
@@ -114,6 +121,8 @@ class TrainingStepper(TorchStepper):
             more = f" and {len(frozen) - 3} more" if len(frozen) > 3 else ""
             self.notes.append(f"These layers stay in eval mode, as they came: {', '.join(frozen[:3])}{more}.")
         self.optimizers = optimizers.optimizers_of(task, self.model, setting)
+        if self._remedy == "eps":
+            enlarge_eps(self.optimizers)
         self.schedulers = optimizers.schedulers_of(task, self.optimizers)
         if 1 < len(self.passes) != len(self.optimizers):
             raise TaskError(f"Task.step has {len(self.passes)} steps, so Task.optimizer must have as many.")
@@ -156,7 +165,10 @@ class TrainingStepper(TorchStepper):
 
     def loss(self, outputs: Any, batch: Batch) -> torch.Tensor:
         try:
-            loss = self.loss_function(outputs, batch.targets)
+            if self.loss_in_fp32:
+                loss = recipes.call_in_fp32(self.loss_function, (outputs, batch.targets), {})
+            else:
+                loss = self.loss_function(outputs, batch.targets)
         except Exception as error:
             advise_on_misfit(
                 error, f"If the loss cannot take the model's output, {losses.described(outputs)}"
@@ -197,6 +209,12 @@ class InferenceStepper(TorchStepper):
 
     def check(self) -> Health:
         return self.feed.inference_health(self._outputs, _real)
+
+
+@contextmanager
+def _both(first: AbstractContextManager[Any], second: AbstractContextManager[Any]) -> Iterator[None]:
+    with first, second:
+        yield
 
 
 def _real(output: Any) -> Any:

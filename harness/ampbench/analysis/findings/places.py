@@ -1,0 +1,34 @@
+"""A place in a model, and a number format, in words."""
+
+from pathlib import PurePath
+
+from ampbench.messages.faults import Place
+from ampbench.protocols.precision import FORMATS, Format
+from ampbench.protocols.recipe import LOSS, WHOLE_MODEL
+
+OPERATORS = {"mm": "matmul", "bmm": "matmul", "addmm": "matmul", "baddbmm": "matmul", "dot_general": "matmul"}
+
+
+def format_name(number_format: Format) -> str:
+    return next((name for name, each in FORMATS.items() if each == number_format), "this format")
+
+
+def layer_words(layer: str) -> str:
+    return {LOSS: "the loss", WHOLE_MODEL: "the model's own forward method"}.get(layer, f"the layer {layer}")
+
+
+def line_words(place: Place) -> str:
+    return f"line {place.line} of {PurePath(place.file).name}" if place.file else ""
+
+
+def described(place: Place) -> str:
+    """Such as "matmul in the layer attention (line 20 of model.py)"."""
+    parts = [f"the {OPERATORS.get(place.operator, place.operator)} operator"] if place.operator else []
+    if place.layer:
+        parts.append(layer_words(place.layer))
+    text, line = " in ".join(parts), line_words(place)
+    return f"{text} ({line})" if text and line else text or line or "the model"
+
+
+def starting(text: str) -> str:
+    return text[:1].upper() + text[1:]

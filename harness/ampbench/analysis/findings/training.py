@@ -1,0 +1,38 @@
+"""Faults that show only as a model trains: in its loss scale, and in its weights' updates."""
+
+import math
+
+from ampbench.analysis.findings.places import format_name
+from ampbench.analysis.result import ModelFinding
+from ampbench.figures import percent
+from ampbench.messages.faults import Place
+from ampbench.protocols.precision import Format
+from ampbench.store.record_types import AuditRecord
+
+STUCK_SHARE = 0.5
+
+
+def scale_collapsed(audit: AuditRecord) -> ModelFinding | None:
+    """Under 1, the scale shrinks gradients, which is the reverse of its purpose."""
+    if not audit.loss_scales or (lowest := min(audit.loss_scales)) >= 1 or not audit.outputs_finite:
+        return None
+    message = (
+        f"The loss scaler skipped {audit.skipped_steps} of {audit.steps} steps, and its scale fell to "
+        f"2^{math.log2(lowest) if lowest else -math.inf:.0f}, because the gradients overflow even unscaled."
+    )
+    remedy = "Normalize the targets and average the loss, so that the gradients are smaller; or use bf16."
+    return ModelFinding(
+        "scale-collapsed", message, remedy, audit.backward_fault.place if audit.backward_fault else Place()
+    )
+
+
+def no_master_weights(audit: AuditRecord, number_format: Format) -> ModelFinding | None:
+    if not audit.stuck_share or audit.stuck_share < STUCK_SHARE:
+        return None
+    message = (
+        f"The trainable weights are held in {format_name(number_format)}, where the updates round away: "
+        f"{percent(audit.stuck_share)} of the weights that move in fp32 never move."
+    )
+    remedy = "Keep the trainable weights in fp32, and leave the casts to autocast."
+    layer = (audit.stuck_parameter or "").rpartition(".")[0]
+    return ModelFinding("no-master-weights", message, remedy, Place(layer or None))

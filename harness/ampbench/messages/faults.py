@@ -1,0 +1,76 @@
+"""What a worker finds when it looks closer at an audit that went wrong."""
+
+from dataclasses import dataclass, field
+
+FORWARD, BACKWARD, OPTIMIZER = "forward", "backward", "optimizer"
+FINDING_IDS = (
+    "raises-under-amp",
+    "overflow",
+    "underflow",
+    "backward-overflow",
+    "scale-collapsed",
+    "no-master-weights",
+    "optimizer-underflow",
+    "predictions-change",
+    "discrete-choice",
+)
+
+
+@dataclass(frozen=True)
+class Place:
+    """Each part is None if it is not known. In the backward pass, it is the forward operator's."""
+
+    layer: str | None = None
+    operator: str | None = None
+    file: str | None = None
+    line: int | None = None
+
+
+@dataclass(frozen=True)
+class Fault:
+    """The operator at which values left their format."""
+
+    # "overflow"; "underflow", to zero; "singular", for 1/0 and the like from inputs that rounding had moved
+    kind: str
+    phase: str
+    place: Place
+    value: float | None = None  # the magnitude in fp32 that did not fit
+    share: float | None = None  # of the result's values that were lost
+    consumer: str | None = None  # the operator that then made NaN or infinity of an underflow's zeros
+    step: int | None = None  # of training, if the first weights showed nothing
+
+
+@dataclass(frozen=True)
+class Raised:
+    """Where an exception came from."""
+
+    phase: str
+    place: Place
+    custom_function: str | None = None  # the class, if it was in a torch.autograd.Function
+
+
+@dataclass(frozen=True, kw_only=True)
+class Watched:
+    """From watching every operator."""
+
+    watched: bool = False
+    forward_fault: Fault | None = None  # behind a result that is not finite
+    backward_fault: Fault | None = None  # behind a gradient that is not finite
+    silent_faults: list[Fault] = field(default_factory=list)  # that may have left every result finite
+
+
+@dataclass(frozen=True)
+class Flip:
+    """A discrete choice that differs from fp32's."""
+
+    place: Place
+    share: float  # of that operator's choices
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """A change that ampbench can make to a cell."""
+
+    kind: str  # "line" or "layer", in fp32; "format"; "master-weights"; "eps"
+    place: Place = field(default_factory=Place)
+    format: str = ""

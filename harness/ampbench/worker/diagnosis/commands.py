@@ -1,0 +1,125 @@
+"""The commands that look closer at a cell, in the worker that has just audited it."""
+
+import traceback
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial, wraps
+from typing import Any, TypeVar, cast
+
+from ampbench.messages.audits import Errors, HeldChoices, HeldLayers
+from ampbench.messages.faults import BACKWARD, FORWARD, OPTIMIZER, Flip, Watched
+from ampbench.protocols.auditable import past_warm_up, untimed
+from ampbench.worker.audit import numerics
+from ampbench.worker.audit.commands import Audit
+from ampbench.worker.audit.distance import Distance
+from ampbench.worker.data.nesting import converted
+from ampbench.worker.diagnosis.protocols import Eager, Watchable
+from ampbench.worker.diagnosis.tracker import FaultTracker
+from ampbench.worker.session import Session
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _or_nothing(command: Function) -> Function:
+    """A closer look that fails leaves the audit as it was."""
+
+    @wraps(command)
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return command(*args, **kwargs)
+        except Exception:
+            traceback.print_exc()
+            return {}
+
+    return cast(Function, guarded)
+
+
+@_or_nothing
+def watch_operators(session: Session, steps: int) -> Watched:
+    """On the reference's weights and, if they show nothing, through this many real steps."""
+    audit = session.held(Audit)
+    auditable, reference, tracker = audit.auditable, audit.reference, FaultTracker()
+    if not isinstance(auditable, Watchable):
+        return Watched()
+    # Gradients that overflow even unscaled are a fault. Those that overflow when scaled up are not.
+    loss_scale = max(audit.loss_scale or 1.0, 1.0)
+    with untimed(auditable):
+        for batch in reference.batches:
+            if not tracker.latest:
+                auditable.load(reference.weights)
+                auditable.watch(converted(auditable.place, batch), loss_scale, tracker)
+        silent, backward = list(tracker.silent), tracker.latest.get(BACKWARD)
+        if steps and not tracker.latest and isinstance(auditable, Eager):
+            tracker = _through_steps(audit, auditable, steps)
+    forward = tracker.latest.get(FORWARD)
+    return Watched(watched=True, forward_fault=forward, backward_fault=backward, silent_faults=silent)
+
+
+def _through_steps(audit: Audit, eager: Eager, steps: int) -> FaultTracker:
+    auditable, tracker = audit.auditable, FaultTracker()
+    auditable.load(audit.reference.weights)
+    with past_warm_up(auditable), eager.watching_steps(tracker):
+        for number in range(1, steps + 1):
+            tracker.step = number
+            tracker.latest.clear()
+            auditable.stepper.step()
+            if not auditable.stepper.check().finite:
+                break
+            if (fault := tracker.latest.get(OPTIMIZER)) and fault.phase == OPTIMIZER:
+                tracker.latest[FORWARD] = fault
+                break
+    return tracker
+
+
+@_or_nothing
+def hold_choices(session: Session, bits: int) -> HeldChoices:
+    errors, flips = _with_fp32_held(session.held(Audit), bits, of_layers=False)
+    return HeldChoices(flips=flips, with_choices_held=errors) if flips else HeldChoices()
+
+
+@_or_nothing
+def hold_layers(session: Session, bits: int) -> HeldLayers:
+    return HeldLayers(layer_by_layer=_with_fp32_held(session.held(Audit), bits, of_layers=True)[0])
+
+
+def _with_fp32_held(audit: Audit, bits: int, of_layers: bool) -> tuple[Errors | None, list[Flip]]:
+    """The cell's errors and the model's sensitivity again, with parts of an fp32 evaluation put into both."""
+    auditable, weights = audit.auditable, audit.reference.weights
+    if not isinstance(auditable, Eager):
+        return None, []
+    references, seen, sensitivity = [], [], Distance()
+    flips: list[Flip] = []
+    own_errors: dict[str, float] = {}
+    usual_errors: dict[str, float] = {}
+    for batch in audit.reference.batches:
+        if not (holder := auditable.holder(of_layers)):
+            return None, []
+        with auditable.in_fp32():
+            references.append(numerics.observe(auditable, weights, batch, within=holder.recording))
+            if holder.is_empty:
+                return None, []
+            rounded = numerics.rounded_weights(auditable, weights, bits), numerics.rounded_inputs(batch, bits)
+            sensitivity.add(
+                numerics.observe(auditable, *rounded, within=partial(holder.replaying, bits)), references[-1]
+            )
+        _keep_largest(usual_errors, holder.layer_errors)
+        with untimed(auditable):
+            seen.append(
+                numerics.observe_scaled(auditable, weights, batch, audit.loss_scale, within=holder.replaying)[
+                    0
+                ]
+            )
+        _keep_largest(own_errors, holder.layer_errors)
+        flips += [flip for flip in holder.flips if all(flip.place != each.place for each in flips)]
+    errors = numerics.errors(seen, references, sensitivity)
+    if of_layers:
+        layers = [
+            replace(layer, error=own_errors.get(layer.name), sensitivity=usual_errors.get(layer.name))
+            for layer in errors.layers
+        ]
+        errors = replace(errors, layers=layers)
+    return errors, flips
+
+
+def _keep_largest(largest: dict[str, float], more: dict[str, float]) -> None:
+    largest |= {name: max(error, largest.get(name, 0)) for name, error in more.items()}

@@ -1,0 +1,49 @@
+"""Finds the line of a model's own code behind an operator."""
+
+import re
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterable
+from functools import cache
+from types import FrameType
+
+from ampbench.text import without_home
+from ampbench.worker.failure import HARNESS
+
+Line = tuple[str | None, int | None]
+FRAMEWORKS = re.compile(
+    r"-packages/(torch|torchao|numpy|tensorflow|keras|jax|jaxlib|flax|optax|mxnet)/|^<(?!ipython)"
+)
+STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+
+
+@cache
+def is_the_models(file: str) -> bool:
+    """The user's code, or a model library's. Not a framework's, Python's or ampbench's."""
+    is_pythons = file.startswith(STANDARD_LIBRARY) and "-packages/" not in file
+    return not (
+        is_pythons or file.startswith(HARNESS) or "autograph_generated" in file or FRAMEWORKS.search(file)
+    )
+
+
+def innermost(lines: Iterable[tuple[str, int | None]]) -> Line:
+    """`lines` go from the innermost frame outwards."""
+    for file, number in lines:
+        if file.endswith("/ampbench_worker.py"):
+            break
+        if is_the_models(file):
+            return without_home(file), number
+    return None, None
+
+
+def current_line() -> Line:
+    return _of_frames(traceback.walk_stack(sys._getframe(1)))
+
+
+def line_of_error(error: BaseException) -> Line:
+    return _of_frames(reversed(list(traceback.walk_tb(error.__traceback__))))
+
+
+def _of_frames(frames: Iterable[tuple[FrameType, int]]) -> Line:
+    return innermost((frame.f_code.co_filename, number) for frame, number in frames)

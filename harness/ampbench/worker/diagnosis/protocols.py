@@ -1,0 +1,51 @@
+"""What an AuditableTask may add, so that faults can be traced to an operator and a line."""
+
+from contextlib import AbstractContextManager
+from typing import Protocol, runtime_checkable
+
+from ampbench.messages.experiments import CostlyCast
+from ampbench.messages.faults import Flip, Raised
+from ampbench.protocols.auditable import Batch
+from ampbench.worker.diagnosis.tracker import FaultTracker
+
+
+@runtime_checkable
+class Watchable(Protocol):
+    def watch(self, batch: Batch, loss_scale: float, tracker: FaultTracker) -> None:
+        """Shows the tracker every operator of a forward and, in training, a backward pass."""
+
+
+class Holder(Protocol):
+    """Records parts of an fp32 evaluation, and puts them into other evaluations."""
+
+    layer_errors: dict[str, float]  # of the last replay, if layers' outputs are held
+
+    def recording(self) -> AbstractContextManager[object]: ...
+
+    def replaying(self, bits: int | None = None) -> AbstractContextManager[object]:
+        """With `bits`, held values are first rounded to that many."""
+
+    @property
+    def flips(self) -> list[Flip]:
+        """Of the last replay."""
+
+    @property
+    def is_empty(self) -> bool: ...
+
+
+@runtime_checkable
+class Eager(Protocol):
+    """A task whose operators run one by one, so that they can be stopped and changed."""
+
+    def watching_steps(self, tracker: FaultTracker) -> AbstractContextManager[object]:
+        """Within it, the tracker is shown every operator of the real steps."""
+
+    def locate_error(self, batch: Batch | None = None) -> Raised | None:
+        """Takes a step or evaluates the batch, and gives where that raises."""
+
+    def costliest_cast(self, batch: Batch) -> CostlyCast | None: ...
+
+    def in_fp32(self) -> AbstractContextManager[object]: ...
+
+    def holder(self, of_layers: bool) -> Holder | None:
+        """Of discrete choices, and with `of_layers` of every layer's output too. None for compiled code."""

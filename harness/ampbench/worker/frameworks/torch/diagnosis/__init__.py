@@ -1,0 +1,1 @@
+"""Watches, holds and changes single PyTorch operators, below autocast."""

@@ -1,0 +1,79 @@
+"""A PyTorch task, opened for audits and for the closer looks that follow a bad one."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from unittest import mock
+
+import torch
+
+from ampbench.messages.experiments import CostlyCast
+from ampbench.messages.faults import Raised
+from ampbench.protocols.auditable import Batch
+from ampbench.worker.diagnosis.tracker import FaultTracker
+from ampbench.worker.frameworks.torch.auditable import TorchAuditableTask
+from ampbench.worker.frameworks.torch.diagnosis.casts import CastLog
+from ampbench.worker.frameworks.torch.diagnosis.holding import TorchHolder
+from ampbench.worker.frameworks.torch.diagnosis.watching import ErrorWatch, OperatorWatch
+from ampbench.worker.frameworks.torch.randomness import same_randomness
+from ampbench.worker.frameworks.torch.widening import NARROW
+
+
+class TorchDiagnosableTask(TorchAuditableTask):
+    def watch(self, batch: Batch, loss_scale: float, tracker: FaultTracker) -> None:
+        places = self._places()
+        with same_randomness(self._model), places.following(), OperatorWatch(places, tracker):
+            self._unobserved_pass(batch, loss_scale)
+
+    @contextmanager
+    def watching_steps(self, tracker: FaultTracker) -> Iterator[None]:
+        """From a fresh start, since the first steps may have left NaN in the optimizers."""
+        for optimizer in self._trainer.optimizers if self._trainer else ():
+            optimizer.state.clear()
+        places = self._places()
+        with self._uncompiled(), places.following(), OperatorWatch(places, tracker):
+            yield
+
+    def locate_error(self, batch: Batch | None = None) -> Raised | None:
+        watch = ErrorWatch(places := self._places())
+        try:
+            with self._uncompiled(), same_randomness(self._model), places.following(), watch:
+                self._unobserved_pass(batch, 1.0) if batch else self.stepper.step()
+        except Exception as error:
+            return watch.raised(error)
+        return None
+
+    @contextmanager
+    def in_fp32(self) -> Iterator[None]:
+        narrow = [(tensor, tensor.dtype) for tensor in self._state().values() if tensor.dtype in NARROW]
+        for tensor, _ in narrow:
+            tensor.data, tensor.grad = tensor.data.float(), None
+        try:
+            with (
+                mock.patch.object(self._stepper, "dtype", None),
+                mock.patch.object(self, "_input_dtypes", []),
+            ):
+                yield
+        finally:
+            for tensor, dtype in narrow:
+                tensor.data, tensor.grad = tensor.data.to(dtype), None
+
+    def holder(self, of_layers: bool) -> TorchHolder | None:
+        return None if self._compiled else TorchHolder(self._layers, self._places(), of_layers)
+
+    def costliest_cast(self, batch: Batch) -> CostlyCast | None:
+        log, kept = CastLog(places := self._places()), set()
+
+        def keep(tensor: torch.Tensor) -> torch.Tensor:
+            kept.add(tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else 0)
+            return tensor
+
+        stepper, saving = self._stepper, torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor)
+        with torch.set_grad_enabled(stepper.training), stepper.autocast(), saving, places.following(), log:
+            self._forward(stepper.passes[-1].plain, batch)
+        return log.costliest(kept if stepper.training else None)
+
+    @contextmanager
+    def _uncompiled(self) -> Iterator[None]:
+        passes = [type(each)(each.plain, each.plain) for each in self._stepper.passes]
+        with mock.patch.object(self._stepper, "passes", passes):
+            yield

@@ -1,0 +1,136 @@
+"""Runs each 16-bit operator in fp32 too, and shows both results to a FaultTracker."""
+
+import traceback
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+from ampbench.messages.faults import BACKWARD, FORWARD, OPTIMIZER, Place, Raised
+from ampbench.worker.diagnosis.frames import line_of_error
+from ampbench.worker.diagnosis.tracker import FaultTracker, Result, Values
+from ampbench.worker.frameworks.torch.places import Places, operator_name
+from ampbench.worker.frameworks.torch.widening import NARROW
+
+
+class OperatorWatch(TorchDispatchMode):
+    def __init__(self, places: Places, tracker: FaultTracker) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._places, self._tracker = places, tracker
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        self._places.note(func)
+        if getattr(func, "is_view", True) or "empty" in func.__name__ or func.__name__.startswith("_amp_"):
+            return func(*args, **kwargs)
+        inputs, exact = _floats((args, kwargs)), []
+        keys, phase = list(map(_key, inputs)), self._places.phase()
+        is_narrow = any(each.dtype in NARROW for each in inputs) or kwargs.get("dtype") in NARROW
+        if is_narrow and torch.Tag.nondeterministic_seeded not in func.tags:
+            with suppress(RuntimeError, TypeError):
+                wide_args, wide_kwargs = tree_map(_widened_copy, (args, kwargs))
+                exact = _results(func(*wide_args, **wide_kwargs), wide_args)
+        output = func(*args, **kwargs)
+        own = _results(output, args)
+        pairs = zip(own, exact if len(exact) == len(own) else [None] * len(own), strict=True)
+        results = [_result(*pair) for pair in pairs]
+        self._tracker.see(phase, partial(self._place, func, phase), keys, results)
+        return output
+
+    def _place(self, func: Any, phase: str) -> Place:
+        return Place(operator=operator_name(func)) if phase == OPTIMIZER else self._places.here(func)
+
+
+class ErrorWatch(TorchDispatchMode):
+    """Remembers the operator that raised, if one did."""
+
+    def __init__(self, places: Places) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._places = places
+        self._last: Raised | None = None
+        self._error: BaseException | None = None
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        places = self._places
+        places.note(func)
+        self._last = Raised(places.phase(), places.here(func))
+        try:
+            return func(*args, **kwargs or {})
+        except Exception as error:
+            self._error = error
+            self._last = replace(self._last, place=replace(self._last.place, operator=operator_name(func)))
+            raise
+
+    def raised(self, error: BaseException) -> Raised:
+        """Autocast's own refusals, and errors in Python, never reach an operator."""
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        contexts = (
+            frame.f_locals.get(frame.f_code.co_varnames[0]) for frame in frames if frame.f_code.co_argcount
+        )
+        node = next(
+            (each for each in contexts if isinstance(each, torch.autograd.function.BackwardCFunction)), None
+        )
+        last = self._last or Raised(FORWARD, Place())
+        in_backward = any(frame.f_code.co_name == "_engine_run_backward" for frame in frames)
+        phase = BACKWARD if in_backward else FORWARD if self._error is not error else last.phase
+        layer = self._places.layers[-1]
+        if in_backward:
+            layer = (self._places.of_node(node) if node else last.place).layer or layer
+        called = (
+            frame.f_locals.get("func")
+            for frame in reversed(frames)
+            if frame.f_code.co_name == "__torch_function__"
+        )
+        operator = (
+            last.place.operator if self._error is error else getattr(next(called, None), "__name__", None)
+        )
+        file, line = line_of_error(error)
+        if not file and in_backward:
+            file, line = last.place.file, last.place.line
+        function = type(node).__name__.removesuffix("Backward") if node else None
+        return Raised(phase, Place(layer, operator, file, line), function)
+
+
+def _floats(tree: Any) -> list[Tensor]:
+    tensors = (each for each in tree_leaves(tree) if type(each) in (Tensor, torch.nn.Parameter))
+    plain = (each for each in tensors if each.layout == torch.strided and not each.is_nested)
+    return [each for each in plain if each.is_floating_point() and each.element_size() > 1 and each.numel()]
+
+
+def _results(output: Any, args: Any) -> list[Tensor]:
+    """The foreach operators change their first argument, and return nothing."""
+    return _floats(args[:1] if output is None else output)
+
+
+def _key(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()  # which a tensor's views share
+
+
+def _widened_copy(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value.to(torch.float32 if value.dtype in NARROW else value.dtype, copy=True)
+    return torch.float32 if isinstance(value, torch.dtype) and value in NARROW else value
+
+
+def _values(tensor: Tensor) -> Values:
+    zeros, peak = tensor.numel() - int(tensor.count_nonzero()), float(tensor.abs().max())
+    if peak < torch.inf:
+        return Values(tensor.numel(), 0, 0, zeros, peak)
+    finite, masked = tensor.isfinite(), int(tensor.isneginf().sum())
+    peak = float(tensor.where(finite, 0).abs().max())
+    return Values(tensor.numel(), tensor.numel() - int(finite.sum()) - masked, masked, zeros, peak)
+
+
+def _result(own: Tensor, exact: Tensor | None) -> Result:
+    if exact is None or exact.shape != own.shape:  # it ran in fp32, and so is its own reference
+        values = _values(own)
+        return Result(_key(own), values, None if own.dtype in NARROW and not values.finite else values)
+    values, wide, lost = _values(own), _values(exact), 0.0
+    if values.zeros > wide.zeros and wide.finite:
+        lost = float(exact.double().where(own == 0, 0).norm() / exact.double().norm())
+    return Result(_key(own), values, wide, lost)
