@@ -4,8 +4,10 @@ Reads a number of steps a line and prints their seconds. Each round is a child o
 """
 
 import importlib
+import itertools
 import json
 import os
+import runpy
 import sys
 import time
 
@@ -105,9 +107,21 @@ def jax_loop(task, training):
     return run
 
 
+def run_script(path, requests):
+    def paced(batches):
+        while steps := int(requests.readline() or 0):
+            started = time.perf_counter()
+            yield from itertools.islice(batches, steps)
+            print(time.perf_counter() - started, flush=True)
+
+    runpy.run_path(os.path.expanduser(path), {"paced": paced}, "__main__")  # noqa: PTH111
+    os._exit(0)
+
+
 def main():
     framework, builder, mode, arguments = sys.argv[1:]
-    module = importlib.import_module(builder.partition(":")[0])
+    source = builder.partition(":")[0]
+    module = None if source.endswith(".py") else importlib.import_module(source)
     if framework == "torch":
         import torch._dynamo  # noqa: F401 (or each round's optimiser would import it)
     with open(0, "rb", buffering=0) as requests:
@@ -115,6 +129,8 @@ def main():
             if os.fork():
                 os.wait()
                 continue
+            if not module:
+                run_script(source, requests)
             run = globals()[f"{framework}_loop"](
                 getattr(module, builder.partition(":")[2])(**json.loads(arguments)), mode == "train"
             )

@@ -77,12 +77,12 @@ def test_layout_and_a_fused_optimiser_take_effect_and_train_alike():
     assert changed == pytest.approx(plain, rel=1e-5)
     tensors = stepper.model[0].weight, next(stepper.feed).args[0]
     assert all(tensor.is_contiguous(memory_format=torch.channels_last) for tensor in tensors)
-    assert stepper.optimizer.param_groups[0]["fused"]
+    assert stepper.optimizers[0].param_groups[0]["fused"]
 
 
 def test_fused_sgd_survives_a_skipped_first_step():
     stepper = TrainingStepper(cnn(), setting("fp16", fused_optimizer="on"))
-    stepper.scaler = torch.amp.GradScaler("cpu", init_scale=2.0**22)
+    stepper.scaler.load_state_dict(stepper.scaler.state_dict() | {"scale": 2.0**22})
     for _ in range(12):
         stepper.step()
     assert stepper.check().loss_scale < 2**22 and stepper.check().loss < 3
@@ -90,7 +90,7 @@ def test_fused_sgd_survives_a_skipped_first_step():
 
 def test_an_optimiser_with_no_fused_form_is_unsupported():
     with pytest.raises(Unsupported, match="RMSprop"):
-        speed_options.with_fusion(torch.optim.RMSprop([torch.zeros(1, requires_grad=True)]), True)
+        speed_options.set_fusion(torch.optim.RMSprop([torch.zeros(1, requires_grad=True)]), True)
 
 
 def test_attention_is_fused_only_when_asked():
@@ -126,7 +126,7 @@ def test_fp8_is_wired_through_torchaos_emulation(kind, monkeypatch):
         exact.predict(batch)
     )
     assert 0.008 < error < 0.2  # past bf16's rounding
-    audit = AuditRecord(**vars(replace(census(subject, batch), parameters=1)))
+    audit = AuditRecord(**vars(replace(census(subject, batch)[0], parameters=1)))
     plan = make_plan(request("gpt2", precision="fp8", device="cpu"))
     share = engagement(audit, plan.cells[1], plan.format_of(plan.cells[1])).low_precision_share
     assert share == pytest.approx(12 * 64 / (12 * 64 + 2 * 16 + 32))  # all but attention and the tied head

@@ -169,3 +169,10 @@ def test_two_cards_average_their_gradients_through_nccl():
     ):
         assert (row["device"], row["numerics"]) == ("cuda:0,cuda:1", "ok")
         assert row["comm_error"] < (1e-3 if row["variant"] else 1e-6)
+
+
+def test_a_script_is_timed_and_its_own_loop_is_checked():
+    script = ROOT / "tests/scripts/plain_loop.py"
+    rows = by_precision(cli("run", script, *ONCE, "--", "--device", "cuda", "--amp", "float16"))
+    for row in (rows["fp32"], rows["fp16"], rows["own"]):
+        assert (row["engaged"], row["numerics"], row["findings"]) == (True, "ok", [])

@@ -76,6 +76,9 @@ EXAMPLES = {
     "fused_attention": "on",
     "pinned": "on",
     "partition": "main",
+    "fail_on": "drift,overflow",
+    "module": "project.train",
+    "script_args": ["--lr", "1e-3", "a b", "--", ""],
 }
 
 

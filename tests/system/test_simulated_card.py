@@ -197,3 +197,14 @@ def test_two_ranks_take_a_card_each_and_average_their_gradients(card):
         assert (row["device"], row["numerics"]) == ("cuda:0,cuda:1", "ok")
         assert row["comm_error"] < (1e-3 if row["variant"] else 1e-6)
     assert "Backend asked for: nccl" in next(Path("run/logs").glob("*round-1.rank-1.log")).read_text()
+
+
+def test_a_script_is_timed_and_its_own_loop_is_checked(card):
+    script = ROOT / "tests/scripts/plain_loop.py"
+    rows = by_precision(cli("run", script, *ONCE, "--", "--device", "cuda", "--amp", "float16", env=card()))
+    assert list(rows) == ["fp32", "tf32", "fp16", "bf16", "own"]
+    for row in rows.values():
+        assert (row["engaged"], row["numerics"], row["findings"]) == (True, "ok", [])
+        assert row["memory_meter"] == "allocator peak"
+    on_the_cpu = by_precision(cli("run", script, "-p", "fp32", *ONCE, env=card(), status=1))["fp32"]
+    assert "Pass --device cpu" in on_the_cpu["reason"]

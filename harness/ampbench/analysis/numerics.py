@@ -8,7 +8,7 @@ model's sensitivity: how far fp32 itself moves when its weights and inputs are r
 from dataclasses import replace
 from typing import NamedTuple
 
-from ampbench.analysis.findings import DISCRETE_CHOICE, findings_of, predictions, training
+from ampbench.analysis.findings import DISCRETE_CHOICE, findings_of, own_loop, predictions, training
 from ampbench.analysis.result import Headroom, ModelFinding, Verdict
 from ampbench.figures import percent
 from ampbench.messages.audits import Errors
@@ -54,7 +54,12 @@ def judge_measurements(
     if not judged.faults or not audit.ok:
         return judged
     reason = " ".join(dict.fromkeys(each.message for each in judged.faults))
-    cause = Verdict(verdict.numerics, reason, judged.faults[0].where.layer or verdict.first_bad_layer)
+    numerics = (
+        "broken" if audit.own_loop and own_loop.spoils_training(audit, judged.faults) else verdict.numerics
+    )
+    if numerics == "ok":
+        return judged
+    cause = Verdict(numerics, reason, judged.faults[0].where.layer or verdict.first_bad_layer)
     return judged._replace(verdict=cause)
 
 

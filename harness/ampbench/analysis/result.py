@@ -43,6 +43,7 @@ class Timing:
     outlying_rounds: list[int] | None = None
     achieved_flops: float | None = None
     measures: dict[str, float | None] | None = None  # a self-checking workload's, each at its largest
+    ended_after: int | None = field(default=None, repr=False)  # the steps of a script that ended too soon
     own_failure: str | None = field(default=None, repr=False)  # what that workload's check found wrong
 
 

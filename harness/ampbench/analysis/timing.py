@@ -53,6 +53,7 @@ def own_timing(
         warmup_steps=max((worker.warmup_steps for worker in workers if worker.warmup_steps), default=None),
         slow_start=steadiness.slow_start(counted),
         measures=_largest_measures([block.measures for block in blocks if block.measures]),
+        ended_after=next((block.ended_after for block in blocks if block.ended_after), None),
         own_failure=failure,
     )
 

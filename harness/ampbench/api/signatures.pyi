@@ -21,6 +21,7 @@ def run(
     partition: str | None = None, gpus: int | str | None = None, time: int | str | None = None,
     sbatch: Mapping[str, object] | Names | None = None, tuned: bool = False,
     within: float | str | None = None, budget: float | None = None, suite: PathLike | None = None,
+    module: str | None = None, script_args: Sequence[object] | None = None, allow_writes: bool = False,
     out: PathLike | None = None, resume: bool = False, quiet: bool = False,
 ) -> Run:
     """Benchmark fp32 against AMP, and write a report. Does what `ampbench run` does."""
@@ -36,7 +37,8 @@ def check(
     prefetch: int | None = None, launcher: str | None = None, partition: str | None = None,
     gpus: int | str | None = None, time: int | str | None = None,
     sbatch: Mapping[str, object] | Names | None = None, as_: str | None = None, fail_on: Names | None = None,
-    suite: PathLike | None = None, out: PathLike | None = None, resume: bool = False, quiet: bool = False,
+    suite: PathLike | None = None, module: str | None = None, script_args: Sequence[object] | None = None,
+    allow_writes: bool = False, out: PathLike | None = None, resume: bool = False, quiet: bool = False,
 ) -> Run:
     """Audit engagement and numerics without timing. Does what `ampbench check` does."""
 
@@ -68,6 +70,7 @@ def explain(
     comm_precision: Names | None = None, nodes: int | None = None, launcher: str | None = None,
     partition: str | None = None, gpus: int | str | None = None, time: int | str | None = None,
     sbatch: Mapping[str, object] | Names | None = None, suite: PathLike | None = None,
+    module: str | None = None, script_args: Sequence[object] | None = None, allow_writes: bool = False,
     out: PathLike | None = None, resume: bool = False, quiet: bool = False,
 ) -> Run:
     """Find out by experiment why AMP is no faster, and what to change. Does what `ampbench explain` does."""

@@ -11,7 +11,7 @@ from ampbench.cli.doctor import doctor_command
 from ampbench.cli.env import env_app
 from ampbench.cli.list import list_command
 from ampbench.cli.report import report_command
-from ampbench.cli.study_commands import command_for
+from ampbench.cli.study_commands import command_for, parser_for
 from ampbench.errors import UsageError
 from ampbench.studies import studies
 from ampbench.text import printable
@@ -25,7 +25,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 for study in studies().values():
-    app.command(study.name)(command_for(study))
+    app.command(study.name, cls=parser_for(study))(command_for(study))
 app.command("doctor")(doctor_command)
 app.command("report")(report_command)
 app.command("compare")(compare_command)

@@ -10,11 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from ampbench import api
 from ampbench.cli.options import DryRun, Json, flag_for
 from ampbench.options.folder import OUT, RESUME
 from ampbench.options.kinds import SWITCH
+from ampbench.options.scripts import MODULE
 from ampbench.plan.cell import SEARCH, Cell
 from ampbench.studies.study import Study
 from ampbench.text import assignments, counted, printable
@@ -27,6 +29,19 @@ RETRY = (
     "A worker was killed, timed out or ran out of memory. If other work on this machine was the cause, "
     "this tries it again and keeps the finished rounds"
 )
+
+
+def parser_for(study: Study) -> type[TyperCommand]:
+    class Parser(TyperCommand):
+        def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+            """After a script or a module, whatever follows -- is its own."""
+            trailing = next((option for option in study.options if option.trailing), None)
+            own = args[: args.index("--")] if "--" in args else []
+            if trailing and any(word.endswith(".py") or word.startswith(MODULE.flag) for word in own):
+                args = [*own, *(f"{trailing.flag}={word}" for word in args[len(own) + 1 :])]
+            return super().parse_args(ctx, args)
+
+    return Parser
 
 
 def command_for(study: Study) -> Callable[..., None]:

@@ -13,6 +13,12 @@ FINDING_IDS = (
     "optimizer-underflow",
     "predictions-change",
     "discrete-choice",
+    "forward-outside-autocast",
+    "no-loss-scaling",
+    "clip-before-unscale",
+    "scaler-misused",
+    "steps-skipped",
+    "updates-differ",
 )
 
 

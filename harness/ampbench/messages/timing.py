@@ -46,6 +46,7 @@ class Block:
     loss_scale: float | None = None
     skipped_steps: int = 0
     tokens: int = 0
+    ended_after: int | None = None  # the steps of a script that came to its end while it was timed
     # From a workload that checks itself: its figures, with None for NaN, and what is wrong, if anything.
     measures: dict[str, float | None] | None = None
     failure: str | None = None

@@ -68,14 +68,17 @@ class Request:
     def command(self, study: str) -> str:
         """The shell command that makes this request, without the user's and the host's names."""
         words, argument = ["ampbench", study], next(iter(self.options))
+        last: list[str] = []
         for option, value in self.shareable().items():
             if option.kind is SWITCH:
                 words.append(option.flag)
+            elif option.trailing:
+                last = ["--", *option.kind.words(value)]
             elif option.name == argument:
                 words += option.kind.words(value)
             else:
                 words += [word for each in option.kind.words(value) for word in (option.flag, each)]
-        return anonymous(shlex.join(words))
+        return anonymous(shlex.join([*words, *last]))
 
     def _option(self, name: str) -> Option[Any]:
         if name in self.options:

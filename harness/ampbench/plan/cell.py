@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
+from ampbench.messages.outcome import Outcome
 from ampbench.protocols.device import Device
 from ampbench.protocols.finding import Finding
 from ampbench.protocols.precision import FORMATS, Format
@@ -16,6 +17,7 @@ SPLIT = (
     "split"  # the stage of a cell that is timed, and not audited, to split another cell's gain into factors
 )
 CONCURRENT = "concurrent"  # the stage of a cell that runs a model on each of its devices at once
+MAIN = "__main__"  # in the place of a builder's function, if the target is a script
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,7 @@ class Cell:
     uncompressed_id: str | None = None  # the same cell, with its gradients sent as they are
     nodes: list[int] = field(default_factory=list)  # the cluster's nodes that it ran on, by their numbers
     autocast_rules: str = ""  # another kind of device, whose autocast its audit follows
+    failure: Outcome | None = None  # that its script met before any round
 
     @property
     def device_id(self) -> str:
@@ -65,6 +68,15 @@ class Cell:
     def label(self) -> str:
         """What tells it from the other cells of its comparison."""
         return f"{self.precision} + {self.variant}" if self.variant else self.precision
+
+    @property
+    def is_script(self) -> bool:
+        return self.builder.endswith(f":{MAIN}")
+
+    @property
+    def unit(self) -> str:
+        """What its throughput counts."""
+        return "steps" if self.is_script and self.arguments.get("counts_steps") else "samples"
 
     @property
     def is_supporting(self) -> bool:

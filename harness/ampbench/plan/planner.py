@@ -11,7 +11,7 @@ from ampbench.options import spelling
 from ampbench.options.declared import cluster, data, devices, speed, timing, work
 from ampbench.options.option import Group
 from ampbench.options.request import Request
-from ampbench.plan import image_folder, live_targets, targets
+from ampbench.plan import image_folder, live_targets, scripts, targets
 from ampbench.plan.cell import Cell, ImageFolder, Interpreter, Plan
 from ampbench.plan.comparison import Comparison, Runtime, cells_of, compressed, why_not_on, with_recipe
 from ampbench.plan.interpreters import choose_interpreters, frameworks_asked
@@ -34,7 +34,9 @@ SENSOR_LAGS = 5  # the least that a cell is timed for, in its sensors' averaging
 
 def make_plan(request: Request, for_speed: bool = False) -> Plan:
     """`for_speed` chooses the default size and precisions by what the CPU has instructions for."""
-    chosen = [targets.resolve(name) for name in request.value(work.TARGETS)]
+    chosen = scripts.chosen_targets(request)
+    if any(target.is_script for target in chosen):
+        request = scripts.without_own(request)
     asked = {target.name: request.for_workload(target.name) for target in chosen}
     for target in chosen:
         _check_own(target, asked[target.name])

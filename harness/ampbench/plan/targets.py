@@ -9,6 +9,7 @@ from pathlib import Path
 from ampbench import plugins
 from ampbench.errors import UsageError
 from ampbench.plan import live_targets
+from ampbench.plan.cell import MAIN
 from ampbench.protocols.workload import Size, Workload
 from ampbench.text import without_home
 
@@ -24,6 +25,7 @@ class Target:
     own_file: bool = False  # its function takes whatever --shape gives
     default_framework: str = DEFAULT_FRAMEWORK
     batch_is_fixed: bool = False
+    is_script: bool = False
 
 
 def resolve(name: str) -> Target:
@@ -61,12 +63,21 @@ def _own(name: str, builder: str, packages: set[str], batch_size: int | None = N
 
 def _inspect(path: Path, title: str, function: str) -> set[str]:
     """Checks that the file has the function, and gives the packages that it imports."""
+    if not (tree := parsed(path)):
+        return set()
+    _check_function(tree, title, function.partition(".")[0])
+    return imported_packages(tree)
+
+
+def parsed(path: Path) -> ast.Module | None:
     source = _read(path)
     try:
-        tree = ast.parse(source)
+        return ast.parse(source)
     except (SyntaxError, ValueError):
-        return set()  # the worker's Python may differ; if not, it shows the error
-    _check_function(tree, title, function.partition(".")[0])
+        return None  # the worker's Python may differ; if not, it shows the error
+
+
+def imported_packages(tree: ast.Module) -> set[str]:
     imported = {alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names}
     imported |= {node.module or "" for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
     return {module.partition(".")[0] for module in imported}
@@ -86,10 +97,10 @@ def module_file(module: str) -> Path | None:
 
 def source_file(builder: str) -> Path | None:
     """Of the user's own builder."""
-    source = builder.rpartition(":")[0]
+    source, _, function = builder.rpartition(":")
     if source.endswith((".py", ".pickle")):
         return Path(source).expanduser() if source.endswith(".py") else None
-    return module_file(source)
+    return (function == MAIN and module_file(f"{source}.{MAIN}")) or module_file(source)
 
 
 def file_digest(builder: str) -> str:

@@ -14,8 +14,9 @@ from ampbench.messages.outcome import Outcome
 from ampbench.messages.timing import Inventory
 from ampbench.protocols.device import Build, Device, Examiner
 from ampbench.protocols.finding import Finding
-from ampbench.runner.processes.process import log_tail
+from ampbench.runner.processes.process import last_words, log_tail
 from ampbench.text import anonymous
+from ampbench.worker.failure import SEE_THE_LOG
 
 NO_USE_ON_THE_CARD = ("cpu-only-build", "unsupported-architecture")
 NO_DRIVER_IN_REACH = (
@@ -39,6 +40,11 @@ FAILED_ALLOCATION = re.compile(
 def diagnosed(failure: Outcome, log: Path, kind: str, known: Sequence[Finding], capped: bool) -> Outcome:
     """A worker's failure as a run stores it. `capped` says that the worker ran under --memory-cap."""
     reason, traceback = anonymous(failure.reason or ""), failure.traceback and anonymous(failure.traceback)
+    reason = (
+        anonymous(reason.replace(f" {SEE_THE_LOG}", last_words(log)))
+        if reason.endswith(SEE_THE_LOG)
+        else reason
+    )
     said = f"{reason}\n{'' if traceback else log_tail(log, 20_000)}"
     if capped and failure.status == "failed" and FAILED_ALLOCATION.search(said):
         return Outcome("oom", f"Out of memory, under --memory-cap. {reason}")

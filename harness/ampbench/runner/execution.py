@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 
+from ampbench.options.declared.work import MODE
 from ampbench.plan.cell import Plan
 from ampbench.runner.audits import audit_comparison
 from ampbench.runner.cells.base import Round
@@ -16,6 +17,8 @@ from ampbench.runner.processes.launcher import Launcher, launching
 from ampbench.runner.processes.nodes import JobNode
 from ampbench.runner.progress import Progress
 from ampbench.runner.resume_checks import check_same_builds, check_same_machine
+from ampbench.runner.scripts.audit import ScriptAudit
+from ampbench.runner.scripts.survey import survey_scripts
 from ampbench.store.ledger import Ledger
 from ampbench.store.manifest import Manifest, write_manifest
 from ampbench.store.records import AUDIT, RoundWriter
@@ -41,8 +44,14 @@ def start(
     progress.say(f"Running on {listed(places)}, into {folder}")
     with launching(plan, node) as launcher:
         environments = describe_environments(launcher, folder, progress)
+        started = {name for name, each in environments.items() if not each.failure}
+        plan = launcher.plan = survey_scripts(
+            launcher, started, MODE.name in manifest.request, folder, progress
+        )
         links = measure_links(launcher, environments, folder, progress) if procedure.measures_links else []
-        manifest = replace(manifest, machine=describe_machine(), environments=environments, links=links)
+        manifest = replace(
+            manifest, plan=plan, machine=describe_machine(), environments=environments, links=links
+        )
         write_manifest(folder, manifest)
         _run_rounds(manifest, Ledger(plan), launcher, folder, progress, procedure)
 
@@ -88,11 +97,14 @@ def _run_rounds(
 def _one_round(current: Round, manifest: Manifest, procedure: Procedure) -> None:
     auditing, usable = current.writer.number == AUDIT, []
     for cell in current.cells:
-        if (environment := manifest.environments.get(cell.environment)) and environment.failure:
-            current.writer.write(cell, "audit" if auditing else "worker", environment.failure)
+        environment = manifest.environments.get(cell.environment)
+        if failure := cell.failure or (environment and environment.failure):
+            current.writer.write(cell, "audit" if auditing else "worker", failure)
         else:
             usable.append(cell)
-    if usable and auditing:
+    if usable and auditing and usable[0].is_script:
+        ScriptAudit(current._replace(cells=usable)).conduct()
+    elif usable and auditing:
         audit_comparison(current._replace(cells=usable), procedure.after_audit)
     elif usable:
         procedure.conduct(current._replace(cells=usable))

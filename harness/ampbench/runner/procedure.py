@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ampbench.options.declared.work import SUITE, TARGETS
 from ampbench.options.request import Request
+from ampbench.options.scripts import MODULE
 from ampbench.plan.cell import Plan
 from ampbench.plan.planner import make_plan
 from ampbench.runner.cells.base import Round
@@ -24,7 +25,11 @@ class Procedure:
 
     def repeatable(self, plan: Plan) -> Request:
         """The request, with whatever another machine might choose differently spelt out."""
-        targets = self.request.given.get(TARGETS.name) if self.request[SUITE] else self.request[TARGETS]
+        targets = (
+            self.request.given.get(TARGETS.name)
+            if self.request[SUITE] or self.request[MODULE]
+            else self.request[TARGETS]
+        )
         return self.request.changed(targets=targets, device=list(plan.devices))
 
     def prepared(self, plan: Plan) -> AbstractContextManager[Plan]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from ampbench.messages.audits import Census, GradientExchange, HeldChoices, HeldLayers, Kernels, Numerics
 from ampbench.messages.faults import Remedy, Watched
 from ampbench.messages.outcome import Outcome
+from ampbench.messages.scripts import ScriptAudit, UpdateSize
 from ampbench.messages.timing import Block, Built, MemoryPeaks, WarmUp
 
 
@@ -32,7 +33,9 @@ class BlockRecord(Stamp, Block):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AuditRecord(Stamp, Census, Numerics, Kernels, HeldChoices, HeldLayers, Watched, Outcome):
+class AuditRecord(
+    Stamp, Census, Numerics, Kernels, HeldChoices, HeldLayers, Watched, ScriptAudit, UpdateSize, Outcome
+):
     pass
 
 

@@ -41,9 +41,10 @@ def stored_manifest(folder: Path, study: Study, request: Request) -> Manifest:
         found = (
             "holds a run that was stopped before it stored anything" if folder.exists() else "does not exist"
         )
+        start, dashes, script_args = command.partition(" -- ")
         raise UsageError(
             f"{folder} {found}, so there is nothing to resume. "
-            f"Start it again: {command} {shlex.join(['--out', str(folder)])}"
+            f"Start it again: {start} {shlex.join(['--out', str(folder)])}{dashes}{script_args}"
         )
     manifest = read_manifest(folder)
     check_same_request(manifest, study, request)

@@ -12,11 +12,12 @@ from ampbench.worker.out_of_memory import library_may_have_run_out, library_ran_
 
 HARNESS = str(Path(__file__).parents[1]) + "/"
 REASON_LENGTH = 400
+SEE_THE_LOG = "See its log."  # the harness puts the log's last lines in the place of this
 # Attributes that the harness adds to a model's own exception.
 ADVICE, RAISED = "ampbench_advice", "ampbench_raised"
 # The frames that Python and the frameworks put between the user's own.
 PLUMBING = re.compile(
-    r"^<frozen|/importlib/|__autograph_generated|/traceback_utils.py"
+    r"^<frozen|/importlib/|/runpy.py|__autograph_generated|/traceback_utils.py"
     r"| (_wrapped)?_call_impl |handle_torch_function"
 )
 PROBABLY_OUT_OF_MEMORY = (

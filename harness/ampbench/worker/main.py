@@ -10,12 +10,14 @@ import os
 import runpy
 import signal
 import sys
+import threading
 import traceback
 from contextlib import suppress
 from pathlib import Path
+from typing import TextIO
 
 from ampbench.worker import timed_model  # noqa: F401 (so that a template has it for every round)
-from ampbench.worker.failure import describe_failure
+from ampbench.worker.failure import SEE_THE_LOG, describe_failure
 from ampbench.worker.forking import report_as_rank, serve_forks
 from ampbench.worker.session import Session
 
@@ -50,12 +52,32 @@ def _serve(session: Session, command_fd: int, reply_fd: int) -> None:
         # When memory runs out, Linux should end this worker and not the harness or a bystander.
         Path("/proc/self/oom_score_adj").write_text("1000")
 
-    with os.fdopen(command_fd) as commands, os.fdopen(reply_fd, "w") as replies:
-        for line in commands:
-            command = json.loads(line)
-            try:
-                reply = {"result": session.carry_out(command["name"], command["arguments"])}
-            except BaseException as error:  # a workload may call sys.exit
-                traceback.print_exc()
-                reply = {"failure": describe_failure(error, session.adapter_type)}
-            print(json.dumps(reply, default=vars), file=replies, flush=True)
+    commands, replies = os.fdopen(command_fd), os.fdopen(reply_fd, "w")
+    while not session.main_thread_job:
+        if not _answer(session, commands, replies):
+            return
+
+    def answer_the_rest() -> None:
+        while _answer(session, commands, replies):
+            pass
+        sys.stdout.flush()
+        os._exit(0)  # without the script's exit handlers, since it has been stopped in mid-step
+
+    (answering := threading.Thread(target=answer_the_rest)).start()
+    session.main_thread_job()
+    answering.join()
+
+
+def _answer(session: Session, commands: TextIO, replies: TextIO) -> bool:
+    """False if there is no more command."""
+    if not (line := commands.readline()):
+        return False
+    command = json.loads(line)
+    try:
+        reply = {"result": session.carry_out(command["name"], command["arguments"])}
+    except BaseException as error:  # a workload may call sys.exit
+        if not str(error).endswith(SEE_THE_LOG):  # whose last line must stay the script's
+            traceback.print_exc()
+        reply = {"failure": describe_failure(error, session.adapter_type)}
+    print(json.dumps(reply, default=vars), file=replies, flush=True)
+    return True

@@ -7,6 +7,7 @@ import gc
 import importlib.util
 import platform
 import re
+from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 from pkgutil import resolve_name
@@ -26,6 +27,8 @@ class Session:
     adapter: Adapter
     setting: Setting
     builder: ModelBuilder
+    # Once this is set, it gets the main thread, and another thread answers the commands.
+    main_thread_job: Callable[[], None] | None = None
 
     def __init__(self) -> None:
         self._held: list[object] = [self]

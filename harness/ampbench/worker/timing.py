@@ -105,13 +105,13 @@ class TimedLoop:
 
         before, health = self._health, self._stepper.check()
         self._health = health
-        measures = {name: _if_finite(value) for name, value in (health.measures or {}).items()}
+        measures = {name: if_finite(value) for name, value in (health.measures or {}).items()}
         return Block(
             steps=steps,
             samples=samples,
             seconds=seconds,
             finite=health.finite,
-            loss=_if_finite(health.loss),
+            loss=if_finite(health.loss),
             loss_scale=health.loss_scale,
             skipped_steps=skipped_steps(before, health, steps),
             tokens=health.tokens - before.tokens,
@@ -120,5 +120,5 @@ class TimedLoop:
         )
 
 
-def _if_finite(value: float | None) -> float | None:
+def if_finite(value: float | None) -> float | None:
     return value if value is not None and math.isfinite(value) else None

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ampbench.analysis.findings import operators, predictions, raised, training
+from ampbench.analysis.findings import operators, own_loop, predictions, raised, training
 from ampbench.analysis.result import ModelFinding, Verdict
 from ampbench.protocols.precision import Format
 from ampbench.protocols.recipe import LOSS
@@ -14,8 +14,15 @@ DISCRETE_CHOICE = predictions.DISCRETE_CHOICE
 def findings_of(audit: AuditRecord, number_format: Format, verdict: Verdict) -> list[ModelFinding]:
     """The deepest cause first. `verdict` is that of the measurements, against a sound baseline."""
     if not audit.ok:
-        return [raised.finding(audit, audit.raised, number_format)] if audit.raised else []
-    found = []
+        return (
+            [own_loop.of_exception(audit) or raised.finding(audit, audit.raised, number_format)]
+            if audit.raised
+            else []
+        )
+    of_the_loop = own_loop.findings(audit, audit.own_loop, number_format, verdict) if audit.own_loop else []
+    if any(each.id not in own_loop.HARMLESS for each in of_the_loop):
+        return of_the_loop
+    found: list[ModelFinding | None] = []
     if verdict.numerics in ("broken", "drift"):
         cause, collapsed = operators.finding(audit, number_format, verdict), training.scale_collapsed(audit)
         if cause and collapsed and cause.where.operator == "cast" and cause.where.layer == LOSS:
@@ -28,4 +35,6 @@ def findings_of(audit: AuditRecord, number_format: Format, verdict: Verdict) -> 
             training.no_master_weights(audit, number_format),
             predictions.predictions_change(audit, number_format),
         ]
-    return list(filter(None, [*found, predictions.discrete_choice(audit)]))
+    found = list(filter(None, found))
+    of_the_loop = [each for each in of_the_loop if not found or each.id != "updates-differ"]
+    return list(filter(None, [*found, *of_the_loop, predictions.discrete_choice(audit)]))

@@ -10,6 +10,7 @@ from ampbench.protocols.precision import Format
 from ampbench.store.record_types import AuditRecord
 
 STUCK_SHARE = 0.5
+KEEP_MASTER_WEIGHTS = "Keep the trainable weights in fp32, and leave the casts to autocast."
 
 
 def scale_collapsed(audit: AuditRecord) -> ModelFinding | None:
@@ -33,6 +34,5 @@ def no_master_weights(audit: AuditRecord, number_format: Format) -> ModelFinding
         f"The trainable weights are held in {format_name(number_format)}, where the updates round away: "
         f"{percent(audit.stuck_share)} of the weights that move in fp32 never move."
     )
-    remedy = "Keep the trainable weights in fp32, and leave the casts to autocast."
     layer = (audit.stuck_parameter or "").rpartition(".")[0]
-    return ModelFinding("no-master-weights", message, remedy, Place(layer or None))
+    return ModelFinding("no-master-weights", message, KEEP_MASTER_WEIGHTS, Place(layer or None))

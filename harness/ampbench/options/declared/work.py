@@ -37,7 +37,9 @@ def _targets(flag: str, value: Any) -> tuple[str, ...]:
 def _target(typed: str) -> str:
     if typed.rpartition(":")[0].endswith(".py"):
         return without_home(typed)
-    if typed.removesuffix(":").endswith(".py"):
+    if typed.endswith(".py"):  # a script
+        return without_home(typed)
+    if typed.endswith(".py:"):
         raise UsageError(f"Name the function that builds the Task, as in {typed.removesuffix(':')}:build.")
     family, colon, model = typed.partition(":")
     try:

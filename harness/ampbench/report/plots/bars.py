@@ -32,7 +32,8 @@ class Line(NamedTuple):
 
 
 def bar_plots(view: View) -> Iterator[Plot]:
-    speeds = partial(with_whiskers, unit="samples a second (more is better)")
+    units = " or ".join(dict.fromkeys(cell.unit for cell in view.run.manifest.plan.cells))
+    speeds = partial(with_whiskers, unit=f"{units} a second (more is better)")
     yield from line_plot(view, "throughput", "Throughput", WHISKERS, lambda each: each.throughput, speeds)
     yield from line_plot(view, "speedup", "Speed-up", SPEEDUPS, lambda each: each.speedup, _speedup)
     caption = "The highest reading while timed."

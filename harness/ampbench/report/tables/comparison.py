@@ -103,7 +103,7 @@ def _speed_columns(results: list[CellResult], reference: str) -> list[Column]:
     return [
         *columns,
         column(
-            "Solves/s" if solving else "Samples/s",
+            "Solves/s" if solving else f"{results[0].cell.unit.capitalize()}/s",
             lambda each: each.throughput,
             lambda rate: significant(rate.value),
         ),

@@ -9,6 +9,12 @@ from ampbench.plan.cell import CONCURRENT
 def problems(results: list[CellResult]) -> list[str]:
     """What must be said before anything about speed."""
     found = [engagement_problem(each, each.label) for each in results]
+    found += [
+        each.message
+        for result in results
+        for each in result.findings
+        if each.id == "forward-outside-autocast" and result.verdict.numerics == "ok"
+    ]
     return list(filter(None, [*found, *map(_numerics_problem, results), *map(_under_cuda_rules, results)]))
 
 

@@ -16,6 +16,13 @@ def command_for(study: str, result: CellResult, precision: str, *more: str) -> s
     if cell.workload.startswith(PREFIX):
         mode = "" if cell.mode == "train" else f', mode="{cell.mode}"'
         return f'ampbench.{study}(task, precision="{precision}"{mode})'
+    if cell.is_script:
+        target = [cell.workload] if cell.workload.endswith(".py") else ["--module", cell.workload]
+        command, own = (
+            shlex.join(["ampbench", study, *target, "-p", precision]),
+            cell.arguments["command_line"],
+        )
+        return f"{command} -- {own}" if own else command
     words = ["ampbench", study, cell.workload, "-p", precision]
     if cell.framework != "torch":
         words += ["-f", cell.framework]
@@ -41,6 +48,7 @@ def _remedy(result: CellResult) -> str | None:
     if (
         not any(each.worked for each in result.trials)
         and cell.framework == "torch"
+        and not cell.is_script
         and cell.runs_as in ("fp16", "bf16")
     ):
         search = command_for("tune", result, cell.runs_as, "--objective", "coverage")

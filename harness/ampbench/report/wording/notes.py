@@ -40,7 +40,9 @@ def cell_notes(result: CellResult) -> Iterator[str]:
             f"{counted(timing.steps or 0, 'timed step')}. A skipped step updates no weight, and takes less "
             "time."
         )
-    if result.batch_size not in (cell.batch_size, None):
+    if cell.is_script:
+        yield from _on_a_script(result)
+    elif result.batch_size not in (cell.batch_size, None):
         yield (
             f"the data came in batches of {result.batch_size}, not the {cell.batch_size} asked for, "
             "and is counted as it came. If samples lie along another axis, set Task(batch_axis=...) "
@@ -66,6 +68,24 @@ def cell_notes(result: CellResult) -> Iterator[str]:
         yield (
             f"the baseline differs from itself, by {ratio_with_interval(result.speedup)}. Distrust "
             "differences of that size, and try more --rounds or a quieter machine."
+        )
+
+
+def _on_a_script(result: CellResult) -> Iterator[str]:
+    cell = result.cell
+    if result.throughput and cell.unit == "steps":
+        yield "the samples could not be counted from the model's inputs, so the figures are steps a second."
+    elif result.throughput:
+        yield f"the samples were counted from the model's inputs, at {cell.batch_size:,} a batch."
+    if steps := result.timing.ended_after:
+        yield (
+            f"the script ended after {counted(steps, 'step')}, so less was timed than planned. A longer run "
+            "gives a better figure."
+        )
+    if (device := cell.arguments.get("idle_autocast")) and cell.role == "baseline":
+        yield (
+            f"the script's own autocast is for {device}, and does nothing on this device. `check --as cuda` "
+            "audits it on a CPU."
         )
 
 

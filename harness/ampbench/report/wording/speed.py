@@ -19,7 +19,8 @@ def pace(result: CellResult) -> str:
     if result.cell.mode == "solve":
         return f"solves in {figures.duration(1 / result.throughput.value)}"
     return (
-        f"{VERBS.get(result.cell.mode, 'runs')} at {figures.significant(result.throughput.value)} samples/s"
+        f"{VERBS.get(result.cell.mode, 'runs')} at {figures.significant(result.throughput.value)} "
+        f"{result.cell.unit}/s"
     )
 
 

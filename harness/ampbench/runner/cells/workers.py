@@ -1,5 +1,6 @@
 """Runs a cell in its workers: one, or several on this node and any others."""
 
+import math
 import re
 import secrets
 import tempfile
@@ -21,6 +22,7 @@ from ampbench.runner.processes.launcher import START_SECONDS
 from ampbench.store.records import AUDIT, fields_of
 from ampbench.text import listed
 from ampbench.worker import timed_model
+from ampbench.worker.scripts.timing import prepare_script
 
 BLOCK_SECONDS = 0.25
 FEWEST_BLOCKS = 8  # in a round, since the machine's speed wanders less between short turns
@@ -78,6 +80,8 @@ class WorkerRunner(CellRunner):
         """Builds the model for timing, once."""
         self.configure()
         count = len(self._devices)
+        if self.cell.is_script:
+            return self.note(self.ask(command(prepare_script), "starting the script"))
         if self.cell.ranks == 1:
             commands = [command(timed_model.prepare, number=rank, count=count) for rank in range(count)]
             return self.note(_largest(self._ask_each(commands, BUILDING)))
@@ -116,6 +120,8 @@ class WorkerRunner(CellRunner):
             )
             commands = [timing if phase.only in (None, rank) else None for rank in range(len(self._devices))]
             replies = self._ask_each(commands, "being timed", seconds, sampled=is_own)
+        if replies and not any(replies.values()):  # a script has come to its end
+            self.timed_seconds[phase] = math.inf
         for rank, blocks in replies.items():
             for block in blocks:
                 self.timed_seconds[phase] += block.seconds / len(replies)

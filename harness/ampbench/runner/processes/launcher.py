@@ -25,6 +25,7 @@ from ampbench.runner.processes.rank_templates import RankPool, RankTemplates
 from ampbench.runner.processes.template import Template
 from ampbench.runner.progress import Progress
 from ampbench.text import anonymous
+from ampbench.worker.scripts.script import open_script
 from ampbench.worker.session import Session
 
 # Run as a script, it puts its own folder on the path, and not the current one.
@@ -92,13 +93,27 @@ class Launcher:
 
     def configuration(self, cell: Cell, batch_size: int | None = None, **changes: Any) -> Command[None]:
         """`changes` are to the cell's Setting."""
+        setting = replace(self.setting(cell), **changes)
+        if cell.is_script:
+            command_line, allow_writes = (
+                str(cell.arguments["command_line"]),
+                bool(cell.arguments["allow_writes"]),
+            )
+            source = cell.builder.rpartition(":")[0]
+            return command(
+                open_script,
+                setting=setting,
+                source=source,
+                command_line=command_line,
+                allow_writes=allow_writes,
+            )
         images = None
         if self.plan.images:
             images = {name: cell.options[name] for name in ("workers", "prefetch")}
             images["listing"] = str(self._stage / LISTING)
         return command(
             Session.configure,
-            setting=replace(self.setting(cell), **changes),
+            setting=setting,
             builder=cell.builder,
             batch_size=batch_size or cell.batch_size,
             arguments=cell.arguments | cell.shape,

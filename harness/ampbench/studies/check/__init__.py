@@ -8,6 +8,7 @@ from ampbench.options.declared.speed import TUNED
 from ampbench.options.declared.timing import BUDGET, WITHIN
 from ampbench.options.declared.work import SUITE
 from ampbench.options.option import Group, Option
+from ampbench.options.scripts import SCRIPT_OPTIONS, SCRIPT_TARGETS
 from ampbench.plan.autocast_rules import AS
 from ampbench.studies.study import Study
 
@@ -26,7 +27,8 @@ FAIL_ON = Option(
 STUDY = Study(
     "check",
     "Audit engagement and numerics without timing.",
-    select(*Group, *_TIMING, AS, FAIL_ON, SUITE),
+    select(*Group, *_TIMING, AS, FAIL_ON, SUITE, *SCRIPT_OPTIONS),
+    SCRIPT_TARGETS,
     position=2,
     fails_if="a cell is broken, or --fail-on names its verdict or one of its findings",
     procedure=f"{__name__}.conduct:CheckProcedure",

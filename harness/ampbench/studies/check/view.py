@@ -56,13 +56,18 @@ class CheckView(View):
         """There is always one."""
         steps, judged = super().next_steps(results), [each for each in results[1:] if each.ran]
         sound = [each for each in judged if each.verdict.numerics == "ok" and not each.did_not_engage]
-        if idle := next((each for each in judged if each.did_not_engage), None):
+        if idle := next((each for each in judged if each.did_not_engage and not each.findings), None):
             steps.append(
                 "To make AMP engage: "
                 f"{ENGAGE.get(idle.cell.framework, 'Let those layers run in the format.')}"
             )
         unsure = next((each for each in judged if each.verdict.numerics == "inconclusive"), None)
-        if unsure and unsure.cell.mode == "train" and unsure.audit.weights_moved:
+        if (
+            unsure
+            and unsure.cell.mode == "train"
+            and unsure.audit.weights_moved
+            and not unsure.cell.is_script
+        ):
             steps.append(
                 f"To compare whole trainings, run: {command_for('converge', unsure, unsure.cell.runs_as)}"
             )

@@ -9,7 +9,7 @@ import numpy as np
 
 from ampbench.errors import TaskError
 from ampbench.messages.audits import Census, LayerWork
-from ampbench.protocols.auditable import AuditableTask, Batch
+from ampbench.protocols.auditable import AuditableTask, Batch, Trace
 from ampbench.worker.experiments.kernels import exact_product, misaligned, relative_error
 
 # Fragments of NVIDIA's kernel names: instruction shapes, and the libraries built on them.
@@ -46,20 +46,25 @@ def census(auditable: AuditableTask, batch: Batch) -> tuple[Census, tuple[str, .
         traceback.print_exc()
         first_line = str(error).strip().partition("\n")[0]
         return replace(seen, trace_error=first_line or type(error).__name__), ()
+    return replace(
+        census_of(trace, batch.samples), batch_size=seen.batch_size, input_shape=seen.input_shape
+    ), trace.narrow_weights
+
+
+def census_of(trace: Trace, samples: int) -> Census:
     macs: Counter[tuple[str, str, bool]] = Counter()
     for operator in trace.operators:
         macs[operator.layer, operator.dtype, operator.backward] += operator.macs
     forward = [operator for operator in trace.operators if not operator.backward]
-    return replace(
-        seen,
-        macs=sum(operator.macs for operator in forward) // batch.samples,
+    return Census(
+        macs=sum(operator.macs for operator in forward) // samples,
         operators=[
             LayerWork(layer, dtype, count, backward) for (layer, dtype, backward), count in macs.items()
         ],
         misaligned=misaligned(forward),
         trace_notes=list(trace.notes),
         narrow_weights=len(trace.narrow_weights),
-    ), trace.narrow_weights
+    )
 
 
 def probe_float32(auditable: AuditableTask) -> tuple[float, float]:

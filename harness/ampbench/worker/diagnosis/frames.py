@@ -15,6 +15,7 @@ Line = tuple[str | None, int | None]
 FRAMEWORKS = re.compile(
     r"-packages/(torch|torchao|numpy|tensorflow|keras|jax|jaxlib|flax|optax|mxnet)/|^<(?!ipython)"
 )
+ENTRY = "/ampbench_worker.py"
 STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
@@ -30,20 +31,26 @@ def is_the_models(file: str) -> bool:
 def innermost(lines: Iterable[tuple[str, int | None]]) -> Line:
     """`lines` go from the innermost frame outwards."""
     for file, number in lines:
-        if file.endswith("/ampbench_worker.py"):
+        if file.endswith(ENTRY):
             break
         if is_the_models(file):
             return without_home(file), number
     return None, None
 
 
-def current_line() -> Line:
-    return _of_frames(traceback.walk_stack(sys._getframe(1)))
+def current_line(users_first: bool = False) -> Line:
+    """With `users_first`, a line that is in no installed library is preferred."""
+    return _of_frames(traceback.walk_stack(sys._getframe(1)), users_first)
 
 
-def line_of_error(error: BaseException) -> Line:
-    return _of_frames(reversed(list(traceback.walk_tb(error.__traceback__))))
+def line_of_error(error: BaseException, users_first: bool = False) -> Line:
+    return _of_frames(reversed(list(traceback.walk_tb(error.__traceback__))), users_first)
 
 
-def _of_frames(frames: Iterable[tuple[FrameType, int]]) -> Line:
-    return innermost((frame.f_code.co_filename, number) for frame, number in frames)
+def _of_frames(frames: Iterable[tuple[FrameType, int]], users_first: bool) -> Line:
+    lines: Iterable[tuple[str, int]] = ((frame.f_code.co_filename, number) for frame, number in frames)
+    if users_first:
+        lines = sorted(
+            (each for each in lines if not each[0].endswith(ENTRY)), key=lambda each: "-packages/" in each[0]
+        )
+    return innermost(lines)

@@ -12,6 +12,8 @@ from ampbench.worker.experiments.copies import copy_rates
 from ampbench.worker.experiments.memory import split_memory
 from ampbench.worker.experiments.steps import StepExperiments
 from ampbench.worker.failure import describe_failure
+from ampbench.worker.scripts.experiments import ScriptExperiments
+from ampbench.worker.scripts.timing import TimedScript
 from ampbench.worker.session import Session
 from ampbench.worker.timed_model import TimedModel
 
@@ -40,6 +42,8 @@ def _make(session: Session, which: str, seconds: float) -> Experiment:
     tools = session.adapter.lab()
     if which == "peaks":
         return kernels.peak_rates(tools, seconds)
+    if session.main_thread_job:  # a script
+        return ScriptExperiments(session.held(TimedScript), tools).make(which, seconds)
     if which == "padding":
         return Experiment(misaligned=kernels.time_padding(tools, session.held(Audit).census.misaligned))
     if which == "casts":

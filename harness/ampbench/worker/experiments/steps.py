@@ -9,7 +9,7 @@ from functools import partial
 
 from ampbench.errors import Unsupported
 from ampbench.messages.experiments import Experiment, ProfiledOperator
-from ampbench.protocols.operator_tools import OperatorTools
+from ampbench.protocols.operator_tools import OperatorTime, OperatorTools
 from ampbench.protocols.task import Stepper, Task
 from ampbench.worker.data.feed import Feed
 from ampbench.worker.experiments.pace import Repeated, Side, take_turns
@@ -65,20 +65,7 @@ class StepExperiments:
             loop = TimedLoop(self._stepper)
             self._tools.profile(self._stepper, lambda: loop.block(1))  # a profiler's first use is slow
             operators = self._tools.profile(self._stepper, lambda: blocks.append(loop.block(steps)))
-        totals: dict[tuple[str, str], list[float]] = defaultdict(lambda: [0.0, 0.0])
-        for name, kind, spent, calls in operators:
-            totals[name, kind][0] += spent / steps
-            totals[name, kind][1] += calls / steps
-        if not any(spent for spent, _ in totals.values()):
-            raise Unsupported("The framework's profiler recorded no operator.")
-        profiled = [
-            ProfiledOperator(
-                name, kind, float(f"{spent:.4g}"), calls, tiny=spent < TINY_SECONDS * max(calls, 1)
-            )
-            for (name, kind), (spent, calls) in totals.items()
-            if spent
-        ]
-        return Experiment(profiled_seconds=blocks[0].seconds / steps, operators=profiled)
+        return profiled(operators, steps, blocks[0].seconds)
 
     def threads(self, seconds: float) -> Experiment:
         current, cores = self._tools.threads(), len(os.sched_getaffinity(0))
@@ -123,3 +110,19 @@ class StepExperiments:
                 yield
         finally:
             self._tools.threads(before)
+
+
+def profiled(operators: list[OperatorTime], steps: int, seconds: float) -> Experiment:
+    """The operators of one step, from a profile of several that took this long."""
+    totals: dict[tuple[str, str], list[float]] = defaultdict(lambda: [0.0, 0.0])
+    for name, kind, spent, calls in operators:
+        totals[name, kind][0] += spent / steps
+        totals[name, kind][1] += calls / steps
+    if not any(spent for spent, _ in totals.values()):
+        raise Unsupported("The framework's profiler recorded no operator.")
+    found = [
+        ProfiledOperator(name, kind, float(f"{spent:.4g}"), calls, tiny=spent < TINY_SECONDS * max(calls, 1))
+        for (name, kind), (spent, calls) in totals.items()
+        if spent
+    ]
+    return Experiment(profiled_seconds=seconds / steps, operators=found)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ampbench.errors import Unsupported
+from ampbench.messages.scripts import OWN
 from ampbench.protocols.device import CudaBuild, Device
 from ampbench.protocols.finding import Finding
 from ampbench.protocols.framework import Framework, Setting, Variables, Wheels
@@ -32,6 +33,8 @@ BLACKWELL = 10.0  # the CUDA 12.6 build has no code from this capability on, and
 
 
 def _variables(setting: Setting) -> Variables:
+    if setting.precision == OWN:  # a script as it is written
+        return inherited(*RECORDED, "NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE")
     return {**inherited(*RECORDED), **tf32_override(setting), "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": None}
 
 

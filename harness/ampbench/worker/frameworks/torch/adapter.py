@@ -14,13 +14,17 @@ from ampbench.protocols.images import ImageSource, Pipeline
 from ampbench.protocols.operator_tools import OperatorTools
 from ampbench.protocols.ranks import Replica
 from ampbench.protocols.task import Stepper, Task
+from ampbench.worker.diagnosis.tracker import FaultTracker
 from ampbench.worker.experiments.copies import random_bytes
 from ampbench.worker.frameworks.torch.cuda_rules import follow_cuda_rules
 from ampbench.worker.frameworks.torch.diagnosis.task import TorchDiagnosableTask
 from ampbench.worker.frameworks.torch.operator_tools import TorchOperatorTools
 from ampbench.worker.frameworks.torch.pipeline import pipeline
 from ampbench.worker.frameworks.torch.ranks import Group, TorchReplica
+from ampbench.worker.frameworks.torch.scripts.hooks import TorchScriptHooks
 from ampbench.worker.frameworks.torch.steppers import InferenceStepper, TrainingStepper
+from ampbench.worker.scripts.clock import StepClock
+from ampbench.worker.scripts.protocols import Recording, ScriptHooks
 
 STEPPERS: dict[str, type[TrainingStepper | InferenceStepper]] = {
     "train": TrainingStepper,
@@ -69,6 +73,14 @@ class TorchAdapter:
         if mode != setting.mode:  # a few steps before the audit, which are not worth compiling
             setting = replace(setting, options={**setting.options, "compile": "off"})
         return TorchDiagnosableTask(STEPPERS[mode](task, setting), setting)
+
+    def synchronise(self) -> None:
+        self._runtime.synchronize()
+
+    def script_hooks(
+        self, clock: StepClock, recording: Recording | None = None, tracker: FaultTracker | None = None
+    ) -> ScriptHooks:
+        return TorchScriptHooks(self, self._setting, clock, recording, tracker)
 
     def lab(self) -> OperatorTools:
         return TorchOperatorTools(self._device, self._setting.format)

@@ -1,10 +1,12 @@
 """PyTorch's single operators and its profiler."""
 
 import re
+import threading
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._C._profiler import _ExperimentalConfig
 from torch.profiler import ProfilerActivity, profile
 
 from ampbench.errors import Unsupported
@@ -55,7 +57,10 @@ class TorchOperatorTools:
     def profile(self, stepper: Stepper, run: Callable[[], object]) -> list[OperatorTime]:
         on_card = self._device.type == "cuda"
         activities = [ProfilerActivity.CPU, ProfilerActivity.CUDA] if on_card else [ProfilerActivity.CPU]
-        with profile(activities=activities) as profiler:
+        # A script runs on the main thread, and the commands on another.
+        is_script = threading.current_thread() is not threading.main_thread()
+        config = _ExperimentalConfig(profile_all_threads=True) if is_script else None
+        with profile(activities=activities, experimental_config=config) as profiler:
             run()
         found = []
         for event in profiler.events() or []:

@@ -90,6 +90,11 @@ class OperatorLog(TorchDispatchMode):
         self._places = places
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if (
+            torch.is_inference_mode_enabled() and func._can_decompose()
+        ):  # such as linear, which hides a matmul
+            with self:
+                return func.decompose(*args, **kwargs or {})
         self._places.note(func)
         output = func(*args, **kwargs or {})
         name = func.overloadpacket.__name__.removesuffix("_") if hasattr(func, "overloadpacket") else ""

@@ -19,7 +19,7 @@ DRAWS = {"rand_like", "randn_like", "bernoulli_", "normal_", "uniform_"}
 DRAWS_OF_A_DTYPE = {"rand", "randn"}
 
 
-class _SameDraws(TorchFunctionMode):
+class SameDraws(TorchFunctionMode):
     """Switches dropout off, and makes other draws in float32."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -50,5 +50,5 @@ def same_randomness(model: torch.nn.Module) -> Iterator[None]:
         for module in model.modules():
             if isinstance(module, torch.nn.RNNBase):
                 stack.enter_context(mock.patch.object(module, "dropout", 0.0))
-        stack.enter_context(_SameDraws())
+        stack.enter_context(SameDraws())
         yield

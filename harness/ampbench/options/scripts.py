@@ -1,0 +1,45 @@
+"""The options of the studies that take an unmodified script as their target."""
+
+import os
+import re
+from typing import Any
+
+from ampbench.errors import UsageError
+from ampbench.options import kinds
+from ampbench.options.declared.work import DOTTED, TARGETS
+from ampbench.options.kinds import Kind
+from ampbench.options.option import Option
+
+PAGE = "scripts.md"
+
+
+def _module(flag: str, typed: object) -> str:
+    if not re.fullmatch(DOTTED, name := str(typed).strip()) or name.endswith(".py"):
+        raise UsageError(f"{flag} takes a module's name, as in mypackage.train, not {name!r}.")
+    return name
+
+
+def _arguments(flag: str, value: Any) -> tuple[str, ...]:
+    if not isinstance(value, (list, tuple)):
+        raise UsageError("script_args takes a list, with an item for each argument.")
+    return tuple(os.fspath(each) if isinstance(each, os.PathLike) else str(each) for each in value)
+
+
+MODULE = Option(
+    "module",
+    Kind(_module, "NAME"),
+    "Run this module as a script, as `python -m` does.",
+    see=PAGE,
+    in_suites=False,
+)
+SCRIPT_ARGS = Option(
+    "script_args", Kind(_arguments, "ARG", "Sequence[object]", repeats=True, words=list),
+    "An argument for the script. Everything after -- is one.", see=PAGE, in_suites=False, trailing=True,
+)  # fmt: skip
+ALLOW_WRITES = Option(
+    "allow_writes", kinds.SWITCH, "Let a script change your files.", see=f"{PAGE}#your-files", in_suites=False
+)
+SCRIPT_OPTIONS = (MODULE, SCRIPT_ARGS, ALLOW_WRITES)
+SCRIPT_TARGETS = TARGETS.changed(
+    help=f"{TARGETS.help} Or an unmodified script.py, with its arguments after --."
+)

@@ -1,0 +1,139 @@
+"""Targets that are unmodified scripts."""
+
+import ast
+import shlex
+import subprocess
+import sys
+import tempfile
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from ampbench import plugins
+from ampbench.errors import UsageError
+from ampbench.messages.scripts import OWN, ScriptSurvey
+from ampbench.options import spelling
+from ampbench.options.declared import speed, work
+from ampbench.options.option import Group
+from ampbench.options.request import Request
+from ampbench.options.scripts import ALLOW_WRITES, MODULE, SCRIPT_ARGS, SCRIPT_OPTIONS
+from ampbench.plan import targets
+from ampbench.plan.cell import MAIN, Cell, Plan
+from ampbench.plan.interpreters import frameworks_asked
+from ampbench.plan.placement import check_one_device
+from ampbench.protocols.workload import Size, Workload
+from ampbench.text import without_home
+
+FRAMEWORK = "torch"
+FROM_THE_SCRIPT = (work.BATCH_SIZE.name, work.SHAPE.name, work.RECIPE.name, speed.TUNED.name)
+USE_WATCH = (
+    "Only PyTorch scripts can be measured step by step. To time any other command, use `ampbench watch`."
+)
+
+
+def chosen_targets(request: Request) -> list[targets.Target]:
+    module = request[MODULE]
+    names = request.given.get(work.TARGETS.name, ()) if module else request.value(work.TARGETS)
+    chosen = [_of_file(name, request) if name.endswith(".py") else targets.resolve(name) for name in names]
+    chosen += [_of_module(module, request)] if module else []
+    if not any(target.is_script for target in chosen):
+        if given := [option.flag for option in SCRIPT_OPTIONS if option.name in request.given]:
+            raise UsageError(f"{given[0]} is for a script, such as train.py, and none is given.")
+        return chosen
+    _check_options(request)
+    if not request[ALLOW_WRITES] and not can_protect_files():
+        raise UsageError(
+            "A script overwrites its checkpoints, and this machine has neither the mount namespaces nor "
+            "Landlock, with which ampbench would prevent that. Point the script at a spare folder, and pass "
+            "--allow-writes."
+        )
+    return chosen
+
+
+def without_own(request: Request) -> Request:
+    """A script's own AMP is measured whenever it has any, so naming it adds nothing."""
+    typed = request[work.PRECISION] or ()
+    others = [each for each in typed if spelling.canonical(each) != OWN]
+    return request.changed(precision=others or ["fp32"]) if len(others) < len(typed) else request
+
+
+def with_survey(plan: Plan, comparison_id: str, survey: ScriptSurvey) -> Plan:
+    """With what the script's first steps showed: its mode, its batch size and its own AMP."""
+    own = plan.comparisons()[comparison_id]
+    learnt: dict[str, int | float | str] = {
+        "counts_steps": not survey.batch_size,
+        "idle_autocast": survey.idle_autocast or "",
+    }
+    cells = [
+        replace(cell, mode=survey.mode, batch_size=survey.batch_size or 1, arguments=cell.arguments | learnt)
+        for cell in own
+    ]
+    if survey.own_format:
+        reference_id = next((cell.cell_id for cell in cells if cell.role == "reference"), None)
+        as_written = replace(
+            cells[0], cell_id=f"{comparison_id}-{OWN}", role="candidate", reference_id=reference_id
+        )
+        cells.append(replace(as_written, precision=OWN, runs_as=OWN, format=survey.own_format))
+    return with_cells(plan, own, cells)
+
+
+def with_cells(plan: Plan, old: list[Cell], new: list[Cell]) -> Plan:
+    first = plan.cells.index(old[0])
+    return replace(plan, cells=(*plan.cells[:first], *new, *plan.cells[first + len(old) :]))
+
+
+def _of_file(name: str, request: Request) -> targets.Target:
+    path = Path(name).expanduser().absolute()
+    tree = targets.parsed(path)
+    if MODULE.name not in request.options or (tree and not _does_anything(tree)):
+        raise UsageError(f"Name the function that builds the Task, as in {name}:build.")
+    return _target(name, without_home(str(path)), tree, request)
+
+
+def _of_module(name: str, request: Request) -> targets.Target:
+    path = targets.source_file(f"{name}:{MAIN}")
+    if not path and not request[work.PYTHON]:
+        raise UsageError(f"There is no module {name} in this folder or this environment.")
+    return _target(name, name, targets.parsed(path) if path else None, request)
+
+
+def _target(name: str, source: str, tree: ast.Module | None, request: Request) -> targets.Target:
+    packages = targets.imported_packages(tree) if tree else set()
+    used = [each for each in plugins.frameworks if packages & set(plugins.frameworks[each].modules)]
+    if (used and FRAMEWORK not in used) or set(frameworks_asked(request)) - {FRAMEWORK}:
+        raise UsageError(USE_WATCH)
+    arguments = {
+        "command_line": shlex.join(request[SCRIPT_ARGS] or ()),
+        "allow_writes": bool(request[ALLOW_WRITES]),
+    }
+    workload = Workload(name, {FRAMEWORK: f"{source}:{MAIN}"}, Size(1), Size(1), arguments)  # type: ignore[arg-type]
+    return targets.Target(name, workload, own_file=True, is_script=True)
+
+
+def _does_anything(tree: ast.Module) -> bool:
+    """Whether running it would do more than define things, such as a function that makes a Task."""
+    statements = [each for each in tree.body if not isinstance(each, (ast.FunctionDef, ast.ClassDef))]
+    calls = any(isinstance(node, ast.Call) for each in statements for node in ast.walk(each))
+    return calls and "ampbench" not in targets.imported_packages(tree)
+
+
+def _check_options(request: Request) -> None:
+    check_one_device("A script", request)
+    for option, _ in request.items():
+        if option.name in FROM_THE_SCRIPT or option.group in (Group.SPEED, Group.DATA):
+            raise UsageError(
+                f"A script decides that itself, so it cannot take {option.flag}. Its own arguments go after "
+                "--."
+            )
+    if "fp8" in map(spelling.canonical, request[work.PRECISION] or ()):
+        raise UsageError("fp8 changes a model's layers, so it needs the model as a Task, and not a script.")
+
+
+@cache
+def can_protect_files() -> bool:
+    """Tried in a process of its own, since it cannot be undone."""
+    module = Path(__file__).parents[1] / "worker/scripts/protection.py"
+    with tempfile.TemporaryDirectory(prefix="ampbench-") as scratch:
+        return bool(
+            subprocess.run([sys.executable, "-I", module, scratch], capture_output=True).stdout.strip()
+        )

@@ -1,0 +1,157 @@
+"""Puts together the listeners that a cell needs, and answers the worker's questions about the script."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import nn
+
+from ampbench.errors import TaskError
+from ampbench.messages.audits import Census
+from ampbench.messages.scripts import OWN, OwnLoop, ScriptSurvey
+from ampbench.protocols.auditable import Trace
+from ampbench.protocols.framework import Adapter, Setting
+from ampbench.protocols.task import Health
+from ampbench.worker.audit.engagement import census_of
+from ampbench.worker.data.nesting import outputs_are_finite
+from ampbench.worker.diagnosis.tracker import FaultTracker
+from ampbench.worker.frameworks.torch.outputs import floats_in
+from ampbench.worker.frameworks.torch.scripts.counting import StepFinder
+from ampbench.worker.frameworks.torch.scripts.events import Events, Inputs, Listener, patch
+from ampbench.worker.frameworks.torch.scripts.outside_amp import OutsideAutocast, OutsideScaler
+from ampbench.worker.frameworks.torch.scripts.own_amp import OwnAmp
+from ampbench.worker.frameworks.torch.scripts.recording import StepRecorder
+from ampbench.worker.frameworks.torch.steppers import AUTOCAST_DTYPES, FORMAT_NAMES
+from ampbench.worker.scripts.clock import StepClock
+from ampbench.worker.scripts.process import Refusal
+from ampbench.worker.scripts.protocols import Recording
+
+
+class TorchScriptHooks(Listener):
+    def __init__(
+        self,
+        adapter: Adapter,
+        setting: Setting,
+        clock: StepClock,
+        recording: Recording | None,
+        tracker: FaultTracker | None,
+    ) -> None:
+        self._setting, self._recording, device = setting, recording, setting.device_kind
+        events = self._events = Events()
+        self._finder = StepFinder(events, clock, setting.mode)
+        self._own = self._autocast = self._scaler = self._recorder = None
+        if setting.precision == OWN:
+            is_survey = setting.format == OWN
+            self._own = OwnAmp(events, device, in_detail=bool(recording) or is_survey)
+        else:
+            self._autocast = OutsideAutocast(
+                events, device, AUTOCAST_DTYPES.get(setting.format), adapter.enforce_precision
+            )
+            self._scaler = (
+                OutsideScaler(events) if (setting.format, setting.mode) == ("fp16", "train") else None
+            )
+        if recording:
+            self._recorder = StepRecorder(recording, self._finder, clock, setting, tracker)
+        # The finder is the last to hear of a step's end, since it may pause the script there.
+        listeners = self, self._finder, self._own, self._autocast, self._recorder, self._scaler
+        events.listeners = [listener for listener in listeners if listener]
+        self._compiles = self._differentiates = False
+
+    @property
+    def has_optimizer(self) -> bool:
+        return bool(self._events.optimizers)
+
+    @property
+    def has_loader(self) -> bool:
+        return bool(self._finder.loaders)
+
+    @property
+    def loader_workers(self) -> int:
+        return max((loader.num_workers for loader in self._finder.loaders), default=0)
+
+    @property
+    def model_calls(self) -> int:
+        return self._finder.calls
+
+    def install(self) -> None:
+        torch.backends.cudnn.benchmark = False  # the script's own choice, from PyTorch's default
+        if self._own:
+            torch.backends.cudnn.allow_tf32 = True  # likewise
+        if self._setting.autocast_rules == "cuda":
+            patch(torch.amp.GradScaler, "__init__", _scaler_on_the_cpu)
+        self._events.install()
+        self._finder.install()
+        if amp := self._own or self._autocast:
+            amp.install()
+        if self._recording or self._setting.format == OWN:
+            torch.compiler.set_stance("force_eager")  # hooks cannot see into compiled code
+            patch(torch, "compile", self._noting_compile)
+
+    def calling(self, model: nn.Module | None, inputs: Inputs) -> Inputs:
+        if model is not None and not self._events.models:
+            used, wanted = next(model.parameters()).device.type, self._setting.device_kind
+            if used != wanted and (torch.is_grad_enabled() or not self.has_optimizer):
+                message = (
+                    f"The script runs its model on {used}, and this run is on {wanted}. Pass --device {used}."
+                )
+                raise Refusal(TaskError(message))
+        return inputs
+
+    def finished_backward(self) -> None:
+        self._differentiates = True
+
+    def health(self) -> Health:
+        result, count = self._finder.last_result, self._finder.count
+        shape = count.sample_shape if count else ()
+        if not self._finder.is_training:
+            return Health(outputs_are_finite(floats_in(result), lambda each: each), input_shape=shape)
+        if self._own and self._own.scaler:
+            scale = self._own.scaler.get_scale()
+            return Health.of_loss(None if result is None else result.sum() / (scale or 1), scale, None, shape)
+        loss = None if result is None else result.sum()
+        return Health.of_loss(loss, self._scaler.scale if self._scaler else None, None, shape)
+
+    def survey(self) -> ScriptSurvey:
+        own, count = self._own, self._finder.count
+        dtype = (own.dtype or (torch.float16 if own.scaler else None)) if own else None
+        return ScriptSurvey(
+            "train" if self._finder.is_training else "infer",
+            FORMAT_NAMES.get(dtype) if dtype and dtype in AUTOCAST_DTYPES.values() else None,
+            (count and count.samples) or None,
+            own.idle_autocast if own else None,
+        )
+
+    def census(self) -> Census:
+        assert self._recorder and self._recording
+        notes = []
+        if self._differentiates and not self._finder.is_training:
+            notes.append(
+                "The script computes gradients but steps no PyTorch optimizer, so it was measured from one "
+                "model call to the next, with no loss scaling, and its gradients were not checked."
+            )
+        if self._compiles:
+            notes.append("The script's compiled code was audited uncompiled.")
+        if self._autocast and self._autocast.widened_weights:
+            notes.append("The script's 16-bit weights were converted.")
+        if self._autocast and self._autocast.kept_bce_in_fp32:
+            notes.append("binary_cross_entropy ran in fp32, since CUDA's autocast refuses it.")
+        trace = Trace(self._recorder.operators, tuple(notes), tuple(self._recording.narrow_weights))
+        weights = {each for model in self._events.models for each in model.parameters() if each.requires_grad}
+        return replace(
+            census_of(trace, self._recorder.samples),
+            parameters=sum(each.numel() for each in weights),
+            batch_size=self.survey().batch_size,
+            input_shape=self.health().input_shape,
+        )
+
+    def own_loop(self) -> OwnLoop | None:
+        return self._own.loop if self._own else None
+
+    def _noting_compile(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        self._compiles = True
+        return original(*args, **kwargs)
+
+
+def _scaler_on_the_cpu(original: Any, scaler: Any, device: str = "cuda", *args: Any, **kwargs: Any) -> None:
+    """Under CUDA's rules, a scaler for CUDA must work too."""
+    original(scaler, "cpu", *args, **kwargs)

@@ -1,0 +1,196 @@
+"""Records a script's steps for an audit: its operators, its layers' outputs, its gradients and its updates.
+
+While steps are recorded, every update is undone. Each precision then meets the same weights and batches.
+"""
+
+import math
+from collections import ChainMap
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from ampbench.protocols.auditable import Array, Operator
+from ampbench.protocols.framework import Setting
+from ampbench.protocols.recipe import LOSS, WHOLE_MODEL
+from ampbench.worker.audit.distance import rounded
+from ampbench.worker.audit.observation import Recorder
+from ampbench.worker.data.nesting import arrays_in, map_arrays
+from ampbench.worker.diagnosis.tracker import FaultTracker
+from ampbench.worker.frameworks.torch.diagnosis.watching import OperatorWatch
+from ampbench.worker.frameworks.torch.operators import OperatorLog, around_layers, dtype_name
+from ampbench.worker.frameworks.torch.optimizers import parameters_of
+from ampbench.worker.frameworks.torch.outputs import floats_in, outputs_to_compare
+from ampbench.worker.frameworks.torch.places import Places
+from ampbench.worker.frameworks.torch.randomness import SameDraws
+from ampbench.worker.frameworks.torch.scripts.counting import StepFinder
+from ampbench.worker.frameworks.torch.scripts.events import Inputs, Listener
+from ampbench.worker.frameworks.torch.widening import NARROW, WidenedProducts
+from ampbench.worker.scripts.clock import StepClock
+from ampbench.worker.scripts.protocols import Recording
+
+RECORDED_STEPS = 3
+MOST_HELD_STEPS = 30  # after so many skipped ones, the last is recorded as it is
+
+
+def to_host(tensor: Tensor) -> Array:
+    return (tensor.float() if tensor.dtype in NARROW else tensor).numpy(force=True).copy()
+
+
+class StepRecorder(Listener):
+    def __init__(
+        self,
+        recording: Recording,
+        finder: StepFinder,
+        clock: StepClock,
+        setting: Setting,
+        tracker: FaultTracker | None,
+    ) -> None:
+        self._recording, self._finder, self._clock, self._tracker = recording, finder, clock, tracker
+        self._widens = setting.format_is_emulated or bool(setting.autocast_rules)
+        self._is_training = setting.mode == "train"
+        self._layers: dict[nn.Module, str] = {}
+        self._models: dict[nn.Module, str] = {}
+        self._parameters: dict[Tensor, str] = {}
+        self._modes: ExitStack | None = None
+        self._before: dict[Tensor, Tensor] = {}
+        self.operators: list[Operator] = []  # of the last whole step that was recorded
+        self.samples = 1
+        self._start_step()
+
+    def calling(self, model: nn.Module | None, inputs: Inputs) -> Inputs:
+        if model is not None and model not in self._models:
+            self._meet(model)
+        if self._modes is None:
+            self._modes = self._entered_modes(is_a_step=torch.is_grad_enabled() or not self._is_training)
+            self._closes_with_the_call = not (torch.is_grad_enabled() and self._is_training)
+        if bits := self._recording.bits:
+            return map_arrays(lambda each: _rounded(each, bits), inputs)  # type: ignore[no-any-return]
+        return inputs
+
+    def called(self, model: nn.Module | None, outputs: Any) -> Any:
+        if self._closes_with_the_call:
+            self._leave_modes()
+        if self._is_wanted and (torch.is_grad_enabled() or not self._is_training):
+            for tensor in outputs_to_compare(outputs):
+                self._recorder.output(tensor)
+            self._recorder.prediction(outputs, None)
+        if not self._is_training and self._finder.leader == (model,):
+            self._end_step()
+        return outputs
+
+    def starting_backward(self, loss: Any) -> Any:
+        self._recorder.loss((self._recorder.seen.loss or 0) + float(arrays_in(loss)[0].detach().sum()))
+        return loss
+
+    def finished_backward(self) -> None:
+        self._leave_modes()
+
+    def updating(self, optimizer: Optimizer) -> None:
+        self._leave_modes()
+        trained = [each for each in parameters_of([optimizer]) if each.requires_grad]
+        scale = getattr(optimizer, "grad_scale", None)  # a fused optimizer unscales by itself
+        for parameter in trained:
+            name = self._parameters.setdefault(parameter, f"(optimizer).{len(self._parameters)}")
+            self._recording.sizes[name] = parameter.numel()
+            if parameter.dtype in NARROW:
+                self._recording.narrow_weights.add(name)
+            if self._is_wanted:
+                gradient = None if parameter.grad is None else parameter.grad.detach().to_dense()
+                self._recorder.gradient(
+                    name, gradient if gradient is None or scale is None else gradient / scale
+                )
+        if not self._recording.is_complete:
+            self._before = {parameter: parameter.detach().clone() for parameter in trained}
+
+    def updated(self, optimizer: Optimizer, skipped: bool) -> None:
+        self._leave_modes()
+        self._skipped |= skipped
+        shares = self._recording.moved_shares
+        for parameter, before in self._before.items():
+            change, name = (parameter.detach().float() - before.float()), self._parameters[parameter]
+            self._squared_update += float(change.double().square().sum())
+            shares[name] = max(shares.get(name, 0), int(change.count_nonzero()) / max(change.numel(), 1))
+            parameter.detach().copy_(before)
+        self._before = {}
+        if optimizer is self._finder.leader or not isinstance(self._finder.leader, Optimizer):
+            self._end_step()
+
+    @property
+    def _number(self) -> int:
+        return len(self._clock.steps) + 1
+
+    @property
+    def _is_wanted(self) -> bool:
+        wanted = self._recording.wanted
+        return not self._recording.is_complete and (wanted is None or self._number in wanted)
+
+    def _start_step(self) -> None:
+        self._recorder, self._log = Recorder(to_host, 1.0, with_predictions=True), list[Operator]()
+        self._skipped, self._squared_update, self._closes_with_the_call = False, 0.0, False
+
+    def _end_step(self) -> None:
+        recording, seen = self._recording, self._recorder.seen
+        is_hopeless = not math.isfinite(seen.loss or 0) or self._number >= MOST_HELD_STEPS
+        if self._is_wanted and (not self._skipped or is_hopeless):
+            recording.seen[self._number], recording.update_norms[self._number] = (
+                seen,
+                math.sqrt(self._squared_update),
+            )
+        if self._is_wanted:
+            self.operators, self.samples = self._log, self._finder.step_samples or 1
+        if recording.wanted is None:
+            recording.is_complete |= len(recording.seen) >= RECORDED_STEPS or is_hopeless
+        else:
+            recording.is_complete = self._number >= max(recording.wanted, default=0)
+        self._start_step()
+
+    def _meet(self, model: nn.Module) -> None:
+        """The first model's layers have their own names. Another's start with its class's."""
+        prefix = f"{type(model).__name__}{len(self._models) + 1}" if self._models else ""
+        self._models[model] = prefix or WHOLE_MODEL
+        for name, layer in getattr(model, "_orig_mod", model).named_modules(prefix=prefix):
+            if name != prefix:
+                self._layers.setdefault(layer, name)
+            if isinstance(layer, nn.RNNBase):
+                layer.dropout = 0.0
+        for name, parameter in getattr(model, "_orig_mod", model).named_parameters(prefix):
+            self._parameters.setdefault(parameter, name)
+            if self._recording.bits:
+                parameter.detach().copy_(_rounded(parameter.detach(), self._recording.bits))
+
+    def _entered_modes(self, is_a_step: bool) -> ExitStack:
+        """From a model call to the end of its backward pass. The script's other work is left alone."""
+
+        def observe(name: str, output: Any) -> None:
+            for tensor in floats_in(output)[:1] if torch._C._current_autograd_node() is None else ():
+                self._recorder.layer(name, dtype_name(tensor), tensor)
+
+        modes = ExitStack()
+        modes.enter_context(SameDraws())
+        if self._widens:
+            modes.enter_context(WidenedProducts())  # type: ignore[no-untyped-call]
+        if is_a_step and (self._is_wanted or self._tracker):
+            names = ChainMap(self._layers, self._models)
+            places = Places(names, LOSS if self._is_training else WHOLE_MODEL, with_lines=bool(self._tracker))
+            modes.enter_context(places.following())
+            if self._tracker:
+                modes.enter_context(OperatorWatch(places, self._tracker))
+            else:
+                modes.enter_context(around_layers(self._layers, lambda _: None, observe))
+                modes.enter_context(log := OperatorLog(places))
+                log.operators = self._log
+        return modes
+
+    def _leave_modes(self) -> None:
+        modes, self._modes = self._modes, None
+        if modes:
+            modes.close()
+
+
+def _rounded(value: Any, bits: int) -> Any:
+    if not isinstance(value, Tensor) or value.dtype != torch.float32 or value.requires_grad:
+        return value
+    return torch.as_tensor(rounded(value.numpy(force=True), bits)).to(value.device)

@@ -1,0 +1,156 @@
+"""Keeps a script from changing the user's files, through the operating system.
+
+It guards against accidents, such as a checkpoint that is overwritten. It is no sandbox for hostile code.
+Run as a module, it prints the best protection that this machine allows, or nothing.
+"""
+
+import ctypes
+import os
+import struct
+import tempfile
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+DISCARDED, REFUSED = "discarded", "refused"  # what becomes of the script's writes
+SYSTEM_FOLDERS = ("/dev", "/proc")
+
+# From Linux's headers. These system calls have one number on every architecture.
+NEW_MOUNTS, NEW_USERS = 0x20000, 0x10000000
+MS_BIND, MS_REC, MS_PRIVATE = 0x1000, 0x4000, 0x40000
+MOUNT_SETATTR, AT_FDCWD, AT_RECURSIVE, READ_ONLY = 442, -100, 0x8000, 1
+LANDLOCK_CREATE, LANDLOCK_ADD, LANDLOCK_RESTRICT, NO_NEW_PRIVILEGES = 444, 445, 446, 38
+# By Landlock's version: writing, removing and making files; then moving them; then truncating them.
+WRITE_RIGHTS = {1: 0x1FF2, 2: 0x3FF2, 3: 0x7FF2}
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def protect(throwaway: Sequence[Path], writable: Sequence[Path], spare: Path) -> str | None:
+    """For this thread and all that it starts. `spare` is an empty folder inside one of the `writable` ones.
+
+    Writes under `throwaway` succeed and are thrown away, if the machine allows that. Any others are refused.
+    """
+    writable = [folder for folder in (*map(Path, SYSTEM_FOLDERS), *writable) if folder.is_dir()]
+    with suppress(OSError):
+        _discard_writes(throwaway, writable, spare)
+        return DISCARDED
+    with suppress(OSError):
+        _refuse_writes(writable)
+        return REFUSED
+    return None
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def _system_call(*arguments: int | bytes | None) -> int:
+    return _checked(
+        _libc.syscall(*(ctypes.c_long(each) if isinstance(each, int) else each for each in arguments))
+    )
+
+
+def _mount(source: str | Path, target: Path, kind: str = "", flags: int = 0, options: str = "") -> None:
+    _checked(
+        _libc.mount(
+            os.fsencode(source), bytes(target), kind.encode(), ctypes.c_ulong(flags), options.encode()
+        )
+    )
+
+
+def _set_read_only(folder: Path, on: bool, recursive: bool = True) -> None:
+    attributes = struct.pack("4Q", *((READ_ONLY, 0) if on else (0, READ_ONLY)), 0, 0)
+    _system_call(
+        MOUNT_SETATTR, AT_FDCWD, bytes(folder), AT_RECURSIVE if recursive else 0, attributes, len(attributes)
+    )
+
+
+def _enter_own_mounts() -> None:
+    user, group = os.geteuid(), os.getegid()
+    if _libc.unshare(NEW_MOUNTS) < 0:
+        _checked(_libc.unshare(NEW_USERS | NEW_MOUNTS))
+        for name, text in (
+            ("setgroups", "deny"),
+            ("uid_map", f"{user} {user} 1"),
+            ("gid_map", f"{group} {group} 1"),
+        ):
+            Path("/proc/self", name).write_text(text)
+    _mount("none", Path("/"), flags=MS_REC | MS_PRIVATE)  # so that nothing below is seen by other processes
+
+
+def _discard_writes(throwaway: Sequence[Path], writable: Sequence[Path], spare: Path) -> None:
+    """Makes every mount read-only, and lays a layer in memory over each throwaway folder."""
+    _enter_own_mounts()
+    _mount("tmpfs", spare, "tmpfs")
+    # By descriptor, since a layer may come to hide them, and since mount options cannot hold every path.
+    lower = {folder: _opened(folder) for folder in sorted(set(throwaway))}
+    real, layers = {folder: _opened(folder) for folder in writable}, _opened(spare)
+    _set_read_only(Path("/"), True)
+    _set_read_only(spare, False)
+    _set_read_only(Path("/proc"), False, recursive=False)
+    mounts = _mount_points()
+    covered: list[Path] = []
+    for number, (folder, source) in enumerate(lower.items()):
+        is_hidden = any(
+            folder.is_relative_to(mount) and mount.is_relative_to(each) and mount != each
+            for each in covered
+            for mount in mounts
+        )
+        if not is_hidden and any(map(folder.is_relative_to, covered)):
+            continue
+        inner = {
+            mount: _opened(mount)
+            for mount in mounts
+            if mount.is_relative_to(folder) and mount not in (folder, spare)
+        }
+        with suppress(OSError):  # it then stays read-only
+            _lay_over(folder, source, layers / str(number))
+            covered.append(folder)
+            for mount, descriptor in inner.items():
+                _mount(descriptor, mount, flags=MS_BIND | MS_REC)
+    for folder, source in real.items():
+        if folder != Path("/proc"):
+            _mount(source, folder, flags=MS_BIND | MS_REC)
+            _set_read_only(folder, False)
+    if not all(any(map(folder.is_relative_to, covered)) for folder in throwaway[:1]):
+        raise OSError("The script's own folder cannot be covered.")
+
+
+def _opened(path: Path) -> Path:
+    return Path(f"/proc/self/fd/{os.open(path, os.O_PATH)}")
+
+
+def _mount_points() -> list[Path]:
+    lines = Path("/proc/self/mountinfo").read_bytes().splitlines()
+    return [Path(os.fsdecode(line.split()[4].decode("unicode_escape").encode("latin-1"))) for line in lines]
+
+
+def _lay_over(folder: Path, source: Path, layer: Path) -> None:
+    for part in ("upper", "work"):
+        (layer / part).mkdir(parents=True)
+    (layer / "upper").chmod(folder.stat().st_mode)
+    _mount(
+        "overlay",
+        folder,
+        "overlay",
+        options=f"lowerdir={source},upperdir={layer}/upper,workdir={layer}/work,userxattr",
+    )
+
+
+def _refuse_writes(writable: Iterable[Path]) -> None:
+    rights = WRITE_RIGHTS[min(_system_call(LANDLOCK_CREATE, None, 0, 1), max(WRITE_RIGHTS))]
+    rules = _system_call(LANDLOCK_CREATE, struct.pack("Q", rights), 8, 0)
+    for folder in writable:
+        _system_call(LANDLOCK_ADD, rules, 1, struct.pack("=Qi", rights, os.open(folder, os.O_PATH)), 0)
+    _checked(_libc.prctl(NO_NEW_PRIVILEGES, *map(ctypes.c_ulong, (1, 0, 0, 0))))
+    _system_call(LANDLOCK_RESTRICT, rules, 0)
+
+
+if __name__ == "__main__":
+    import sys
+
+    scratch = Path(sys.argv[1])
+    print(protect([Path(tempfile.mkdtemp(dir=scratch))], [], Path(tempfile.mkdtemp(dir=scratch))) or "")

@@ -1,0 +1,63 @@
+"""What an adapter may add, so that it can run a user's script."""
+
+from dataclasses import dataclass, field
+from typing import Protocol, runtime_checkable
+
+from ampbench.messages.audits import Census
+from ampbench.messages.scripts import OwnLoop, ScriptSurvey
+from ampbench.protocols.task import Health
+from ampbench.worker.audit.observation import Observation
+from ampbench.worker.diagnosis.tracker import FaultTracker
+from ampbench.worker.scripts.clock import StepClock
+
+
+@dataclass
+class Recording:
+    """An audit's steps, all taken from the script's initial weights. Workers pass it on through a file."""
+
+    wanted: tuple[int, ...] | None = (
+        None  # the steps to record, from 1; None for the first that are not skipped
+    )
+    bits: int | None = None  # to which weights and inputs are rounded, for the model's sensitivity
+    seen: dict[int, Observation] = field(default_factory=dict)
+    update_norms: dict[int, float] = field(default_factory=dict)
+    moved_shares: dict[str, float] = field(default_factory=dict)
+    sizes: dict[str, int] = field(default_factory=dict)  # of the trainable tensors
+    narrow_weights: set[str] = field(default_factory=set)
+    is_complete: bool = False  # after that, the weights are let go
+
+
+class ScriptHooks(Protocol):
+    """They find the script's steps, and tell the clock of them."""
+
+    @property
+    def has_optimizer(self) -> bool: ...
+
+    @property
+    def has_loader(self) -> bool: ...
+
+    @property
+    def loader_workers(self) -> int: ...
+
+    @property
+    def model_calls(self) -> int: ...
+
+    def install(self) -> None:
+        """On the script's thread, before it starts."""
+
+    def health(self) -> Health: ...
+
+    def survey(self) -> ScriptSurvey: ...
+
+    def census(self) -> Census: ...
+
+    def own_loop(self) -> OwnLoop | None: ...
+
+
+@runtime_checkable
+class RunsScripts(Protocol):
+    def synchronise(self) -> None: ...
+
+    def script_hooks(
+        self, clock: StepClock, recording: Recording | None = None, tracker: FaultTracker | None = None
+    ) -> ScriptHooks: ...

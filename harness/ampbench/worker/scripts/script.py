@@ -1,0 +1,79 @@
+"""A user's script, as something that takes steps when it is told to."""
+
+import shlex
+from pathlib import Path
+
+from ampbench.errors import TaskError, Unsupported
+from ampbench.messages.faults import FORWARD, Place, Raised
+from ampbench.protocols.framework import Setting
+from ampbench.text import counted
+from ampbench.worker.diagnosis.frames import line_of_error
+from ampbench.worker.diagnosis.tracker import FaultTracker
+from ampbench.worker.failure import ADVICE, RAISED, SEE_THE_LOG
+from ampbench.worker.scripts.clock import Step, StepClock
+from ampbench.worker.scripts.process import ScriptProcess
+from ampbench.worker.scripts.protocols import Recording, RunsScripts
+from ampbench.worker.session import Session
+
+
+class Script:
+    def __init__(
+        self,
+        session: Session,
+        process: ScriptProcess,
+        recording: Recording | None = None,
+        tracker: FaultTracker | None = None,
+    ) -> None:
+        if not isinstance(adapter := session.adapter, RunsScripts):
+            raise Unsupported("Only PyTorch scripts can be run. To time any other, use `ampbench watch`.")
+        self.process, self.clock = process, StepClock(process, adapter.synchronise)
+        self.hooks = adapter.script_hooks(self.clock, recording, tracker)
+        process.before_start = self.hooks.install
+
+    def take(self, steps: int) -> list[Step]:
+        """Fewer come back if it has come to its end. If it raised, so does this."""
+        taken = self.clock.take(steps)
+        if isinstance(error := self.process.error, SystemExit):
+            said = f"with status {error.code}" if isinstance(error.code, int) else f"saying: {error.code}"
+            raise TaskError(
+                f"The script exited {said}{'' if self.clock.steps else ', before its first step'}. "
+                f"{SEE_THE_LOG}"
+            )
+        if error:
+            vars(error)[ADVICE] = self.process.advice(error)
+            vars(error)[RAISED] = Raised(FORWARD, Place(None, None, *line_of_error(error, users_first=True)))
+            raise error
+        return taken
+
+    def require(self, steps: int) -> None:
+        """For a script that has ended."""
+        if (taken := len(self.clock.steps)) >= steps:
+            return
+        if taken:
+            raise TaskError(
+                f"The script ended after {counted(taken, 'step')}, and at least {steps} are needed. Let it "
+                "run for longer."
+            )
+        if not self.hooks.model_calls:
+            raise TaskError(
+                "The script ended without calling a PyTorch model, so it has no steps to measure. To time a "
+                "whole command, use `ampbench watch`."
+            )
+        calls = counted(self.hooks.model_calls, "model call")
+        raise TaskError(
+            f"The script ended after {calls} and no optimizer step. To measure those calls, pass --mode "
+            "infer."
+        )
+
+
+def open_script(
+    session: Session, setting: Setting, source: str, command_line: str, allow_writes: bool
+) -> None:
+    """Protects the user's files, opens the device, and hands the main thread over.
+
+    The script starts at its first step.
+    """
+    process = ScriptProcess(source, shlex.split(command_line), Path(str(setting.scratch)), allow_writes)
+    process.protect_files()
+    session.open(setting)
+    session.main_thread_job = session.hold(process).run

@@ -1,0 +1,153 @@
+"""The commands that survey a script and time it."""
+
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+from ampbench.messages.scripts import ScriptSurvey
+from ampbench.messages.timing import Block, Built, WarmUp
+from ampbench.protocols.task import Health, Prepared
+from ampbench.worker.data.feed import QUEUE_PASSES
+from ampbench.worker.scripts.clock import Step
+from ampbench.worker.scripts.process import ScriptProcess
+from ampbench.worker.scripts.script import Script
+from ampbench.worker.session import Session
+from ampbench.worker.timed_model import TimedModel
+from ampbench.worker.timing import Agree, TimedLoop, if_finite
+
+FEWEST_STEPS = 4
+SURVEYED_STEPS = 3
+# A script that has made no optimizer after this many model calls, or seconds of them, is taken to infer.
+INFERRING_CALLS, INFERRING_SECONDS = 200, 10.0
+USUAL_PREFETCH = 2
+
+
+class ScriptEnded(Exception):
+    pass
+
+
+class ScriptLoop(TimedLoop):
+    """The script's own clock times each block, since it alone knows what to leave out."""
+
+    def __init__(self, script: Script) -> None:
+        self.script = script
+        super().__init__(_Paused(script))
+
+    def block(self, steps: int) -> Block:
+        if not (taken := self.script.take(steps)):
+            raise ScriptEnded
+        return self.block_of(taken)
+
+    def block_of(self, steps: list[Step]) -> Block:
+        health = self._health = self.script.hooks.health()
+        return Block(
+            steps=len(steps),
+            samples=sum(step.samples for step in steps),
+            seconds=sum(step.seconds for step in steps),
+            finite=health.finite,
+            loss=if_finite(health.loss),
+            loss_scale=health.loss_scale,
+            skipped_steps=sum(step.skipped for step in steps),
+        )
+
+    def measure(self, seconds: float, agree: Agree = float) -> list[Block]:
+        """What was timed before the script ended is kept."""
+        blocks, ends = [], time.perf_counter() + seconds
+        with suppress(ScriptEnded):
+            blocks += super().measure(0) if not seconds else [self.block(self._block_steps)]
+            while time.perf_counter() < ends:
+                blocks.append(self.block(self._block_steps))
+        return blocks
+
+
+class _Paused:
+    """What TimedLoop asks of a stepper."""
+
+    def __init__(self, script: Script) -> None:
+        self._script = script
+
+    def prepare(self) -> Prepared:
+        hooks = self._script.hooks
+        return Prepared(hooks.has_loader, 1 + QUEUE_PASSES * USUAL_PREFETCH * hooks.loader_workers)
+
+    def step(self) -> int:
+        return sum(step.samples for step in self._script.take(1))
+
+    def synchronise(self) -> None:
+        """The script pauses only when its device is idle."""
+
+    def check(self) -> Health:
+        return self._script.hooks.health()
+
+
+class TimedScript(TimedModel):
+    loop: ScriptLoop
+
+    def __init__(self, script: Script) -> None:
+        self.script, self.stepper, self.loop = script, _Paused(script), ScriptLoop(script)
+        self._has_been_timed = False
+
+    def warm_up(self, seconds: float, block_seconds: float) -> WarmUp:
+        steps = self.script.clock.steps
+        with suppress(ScriptEnded):
+            super().warm_up(seconds, block_seconds)
+        return WarmUp(
+            first_step_seconds=steps[0].seconds,
+            warmup_seconds=sum(step.seconds for step in steps),
+            warmup_steps=len(steps),
+            warmup_skipped_steps=sum(step.skipped for step in steps),
+            batch_size=self.script.hooks.survey().batch_size,
+            input_shape=self.script.hooks.health().input_shape,
+        )
+
+    def measure(self, phase: str, seconds: float, signals: str) -> list[Block]:
+        """Empty once the script has ended. If that was in its warm-up, the second half of its steps count."""
+        blocks = self.loop.measure(seconds)
+        if not blocks and not self._has_been_timed:
+            self.script.require(FEWEST_STEPS)
+            steps = self.script.clock.steps
+            blocks = [self.loop.block_of(steps[len(steps) // 2 :])]
+        self._has_been_timed = True
+        return (
+            [replace(block, ended_after=len(self.script.clock.steps)) for block in blocks]
+            if self.script.process.ended
+            else blocks
+        )
+
+
+def prepare_script(session: Session) -> Built:
+    """Runs it through its first step."""
+    started, script = time.perf_counter(), Script(session, session.held(ScriptProcess))
+    if not (first := script.take(1)):
+        script.require(FEWEST_STEPS)
+    session.hold(TimedScript(script))
+    seconds = time.perf_counter() - started - first[0].seconds
+    return Built(
+        live_data=script.hooks.has_loader, build_seconds=seconds, settings=session.adapter.settings()
+    )
+
+
+def survey_script(session: Session) -> ScriptSurvey:
+    """With no mode in the Setting, model calls count as steps until the script makes an optimizer."""
+    script, calls, seconds, trained = Script(session, session.held(ScriptProcess)), 0, 0.0, 0
+    hooks, is_told_to_infer = script.hooks, session.setting.mode == "infer"
+    try:
+        while (
+            trained < SURVEYED_STEPS
+            and calls < INFERRING_CALLS
+            and (calls < SURVEYED_STEPS or seconds < INFERRING_SECONDS)
+        ):
+            if not (taken := script.take(1)):
+                break
+            if hooks.has_optimizer or is_told_to_infer:
+                trained += 1
+            else:
+                calls, seconds = calls + 1, seconds + taken[0].seconds
+    except Exception:
+        if not hooks.survey().own_format or not hooks.model_calls:
+            raise
+        return hooks.survey()  # its own AMP may be at fault, and the other precisions may run
+    if not trained and (hooks.has_optimizer or not calls):
+        script.clock.steps.clear()
+        script.require(1)
+    return hooks.survey()
