@@ -44,7 +44,7 @@ gpu-test: gpu-site
 gpu-targets: gpu-site
 	$(PYTHON) benchmarks/h100.py
 
-.venv-dev/.installed: EXTRAS := [torch,fp8,timm,hf,dev]
+.venv-dev/.installed: EXTRAS := [torch,fp8,timm,hf,onnxruntime,dev]
 .venv/.installed .venv-dev/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "ampbench needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(@D)

@@ -18,11 +18,11 @@ ENV AMPBENCH_CACHE_DIR=/opt/ampbench \
 
 FROM system AS build
 ARG DEVICE
-# Any of torch, tensorflow, mxnet and jax, with commas, or all
+# Any of torch, tensorflow, mxnet, jax (or all four), onnxruntime and tensorrt, with commas
 ARG FRAMEWORKS=torch
 # 13 needs driver 580 and a card from Turing on; 12 needs driver 525
 ARG CUDA=13
-# Any of timm, hf and fp8, with commas
+# Any of timm, hf, fp8 and int8, with commas
 ARG EXTRAS=""
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./

@@ -15,6 +15,7 @@ import psutil
 
 import ampbench
 import forked_command
+from ampbench.analysis.summary import rows
 from ampbench.plan.planner import make_plan
 from ampbench.protocols.device import Device
 from ampbench.store.manifest import Environment, Manifest, write_manifest
@@ -221,3 +222,10 @@ def in_framework(framework, script, *arguments):
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def served(target, **options):
+    """The rows of one brief comparison, by precision and variant."""
+    options = {"rounds": 1, "seconds": 0.1, "device": "cpu", "quiet": True} | options
+    found = rows(ampbench.run(str(target), **options).summary)
+    return {f"{row['precision']} {row['variant']}".strip(): row for row in found}

@@ -105,7 +105,7 @@ def test_a_module_is_explained_and_the_command_repeats():
     shutil.copy(PLAIN, "project/__main__.py")
     words = ["--module", "project", "-p", "bf16", *BRIEF, "--out", "out", "--json"]
     done = cli("explain", *words, "--", "--load-seconds", 0.05)
-    assert "input-bound" in by_precision(done)["bf16"]["causes"]
+    assert by_precision(done)["bf16"]["causes"][0]["id"] == "input-bound"
     command = json.loads(Path("out/manifest.json").read_text())["command"]
     assert "--module project" in command and command.endswith(" -- --load-seconds 0.05")
 

@@ -23,7 +23,8 @@ from ampbench.studies.run import speed_search
 from ampbench.worker.audit.engagement import census
 from ampbench.worker.frameworks.torch import speed_options
 from ampbench.worker.frameworks.torch.auditable import TorchAuditableTask
-from ampbench.worker.frameworks.torch.steppers import InferenceStepper, TrainingStepper
+from ampbench.worker.frameworks.torch.serving.steppers import InferenceStepper
+from ampbench.worker.frameworks.torch.steppers import TrainingStepper
 from ampbench_workloads.cnn.torch import build as build_cnn
 from ampbench_workloads.transformer.torch import build as build_transformer
 from support import BRIEF, NAP, by_precision, cli, made_up_run, request, with_sleepy

@@ -16,7 +16,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ampbench import api, plugins
-from ampbench.plan.interpreters import is_installed
+from ampbench.plan.interpreters import is_installed, training_frameworks
 from ampbench.protocols.collector import Missing
 from ampbench.protocols.device import Device
 from ampbench.protocols.precision import FORMATS
@@ -48,7 +48,7 @@ class DeviceConformance:
 
     def frameworks(self) -> list[str]:
         found = [
-            name for name in plugins.frameworks if self.devices()[0].binding(name) and is_installed(name)
+            name for name in training_frameworks() if self.devices()[0].binding(name) and is_installed(name)
         ]
         assert found, "No framework that the device is bound to is installed."
         return found

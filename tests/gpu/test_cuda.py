@@ -176,3 +176,29 @@ def test_a_script_is_timed_and_its_own_loop_is_checked():
     rows = by_precision(cli("run", script, *ONCE, "--", "--device", "cuda", "--amp", "float16"))
     for row in (rows["fp32"], rows["fp16"], rows["own"]):
         assert (row["engaged"], row["numerics"], row["findings"]) == (True, "ok", [])
+
+
+@pytest.mark.parametrize("engine", ["onnxruntime", "tensorrt"])
+def test_an_engine_runs_on_the_card(engine):
+    if not is_installed(engine):
+        pytest.skip(f"{engine} is not installed.")
+    target = [f"{ROOT}/tests/models/served.py:classifier", "--shape", "convolutional=true", "-f", engine]
+    _, fp32, fp16 = json.loads(cli("run", *target, "-p", "fp32,fp16", *ONCE).stdout)
+    for row in (fp32, fp16):
+        assert (row["engaged"], row["numerics"], row["fallback_share"]) == (True, "ok", 0)
+
+
+def test_pruned_layers_are_timed_with_sparse_kernels():
+    if "bf16" not in {cell["precision"] for cell in ampbench.dry_run("cnn", device="cuda")}:
+        pytest.skip("2:4 kernels need compute capability 8.0.")
+    target = [f"{ROOT}/tests/models/served.py:classifier", "-p", "fp16-pure", "--sparsity", "2:4"]
+    *_, dense, sparse = json.loads(cli("run", *target, *ONCE).stdout)
+    assert sparse["throughput"] and sparse["weight_bytes"] < 0.7 * dense["weight_bytes"]
+    assert sparse["output_error"] == pytest.approx(sparse["pruning_error"], rel=0.1)
+
+
+def test_text_is_generated_on_the_card():
+    pytest.importorskip("transformers")
+    target = [f"{ROOT}/tests/models/served.py:language_model", "--mode", "generate", "-p", "fp16-pure"]
+    row = by_precision(cli("run", *target, *ONCE))["fp16-pure"]
+    assert row["first_token_ms"] and row["agreement"] > 0.9

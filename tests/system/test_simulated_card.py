@@ -208,3 +208,28 @@ def test_a_script_is_timed_and_its_own_loop_is_checked(card):
         assert row["memory_meter"] == "allocator peak"
     on_the_cpu = by_precision(cli("run", script, "-p", "fp32", *ONCE, env=card(), status=1))["fp32"]
     assert "Pass --device cpu" in on_the_cpu["reason"]
+
+
+def test_tensorrts_path_runs_with_a_stand_in_for_its_library(card):
+    env = card() | {
+        "PYTHONPATH": f"{CARD}:{CARD.with_name('tensorrt_stand_in')}",
+        "AMPBENCH_CACHE_DIR": "cache",
+    }
+    target = [
+        f"{ROOT}/tests/models/served.py:classifier",
+        "--shape",
+        "convolutional=true",
+        "-f",
+        "torch,tensorrt",
+        "-p",
+        "fp32,fp16-pure,int8",
+    ]
+    rows = [
+        row
+        for row in json.loads(cli("run", *target, *ONCE, env=env).stdout)
+        if row["framework"] == "tensorrt"
+    ]
+    assert [(row["precision"], row["engaged"], row["numerics"]) for row in rows] == [
+        (name, True, "ok") for name in ("fp32", "fp16-pure", "int8")
+    ]
+    assert all(row["latency_p50_ms"] and row["agreement"] == 1 for row in rows)

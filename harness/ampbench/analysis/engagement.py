@@ -11,6 +11,7 @@ from ampbench.store.record_types import AuditRecord
 from ampbench.text import listed
 
 ENGAGED_SHARE = 0.5
+MOST_FALLBACK = 0.05  # of an engine's arithmetic. A CPU is so much slower that this takes most of the time
 # Between true fp32's error against float64, about 3e-7, and TF32's, about 3e-4.
 TF32_ERROR = 5e-5
 HEAVIEST, LAYERS_NAMED = 5, 3
@@ -31,6 +32,7 @@ def engagement(audit: AuditRecord, cell: Cell, number_format: Format) -> Engagem
         matmul_error=audit.matmul_error,
         convolution_error=audit.convolution_error,
         audited_compiled=compiled,
+        fallback_share=audit.fallback_share,
     )
     found = _with_shares(found, audit, number_format.dtype)
     return replace(found, engaged=_engaged(found, cell))
@@ -50,8 +52,14 @@ def engagement_problem(result: CellResult, name: str) -> str | None:
     found, role = result.engagement, result.cell.role
     if not result.did_not_engage:
         return None
+    if _fell_back(found):
+        return (
+            f"{name} did not engage: {percent(found.fallback_share or 0)} of its arithmetic fell back to the "
+            "CPU."
+        )
     if found.low_precision_share is not None:
-        return f"AMP did not engage in {name}: {share_in_format(found)}"
+        subject = f"{name} did not engage" if result.cell.is_for_serving else f"AMP did not engage in {name}"
+        return f"{subject}: {share_in_format(found)}"
     if role == "reference":
         return f"TF32 did not engage: {name} gave the same accuracy as true fp32."
     cause = "its matmuls or convolutions were only as accurate as TF32"
@@ -84,7 +92,13 @@ def _with_shares(found: Engagement, audit: AuditRecord, wanted: str | None) -> E
     return replace(found, low_precision_share=share, fp32_layers=heaviest)
 
 
+def _fell_back(found: Engagement) -> bool:
+    return (found.fallback_share or 0) >= MOST_FALLBACK
+
+
 def _engaged(found: Engagement, cell: Cell) -> bool | None:
+    if _fell_back(found):
+        return False
     if cell.format == "tf32":
         return found.tf32_active
     if (share := found.low_precision_share) is not None:

@@ -8,6 +8,7 @@ model's sensitivity: how far fp32 itself moves when its weights and inputs are r
 from dataclasses import replace
 from typing import NamedTuple
 
+from ampbench.analysis import lossy
 from ampbench.analysis.findings import DISCRETE_CHOICE, findings_of, own_loop, predictions, training
 from ampbench.analysis.result import Headroom, ModelFinding, Verdict
 from ampbench.figures import percent
@@ -81,8 +82,7 @@ def _verdict(
     if audit.weights_moved is False:
         reason = (
             f"No weight moved in {counted(audit.steps, 'step')}, so they show nothing of training. Check "
-            "that "
-            "Task.optimizer holds the model's parameters and has a learning rate above 0."
+            "that Task.optimizer holds the model's parameters and has a learning rate above 0."
         )
         found.append(Verdict("inconclusive", reason))
     return _worst([*filter(None, found), Verdict("ok", f"No problem in {steps}.")])
@@ -113,6 +113,8 @@ def _of_accuracy(audit: AuditRecord, number_format: Format, steps: str) -> Verdi
         found = Verdict(
             "inconclusive", "The model gives no floating-point output, or only zeros, to compare."
         )
+    elif lossy.is_lossy(audit, number_format):
+        found = lossy.of_outputs(audit)
     else:
         found = _inaccurate(errors, audit, number_format)
         if found and found.numerics == "inconclusive" and audit.layer_by_layer:

@@ -48,6 +48,22 @@ class Timing:
 
 
 @dataclass(frozen=True)
+class Serving:
+    latency_p50_ms: float | None = None
+    latency_p99_ms: float | None = None
+    latency_calls: int | None = None
+    first_token_ms: float | None = None
+    weight_bytes: int | None = None
+    export_seconds: float | None = None
+    calibration_seconds: float | None = None
+    engine_build_seconds: float | None = None
+    engine_cached: bool | None = None
+    # What pruning costs with no change of precision.
+    pruning_error: float | None = None
+    pruning_agreement: float | None = None
+
+
+@dataclass(frozen=True)
 class Readings:
     gpu_util: float | None = None
     tensor_util: float | None = None
@@ -95,6 +111,7 @@ class Engagement:
     convolution_error: float | None = None
     engagement_notes: list[str] | None = None
     audited_compiled: bool | None = None
+    fallback_share: float | None = None
 
 
 @dataclass(frozen=True)
@@ -204,6 +221,7 @@ class CellResult:
     batch_size: int | None  # as the data gave it, which may not be what was asked for
     shape: str
     timing: Timing = field(default_factory=Timing)
+    serving: Serving = field(default_factory=Serving)
     readings: Readings = field(default_factory=Readings)
     audit: AuditRecord = field(default_factory=AuditRecord)
     engagement: Engagement = field(default_factory=Engagement)

@@ -13,6 +13,7 @@ from ampbench.analysis.numerics import headroom, judge_measurements
 from ampbench.analysis.readings import readings
 from ampbench.analysis.result import Cause, CellResult
 from ampbench.analysis.second_audit import judge_audit
+from ampbench.analysis.serving import serving
 from ampbench.analysis.trials import on_trials, trial_of
 from ampbench.analysis.verdict import Evidence, numerics_verdict
 from ampbench.messages.outcome import Outcome
@@ -49,7 +50,7 @@ class Analysis:
         # In the plan's order, so that a cell can take over the verdict of an earlier one.
         for cell_id, result in found.items():
             first = first_of_work.setdefault(work_of(result.cell), result)
-            if result.ran:
+            if result.ran or result.audit.compared:
                 found[cell_id] = self._judged(self._compared(result, first, found), found)
             found[cell_id] = self._with_findings(found[cell_id])
         return {cell_id: self._diagnosed(result, found) for cell_id, result in found.items()}
@@ -75,9 +76,13 @@ class Analysis:
         attempts, name = self.attempts(cell), cell.cell_id
         outcome = _outcome(cell, attempts, self.run.manifest.lost_jobs.get(cell.comparison_id))
         result = CellResult(cell, self._locations[name], outcome, cell.batch_size, assignments(cell.shape))
-        if not outcome.ok:
+        if not outcome.ok and not cell.untimed:
             return result
-        if (shape := attempts[-1].input_shape) is not None:
+        pruned_only = self.run.audit_of.get(f"{cell.baseline_id}-sparse") if cell.is_pruned else None
+        result = replace(
+            result, serving=serving(self.workers[name], self.run.audit_of.get(name), pruned_only)
+        )
+        if attempts and (shape := attempts[-1].input_shape) is not None:
             result = replace(
                 result, batch_size=attempts[-1].batch_size, shape=result.shape or "x".join(map(str, shape))
             )
@@ -193,6 +198,8 @@ class Analysis:
 def _outcome(cell: Cell, attempts: Sequence[Outcome], lost_job: str | None) -> Outcome:
     if cell.unsupported:
         return Outcome("unsupported", cell.unsupported, finding=cell.finding)
+    if cell.untimed and not attempts:
+        return Outcome("unsupported", cell.untimed)
     if not attempts:
         return Outcome("failed", lost_job or "The run stopped before this cell's first round ended.")
     return next((each for each in attempts if not each.ok), attempts[-1])

@@ -10,7 +10,7 @@ from ampbench.plan.cell import Cell
 from ampbench.store.record_types import BlockRecord, WorkerRecord
 
 # The backward pass has two products for each of the forward pass's.
-PASSES = {"train": 3, "infer": 1}
+PASSES = {"train": 3, "infer": 1, "generate": 1}
 
 
 def round_throughputs(blocks: Iterable[BlockRecord]) -> ByRound:

@@ -7,8 +7,9 @@ from ampbench.api.types import Interpreters, Names, PathLike, Targets
 from ampbench.protocols.workload import ShapeValue
 
 def run(
-    *targets: Targets, framework: Names | None = None, precision: Names | None = None,
-    mode: Names | None = None, batch_size: int | Names | Sequence[int] | None = None,
+    *targets: Targets, sparsity: str | None = None, new_tokens: int | None = None,
+    framework: Names | None = None, precision: Names | None = None, mode: Names | None = None,
+    batch_size: int | Names | Sequence[int] | None = None,
     shape: Mapping[str, ShapeValue | Sequence[ShapeValue]] | Names | None = None, control: bool = False,
     python: Interpreters | None = None, timeout: float | None = None, no_fork: bool = False,
     recipe: PathLike | None = None, device: Names | None = None, rounds: int | None = None,
@@ -27,8 +28,9 @@ def run(
     """Benchmark fp32 against AMP, and write a report. Does what `ampbench run` does."""
 
 def check(
-    *targets: Targets, framework: Names | None = None, precision: Names | None = None,
-    mode: Names | None = None, batch_size: int | Names | Sequence[int] | None = None,
+    *targets: Targets, sparsity: str | None = None, new_tokens: int | None = None,
+    framework: Names | None = None, precision: Names | None = None, mode: Names | None = None,
+    batch_size: int | Names | Sequence[int] | None = None,
     shape: Mapping[str, ShapeValue | Sequence[ShapeValue]] | Names | None = None, control: bool = False,
     python: Interpreters | None = None, timeout: float | None = None, no_fork: bool = False,
     recipe: PathLike | None = None, device: Names | None = None, layout: Names | None = None,
@@ -43,7 +45,8 @@ def check(
     """Audit engagement and numerics without timing. Does what `ampbench check` does."""
 
 def converge(
-    *targets: Targets, framework: Names | None = None, precision: Names | None = None,
+    *targets: Targets, sparsity: str | None = None, new_tokens: int | None = None,
+    framework: Names | None = None, precision: Names | None = None,
     batch_size: int | Names | Sequence[int] | None = None,
     shape: Mapping[str, ShapeValue | Sequence[ShapeValue]] | Names | None = None, control: bool = False,
     python: Interpreters | None = None, timeout: float | None = None, no_fork: bool = False,
@@ -57,8 +60,9 @@ def converge(
     converge` does."""
 
 def explain(
-    *targets: Targets, framework: Names | None = None, precision: Names | None = None,
-    mode: Names | None = None, batch_size: int | Names | Sequence[int] | None = None,
+    *targets: Targets, sparsity: str | None = None, new_tokens: int | None = None,
+    framework: Names | None = None, precision: Names | None = None, mode: Names | None = None,
+    batch_size: int | Names | Sequence[int] | None = None,
     shape: Mapping[str, ShapeValue | Sequence[ShapeValue]] | Names | None = None, control: bool = False,
     python: Interpreters | None = None, timeout: float | None = None, no_fork: bool = False,
     recipe: PathLike | None = None, device: Names | None = None, rounds: int | None = None,
@@ -77,8 +81,9 @@ def explain(
 
 def tune(
     target: Targets, *, tolerance: float | str | None = None, objective: str | None = None,
-    evaluations: int | None = None, framework: Names | None = None, precision: Names | None = None,
-    mode: Names | None = None, batch_size: int | Names | Sequence[int] | None = None,
+    evaluations: int | None = None, sparsity: str | None = None, new_tokens: int | None = None,
+    framework: Names | None = None, precision: Names | None = None, mode: Names | None = None,
+    batch_size: int | Names | Sequence[int] | None = None,
     shape: Mapping[str, ShapeValue | Sequence[ShapeValue]] | Names | None = None,
     python: Interpreters | None = None, timeout: float | None = None, no_fork: bool = False,
     device: Names | None = None, rounds: int | None = None, seconds: float | None = None,
@@ -91,8 +96,9 @@ def tune(
     """Find which layers to keep in fp32, and write a recipe. Does what `ampbench tune` does."""
 
 def sweep(
-    *targets: Targets, framework: Names | None = None, precision: Names | None = None,
-    mode: Names | None = None, batch_size: int | Names | Sequence[int] | None = None,
+    *targets: Targets, sparsity: str | None = None, new_tokens: int | None = None,
+    framework: Names | None = None, precision: Names | None = None, mode: Names | None = None,
+    batch_size: int | Names | Sequence[int] | None = None,
     shape: Mapping[str, ShapeValue | Sequence[ShapeValue]] | Names | None = None,
     python: Interpreters | None = None, timeout: float | None = None, no_fork: bool = False,
     recipe: PathLike | None = None, device: Names | None = None, rounds: int | None = None,

@@ -42,7 +42,7 @@ def create_environments(
     ] = None,
     extras: Annotated[
         list[str] | None,
-        options.option("--with", metavar="NAME,...", help="Add what these need: timm, hf, fp8."),
+        options.option("--with", metavar="NAME,...", help="Add what these need: timm, hf, fp8, int8."),
     ] = None,
 ) -> None:
     """Make environments ahead of a run, and print their interpreters."""
@@ -59,6 +59,11 @@ def create_environments(
         raise UsageError("--cuda takes 12 or 13, in place of --device.")
     chosen = any_card(cuda) if cuda else select_device(request[ONE_DEVICE])[0]
     needs = {name: _packages(name, extras or []) for name in frameworks_asked(request)}
+    for engine in (plugins.frameworks[name] for name in list(needs)):
+        if engine.takes_onnx and engine.baseline in needs:  # so that an export needs no network
+            needs[engine.baseline] = sorted(
+                {*needs[engine.baseline], *plugins.frameworks[engine.baseline].export_packages}
+            )
     failed = False
     for name in frameworks_asked(request):
         wheels = plugins.frameworks[name].wheels

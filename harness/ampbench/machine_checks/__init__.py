@@ -15,7 +15,7 @@ from ampbench.options.declared.work import PYTHON, TIMEOUT
 from ampbench.options.request import Request
 from ampbench.plan.cell import Cell, Interpreter, Plan
 from ampbench.plan.comparison import why_not_on
-from ampbench.plan.interpreters import choose_interpreters, frameworks_asked
+from ampbench.plan.interpreters import choose_interpreters, frameworks_asked, training_frameworks
 from ampbench.protocols.device import Build, Device, Discovery
 from ampbench.protocols.finding import Finding
 from ampbench.protocols.precision import Precision
@@ -39,7 +39,7 @@ def examine(request: Request, gpu: str | None, progress: Progress) -> list[Findi
             finding for each in discoveries.values() for device in each.devices for finding in _busy(device)
         ]
         findings += host.host_findings()
-    for framework in named or plugins.frameworks:
+    for framework in named or training_frameworks():
         for name, interpreter in choose_interpreters(framework, request[PYTHON] or (), ()).items():
             progress.doing(f"examining {name}")
             found = list(
@@ -161,7 +161,8 @@ class _Examination:
                     "build", "ok", f"{self._title} {seen.facts.get('version', '')} imports: {facts}."
                 )
             yield from (finding for found in verdicts.values() for finding in found)
-            for device in devices if installed_here and not seen.failure else ():
+            has_trials = "train" in self._framework.modes  # an engine or a solver runs no single operators
+            for device in devices if installed_here and has_trials and not seen.failure else ():
                 if not any(finding.severity == "error" for finding in verdicts.get(device.id, ())):
                     yield from try_kernels(
                         self._title,

@@ -42,6 +42,10 @@ class Census(BatchSeen):
     options: dict[str, str] | None = None  # the speed options that were audited; None before format 4
     narrow_weights: int = 0  # how many trainable tensors are held in 16 bits
     untrained: bool = False  # the first training steps were wanted, and did not fit in memory
+    weight_bytes: int | None = None  # in fp32
+    pruned: bool = False
+    fallback_share: float | None = None  # of an engine's arithmetic, that left the device for the CPU
+    calibrated_on_judged: bool = False  # the data had only one batch
 
 
 @dataclass(frozen=True, kw_only=True)

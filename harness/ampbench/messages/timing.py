@@ -13,6 +13,7 @@ class Inventory:
 class Built:
     live_data: bool | None = None
     build_seconds: float | None = None
+    weight_bytes: int | None = None
     settings: dict[str, str] = field(default_factory=dict)  # as read back from the framework
 
 
@@ -50,6 +51,14 @@ class Block:
     # From a workload that checks itself: its figures, with None for NaN, and what is wrong, if anything.
     measures: dict[str, float | None] | None = None
     failure: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calls:
+    """Seconds of calls that were each waited for."""
+
+    latencies: list[float] = field(default_factory=list)
+    first_tokens: list[float] = field(default_factory=list)  # from a prompt to its first new token
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from ampbench.messages.outcome import Outcome
 from ampbench.protocols.device import Device
 from ampbench.protocols.finding import Finding
-from ampbench.protocols.precision import FORMATS, Format
+from ampbench.protocols.precision import FORMATS, SERVING_PRECISIONS, Format
 from ampbench.protocols.workload import ShapeValue
 from ampbench.text import slug
 
@@ -18,6 +18,7 @@ SPLIT = (
 )
 CONCURRENT = "concurrent"  # the stage of a cell that runs a model on each of its devices at once
 MAIN = "__main__"  # in the place of a builder's function, if the target is a script
+GRAPH = "__onnx__"  # likewise, if the target is an ONNX file
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Cell:
     nodes: list[int] = field(default_factory=list)  # the cluster's nodes that it ran on, by their numbers
     autocast_rules: str = ""  # another kind of device, whose autocast its audit follows
     failure: Outcome | None = None  # that its script met before any round
+    untimed: str | None = None  # why it is only audited
 
     @property
     def device_id(self) -> str:
@@ -67,11 +69,27 @@ class Cell:
     @property
     def label(self) -> str:
         """What tells it from the other cells of its comparison."""
+        if self.variant and self.variant == self.framework:
+            return f"{self.framework} {self.precision}"
         return f"{self.precision} + {self.variant}" if self.variant else self.precision
 
     @property
     def is_script(self) -> bool:
         return self.builder.endswith(f":{MAIN}")
+
+    @property
+    def is_onnx_file(self) -> bool:
+        return self.builder.endswith(f":{GRAPH}")
+
+    @property
+    def is_pruned(self) -> bool:
+        return "sparsity" in self.options
+
+    @property
+    def is_for_serving(self) -> bool:
+        """Whether its weights are changed for deployment, or another framework runs them."""
+        is_elsewhere = bool(self.variant) and self.variant == self.framework
+        return self.runs_as in SERVING_PRECISIONS or self.is_pruned or is_elsewhere or self.is_onnx_file
 
     @property
     def unit(self) -> str:

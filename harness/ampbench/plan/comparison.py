@@ -16,7 +16,9 @@ from ampbench.protocols.precision import Format, Precision
 from ampbench.protocols.ranks import UNCOMPRESSED
 from ampbench.protocols.speed_options import ACCELERATOR_ONLY, SPEED_OPTIONS
 from ampbench.protocols.workload import ShapeValue, Size
-from ampbench.text import anonymous, slug
+from ampbench.text import anonymous, listed, slug
+
+KIND_NAMES = {"cpu": "a CPU", "cuda": "an NVIDIA GPU"}
 
 
 class Runtime(NamedTuple):
@@ -35,8 +37,8 @@ class Comparison:
     """What the cells of one comparison have in common."""
 
     target: Target
-    runtime: Runtime
-    baseline_runtime: Runtime  # the same, unless the framework is measured against another
+    runtimes: tuple[Runtime, ...]  # several if engines share a baseline
+    baseline_runtime: Runtime  # among them, unless all are measured against another framework
     placement: Placement
     mode: str
     size: Size
@@ -46,12 +48,11 @@ class Comparison:
     def device(self) -> Device:
         return self.placement.devices[0]
 
-    @property
-    def facts(self) -> dict[str, object]:
+    def facts(self, runtime: Runtime) -> dict[str, object]:
         """What a suite's exclusions go by."""
         named = {
             "workload": self.target.name,
-            "framework": self.runtime.interpreter.framework,
+            "framework": runtime.interpreter.framework,
             "mode": self.mode,
         }
         return {
@@ -65,9 +66,14 @@ class Comparison:
         return self.target.workload.precisions or runtime.framework.precisions
 
 
-def cells_of(number: int, comparison: Comparison, wanted: list[Precision], control: bool) -> list[Cell]:
+def cells_of(
+    number: int, comparison: Comparison, wanted: list[tuple[Runtime, Precision]], control: bool
+) -> list[Cell]:
     # The number keeps ids apart where two names have the same slug.
-    name, environment = slug(comparison.target.name.rpartition("/")[2]), slug(comparison.runtime.environment)
+    name, environment = (
+        slug(comparison.target.name.rpartition("/")[2]),
+        slug(comparison.runtimes[0].environment),
+    )
     comparison_id = f"{number}-{name}-{environment}-{comparison.mode}-b{comparison.size.batch_size}"
     if comparison.placement.label:
         comparison_id += f"-{slug(comparison.placement.label)}"
@@ -75,11 +81,11 @@ def cells_of(number: int, comparison: Comparison, wanted: list[Precision], contr
     cells = [_cell(comparison, comparison.baseline_runtime, first, "baseline")]
     if control:
         cells.append(replace(cells[0], cell_id="control", precision="control", role="control"))
-    for each in wanted:
-        if each.name != first.name or comparison.runtime != comparison.baseline_runtime:
-            cells.append(
-                _cell(comparison, comparison.runtime, each, "reference" if each.reference else "candidate")
-            )
+    for runtime, each in wanted:
+        is_elsewhere = runtime != comparison.baseline_runtime
+        if each.name != first.name or is_elsewhere:
+            role: Role = "reference" if each.reference and not is_elsewhere else "candidate"
+            cells.append(_cell(comparison, runtime, each, role))
     reference_id = next((cell.cell_id for cell in cells if cell.role == "reference"), None)
     linked = [
         replace(
@@ -205,16 +211,21 @@ def _why_unsupported(
         return f"{target.name} is not written for {comparison.baseline_runtime.framework.title}."
     for owner, modes in ((target.name, target.workload.modes), (framework.title, framework.modes)):
         if comparison.mode not in modes:
-            return f"{owner} has no {comparison.mode} mode."
+            hint = " It is for hf:NAME and your own PyTorch model." if comparison.mode == "generate" else ""
+            return f"{owner} has no {comparison.mode} mode.{hint}"
     if precision.name not in (each.name for each in comparison.offered_by(runtime)):
         return f"{target.name if target.workload.precisions else framework.title} has no {precision.name}."
+    if comparison.mode == "train" and not precision.trains:
+        return f"{precision.name} is for inference. Add --mode infer."
+    if framework.takes_onnx and placement.concurrent:
+        return f"ampbench has no --concurrent for {framework.title}."
     if placement.ranks > 1 and not framework.rank_launcher:
         return f"ampbench has no --ranks for {framework.title}."
     if placement.ranks > 1 and comparison.mode != "train":
         return "--ranks is for training. To run a model on each device at once, use --concurrent."
     for name, value in comparison.options.items():
         flag = f"--{name.replace('_', '-')} {value}"
-        if name in SPEED_OPTIONS and value not in framework.paths.get(name, ()):
+        if name in SPEED_OPTIONS and not framework.takes_onnx and value not in framework.paths.get(name, ()):
             return f"ampbench has no {flag} for {framework.title}."
         if (name, value) in ACCELERATOR_ONLY and any(each.on_host for each in placement.devices):
             return f"{flag} is for GPUs."
@@ -231,7 +242,10 @@ def _device_refusal(
     ranks: int,
 ) -> Unsupported | str | None:
     framework, title = interpreter.framework, plugins.frameworks[interpreter.framework].title
+    kinds = plugins.frameworks[framework].device_kinds
     for device in devices:
+        if kinds and device.kind not in kinds:
+            return f"{title} runs only on {listed((KIND_NAMES.get(each, each) for each in kinds), 'or')}."
         if not (binding := device.binding(framework)):
             return f"{title} cannot use {device.name}."
         if ranks > 1 and not binding.collectives:

@@ -10,12 +10,17 @@ from ampbench.plan.cell import Interpreter
 from ampbench.protocols.device import Device
 
 
+def training_frameworks() -> list[str]:
+    """What `all` means. Engines and solvers must be named."""
+    return [name for name, each in plugins.frameworks.items() if "train" in each.modes]
+
+
 def frameworks_asked(request: Request) -> tuple[str, ...]:
     """Those asked for by --framework or, without it, by --python."""
     named = tuple(dict.fromkeys(option.partition("=")[0] for option in request[PYTHON] or ()))
     asked = request[FRAMEWORK] or named
     if "all" in asked:
-        return tuple(plugins.frameworks)
+        return tuple(dict.fromkeys([*training_frameworks(), *(name for name in asked if name != "all")]))
     baselines = [plugins.frameworks[name].baseline for name in asked]
     if unused := [name for name in named if name not in (*asked, *baselines)]:
         raise UsageError(f"--python names {unused[0]}, which --framework leaves out.")

@@ -3,12 +3,13 @@
 import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ampbench import plugins
 from ampbench.devices.selection import select_device
 from ampbench.errors import UsageError
 from ampbench.options import spelling
-from ampbench.options.declared import cluster, data, devices, speed, timing, work
+from ampbench.options.declared import cluster, data, devices, serving, speed, timing, work
 from ampbench.options.option import Group
 from ampbench.options.request import Request
 from ampbench.plan import image_folder, live_targets, scripts, targets
@@ -16,10 +17,11 @@ from ampbench.plan.cell import Cell, ImageFolder, Interpreter, Plan
 from ampbench.plan.comparison import Comparison, Runtime, cells_of, compressed, why_not_on, with_recipe
 from ampbench.plan.interpreters import choose_interpreters, frameworks_asked
 from ampbench.plan.placement import Placement, choose_placements
+from ampbench.plan.serving import pruned
 from ampbench.plan.sizes import check_shape_keys, shape_axes, sizes_for, usual_size
 from ampbench.plan.targets import Target
 from ampbench.protocols.device import Device
-from ampbench.protocols.precision import Precision
+from ampbench.protocols.precision import SERVING_PRECISIONS, Precision
 from ampbench.protocols.recipe import Recipe, read_recipe
 from ampbench.protocols.workload import ShapeValue
 
@@ -44,7 +46,7 @@ def make_plan(request: Request, for_speed: bool = False) -> Plan:
     check_shape_keys(shape_axes(request), chosen)
     for target in chosen:
         check_shape_keys(shape_axes(asked[target.name]).keys() - shape_axes(request).keys(), [target])
-    placements, no_accelerator = choose_placements(request)
+    placements, no_accelerator = choose_placements(_on_the_cpu_if_it_must(request, chosen, asked))
     used = {device.id: device for placement in placements for device in placement.devices}
     images, loader = _images(request, chosen)
     interpreters = _interpreters(chosen, asked)
@@ -55,27 +57,29 @@ def make_plan(request: Request, for_speed: bool = False) -> Plan:
             target, asked[target.name], interpreters, placements, for_speed, images, loader
         )
     ]
-    runtimes = ((each, runtime) for each in comparisons for runtime in (each.baseline_runtime, each.runtime))
+    runtimes = (
+        (each, runtime) for each in comparisons for runtime in (each.baseline_runtime, *each.runtimes)
+    )
     known = {
         precision.name: precision for each, runtime in runtimes for precision in each.offered_by(runtime)
     }
     recipe = read_recipe(path) if (path := request[work.RECIPE]) else None
     cells: list[Cell] = []
     left_out: dict[str, None] = {}
-    for number, comparison in enumerate(
-        (each for each in comparisons if not request.excludes(each.facts)), start=1
-    ):
-        own = asked[comparison.target.name]
-        wanted = [] if recipe and not own[work.PRECISION] else _wanted_precisions(own, comparison, known)
-        if for_speed and not own[work.PRECISION]:
-            emulated = _emulated_beside_native(wanted, comparison.device)
-            wanted = [each for each in wanted if each not in emulated]
-            left_out |= dict.fromkeys(each.name for each in emulated)
-        if recipe and recipe.precision not in (each.name for each in wanted):
-            wanted = [*wanted, known[spelling.choose("precision", recipe.precision, known)]]
-        cells += _with_variants(
-            cells_of(number, comparison, wanted, bool(request[work.CONTROL])), recipe, request
-        )
+    for number, comparison in enumerate(_without_exclusions(comparisons, request), start=1):
+        own, pairs = asked[comparison.target.name], []
+        for runtime in comparison.runtimes:
+            is_recipe_only = recipe and not own[work.PRECISION]
+            wanted = [] if is_recipe_only else _wanted_precisions(own, comparison, runtime, known)
+            if for_speed and not own[work.PRECISION]:
+                emulated = _emulated_beside_native(wanted, comparison.device)
+                wanted = [each for each in wanted if each not in emulated]
+                left_out |= dict.fromkeys(each.name for each in emulated)
+            if recipe and recipe.precision not in (each.name for each in wanted):
+                wanted = [*wanted, known[spelling.choose("precision", recipe.precision, known)]]
+            pairs += [(runtime, each) for each in wanted]
+        plain = cells_of(number, comparison, pairs, bool(request[work.CONTROL]))
+        cells += _with_variants(plain, recipe, request, comparison.device)
         check_size(len(cells))
     if not cells:
         raise UsageError("The suite's exclusions leave nothing to run.")
@@ -103,6 +107,20 @@ def make_plan(request: Request, for_speed: bool = False) -> Plan:
     return plan
 
 
+def _without_exclusions(comparisons: list[Comparison], request: Request) -> Iterator[Comparison]:
+    for comparison in comparisons:
+        if kept := [each for each in comparison.runtimes if not request.excludes(comparison.facts(each))]:
+            yield replace(comparison, runtimes=tuple(kept))
+
+
+def _on_the_cpu_if_it_must(request: Request, chosen: list[Target], asked: dict[str, Request]) -> Request:
+    names = {
+        name for each in chosen for name in frameworks_asked(asked[each.name]) or [each.default_framework]
+    }
+    must = all(plugins.frameworks[name].device_kinds == ("cpu",) for name in names)
+    return request.changed(device="cpu") if must and not request[devices.DEVICE] else request
+
+
 def _check_own(target: Target, request: Request) -> None:
     name = target.name
     if name.startswith(live_targets.PREFIX):
@@ -125,7 +143,9 @@ def _has_a_file(target: Target) -> bool:
     return bool(targets.source_file(target.workload.builders[target.default_framework]))
 
 
-def _with_variants(cells: list[Cell], recipe: Recipe | None, request: Request) -> Iterator[Cell]:
+def _with_variants(
+    cells: list[Cell], recipe: Recipe | None, request: Request, device: Device
+) -> Iterator[Cell]:
     if recipe:
         cells = cells + [
             with_recipe(cell, recipe.keep_fp32) for cell in cells if cell.precision == recipe.precision
@@ -135,6 +155,12 @@ def _with_variants(cells: list[Cell], recipe: Recipe | None, request: Request) -
         if cell.ranks > 1 and cell.role != "control":
             wires = request[devices.COMM_PRECISION] or ()
             yield from (compressed(cell, wire) for wire in wires if wire != cell.comm_precision)
+        if (
+            (sparsity := request[serving.SPARSITY])
+            and cell.role in ("baseline", "candidate")
+            and not cell.variant
+        ):
+            yield pruned(cell, sparsity, device)
 
 
 def _speed_axes(request: Request) -> dict[str, tuple[str, ...]]:
@@ -160,10 +186,9 @@ def _interpreters(chosen: list[Target], asked: dict[str, Request]) -> dict[str, 
         request = asked[target.name]
         names = {spelling.canonical(typed) for typed in request[work.PRECISION] or ()}
         for name in frameworks_asked(request) or (target.default_framework,):
-            for framework in filter(None, (plugins.frameworks[name].baseline, name)):
-                packages = (
-                    each.packages for each in plugins.frameworks[framework].precisions if each.name in names
-                )
+            for framework in filter(None, (_baseline_of(name, target), name)):
+                precisions = plugins.frameworks[framework].precisions if framework == name else ()
+                packages = (each.packages for each in precisions if spelling.canonical(each.name) in names)
                 needs.setdefault(framework, set()).update(
                     target.workload.packages.get(framework, ()), *packages
                 )
@@ -171,6 +196,22 @@ def _interpreters(chosen: list[Target], asked: dict[str, Request]) -> dict[str, 
     for framework, needed in needs.items():
         interpreters |= choose_interpreters(framework, request[work.PYTHON] or (), tuple(sorted(needed)))
     return interpreters
+
+
+def _baseline_of(framework: str, target: Target) -> str | None:
+    """The other framework that it is measured against. A target that only the engine runs has none."""
+    baseline, builders = plugins.frameworks[framework].baseline, target.workload.builders
+    return None if framework in builders and baseline not in builders else baseline
+
+
+def _usual_mode(request: Request, target: Target, wanted: list[Runtime]) -> str:
+    """The workload's first that suits most of what was asked for."""
+    typed = {spelling.canonical(each) for each in request[work.PRECISION] or ()}
+    only_infers = request[serving.SPARSITY] or typed & set(map(spelling.canonical, SERVING_PRECISIONS))
+    modes = [mode for mode in target.workload.modes if mode != "train" or not only_infers]
+    return max(
+        modes or target.workload.modes, key=lambda mode: sum(mode in each.framework.modes for each in wanted)
+    )
 
 
 def _comparisons(
@@ -185,23 +226,29 @@ def _comparisons(
     frameworks, axes = frameworks_asked(request) or (target.default_framework,), _speed_axes(request)
     runtimes = [Runtime(*each) for each in interpreters.items()]
     wanted = [runtime for runtime in runtimes if runtime.interpreter.framework in frameworks]
-    offered = [mode for mode in target.workload.modes if any(mode in each.framework.modes for each in wanted)]
+    by_baseline: dict[str, list[Runtime]] = {}
+    for runtime in wanted:
+        other = _baseline_of(runtime.interpreter.framework, target)
+        shared = next((each for each in runtimes if each.interpreter.framework == other), runtime)
+        # Two builds of one engine would have the same labels, so each has a comparison of its own.
+        is_one_build = runtime.environment == runtime.interpreter.framework
+        by_baseline.setdefault((shared if is_one_build else runtime).environment, []).append(runtime)
     usual = usual_size(
         request, target.workload, [each for place in placements for each in place.devices], for_speed
     )
-    for mode, size, runtime, values, placement in itertools.product(
-        request[work.MODE] or (offered or target.workload.modes)[:1],
+    for mode, size, group, values, placement in itertools.product(
+        request[work.MODE] or [_usual_mode(request, target, wanted)],
         sizes_for(request, target, usual, images),
-        wanted,
+        by_baseline.values(),
         itertools.product(*axes.values()),
         placements,
     ):
-        baseline = next(
-            (each for each in runtimes if each.interpreter.framework == runtime.framework.baseline), runtime
-        )
-        yield Comparison(
-            target, runtime, baseline, placement, mode, size, loader | dict(zip(axes, values, strict=True))
-        )
+        other = _baseline_of(group[0].interpreter.framework, target)
+        baseline = next((each for each in runtimes if each.interpreter.framework == other), group[0])
+        options = loader | dict(zip(axes, values, strict=True))
+        if mode == "generate":
+            options["new_tokens"] = request.value(serving.NEW_TOKENS)
+        yield Comparison(target, tuple(group), baseline, placement, mode, size, options)
 
 
 def check_size(cells: int) -> None:
@@ -246,7 +293,7 @@ def _emulated_beside_native(wanted: list[Precision], device: Device) -> list[Pre
 
 
 def _wanted_precisions(
-    request: Request, comparison: Comparison, known: dict[str, Precision]
+    request: Request, comparison: Comparison, runtime: Runtime, known: dict[str, Precision]
 ) -> list[Precision]:
     if typed := request[work.PRECISION]:
         names = {spelling.choose("precision", each, known) for each in typed}
@@ -254,10 +301,12 @@ def _wanted_precisions(
     else:
         wanted = [
             each
-            for each in comparison.offered_by(comparison.runtime)
+            for each in comparison.offered_by(runtime)
             if each.by_default
             and not any(
                 why_not_on(device, each.format, each.definition) for device in comparison.placement.devices
             )
         ]
-    return [each for each in wanted if not request.excludes(comparison.facts | {"precision": each.name})]
+    return [
+        each for each in wanted if not request.excludes(comparison.facts(runtime) | {"precision": each.name})
+    ]

@@ -9,11 +9,10 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from ampbench import plugins
 from ampbench.errors import UsageError
 from ampbench.messages.scripts import OWN, ScriptSurvey
 from ampbench.options import spelling
-from ampbench.options.declared import speed, work
+from ampbench.options.declared import serving, speed, work
 from ampbench.options.option import Group
 from ampbench.options.request import Request
 from ampbench.options.scripts import ALLOW_WRITES, MODULE, SCRIPT_ARGS, SCRIPT_OPTIONS
@@ -21,11 +20,18 @@ from ampbench.plan import targets
 from ampbench.plan.cell import MAIN, Cell, Plan
 from ampbench.plan.interpreters import frameworks_asked
 from ampbench.plan.placement import check_one_device
+from ampbench.protocols.precision import SERVING_PRECISIONS
 from ampbench.protocols.workload import Size, Workload
 from ampbench.text import without_home
 
 FRAMEWORK = "torch"
-FROM_THE_SCRIPT = (work.BATCH_SIZE.name, work.SHAPE.name, work.RECIPE.name, speed.TUNED.name)
+FROM_THE_SCRIPT = (
+    work.BATCH_SIZE.name,
+    work.SHAPE.name,
+    work.RECIPE.name,
+    serving.SPARSITY.name,
+    speed.TUNED.name,
+)
 USE_WATCH = (
     "Only PyTorch scripts can be measured step by step. To time any other command, use `ampbench watch`."
 )
@@ -99,7 +105,7 @@ def _of_module(name: str, request: Request) -> targets.Target:
 
 def _target(name: str, source: str, tree: ast.Module | None, request: Request) -> targets.Target:
     packages = targets.imported_packages(tree) if tree else set()
-    used = [each for each in plugins.frameworks if packages & set(plugins.frameworks[each].modules)]
+    used = targets.frameworks_among(packages)
     if (used and FRAMEWORK not in used) or set(frameworks_asked(request)) - {FRAMEWORK}:
         raise UsageError(USE_WATCH)
     arguments = {
@@ -125,8 +131,11 @@ def _check_options(request: Request) -> None:
                 f"A script decides that itself, so it cannot take {option.flag}. Its own arguments go after "
                 "--."
             )
-    if "fp8" in map(spelling.canonical, request[work.PRECISION] or ()):
-        raise UsageError("fp8 changes a model's layers, so it needs the model as a Task, and not a script.")
+    typed = {spelling.canonical(each) for each in request[work.PRECISION] or ()}
+    for name in (name for name in ("fp8", *SERVING_PRECISIONS) if spelling.canonical(name) in typed):
+        raise UsageError(
+            f"{name} changes a model's layers, so it needs the model as a Task, and not a script."
+        )
 
 
 @cache

@@ -9,11 +9,12 @@ from pathlib import Path
 from ampbench import plugins
 from ampbench.errors import UsageError
 from ampbench.plan import live_targets
-from ampbench.plan.cell import MAIN
-from ampbench.protocols.workload import Size, Workload
+from ampbench.plan.cell import GRAPH, MAIN
+from ampbench.plan.interpreters import training_frameworks
+from ampbench.protocols.workload import SERVING_MODES, Size, Workload
 from ampbench.text import without_home
 
-DEFAULT_FRAMEWORK = "torch"
+DEFAULT_FRAMEWORK, ONNX_FRAMEWORK = "torch", "onnxruntime"
 FILE_BATCH_SIZE = 32
 MAX_FILE_BYTES = 2**20
 
@@ -29,6 +30,8 @@ class Target:
 
 
 def resolve(name: str) -> Target:
+    if name.lower().endswith(".onnx"):
+        return _onnx_file(name)
     file, _, function = name.rpartition(":")
     if file.endswith(".py"):
         path = Path(file).expanduser().absolute()
@@ -56,9 +59,23 @@ def resolve(name: str) -> Target:
 def _own(name: str, builder: str, packages: set[str], batch_size: int | None = None) -> Target:
     """Its framework is the one among `packages`, if there is just one."""
     size, builders = Size(batch_size or FILE_BATCH_SIZE), dict.fromkeys(plugins.frameworks, builder)
-    found = [each for each in plugins.frameworks if packages & set(plugins.frameworks[each].modules)]
+    found = frameworks_among(packages)
     framework = found[0] if len(found) == 1 else DEFAULT_FRAMEWORK
-    return Target(name, Workload(name, builders, size, size), True, framework, batch_size is not None)
+    workload = Workload(name, builders, size, size, modes=("train", *SERVING_MODES))
+    return Target(name, workload, True, framework, batch_size is not None)
+
+
+def frameworks_among(packages: set[str]) -> list[str]:
+    """Those in which models are written, of the packages that a file imports."""
+    return [name for name in training_frameworks() if packages & set(plugins.frameworks[name].modules)]
+
+
+def _onnx_file(name: str) -> Target:
+    if not (path := Path(name).expanduser().absolute()).is_file():
+        raise UsageError(f"There is no file {name}.")
+    engines = [engine for engine, each in plugins.frameworks.items() if each.takes_onnx]
+    builders = dict.fromkeys(engines, f"{without_home(str(path))}:{GRAPH}")
+    return Target(name, Workload(name, builders, Size(1), Size(1), modes=("infer",)), True, ONNX_FRAMEWORK)
 
 
 def _inspect(path: Path, title: str, function: str) -> set[str]:
@@ -98,6 +115,8 @@ def module_file(module: str) -> Path | None:
 def source_file(builder: str) -> Path | None:
     """Of the user's own builder."""
     source, _, function = builder.rpartition(":")
+    if function == GRAPH:
+        return Path(source).expanduser()
     if source.endswith((".py", ".pickle")):
         return Path(source).expanduser() if source.endswith(".py") else None
     return (function == MAIN and module_file(f"{source}.{MAIN}")) or module_file(source)
@@ -105,7 +124,12 @@ def source_file(builder: str) -> Path | None:
 
 def file_digest(builder: str) -> str:
     """Empty if the builder has no file here."""
-    return hashlib.sha256(_read(path)).hexdigest() if (path := source_file(builder)) else ""
+    if not (path := source_file(builder)):
+        return ""
+    if builder.endswith(GRAPH):
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    return hashlib.sha256(_read(path)).hexdigest()
 
 
 def _read(path: Path) -> bytes:

@@ -37,6 +37,9 @@ class Setting:
     autocast_rules: str = ""  # another kind of device, whose casts an audit should make; see `imitates`
     format_is_emulated: bool = False  # the CPU has no instructions for it
     remedy: Mapping[str, Any] = field(default_factory=dict)  # on trial in an audit; see `remedies`
+    holds_batches: bool = (
+        False  # it is timed on batches of one shape that stay on the device, as an engine is
+    )
 
 
 @dataclass(frozen=True)
@@ -73,11 +76,15 @@ class Framework:
     rank_launcher: Callable[[Rendezvous], Sequence[str]] | None = None
     # The kinds of device whose autocast rules it can follow on a CPU, for --as.
     imitates: tuple[str, ...] = ()
-    modes: tuple[str, ...] = MODES  # ("infer",) for an inference engine
+    modes: tuple[str, ...] = MODES[:3]  # ("infer",) for an inference engine
     # Another framework, whose models it runs and whose first precision it is measured against.
     baseline: str | None = None
     # The kinds of remedy that its adapter can try, of "line", "layer", "master-weights" and "eps".
     remedies: tuple[str, ...] = ()
+    # It runs an ONNX graph, which its baseline exports. The adapter must then be an `EngineAdapter`.
+    takes_onnx: bool = False
+    export_packages: tuple[str, ...] = ()  # pinned, with which it exports its models to ONNX
+    device_kinds: tuple[str, ...] = ()  # the only ones that it runs on, if it cannot run on any
 
 
 class Adapter(Protocol):

@@ -24,6 +24,7 @@ class Precision:
     reference: bool = False
     packages: tuple[str, ...] = ()  # pinned, that it needs beside the framework
     definition: Format | None = None  # of its `format`, if that is not in FORMATS
+    trains: bool = True  # False if it is only for inference
 
 
 FP32 = Precision("fp32", "fp32", "strict single precision, TF32 off")
@@ -31,6 +32,15 @@ TF32 = Precision("tf32", "tf32", "fp32 with TF32 matmuls and convolutions", refe
 FP16 = Precision("fp16", "fp16", "AMP with fp32 master weights and dynamic loss scaling")
 BF16 = Precision("bf16", "bf16", "AMP with fp32 master weights and no loss scaling")
 STANDARD_PRECISIONS = (FP32, TF32, FP16, BF16)
+
+# For serving. int8 is judged by what it costs, so its range and its bits are only nominal.
+INT8_FORMAT = Format("int8", 7, 3.4028235e38, 2.0**-126, needs="fp32")
+INT8 = Precision(
+    "int8", "int8", "8-bit integer weights and activations", False, definition=INT8_FORMAT, trains=False
+)
+FP16_PURE = Precision("fp16-pure", "fp16", "weights held in fp16, with no autocast", False, trains=False)
+BF16_PURE = Precision("bf16-pure", "bf16", "weights held in bf16, with no autocast", False, trains=False)
+SERVING_PRECISIONS = {each.name: each for each in (FP16_PURE, BF16_PURE, INT8)}
 
 FORMATS = {
     "fp32": Format(None, 24, 3.4028235e38, 2.0**-126),

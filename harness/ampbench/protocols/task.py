@@ -46,6 +46,7 @@ class Prepared:
     live_data: bool = False
     warmup_steps: int = 1  # to see every input shape, or to use up prefetched batches
     batches_a_step: int = 1  # more if a step accumulates gradients
+    weight_bytes: int | None = None  # of the model, as it is held
 
 
 @dataclass(frozen=True)

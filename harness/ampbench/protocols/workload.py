@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from ampbench.protocols.precision import Precision
 
 ShapeValue = int | float | str
-MODES = ("train", "infer", "solve")
+MODES = ("train", "infer", "solve", "generate")
+SERVING_MODES = ("infer", "generate")
 
 
 @dataclass(frozen=True)

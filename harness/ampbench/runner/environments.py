@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -119,6 +119,29 @@ def ensure(framework: str, ways: Sequence[Wheels], extras: Sequence[str], progre
                 f"{error}. AMPBENCH_CACHE_DIR names another folder for environments."
             ) from None
     return environment
+
+
+def ensure_spare(python: str, packages: Sequence[str], progress: Progress) -> Path:
+    """A folder with these packages for that interpreter, which may add it to its path."""
+    version = subprocess.run([python, "-V"], capture_output=True, text=True).stdout.rpartition(".")[0]
+    digest = hashlib.sha256(repr((version, packages)).encode()).hexdigest()[:8]
+    target = Managed(cache_folder().with_name("spare") / digest)
+    if not target.folder.exists() and os.environ.get(OFFLINE):
+        raise InstallError(f"{OFFLINE} is set, and no environment has {listed(packages)}.")
+    try:
+        with nullcontext() if target.folder.exists() else _sole_maker(target, progress):
+            if not target.folder.exists():
+                progress.say(f"Downloading {listed(packages)} into {without_home(str(target.folder))}")
+                with tempfile.TemporaryDirectory(prefix=".", dir=cache_folder()) as draft:
+                    _uv(
+                        ["pip", "install", "--python", python, "--target", f"{draft}/site", *packages],
+                        progress,
+                    )
+                    target.folder.parent.mkdir(exist_ok=True)
+                    Path(draft, "site").rename(target.folder)
+    except OSError as error:
+        raise InstallError(f"{error}. AMPBENCH_CACHE_DIR names another folder.") from None
+    return target.folder
 
 
 def remove(environment: Managed) -> None:

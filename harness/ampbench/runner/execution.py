@@ -6,10 +6,11 @@ from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 
-from ampbench.options.declared.work import MODE
 from ampbench.plan.cell import Plan
 from ampbench.runner.audits import audit_comparison
+from ampbench.runner.audits.script import ScriptAudit
 from ampbench.runner.cells.base import Round
+from ampbench.runner.engines import audit_engines, is_engine, prepare_engines
 from ampbench.runner.links import measure_links
 from ampbench.runner.probe import describe_environments, describe_machine
 from ampbench.runner.procedure import Procedure
@@ -17,8 +18,7 @@ from ampbench.runner.processes.launcher import Launcher, launching
 from ampbench.runner.processes.nodes import JobNode
 from ampbench.runner.progress import Progress
 from ampbench.runner.resume_checks import check_same_builds, check_same_machine
-from ampbench.runner.scripts.audit import ScriptAudit
-from ampbench.runner.scripts.survey import survey_scripts
+from ampbench.runner.survey import Survey
 from ampbench.store.ledger import Ledger
 from ampbench.store.manifest import Manifest, write_manifest
 from ampbench.store.records import AUDIT, RoundWriter
@@ -44,14 +44,12 @@ def start(
     progress.say(f"Running on {listed(places)}, into {folder}")
     with launching(plan, node) as launcher:
         environments = describe_environments(launcher, folder, progress)
-        started = {name for name, each in environments.items() if not each.failure}
-        plan = launcher.plan = survey_scripts(
-            launcher, started, MODE.name in manifest.request, folder, progress
+        manifest = replace(manifest, machine=describe_machine(), environments=environments)
+        plan = launcher.plan = Survey(launcher, manifest, folder, progress).plan(
+            procedure.adds_models_precision
         )
         links = measure_links(launcher, environments, folder, progress) if procedure.measures_links else []
-        manifest = replace(
-            manifest, plan=plan, machine=describe_machine(), environments=environments, links=links
-        )
+        manifest = replace(manifest, plan=plan, links=links)
         write_manifest(folder, manifest)
         _run_rounds(manifest, Ledger(plan), launcher, folder, progress, procedure)
 
@@ -95,16 +93,26 @@ def _run_rounds(
 
 
 def _one_round(current: Round, manifest: Manifest, procedure: Procedure) -> None:
-    auditing, usable = current.writer.number == AUDIT, []
+    auditing, failures = current.writer.number == AUDIT, {}
     for cell in current.cells:
         environment = manifest.environments.get(cell.environment)
         if failure := cell.failure or (environment and environment.failure):
-            current.writer.write(cell, "audit" if auditing else "worker", failure)
-        else:
-            usable.append(cell)
-    if usable and auditing and usable[0].is_script:
-        ScriptAudit(current._replace(cells=usable)).conduct()
-    elif usable and auditing:
-        audit_comparison(current._replace(cells=usable), procedure.after_audit)
-    elif usable:
-        procedure.conduct(current._replace(cells=usable))
+            failures[cell.cell_id] = failure
+    failures |= prepare_engines(
+        current._replace(cells=[cell for cell in current.cells if cell.cell_id not in failures])
+    )
+    for cell in (cell for cell in current.cells if cell.cell_id in failures):
+        current.writer.write(cell, "audit" if auditing else "worker", failures[cell.cell_id])
+    usable = current._replace(cells=[cell for cell in current.cells if cell.cell_id not in failures])
+    if usable.cells and auditing:
+        _audit(usable, procedure)
+    elif usable.cells:
+        procedure.conduct(usable)
+
+
+def _audit(current: Round, procedure: Procedure) -> None:
+    if current.cells[0].is_script:
+        return ScriptAudit(current).conduct()
+    if models := [cell for cell in current.cells if not is_engine(cell)]:
+        audit_comparison(current._replace(cells=models), procedure.after_audit)
+    return audit_engines(current._replace(cells=list(filter(is_engine, current.cells))))

@@ -15,6 +15,7 @@ from ampbench.runner.rounds import time_round
 
 class Procedure:
     measures_links = True  # between a run's several devices
+    adds_models_precision = False  # as a cell, for a model that came halved or quantised
 
     def __init__(self, request: Request) -> None:
         """In a cluster's job and on --resume, the request may be empty. The plan then holds all."""

@@ -101,6 +101,7 @@ class Ledger:
     def _unfinished(self, number: int, comparisons: list[list[Cell]]) -> Iterator[tuple[int, list[Cell]]]:
         for cells in comparisons:
             live = [cell for cell in cells if not cell.unsupported and cell.cell_id not in self.dropped]
+            live = [cell for cell in live if number == AUDIT or not cell.untimed]
             if any(number not in self.took_part[cell.cell_id] for cell in live):
                 yield number, live
 

@@ -6,7 +6,8 @@ from ampbench.messages.audits import Census, GradientExchange, HeldChoices, Held
 from ampbench.messages.faults import Remedy, Watched
 from ampbench.messages.outcome import Outcome
 from ampbench.messages.scripts import ScriptAudit, UpdateSize
-from ampbench.messages.timing import Block, Built, MemoryPeaks, WarmUp
+from ampbench.messages.serving import EngineTimes
+from ampbench.messages.timing import Block, Built, Calls, MemoryPeaks, WarmUp
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +20,7 @@ class Stamp:
 
 
 @dataclass(frozen=True, kw_only=True)
-class WorkerRecord(Stamp, Built, WarmUp, MemoryPeaks, Outcome):
+class WorkerRecord(Stamp, Built, EngineTimes, WarmUp, Calls, MemoryPeaks, Outcome):
     """One cell in one round."""
 
     schedule: str | None = None

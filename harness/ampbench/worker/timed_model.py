@@ -6,9 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from ampbench.messages.audits import GradientExchange
-from ampbench.messages.timing import Block, Built, WarmUp
+from ampbench.messages.timing import Block, Built, Calls, WarmUp
 from ampbench.protocols.ranks import ALONE, APART, JOINED, DataParallel, Replica
 from ampbench.protocols.task import Stepper
+from ampbench.worker.latency import time_calls
 from ampbench.worker.session import Session
 from ampbench.worker.timing import MAX_SKIPPED_WARMUP_STEPS, Agree, TimedLoop
 
@@ -28,6 +29,9 @@ class TimedModel:
     def measure(self, phase: str, seconds: float, signals: str) -> list[Block]:
         """`signals` is an empty folder, in which the cell's workers may tell each other how far they are."""
         return self.loop.measure(seconds)
+
+    def time_calls(self, seconds: float) -> Calls:
+        return time_calls(self.stepper, seconds)
 
 
 class Neighbour(TimedModel):
@@ -115,5 +119,10 @@ def memory_peaks(session: Session) -> dict[str, int]:
 
 
 def _held(session: Session, model: TimedModel, started: float) -> Built:
-    live_data, seconds = session.hold(model).loop.prepared.live_data, time.perf_counter() - started
-    return Built(live_data=live_data, build_seconds=seconds, settings=session.adapter.settings())
+    prepared, seconds = session.hold(model).loop.prepared, time.perf_counter() - started
+    return Built(
+        live_data=prepared.live_data,
+        build_seconds=seconds,
+        weight_bytes=prepared.weight_bytes,
+        settings=session.adapter.settings(),
+    )

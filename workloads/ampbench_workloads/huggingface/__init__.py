@@ -8,6 +8,7 @@ HUGGING_FACE = Workload(
     standard=Size(16),
     small=Size(1),
     optional_shape={"length": 128},
+    modes=("train", "infer", "generate"),
     attends=True,
     takes_name=True,
     packages={"torch": ("transformers==5.27.1", "peft==0.22.0", "pillow==13.0.0")},

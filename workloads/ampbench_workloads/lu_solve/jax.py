@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax.lax.linalg import lu, triangular_solve
 
-from ampbench_workloads.lu_solve.refinement import SCALED_PEAK, Array, Solve, Solver
 from ampbench_workloads.lu_solve.system import make_system
+from ampbench_workloads.refinement import SCALED_PEAK, Array, Solve, Solver
 
 # TF32 is a setting for fp32 operands, which the harness has switched on.
 UPDATE_DTYPES = {"tf32": jnp.float32, "fp16": jnp.float16, "bf16": jnp.bfloat16}

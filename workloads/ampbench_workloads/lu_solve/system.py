@@ -1,19 +1,13 @@
 """A random dense system with a chosen condition number, the same in every framework."""
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy.typing import NDArray
+
+from ampbench_workloads.refinement import System
 
 Floats = NDArray[np.float64]
 NORM = 1e9  # so that its entries are past fp16's range, as real ones may be
 ROWS_AT_ONCE = 256
-
-
-class System(NamedTuple):
-    matrix: Floats  # column-major, as LAPACK wants it
-    right_side: Floats
-    solution: Floats
 
 
 def make_system(size: int, condition: float) -> System:

@@ -2,8 +2,8 @@ import torch
 from torch import Tensor
 from torch.linalg import lu_factor_ex, solve_triangular
 
-from ampbench_workloads.lu_solve.refinement import SCALED_PEAK, Array, Solve, Solver
 from ampbench_workloads.lu_solve.system import make_system
+from ampbench_workloads.refinement import SCALED_PEAK, Array, Solve, Solver
 
 # TF32 is a setting for fp32 operands, which the harness has switched on.
 UPDATE_DTYPES = {"tf32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}

@@ -1,5 +1,6 @@
 """Predictions that change, and discrete choices that flip."""
 
+from ampbench.analysis import lossy
 from ampbench.analysis.findings.places import described, format_name
 from ampbench.analysis.result import ModelFinding
 from ampbench.figures import percent
@@ -49,6 +50,8 @@ def predictions_change(audit: AuditRecord, number_format: Format) -> ModelFindin
             sentences.append(
                 f"{changed}, and {percent(audit.costly_flips)} change although they were no near-tie."
             )
+    if lossy.is_lossy(audit, number_format):
+        return ModelFinding("predictions-change", " ".join(sentences), lossy.remedy(audit), Place())
     last = next((each.layer for each in reversed(audit.operators) if not each.backward), None)
     if peak := next(
         (each.peak for each in audit.layers if each.name == last and each.dtype == number_format.dtype), 0
@@ -72,8 +75,7 @@ def discrete_choice(audit: AuditRecord) -> ModelFinding | None:
     first = audit.flips[0]
     message = (
         f"Rounding changes {percent(first.share)} of the choices of {described(first.place)}. That is no "
-        "fault "
-        "in itself, so the rest was judged with fp32's choices held."
+        "fault in itself, so the rest was judged with fp32's choices held."
     )
     remedy = "Nothing to do. If the choices must match fp32's, compute their scores in fp32."
     return ModelFinding(DISCRETE_CHOICE, message, remedy, first.place)

@@ -29,7 +29,9 @@ def _targets(flag: str, value: Any) -> tuple[str, ...]:
     for typed in map(os.fspath, value):
         # A file's or a model's name may hold a comma.
         names += (
-            [typed] if ".py" in typed or ":" in typed else kinds.several(kinds.NAME).read("The target", typed)
+            [typed]
+            if re.search(r"\.py|\.onnx|:", typed, re.IGNORECASE)
+            else kinds.several(kinds.NAME).read("The target", typed)
         )
     return tuple(dict.fromkeys(map(_target, names)))
 
@@ -37,7 +39,7 @@ def _targets(flag: str, value: Any) -> tuple[str, ...]:
 def _target(typed: str) -> str:
     if typed.rpartition(":")[0].endswith(".py"):
         return without_home(typed)
-    if typed.endswith(".py"):  # a script
+    if typed.lower().endswith(".onnx") or typed.endswith(".py"):  # a graph, or a script
         return without_home(typed)
     if typed.endswith(".py:"):
         raise UsageError(f"Name the function that builds the Task, as in {typed.removesuffix(':')}:build.")
@@ -122,21 +124,25 @@ def _interpreter(typed: str) -> str:
 
 TARGETS = Option(
     "targets", Kind(_targets, "[TARGET]...", "Targets", repeats=True, words=_not_flags),
-    "A workload's name, timm:NAME, hf:NAME, or your own file.py:function or package.module:function.",
+    "A workload's name, timm:NAME, hf:NAME, your own file.py:function or package.module:function, or a "
+    "model.onnx.",
     default=("resnet50",),
 )  # fmt: skip
 FRAMEWORK = Option(
-    "framework", kinds.several(Kind(_framework, "NAME")), "torch, tensorflow, mxnet, jax, or all.",
+    "framework", kinds.several(Kind(_framework, "NAME")),
+    "torch, tensorflow, mxnet, jax, or all four. For inference, also onnxruntime and tensorrt.",
     Group.WORK, default_text="torch, or the one that your file imports", short="-f", per_workload=True,
 )  # fmt: skip
 # The plan checks the names, since a workload may bring precisions of its own.
 PRECISION = Option(
-    "precision", kinds.several(kinds.NAME), "fp32, tf32, fp16, bf16, fp8. fp32 is always added.", Group.WORK,
-    default_text="those that suit the device", short="-p", see="method.md#defaults-on-a-cpu",
+    "precision", kinds.several(kinds.NAME),
+    "fp32, tf32, fp16, bf16, fp8. For inference, also fp16-pure, bf16-pure and int8. fp32 is always added.",
+    Group.WORK, default_text="those that suit the device", short="-p", see="method.md#defaults-on-a-cpu",
     per_workload=True,
 )  # fmt: skip
 MODE = Option(
-    "mode", kinds.several(kinds.choice(MODES)), "Training, inference, or solving a linear system.",
+    "mode", kinds.several(kinds.choice(MODES)),
+    "Training, inference, solving a linear system, or generating text.",
     Group.WORK, default_text="the workload's first, usually train", per_workload=True,
 )  # fmt: skip
 BATCH_SIZE = Option(

@@ -37,6 +37,7 @@ def column_groups(results: list[CellResult], reference: str, everything: bool) -
     compressed = any(each.cell.uncompressed_id for each in results)
     return [
         _speed_columns(results, reference),
+        _SERVING_COLUMNS,
         _RANK_COLUMNS,
         _EXCHANGE_COLUMNS if compressed or everything else [],
         _audit_columns(results, everything),
@@ -51,11 +52,16 @@ def grids(results: list[CellResult], groups: list[list[Column]], heading: str) -
     if not filled and len(ran) == len(results):  # as for a search
         return []
     found = [
-        _grid(ran if index else results, columns, heading) for index, columns in enumerate(filled or [[]])
+        _grid([each for each in results if not index or _has(each, columns)], columns, heading)
+        for index, columns in enumerate(filled or [[]])
     ]
     if any(each.scaling.neighbours for each in results):
         found.insert(1, _neighbour_grid(results))
     return found
+
+
+def _has(result: CellResult, columns: list[Column]) -> bool:
+    return any(each.text(result) for each in columns)
 
 
 def _grid(results: list[CellResult], columns: list[Column], heading: str) -> Grid:
@@ -63,7 +69,14 @@ def _grid(results: list[CellResult], columns: list[Column], heading: str) -> Gri
     for result in results:
         values = [each.text(result) or ABSENT for each in columns]
         lines.append(
-            [result.label, *(values if result.ran else [result.outcome.status, *("" for _ in values[1:])])]
+            [
+                result.label,
+                *(
+                    values
+                    if result.ran or _has(result, columns)
+                    else [result.outcome.status, *("" for _ in values[1:])]
+                ),
+            ]
         )
     return Grid([heading, *([each.heading for each in columns] or ["Status"])], lines)
 
@@ -161,6 +174,19 @@ def _slowest(ranks: Scaling) -> str:
     return lag if ranks.slowest_lag.is_above(1) else f"({lag})"
 
 
+def _milliseconds(value: float) -> str:
+    return duration(value / 1000)
+
+
+_SERVING_COLUMNS = [
+    column("Latency (median)", lambda each: each.serving.latency_p50_ms, _milliseconds),
+    column("Latency (p99)", lambda each: each.serving.latency_p99_ms, _milliseconds),
+    column("First token", lambda each: each.serving.first_token_ms, _milliseconds),
+    column("Weights", lambda each: each.serving.weight_bytes, size),
+    column("Export", lambda each: each.serving.export_seconds, duration),
+    column("Calibration", lambda each: each.serving.calibration_seconds, duration),
+    column("Engine build", lambda each: each.serving.engine_build_seconds, duration),
+]
 _RANK_COLUMNS = [
     column("One rank alone", lambda each: each.scaling.single_throughput, significant),
     column("Scaling (95%)", _ranks, lambda ranks: share_with_interval(ranks.scaling_efficiency)),

@@ -6,7 +6,7 @@ from ampbench.protocols.speed_options import SPEED_OPTIONS
 from ampbench.store.manifest import Manifest
 from ampbench.text import assignments, counted, listed
 
-ACTIVITIES = {"train": "training", "infer": "inference", "solve": "solving"}
+ACTIVITIES = {"train": "training", "infer": "inference", "solve": "solving", "generate": "generation"}
 
 
 def joined(*parts: str) -> str:

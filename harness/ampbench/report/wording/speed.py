@@ -5,7 +5,7 @@ from ampbench.analysis.estimate import Estimate
 from ampbench.analysis.readings import HOST_METERS
 from ampbench.analysis.result import CellResult, Readings
 
-VERBS = {"train": "trains", "infer": "infers", "solve": "solves"}
+VERBS = {"train": "trains", "infer": "infers", "solve": "solves", "generate": "generates"}
 SAME_MEMORY = 0.03
 
 

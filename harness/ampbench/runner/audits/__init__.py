@@ -22,7 +22,11 @@ def audit_comparison(current: Round, afterwards: Callable[[WorkerRunner], None])
     with tempfile.TemporaryDirectory(prefix="ampbench-audit-") as directory:
         with running_workers(current._replace(cells=singly)) as audited:
             baseline = _audit_each(audited, str(Path(directory, "reference.pickle")), afterwards)
-        candidates = [each for each in audited if baseline.reference and each.cell.role == "candidate"]
+        # The second audit and the remedies are for autocast.
+        autocast = (
+            each for each in audited if each.cell.role == "candidate" and not each.cell.is_for_serving
+        )
+        candidates = list(autocast) if baseline.reference else []
         # A fault that was found on a CPU may be one that only the CPU's autocast has.
         faulty = [each.cell for each in candidates if _may_differ_on_cuda(each, baseline)]
         with running_workers(current._replace(cells=faulty)) as runners:

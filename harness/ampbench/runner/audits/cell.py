@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from ampbench.analysis.lossy import is_lossy
 from ampbench.analysis.numerics import Judgement, judge_measurements
 from ampbench.runner.cells.workers import WorkerRunner
 from ampbench.runner.processes.commands import command
@@ -20,7 +21,9 @@ class Baseline(NamedTuple):
 
 def write_reference(runner: WorkerRunner, bits: dict[str, int], path: str) -> Baseline:
     runner.note(runner.ask(command(start_audit, train_first=runner.cell.fresh), STAGE))
-    written = runner.note(runner.ask(command(Audit.write_reference, bits=bits, path=path), STAGE))
+    for_serving = any(cell.is_for_serving for cell in runner.plan.comparisons()[runner.cell.comparison_id])
+    writing = command(Audit.write_reference, bits=bits, path=path, for_serving=for_serving)
+    written = runner.note(runner.ask(writing, STAGE))
     return Baseline(runner.record(AuditRecord), path if written else None, frozenset(bits))
 
 
@@ -38,7 +41,12 @@ def audit_against(runner: WorkerRunner, baseline: Baseline, locate: bool = True)
         Audit.compare, number_format=cell.format, bits=number_format.bits, path=baseline.reference
     )
     audit = runner.note(runner.ask(comparing, STAGE))
-    if not audit or not baseline.reference or not number_format.dtype:
+    if (
+        not audit
+        or not baseline.reference
+        or not number_format.dtype
+        or is_lossy(runner.record(AuditRecord), number_format)
+    ):
         return
 
     def verdict() -> str | None:

@@ -15,6 +15,7 @@ from ampbench.messages.outcome import Outcome
 from ampbench.messages.timing import Built
 from ampbench.plan.cell import Cell
 from ampbench.protocols.ranks import ALONE, APART, JOINED
+from ampbench.protocols.workload import SERVING_MODES
 from ampbench.runner.cells.base import CellRunner, Phase, Round
 from ampbench.runner.cells.node_workers import BUILDING, NodeAnswer, NodeWorkers
 from ampbench.runner.processes.commands import Command, command
@@ -27,6 +28,7 @@ from ampbench.worker.scripts.timing import prepare_script
 BLOCK_SECONDS = 0.25
 FEWEST_BLOCKS = 8  # in a round, since the machine's speed wanders less between short turns
 WARMUP_SHARE = 0.25  # of the timed seconds, at the least
+LATENCY_SHARE = 0.5  # of the timed seconds, spent again on single calls
 NODE_MARGIN_SECONDS = 60.0  # how much longer than its workers another node may take to answer
 # What the other ranks say when one has failed.
 AFTERMATH = re.compile(
@@ -132,6 +134,11 @@ class WorkerRunner(CellRunner):
 
     def finish(self, schedule: str) -> None:
         self.note(self.ask(command(timed_model.memory_peaks), "finishing"))
+        if self.cell.mode in SERVING_MODES and not self.cell.devices and not self.cell.is_supporting:
+            timing = command(timed_model.TimedModel.time_calls, seconds=LATENCY_SHARE * self.plan.seconds)
+            self.note(self.ask(timing, "being timed call by call", self.plan.seconds))
+        if self.cell.cell_id in (times := self.round.launcher.engine_times):
+            self.note(times[self.cell.cell_id])
         if self.running and self._after_timing:
             self._after_timing(self)
         super().finish(schedule)

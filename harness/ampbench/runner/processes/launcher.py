@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ampbench import plugins
+from ampbench.messages.serving import EngineTimes
 from ampbench.plan import image_folder
 from ampbench.plan.cell import Cell, Plan
 from ampbench.protocols.device import Device, showing
@@ -25,6 +26,7 @@ from ampbench.runner.processes.rank_templates import RankPool, RankTemplates
 from ampbench.runner.processes.template import Template
 from ampbench.runner.progress import Progress
 from ampbench.text import anonymous
+from ampbench.worker.engines.commands import open_engine
 from ampbench.worker.scripts.script import open_script
 from ampbench.worker.session import Session
 
@@ -55,6 +57,7 @@ class Launcher:
         self.plan = plan
         self.node = node
         self.findings: dict[tuple[str, str], list[Finding]] = {}  # of a build, by environment and device
+        self.engine_times: dict[str, EngineTimes] = {}  # of the cells whose engines have been made
         self._stage = stage
         self._cleanup = cleanup
         self._installations: dict[str, Installation] = {}
@@ -75,6 +78,13 @@ class Launcher:
     def has_installed(self, cell: Cell) -> bool:
         return cell.environment in self._installations
 
+    def python(self, cell: Cell) -> str:
+        return self._installations[cell.environment].python
+
+    def export_folder(self, cell: Cell) -> Path:
+        """For the graph that its comparison's engines share."""
+        return self._stage / SCRATCH / f"{cell.comparison_id}.export"
+
     def setting(self, cell: Cell) -> Setting:
         device = self.plan.devices[cell.device]
         binding = device.binding(cell.framework)
@@ -89,6 +99,11 @@ class Launcher:
             device_module=binding.module,
             autocast_rules=cell.autocast_rules,
             format_is_emulated=not device.accelerator and cell.format in device.caveats,
+            holds_batches=any(
+                plugins.frameworks[each.framework].takes_onnx and not each.unsupported
+                for each in self.plan.cells
+                if each.comparison_id == cell.comparison_id
+            ),
         )
 
     def configuration(self, cell: Cell, batch_size: int | None = None, **changes: Any) -> Command[None]:
@@ -107,6 +122,9 @@ class Launcher:
                 command_line=command_line,
                 allow_writes=allow_writes,
             )
+        if plugins.frameworks[cell.framework].takes_onnx:
+            export, cap = str(self.export_folder(cell)), self.plan.memory_cap
+            return command(open_engine, setting=setting, export=export, memory_cap=cap)
         images = None
         if self.plan.images:
             images = {name: cell.options[name] for name in ("workers", "prefetch")}

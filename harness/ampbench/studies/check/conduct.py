@@ -10,7 +10,7 @@ from ampbench.studies.check import FAIL_ON
 
 
 class CheckProcedure(Procedure):
-    measures_links = False
+    measures_links, adds_models_precision = False, True
 
     def plan(self) -> Plan:
         plan, gates = make_plan(self.request), self.request[FAIL_ON]

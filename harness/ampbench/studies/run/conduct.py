@@ -7,6 +7,7 @@ from ampbench.errors import UsageError
 from ampbench.options.declared.speed import TUNED
 from ampbench.options.declared.timing import ROUNDS, SECONDS, WITHIN
 from ampbench.options.declared.work import CONTROL
+from ampbench.options.request import Request
 from ampbench.plan.cell import Plan
 from ampbench.plan.placement import check_one_device
 from ampbench.runner.procedure import Procedure
@@ -17,6 +18,10 @@ SHORT_ROUND_SECONDS, CELL_SECONDS = 0.4, 12.0
 
 
 class RunProcedure(Procedure):
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self.adds_models_precision = not request[TUNED]
+
     def plan(self) -> Plan:
         request = self.request
         if request[TUNED]:

@@ -36,6 +36,13 @@ def observe(
     return recorder.seen
 
 
+def observe_outputs(auditable: AuditableTask, batch: Batch) -> Observation:
+    """In inference, with the weights that are loaded."""
+    recorder = Recorder(auditable.to_host, 1.0, with_predictions=True, with_layers=False)
+    auditable.evaluate(converted(auditable.place, batch), recorder, 1.0)
+    return recorder.seen
+
+
 def observe_scaled(
     auditable: AuditableTask, weights: dict[str, Array], batch: Batch, loss_scale: float | None, **how: Any
 ) -> tuple[Observation, float | None]:

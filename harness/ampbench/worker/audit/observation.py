@@ -43,15 +43,21 @@ class Observation:
 class Recorder:
     """An Observer. Gradients are kept unscaled."""
 
-    def __init__(self, to_host: Callable[[Array], Array], loss_scale: float, with_predictions: bool) -> None:
-        self._with_predictions = with_predictions
+    def __init__(
+        self,
+        to_host: Callable[[Array], Array],
+        loss_scale: float,
+        with_predictions: bool,
+        with_layers: bool = True,
+    ) -> None:
+        self._with_predictions, self._most_layers = with_predictions, MAX_LAYER_CALLS if with_layers else 0
         self.seen = Observation()
         self._to_host = to_host
         self._loss_scale = loss_scale
         self._calls: Counter[str] = Counter()
 
     def layer(self, name: str, dtype: str, output: Array) -> None:
-        if len(self.seen.layers) < MAX_LAYER_CALLS:
+        if len(self.seen.layers) < self._most_layers:
             key = name, self._calls[name]
             self._calls[name] += 1
             self.seen.layers[key], self.seen.dtypes[key] = self._digest(output, LAYER_SAMPLE), dtype

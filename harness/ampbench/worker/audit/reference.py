@@ -22,6 +22,9 @@ class Reference:
         default_factory=dict
     )  # of each trainable tensor, in the real steps
     metric: float | None = None
+    # For serving, accuracy is judged on these too. Only their outputs are kept.
+    more_batches: list[Batch] = field(default_factory=list)
+    more_seen: list[Observation] = field(default_factory=list)
 
     def write(self, path: Path) -> None:
         with path.open("wb") as file:

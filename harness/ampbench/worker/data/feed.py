@@ -88,6 +88,12 @@ class Feed:
         """All of a list, or a live loader's next few."""
         return self._listed or list(itertools.islice(self._batches, HELD_BATCHES))
 
+    def hold(self) -> None:
+        """From now on it gives only a few batches of the first one's shapes, which stay on the device."""
+        batches = self.take()
+        self._listed = [each for each in batches if shapes_of(each) == shapes_of(batches[0])][:HELD_BATCHES]
+        self._batches, self.prepared = itertools.cycle(self._listed), Prepared()
+
     @contextmanager
     def replaying(self, batches: list[Batch]) -> Iterator[None]:
         usual, self._batches = self._batches, itertools.cycle(batches)
@@ -114,6 +120,9 @@ class Feed:
 def _steps_to_see_every_shape(batches: list[Batch]) -> int:
     first_seen: dict[object, int] = {}
     for step, batch in enumerate(batches, start=1):
-        arrays = arrays_in((batch.args, batch.kwargs, batch.targets))
-        first_seen.setdefault(tuple(tuple(array.shape) for array in arrays), step)
+        first_seen.setdefault(shapes_of(batch), step)
     return max(first_seen.values())
+
+
+def shapes_of(batch: Batch) -> tuple[tuple[int, ...], ...]:
+    return tuple(tuple(array.shape) for array in arrays_in(batch[:3]))

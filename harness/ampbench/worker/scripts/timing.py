@@ -1,13 +1,15 @@
 """The commands that survey a script and time it."""
 
+import math
 import time
 from contextlib import suppress
 from dataclasses import replace
 
 from ampbench.messages.scripts import ScriptSurvey
-from ampbench.messages.timing import Block, Built, WarmUp
+from ampbench.messages.timing import Block, Built, Calls, WarmUp
 from ampbench.protocols.task import Health, Prepared
 from ampbench.worker.data.feed import QUEUE_PASSES
+from ampbench.worker.latency import MOST_CALLS
 from ampbench.worker.scripts.clock import Step
 from ampbench.worker.scripts.process import ScriptProcess
 from ampbench.worker.scripts.script import Script
@@ -113,6 +115,12 @@ class TimedScript(TimedModel):
             if self.script.process.ended
             else blocks
         )
+
+    def time_calls(self, seconds: float) -> Calls:
+        """From a step's first model call to its end."""
+        self.script.clock.waits_for_device, last = True, self.script.clock.steps[-1]
+        steps = self.script.take(min(math.ceil(seconds / last.seconds), MOST_CALLS))
+        return Calls(latencies=[round(step.seconds - step.waiting, 7) for step in steps])
 
 
 def prepare_script(session: Session) -> Built:

@@ -1,6 +1,7 @@
 """PyTorch."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from ampbench.errors import Unsupported
@@ -8,17 +9,19 @@ from ampbench.messages.scripts import OWN
 from ampbench.protocols.device import CudaBuild, Device
 from ampbench.protocols.finding import Finding
 from ampbench.protocols.framework import Framework, Setting, Variables, Wheels
-from ampbench.protocols.precision import STANDARD_PRECISIONS, Precision
+from ampbench.protocols.precision import BF16_PURE, FP16_PURE, INT8, STANDARD_PRECISIONS, Precision
 from ampbench.protocols.ranks import Rendezvous
 from ampbench.protocols.speed_options import SPEED_OPTIONS
+from ampbench.protocols.workload import MODES
 from ampbench.worker.frameworks import cuda_major, inherited, search_file, tf32_override
 
+TORCHAO = ("torchao==0.18.0",)
 FP8 = Precision(
     "fp8",
     "fp8",
     "bf16 AMP with linear layers in fp8, through torchao",
     by_default=False,
-    packages=("torchao==0.18.0",),
+    packages=TORCHAO,
 )
 PACKAGES = ("torch==2.14.1", "torchvision==0.29.1", "numpy==2.4.6")
 RECORDED = (
@@ -80,7 +83,9 @@ TORCH = Framework(
     title="PyTorch",
     modules=("torch",),
     adapter="ampbench.worker.frameworks.torch.adapter:TorchAdapter",
-    precisions=(*STANDARD_PRECISIONS, FP8),
+    precisions=(*STANDARD_PRECISIONS, FP8, FP16_PURE, BF16_PURE, replace(INT8, packages=TORCHAO)),
+    modes=MODES,
+    export_packages=("onnx==1.21.0", "onnxscript==0.7.2"),
     paths=SPEED_OPTIONS | {"fused_attention": ("on", "off")},
     variables=_variables,
     wheels=_wheels,

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
 import torch._dynamo  # optimisers import it on first use; here it is done once for all workers
 
 from ampbench.errors import TaskError, Unsupported
-from ampbench.protocols.auditable import AuditableTask
+from ampbench.messages.serving import Arrival
+from ampbench.protocols.auditable import AuditableTask, Batch
 from ampbench.protocols.framework import Facts, Setting
 from ampbench.protocols.images import ImageSource, Pipeline
 from ampbench.protocols.operator_tools import OperatorTools
@@ -18,17 +20,23 @@ from ampbench.worker.diagnosis.tracker import FaultTracker
 from ampbench.worker.experiments.copies import random_bytes
 from ampbench.worker.frameworks.torch.cuda_rules import follow_cuda_rules
 from ampbench.worker.frameworks.torch.diagnosis.task import TorchDiagnosableTask
+from ampbench.worker.frameworks.torch.models import as_one_module
 from ampbench.worker.frameworks.torch.operator_tools import TorchOperatorTools
 from ampbench.worker.frameworks.torch.pipeline import pipeline
 from ampbench.worker.frameworks.torch.ranks import Group, TorchReplica
 from ampbench.worker.frameworks.torch.scripts.hooks import TorchScriptHooks
-from ampbench.worker.frameworks.torch.steppers import InferenceStepper, TrainingStepper
+from ampbench.worker.frameworks.torch.serving.arrival import arrival_of
+from ampbench.worker.frameworks.torch.serving.export import export_onnx
+from ampbench.worker.frameworks.torch.serving.steppers import GeneratingStepper, InferenceStepper
+from ampbench.worker.frameworks.torch.serving.task import ServedTask
+from ampbench.worker.frameworks.torch.steppers import TrainingStepper
 from ampbench.worker.scripts.clock import StepClock
 from ampbench.worker.scripts.protocols import Recording, ScriptHooks
 
 STEPPERS: dict[str, type[TrainingStepper | InferenceStepper]] = {
     "train": TrainingStepper,
     "infer": InferenceStepper,
+    "generate": GeneratingStepper,
 }
 OUT_OF_MEMORY_MESSAGES = ("out of memory", "can't allocate memory", "_ALLOC_FAILED", "std::bad_alloc")
 backends: Any = torch.backends  # its flags are made at run time
@@ -72,7 +80,16 @@ class TorchAdapter:
         setting = self._setting
         if mode != setting.mode:  # a few steps before the audit, which are not worth compiling
             setting = replace(setting, options={**setting.options, "compile": "off"})
-        return TorchDiagnosableTask(STEPPERS[mode](task, setting), setting)
+        if isinstance(stepper := STEPPERS[mode](task, setting), InferenceStepper):
+            return ServedTask(stepper, setting)
+        return TorchDiagnosableTask(stepper, setting)
+
+    def arrival(self, task: Task) -> Arrival:
+        return arrival_of(as_one_module(task))
+
+    def export(self, stepper: Stepper, example: Batch, input_names: list[str], path: Path) -> None:
+        assert isinstance(stepper, InferenceStepper)
+        export_onnx(stepper.passes[0].plain, example, input_names, path)
 
     def synchronise(self) -> None:
         self._runtime.synchronize()

@@ -20,7 +20,8 @@ from ampbench.worker.frameworks.torch.operators import OperatorLog, around_layer
 from ampbench.worker.frameworks.torch.outputs import floats_in, model_outputs, outputs_to_compare
 from ampbench.worker.frameworks.torch.places import Places
 from ampbench.worker.frameworks.torch.randomness import same_randomness
-from ampbench.worker.frameworks.torch.steppers import InferenceStepper, TrainingStepper
+from ampbench.worker.frameworks.torch.serving.steppers import InferenceStepper
+from ampbench.worker.frameworks.torch.steppers import TrainingStepper
 from ampbench.worker.frameworks.torch.widening import NARROW, WidenedProducts
 from ampbench.worker.metric import targets_of
 

@@ -15,6 +15,8 @@ from ampbench.protocols.recipe import WHOLE_MODEL
 if TYPE_CHECKING:
     from ampbench.worker.frameworks.torch.places import Places
 
+# fp8 keeps gradients in a second layout, and quantised tensors have types of their own.
+SAME_FORMAT = {"float8_e5m2": "float8_e4m3fn", "uint8": "int8", "qint8": "int8", "quint8": "int8"}
 Work = tuple[int, list[Tensor]]  # multiply-accumulates, and the operands
 
 
@@ -60,7 +62,7 @@ def _fused_layer(args: Any, attends: bool) -> Work:
 
 
 FORMULAS: dict[str, Callable[[Any, Any], Work]] = {
-    **dict.fromkeys(("mm", "bmm", "mv", "dot", "_scaled_mm"), lambda args, _: _product(*args[:2])),
+    **dict.fromkeys(("mm", "bmm", "mv", "dot", "_scaled_mm", "_int_mm"), lambda args, _: _product(*args[:2])),
     **dict.fromkeys(
         ("addmm", "baddbmm", "addbmm", "addmv", "_addmm_activation"), lambda args, _: _product(*args[1:3])
     ),
@@ -102,16 +104,27 @@ class OperatorLog(TorchDispatchMode):
             self._note(
                 *(_twice(_attention(*args[1:4])) if name.endswith("backward") else _attention(*args[:3]))
             )
+        elif getattr(func, "namespace", "") == "quantized" and name.startswith(("linear", "conv")):
+            self._note_packed(name, args, output)
         elif name in FORMULAS:
             macs, operands = FORMULAS[name](args, output)
             self._note(macs, operands, _geometry(name, args, macs, operands[-1]))
         return output
 
+    def _note_packed(self, name: str, args: Any, output: Any) -> None:
+        """torch.ao.quantization's operators, whose weights are packed. Its fp16 ones compute in fp32."""
+        if "pack" not in name:
+            packed: Any = next(each for each in args if isinstance(each, torch.ScriptObject))
+            depth = args[0].size(-1) if name.startswith("linear") else packed.weight()[0].numel()
+            operand = args[0] if "fp16" in name else torch.empty(0, dtype=torch.int8)
+            self._note(output.numel() * depth, [operand])
+
     def _note(self, macs: int, operands: list[Tensor], geometry: Geometry | None = None) -> None:
         # torchao wraps fp8 data in a tensor that claims the dtype it came from.
         widest = max((getattr(each, "_data", each) for each in operands), key=Tensor.element_size)
         layer = self._places.here(None).layer or WHOLE_MODEL
-        self.operators.append(Operator(layer, macs, dtype_name(widest), geometry, self._places.is_backward))
+        dtype = SAME_FORMAT.get(dtype_name(widest), dtype_name(widest))
+        self.operators.append(Operator(layer, macs, dtype, geometry, self._places.is_backward))
 
 
 @contextmanager

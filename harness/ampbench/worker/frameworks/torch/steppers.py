@@ -38,6 +38,7 @@ class ForwardPass:
 
 class TorchStepper:
     training = False
+    converted_inputs: tuple[torch.dtype, ...] = NARROW  # to the type in which 16-bit weights are held
 
     def __init__(self, task: Task, setting: Setting) -> None:
         check_task(task)
@@ -51,11 +52,7 @@ class TorchStepper:
         # Of whatever comes in 16 bits.
         self._held_dtype = torch.float32 if self._remedy == "master-weights" else self.dtype or torch.float32
         self.loss_in_fp32 = any(name.startswith(LOSS) for name in setting.keep_fp32)
-        if changed := models.convert_narrow_weights(self.model, self._held_dtype):
-            given, held = listed(FORMAT_NAMES[each] for each in changed), FORMAT_NAMES[self._held_dtype]
-            self.notes.append(f"The weights that came in {given} were converted to {held}, in a copy.")
-        if setting.format == "fp8":
-            self.model = speed_options.to_float8(self.model)
+        self.prepare_weights(setting)
         recipes.keep(self.model, setting.keep_fp32)
         self._options = options = setting.options
         if options.get("layout") == "nhwc":
@@ -73,8 +70,12 @@ class TorchStepper:
         self.feed = Feed(task, self._place, _loading(task.data), self.training, self._place_other)
         self._runtime = torch.get_device_module(device)
 
-    def prepare(self) -> Prepared:
-        return self.feed.prepared
+    def prepare_weights(self, setting: Setting) -> None:
+        if changed := models.convert_narrow_weights(self.model, self._held_dtype):
+            given, held = listed(FORMAT_NAMES[each] for each in changed), FORMAT_NAMES[self._held_dtype]
+            self.notes.append(f"The weights that came in {given} were converted to {held}, in a copy.")
+        if setting.format == "fp8":
+            self.model = speed_options.to_float8(self.model)
 
     def synchronise(self) -> None:
         self._runtime.synchronize()
@@ -96,7 +97,7 @@ class TorchStepper:
         if pinned == "on" and tensor.is_cpu:
             tensor = tensor.pin_memory()  # costs nothing if the loader has done it
         tensor = tensor.to(self.device, non_blocking=pinned != "off")
-        if tensor.dtype in NARROW:
+        if tensor.dtype in self.converted_inputs:
             tensor = tensor.to(self._held_dtype)
         return speed_options.channels_last(tensor) if self._options.get("layout") == "nhwc" else tensor
 
@@ -190,35 +191,10 @@ class TrainingStepper(TorchStepper):
         return self.feed.training_health(loss, scaler.get("scale"), scaler.get("_growth_tracker"))
 
 
-class InferenceStepper(TorchStepper):
-    def __init__(self, task: Task, setting: Setting) -> None:
-        super().__init__(task, setting)
-        if len(self.passes) > 1:
-            raise TaskError("For inference, Task(step=...) takes one function, which returns the output.")
-        self.model.eval()
-        # torchao's tensors do not work in inference mode.
-        self._without_gradients = torch.no_grad if setting.format == "fp8" else torch.inference_mode
-        self._outputs: Any = None
-
-    def step(self) -> int:
-        batch = next(self.feed)
-        self._outputs = None  # or two steps' outputs would count in the memory peak
-        with self._without_gradients(), self.autocast():
-            self._outputs = self.call(self.passes[0].timed, batch)
-        return batch.samples
-
-    def check(self) -> Health:
-        return self.feed.inference_health(self._outputs, _real)
-
-
 @contextmanager
 def _both(first: AbstractContextManager[Any], second: AbstractContextManager[Any]) -> Iterator[None]:
     with first, second:
         yield
-
-
-def _real(output: Any) -> Any:
-    return output.abs() if isinstance(output, torch.Tensor) and output.is_complex() else output
 
 
 def _loading(data: object) -> Loading:

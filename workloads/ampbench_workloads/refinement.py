@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from ampbench.protocols.task import Health, Prepared
-from ampbench_workloads.lu_solve.system import System
 
 Array = Any
 Solve = Callable[[Array], Array]  # with a factorisation; from float64 to float64
@@ -16,6 +15,12 @@ MOST_ITERATIONS = 100
 STALLED = 0.5  # an iteration that leaves this much of the backward error
 # The largest entry is scaled to this, which leaves fp16 room for the factors to grow 4,000-fold.
 SCALED_PEAK = 16.0
+
+
+class System(NamedTuple):
+    matrix: Array  # if dense, column-major, as LAPACK wants it
+    right_side: Array
+    solution: Array
 
 
 class Algebra(Protocol):
@@ -63,7 +68,7 @@ class Solver:
             limit = len(self._truth) * EPSILON
         failure = (
             f"The solve did not converge: after {self._iterations} iterations its backward error is "
-            f"{error:.1e}, and {limit:.1e} is needed."
+            f"{error:.1e}, and {limit:.1e} is needed. The matrix is too ill-conditioned for this precision."
         )
         measures = {
             "iterations": self._iterations,

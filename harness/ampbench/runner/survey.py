@@ -1,0 +1,93 @@
+"""Looks at a user's script or model before the first round, to learn what there is to measure."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ampbench.messages.scripts import OWN
+from ampbench.options.declared.work import MODE, PRECISION
+from ampbench.plan.cell import Cell, Plan
+from ampbench.plan.scripts import with_cells, with_survey
+from ampbench.plan.serving import with_arrival
+from ampbench.protocols.workload import SERVING_MODES
+from ampbench.runner.cells.base import Round
+from ampbench.runner.cells.workers import WorkerRunner, running_workers
+from ampbench.runner.processes.commands import command
+from ampbench.runner.processes.launcher import Launcher
+from ampbench.runner.progress import Progress
+from ampbench.store.folder import LOGS
+from ampbench.store.manifest import Manifest
+from ampbench.store.records import AUDIT, RoundWriter
+from ampbench.worker.engines.commands import Engine
+from ampbench.worker.engines.exporting import survey_model
+from ampbench.worker.scripts.timing import survey_script
+
+
+@dataclass(frozen=True)
+class Survey:
+    launcher: Launcher
+    manifest: Manifest
+    folder: Path
+    progress: Progress
+
+    def plan(self, may_add_precisions: bool) -> Plan:
+        """With `may_add_precisions`, a model that came halved or quantised gets a cell for that."""
+        plan, environments = self.launcher.plan, self.manifest.environments
+        for cells in self.launcher.plan.comparisons().values():
+            first = cells[0]
+            if (
+                first.unsupported
+                or first.environment not in environments
+                or environments[first.environment].failure
+            ):
+                continue
+            is_own = (
+                first.builder in plan.file_digests
+                and first.framework == "torch"
+                and first.mode in SERVING_MODES
+            )
+            if first.is_script:
+                plan = self._with_script(plan, cells)
+            elif first.is_onnx_file or (
+                is_own and may_add_precisions and PRECISION.name not in self.manifest.request
+            ):
+                plan = self._with_model(plan, cells)
+        return plan
+
+    def _with_script(self, plan: Plan, cells: list[Cell]) -> Plan:
+        first = cells[0]
+        with self._worker(replace(first, precision="the script", runs_as=OWN, format=OWN)) as runner:
+            runner.configure(mode=first.mode if MODE.name in self.manifest.request else "")
+            survey = runner.ask(command(survey_script), "looking for its first steps")
+        if survey:
+            return with_survey(plan, first.comparison_id, survey)
+        return with_cells(plan, cells, [replace(cell, failure=runner.outcome) for cell in cells])
+
+    def _with_model(self, plan: Plan, cells: list[Cell]) -> Plan:
+        """If this fails, so will the first round, which says why."""
+        first = cells[0]
+        looking = (
+            command(Engine.survey_file, path=first.builder.rpartition(":")[0])
+            if first.is_onnx_file
+            else command(survey_model)
+        )
+        with self._worker(first.in_one_worker()) as runner:
+            runner.configure()
+            arrival = runner.ask(looking, "being opened")
+        return with_arrival(plan, cells, arrival) if arrival else plan
+
+    @contextmanager
+    def _worker(self, cell: Cell) -> Iterator[WorkerRunner]:
+        with tempfile.TemporaryDirectory(prefix="ampbench-") as scratch:
+            Path(scratch, LOGS).symlink_to(self.folder.absolute() / LOGS)  # its log is kept, and no record
+            writer, cell = (
+                RoundWriter(Path(scratch), "survey", AUDIT),
+                replace(cell, cell_id=cell.comparison_id),
+            )
+            with (
+                closing(writer),
+                running_workers(Round([cell], self.launcher, writer, self.progress)) as (runner,),
+            ):
+                yield runner

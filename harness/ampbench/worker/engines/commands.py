@@ -1,0 +1,170 @@
+"""The commands in an engine's worker. Those that need the onnx package import it as they run."""
+
+import json
+import pickle
+import traceback
+from dataclasses import dataclass, replace
+from pathlib import Path
+from time import perf_counter
+
+from ampbench.errors import TaskError
+from ampbench.messages.audits import Census, Errors, Finiteness, Predictions
+from ampbench.messages.serving import Arrival, EngineTimes
+from ampbench.protocols.auditable import Array, Batch, Trace
+from ampbench.protocols.framework import Setting
+from ampbench.protocols.workload import ShapeValue
+from ampbench.version import __version__
+from ampbench.worker.audit import numerics
+from ampbench.worker.audit.commands import BATCHES
+from ampbench.worker.audit.distance import Distance
+from ampbench.worker.audit.engagement import census_of
+from ampbench.worker.audit.predictions import compare_predictions
+from ampbench.worker.audit.splitting import split
+from ampbench.worker.data.feed import HELD_BATCHES
+from ampbench.worker.engines import cache
+from ampbench.worker.engines.exported import GRAPH_FILE, Evidence, Exported
+from ampbench.worker.engines.protocols import EngineAdapter, LoadedEngine
+from ampbench.worker.engines.stepper import EngineStepper
+from ampbench.worker.limits import cap_memory
+from ampbench.worker.model_builder import ModelBuilder
+from ampbench.worker.session import Session
+
+TIMES_FILE = "times.json"
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineAudit(Census, Finiteness, Errors, Predictions):
+    pass
+
+
+class Engine:
+    """A cell's engine. It is made once, in the cell's scratch folder, and every round loads it."""
+
+    def __init__(self, session: Session, export: Path) -> None:
+        assert isinstance(session.adapter, EngineAdapter)
+        self._adapter, self._setting, self._export = session.adapter, session.setting, export
+        self._folder = Path(str(session.setting.scratch), "engine")
+
+    def survey_file(self, path: str) -> Arrival:
+        from ampbench.worker.engines import onnx_file
+
+        return Arrival(onnx_file.came_as(onnx_file.read(Path(path).expanduser(), with_weights=False)), False)
+
+    def take_file(self, path: str, batch_size: int, shape: dict[str, ShapeValue], widths: list[int]) -> None:
+        """In place of an export. The engine's own results are then the reference."""
+        from ampbench.worker.engines import graphs, onnx_file
+
+        model = onnx_file.read(Path(path).expanduser())
+        parts = split(onnx_file.with_fixed_shapes(model, batch_size, shape))
+        evidence = Evidence(
+            [each.kwargs for each in parts.calibration], parts.judged, overlaps=parts.overlaps
+        )
+        for bits in (None, *widths):
+            (folder := self._export / str(bits)).mkdir()
+            graph = (folder if bits else self._export) / GRAPH_FILE
+            graphs.save(onnx_file.with_rounded_weights(model, bits) if bits else model, graph)
+            self._adapter.build(graph, folder)
+            engine = self._adapter.load(graph, folder)
+            if not bits:
+                evidence.seen = [evidence.observe(_outputs(engine, batch), batch) for batch in parts.judged]
+                continue
+            moved = evidence.sensitivity[bits] = Distance()
+            for batch, seen in zip(parts.judged[:BATCHES], evidence.seen, strict=False):
+                moved.add(
+                    evidence.observe(_outputs(engine, numerics.rounded_inputs(batch, bits)), batch), seen
+                )
+        notes = [] if onnx_file.DATA_KEY in shape else [onnx_file.RANDOM_NOTE]
+        exported = Exported(parts.calibration[:HELD_BATCHES], came_as=onnx_file.came_as(model), notes=notes)
+        exported.write(self._export, evidence)
+
+    def make(self, cache_folder: str) -> EngineTimes:
+        exported, calibration = Exported.read(self._export), Evidence.read(self._export).calibration
+        converts = self._converts(exported)
+
+        def make_in(folder: Path) -> None:
+            started = perf_counter()
+            if converts:
+                self._adapter.convert(self._export / GRAPH_FILE, calibration, folder / GRAPH_FILE)
+            converted = perf_counter()
+            self._adapter.build(self._graph(exported), folder)
+            times = {"calibration_seconds": converted - started if converts else None}
+            (folder / TIMES_FILE).write_text(
+                json.dumps(times | {"engine_build_seconds": perf_counter() - converted})
+            )
+
+        arrays = [array for inputs in calibration for array in inputs.values()] if converts else []
+        facts = self._adapter.identity() | {"precision": self._setting.precision, "ampbench": __version__}
+        key = cache.key_of(self._export.glob(f"{GRAPH_FILE}*"), arrays, facts)
+        cached = cache.fetch(Path(cache_folder), key, make_in, self._folder)
+        times = json.loads((self._folder / TIMES_FILE).read_text())
+        return EngineTimes(export_seconds=exported.seconds, engine_cached=cached, **times)
+
+    def stepper(self) -> EngineStepper:
+        from ampbench.worker.engines import graphs
+
+        graph = self._graph(exported := Exported.read(self._export))
+        weight_bytes = graphs.weight_bytes(graphs.read_structure(graph))
+        return EngineStepper(self._adapter.load(graph, self._folder), exported.timed, weight_bytes)
+
+    def audit(self, bits: int, outputs_file: str) -> EngineAudit:
+        """If the task has a metric, the outputs are left in the file for it."""
+        exported, evidence = Exported.read(self._export), Evidence.read(self._export)
+        engine = self._adapter.load(self._graph(exported), self._folder)
+        outputs = [_outputs(engine, batch) for batch in evidence.judged]
+        seen = list(map(evidence.observe, outputs, evidence.judged))
+        if evidence.metric is not None:
+            Path(outputs_file).write_bytes(pickle.dumps(outputs))
+        finite, agreement = numerics.finiteness(seen, evidence.seen), Predictions()
+        if finite.outputs_finite:
+            agreement = compare_predictions(
+                [(a.predicted, b.predicted) for a, b in zip(seen, evidence.seen, strict=True)]
+            )
+        census = replace(
+            _census(engine, exported),
+            parameters=exported.parameters or 0,
+            calibrated_on_judged=evidence.overlaps
+            and self._converts(exported)
+            and self._setting.format == "int8",
+        )
+        errors = numerics.errors(seen, evidence.seen, evidence.sensitivity.get(bits, Distance()))
+        if self._setting.format == "fp32":
+            errors = replace(errors, output_sensitivity=errors.output_sensitivity or 0.0)
+        samples = sum(batch.samples for batch in evidence.judged)
+        agreement = replace(agreement, baseline_task_metric=evidence.metric, metric_samples=samples)
+        return EngineAudit(**vars(census), **vars(finite), **vars(errors), **vars(agreement))
+
+    def _converts(self, exported: Exported) -> bool:
+        if exported.came_as not in ("fp32", self._setting.precision):
+            raise TaskError(f"The graph came in {exported.came_as}, so it is measured only as it is.")
+        return self._setting.precision != exported.came_as
+
+    def _graph(self, exported: Exported) -> Path:
+        return (self._folder if self._converts(exported) else self._export) / GRAPH_FILE
+
+
+def open_engine(session: Session, setting: Setting, export: str, memory_cap: int | None) -> None:
+    session.open(setting)
+    engine = session.hold(Engine(session, Path(export)))
+    session.builder = ModelBuilder(session.adapter, setting, lambda _: engine.stepper(), 1, None)
+    if memory_cap:
+        cap_memory(memory_cap)
+
+
+def _outputs(engine: LoadedEngine, batch: Batch) -> list[Array]:
+    call = engine.bind(batch.kwargs)
+    call.run()
+    engine.synchronise()
+    return call.outputs()
+
+
+def _census(engine: LoadedEngine, exported: Exported) -> Census:
+    first = exported.timed[0]
+    try:
+        operators, fallback_macs = engine.execution(first.kwargs)
+    except Exception as error:  # the numerics do not depend on it
+        traceback.print_exc()
+        found = Census(trace_error=str(error).strip().partition("\n")[0].rstrip("."))
+    else:
+        found = census_of(Trace(operators, tuple(exported.notes)), first.samples)
+        found = replace(found, fallback_share=fallback_macs / max(sum(each.macs for each in operators), 1))
+    return replace(found, batch_size=first.samples, input_shape=first.sample_shape)

@@ -1,0 +1,122 @@
+"""The commands in the baseline's worker: it exports its model, and runs the user's metric for an engine."""
+
+import importlib.util
+import pickle
+import sys
+from pathlib import Path
+from statistics import fmean
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from ampbench.errors import Unsupported
+from ampbench.messages.serving import Arrival, TaskMetric
+from ampbench.protocols.auditable import Array, Assessable, AuditableTask, Batch
+from ampbench.protocols.task import Task
+from ampbench.worker.audit import numerics
+from ampbench.worker.audit.commands import BATCHES, split_batches
+from ampbench.worker.audit.distance import Distance
+from ampbench.worker.data.feed import HELD_BATCHES, shapes_of
+from ampbench.worker.data.nesting import arrays_in, converted, map_arrays
+from ampbench.worker.engines.exported import GRAPH_FILE, Evidence, Exported, fields_of
+from ampbench.worker.engines.protocols import Exporter
+from ampbench.worker.metric import metric_of, targets_of
+from ampbench.worker.session import Session
+
+
+def survey_model(session: Session) -> Arrival:
+    adapter, built = session.adapter, session.builder.build(session.builder.batch_size)
+    return adapter.arrival(built) if isinstance(adapter, Exporter) and isinstance(built, Task) else Arrival()
+
+
+def missing_modules(session: Session, names: list[str]) -> list[str]:
+    return [name for name in names if not importlib.util.find_spec(name)]
+
+
+class Export:
+    """The baseline's model, with the batches that its graph can take."""
+
+    def __init__(self, session: Session, train_first: bool) -> None:
+        self.auditable, self.task, self.weights, _ = session.builder.open(train_first)
+        self.auditable.load(self.weights)
+        self.example = self.auditable.next_batch()
+        parts = split_batches(self.auditable, self.example, session.builder)
+        self.calibration, judged = (
+            [each for each in part if shapes_of(each) == shapes_of(self.example)] for part in parts
+        )
+        self.judged, self.overlaps = judged or self.calibration, parts.overlaps or not judged
+        self.left_out = sum(map(len, parts)) - len(self.calibration) - len(judged)
+        self.input_names = [f"input_{number}" for number in range(len(arrays_in(self.example[:2])))]
+
+    def flattened(self, batch: Batch) -> Batch:
+        inputs = dict(
+            zip(self.input_names, (np.array(each, order="C") for each in arrays_in(batch[:2])), strict=True)
+        )
+        return batch._replace(
+            args=(), kwargs=inputs, targets=arrays_in(targets_of(self.task, batch, labels_only=True))
+        )
+
+    def outputs(self, batch: Batch) -> Any:
+        assert isinstance(self.auditable, Assessable)
+        return self.auditable.assess(converted(self.auditable.place, batch)).outputs
+
+    def metric(self, outputs: list[Any]) -> float | None:
+        """Of the model's outputs for each judged batch."""
+        batches = (converted(self.auditable.place, batch) for batch in self.judged)
+        return fmean(metric_of(self.task, *pair) or 0.0 for pair in zip(outputs, batches, strict=True))
+
+    def evidence(self, widths: list[int]) -> Evidence:
+        calibration = [self.flattened(each).kwargs for each in self.calibration]
+        found = Evidence(calibration, list(map(self.flattened, self.judged)), overlaps=self.overlaps)
+        outputs = list(map(self.outputs, self.judged))
+        found.fields, found.metric = fields_of(outputs[0]), self.metric(outputs) if self.task.metric else None
+        found.seen = [
+            found.observe(_on_host(self.auditable, each), batch)
+            for each, batch in zip(outputs, found.judged, strict=True)
+        ]
+        for bits in widths:
+            self.auditable.load(numerics.rounded_weights(self.auditable, self.weights, bits))
+            moved = found.sensitivity[bits] = Distance()
+            for batch, flat, seen in zip(self.judged[:BATCHES], found.judged, found.seen, strict=False):
+                rounded = self.outputs(numerics.rounded_inputs(batch, bits))
+                moved.add(found.observe(_on_host(self.auditable, rounded), flat), seen)
+        return found
+
+
+def export_model(
+    session: Session, folder: str, train_first: bool, widths: list[int], spare_packages: str | None
+) -> None:
+    """`widths` are the bits of the formats that engines will use.
+
+    `spare_packages` has what this interpreter lacks.
+    """
+    if not isinstance(adapter := session.adapter, Exporter):
+        raise Unsupported("Only PyTorch models can be exported. For another, give its .onnx file.")
+    sys.path += filter(None, [spare_packages])
+    export, started = Export(session, train_first), perf_counter()
+    adapter.export(export.auditable.stepper, export.example, export.input_names, Path(folder, GRAPH_FILE))
+    seconds, notes = perf_counter() - started, []
+    if export.left_out > 0:
+        notes.append("The graph has the first batch's shapes, so batches of other shapes were left out.")
+    timed = list(map(export.flattened, export.calibration[:HELD_BATCHES]))
+    parameters = sum(export.weights[name].size for name in export.auditable.trainable())
+    Exported(timed, seconds, parameters=parameters, notes=notes).write(Path(folder), export.evidence(widths))
+
+
+def metric_of_engine(session: Session, folder: str, outputs_file: str) -> TaskMetric:
+    """The engine's outputs are given the form of the model's own."""
+    export, judged = Export(session, train_first=False), Evidence.read(Path(folder)).judged
+    if len(judged) != len(export.judged) or not all(
+        np.array_equal(ours, theirs)
+        for own, batch in zip(export.judged, judged, strict=True)
+        for ours, theirs in zip(arrays_in(own[:2]), batch.kwargs.values(), strict=True)
+    ):
+        return TaskMetric()  # its data is not the same from one start to the next
+    form, given = export.outputs(export.judged[0]), pickle.loads(Path(outputs_file).read_bytes())
+    arrays = (export.auditable.place(array) for outputs in given for array in outputs)
+    return TaskMetric(export.metric([map_arrays(lambda _: next(arrays), form) for _ in given]))
+
+
+def _on_host(auditable: AuditableTask, outputs: Any) -> list[Array]:
+    return [auditable.to_host(each) for each in arrays_in(outputs)]

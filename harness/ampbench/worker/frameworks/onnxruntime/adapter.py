@@ -1,0 +1,129 @@
+"""ONNX Runtime's sessions, with inputs and outputs bound to the device."""
+
+import os
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnxruntime
+
+from ampbench.errors import TaskError, Unsupported
+from ampbench.protocols.framework import Facts, Setting
+from ampbench.worker.engines.protocols import Call, Execution, Inputs
+from ampbench.worker.frameworks.onnxruntime import conversion
+from ampbench.worker.frameworks.onnxruntime.profile import CPU, CUDA, read_execution
+from ampbench.worker.frameworks.plain_adapter import PlainAdapter
+
+ERRORS_ONLY = 3
+LACKS_A_KERNEL = "NOT_IMPLEMENTED"
+
+
+class OnnxRuntimeAdapter(PlainAdapter):
+    title = "ONNX Runtime"
+
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        if setting.device_kind == "cuda":
+            if CUDA not in onnxruntime.get_available_providers():
+                raise Unsupported(
+                    "This ONNX Runtime was built without CUDA. Install onnxruntime-gpu, or pass --device cpu."
+                )
+            onnxruntime.preload_dlls()
+
+    @staticmethod
+    def describe_build() -> Facts:
+        providers = (name.removesuffix("ExecutionProvider") for name in onnxruntime.get_available_providers())
+        return {
+            "version": onnxruntime.__version__,
+            "ONNX": onnx.__version__,
+            "providers": ", ".join(providers),
+        }
+
+    def settings(self) -> Facts:
+        return {"threads": str(_threads())}
+
+    def identity(self) -> Facts:
+        return self.describe_build() | {
+            "reduced range": str(conversion.needs_reduced_range(self.setting.device_kind))
+        }
+
+    def convert(self, graph: Path, calibration: list[Inputs], converted: Path) -> None:
+        if self.setting.format == "int8":
+            conversion.quantise(graph, calibration, converted, self.setting.device_kind)
+        else:
+            conversion.halve(graph, converted, pure=self.setting.precision.endswith("-pure"))
+
+    def build(self, graph: Path, folder: Path) -> None:
+        """A session cannot be stored, so this only shows that one can be made, and how long that takes."""
+        self.load(graph, folder)
+
+    def load(self, graph: Path, folder: Path) -> "LoadedSession":
+        return LoadedSession(graph, self.setting.device_kind)
+
+
+class LoadedSession:
+    def __init__(self, graph: Path, device: str) -> None:
+        self._graph, self._device = graph, device
+        self._session = self._open(onnxruntime.SessionOptions())
+
+    def bind(self, inputs: Inputs) -> Call:
+        binding = self._session.io_binding()
+        for name, array in self._taken(inputs).items():
+            binding.bind_ortvalue_input(
+                name, onnxruntime.OrtValue.ortvalue_from_numpy(array, self._device, 0)
+            )
+        for output in self._session.get_outputs():
+            binding.bind_output(output.name, self._device, 0)
+        return Call(partial(self._session.run_with_iobinding, binding), binding.copy_outputs_to_cpu)
+
+    def synchronise(self) -> None:
+        """A run returns only when the device is done."""
+
+    def execution(self, inputs: Inputs) -> Execution:
+        with tempfile.TemporaryDirectory(prefix="ampbench-") as folder:
+            options = onnxruntime.SessionOptions()
+            options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
+            options.optimized_model_filepath = f"{folder}/optimized.onnx"
+            options.add_session_config_entry(
+                "session.optimized_model_external_initializers_file_name", "weights"
+            )
+            session = self._open(options)
+            session.run(None, self._taken(inputs))
+            wanted = CUDA if self._device == "cuda" else CPU
+            return read_execution(
+                Path(session.end_profiling()), Path(options.optimized_model_filepath), wanted
+            )
+
+    def _taken(self, inputs: Inputs) -> Inputs:
+        return {each.name: inputs[each.name] for each in self._session.get_inputs()}
+
+    def _open(self, options: Any) -> Any:
+        options.intra_op_num_threads, options.log_severity_level = _threads(), ERRORS_ONLY
+        # Its threads would otherwise spin for some 50 ms after a run, and take the cores from the next cell's
+        # turn.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        providers = [(CUDA, {"use_tf32": 0}), CPU] if self._device == "cuda" else [CPU]
+        try:
+            session = onnxruntime.InferenceSession(self._graph, options, providers)
+        except Exception as error:
+            if LACKS_A_KERNEL not in str(error):
+                raise
+            raise Unsupported(
+                f"ONNX Runtime lacks a kernel for this graph: {str(error).rpartition(' : ')[2]}"
+            ) from None
+        if self._device == "cuda" and CUDA not in session.get_providers():
+            raise TaskError("ONNX Runtime could not start its CUDA provider, and would have run on the CPU.")
+        session.disable_fallback()
+        return session
+
+
+def _threads() -> int:
+    """Left to itself, it would ignore a container's or a job's share of the cores."""
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    if asked.isdigit():
+        return int(asked)
+    topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+    siblings = (Path(topology.format(number)) for number in os.sched_getaffinity(0))
+    return len({path.read_text() if path.exists() else path for path in siblings})

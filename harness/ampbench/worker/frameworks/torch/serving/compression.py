@@ -1,0 +1,100 @@
+"""Prunes and quantises a model's linear layers."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ampbench.errors import Unsupported
+from ampbench.protocols.framework import Setting
+from ampbench.worker.frameworks.torch.serving.arrival import linear_from
+
+GROUP, PRUNED = 4, 2
+SPARSE_MULTIPLES = 32, 64  # of a weight's rows and columns, which both of PyTorch's 2:4 backends take
+SPARSE_CAPABILITY = (8, 0)
+
+
+class Source(NamedTuple):
+    """Where a layer's weight is among the weights of the model as it came."""
+
+    name: str
+    is_transposed: bool
+
+
+class Compression:
+    def __init__(
+        self, model: nn.Module, setting: Setting, dtype: torch.dtype | None, quantises: bool
+    ) -> None:
+        """`dtype` is the 16-bit type in which the cell computes, if it does."""
+        self._prunes, self._quantises = "sparsity" in setting.options, quantises
+        has_kernels = (
+            setting.device_kind == "cuda" and torch.cuda.get_device_capability() >= SPARSE_CAPABILITY
+        )
+        self._sparse_dtype = dtype if self._prunes and has_kernels else None
+        self.layers = _linear_layers(model) if self._prunes or quantises else {}
+        if self._prunes and not any(layer.in_features % GROUP == 0 for layer in self.layers):
+            raise Unsupported(
+                "2:4 sparsity is for linear layers whose inputs are a multiple of 4, and the model has none."
+            )
+        for layer in self.layers:
+            self.set_weight(layer, layer.weight.detach())
+
+    @property
+    def notes(self) -> list[str]:
+        notes = (
+            ["torchao quantised the linear layers, and scales their inputs at each call."]
+            if self._quantises
+            else []
+        )
+        if dense := self._sparse_dtype and sum(not _fits_the_kernels(layer.weight) for layer in self.layers):
+            notes.append(
+                f"{dense} of {len(self.layers)} linear layers have sizes that 2:4 kernels do not take, and "
+                "ran dense."
+            )
+        return notes
+
+    def set_weight(self, layer: nn.Linear, weight: Tensor) -> None:
+        if self._prunes and layer.in_features % GROUP == 0:
+            weight = _pruned(weight)
+        if self._sparse_dtype and _fits_the_kernels(weight):
+            weight = torch.sparse.to_sparse_semi_structured(weight.to(self._sparse_dtype).contiguous())
+        layer.weight = nn.Parameter(weight, requires_grad=False)
+        if self._quantises:
+            _quantise(layer)
+
+    def dense_weight(self, layer: nn.Linear) -> Tensor:
+        weight = layer.weight.detach()
+        return weight.dequantize() if self._quantises else weight.to_dense()
+
+
+def _linear_layers(model: nn.Module) -> dict[nn.Linear, Source]:
+    """Subclasses, such as attention's output projection, are not called as layers."""
+    names: dict[Tensor, str] = {weight: name for name, weight in model.named_parameters()}
+    found = {}
+    for name, layer in list(model.named_modules()):
+        if type(layer) is nn.Linear and layer.weight in names:
+            found[layer] = Source(names[layer.weight], False)
+        elif type(layer).__name__ == "Conv1D" and name:  # Hugging Face's GPT-2 has these for linear layers
+            weight = layer.get_parameter("weight")
+            model.set_submodule(name, linear := linear_from(weight.T, layer.bias))
+            found[linear] = Source(names[weight], True)
+    return found
+
+
+def _pruned(weight: Tensor) -> Tensor:
+    """The two smallest of every four weights along a row become 0."""
+    groups = weight.reshape(-1, GROUP)
+    smallest = groups.abs().float().topk(PRUNED, largest=False).indices
+    return groups.scatter(1, smallest, 0).view_as(weight)
+
+
+def _fits_the_kernels(weight: Tensor) -> bool:
+    return not any(size % multiple for size, multiple in zip(weight.shape, SPARSE_MULTIPLES, strict=True))
+
+
+def _quantise(layer: nn.Linear) -> None:
+    try:
+        from torchao.quantization import Int8DynamicActivationInt8WeightConfig, quantize_
+    except ImportError:
+        raise Unsupported("int8 in PyTorch needs torchao: pip install torchao.") from None
+    quantize_(layer, Int8DynamicActivationInt8WeightConfig(set_inductor_config=False))
