@@ -141,7 +141,9 @@ def _fate(base: CellResult | None, new: CellResult | None) -> tuple[str, str] | 
     worked = base is not None and base.ran
     if new is None:
         return (
-            ("vanished", "The new run has no such cell.") if worked else ("not run", "It ran in neither run.")
+            ("vanished", "The new run does not have this configuration.")
+            if worked
+            else ("not run", "It ran in neither run.")
         )
     if not new.ran:
         was_untried = not base or base.outcome.status == "unsupported"

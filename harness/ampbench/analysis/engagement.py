@@ -1,5 +1,6 @@
 """Did the requested precision run? Judges what the audit measured."""
 
+import re
 from collections import Counter
 from dataclasses import replace
 
@@ -16,6 +17,9 @@ MOST_FALLBACK = 0.05  # of an engine's arithmetic. A CPU is so much slower that 
 TF32_ERROR = 5e-5
 HEAVIEST, LAYERS_NAMED = 5, 3
 WORTH_NAMING = 0.01  # of the arithmetic
+UPCAST = re.compile(
+    r"XLA upcasts what was traced: (\d+) of the (\d+)"
+)  # every release has stored this as a note
 WIDE_DTYPES = ("float32", "float64")
 
 
@@ -68,11 +72,16 @@ def engagement_problem(result: CellResult, name: str) -> str | None:
     return f"{f'The {name} baseline' if role == 'baseline' else name} is not true fp32: {cause}."
 
 
+def executed_share(found: Engagement) -> float | None:
+    """What really ran in low precision, which is less than what the model asked for if XLA widened it."""
+    return found.low_precision_share if found.upcast_share is None else 1 - found.upcast_share
+
+
 def share_in_format(found: Engagement) -> str:
     heavy = [each for each in found.fp32_layers or () if each.share >= WORTH_NAMING or not found.engaged]
     layers = [f"{each.layer} ({percent(each.share)})" for each in heavy[:LAYERS_NAMED]]
-    left = f"; the heaviest left in fp32: {listed(layers)}" if layers else ""
-    return f"{percent(found.low_precision_share or 0)} of the arithmetic ran in that format{left}."
+    left = f". Left in fp32: {'layers' if len(layers) > 1 else 'layer'} {listed(layers)}" if layers else ""
+    return f"{percent(found.low_precision_share or 0)} of the arithmetic ran in low precision{left}."
 
 
 def _with_shares(found: Engagement, audit: AuditRecord, wanted: str | None) -> Engagement:
@@ -84,7 +93,12 @@ def _with_shares(found: Engagement, audit: AuditRecord, wanted: str | None) -> E
     left: Counter[str] = Counter()
     for operator in (operator for operator in audit.operators if operator.dtype in WIDE_DTYPES):
         left[operator.layer] += operator.macs
-    found = replace(found, engagement_notes=audit.trace_notes)
+    counts = next(filter(None, map(UPCAST.search, audit.trace_notes)), None)
+    found = replace(
+        found,
+        engagement_notes=audit.trace_notes,
+        upcast_share=int(counts[1]) / int(counts[2]) if counts else None,
+    )
     if wanted is None:
         return replace(found, stray_low_precision_share=(total - left.total()) / total)
     share = sum(operator.macs for operator in audit.operators if operator.dtype == wanted) / total

@@ -68,7 +68,7 @@ def _verdict(
     audit: AuditRecord, baseline: AuditRecord | None, is_baseline: bool, number_format: Format
 ) -> Verdict:
     if not audit.ok:
-        return Verdict("inconclusive", f"The audit could not be made. {audit.reason}")
+        return Verdict("inconclusive", f"The numbers could not be checked. {audit.reason}")
     steps = counted(audit.steps + audit.batches, "step")
     if not is_baseline and baseline and baseline.ok and _non_finite(baseline, FORMATS["fp32"]):
         return Verdict(

@@ -55,9 +55,9 @@ def readings(
 
 def _reasons(gaps: list[MissingRecord], device: Device, shared: bool) -> dict[str, str]:
     """Why each reading would be absent, if it is."""
-    reasons, otherwise = {gap.reading: gap.reason for gap in gaps}, "the cell ran on the CPU"
+    reasons, otherwise = {gap.reading: gap.reason for gap in gaps}, "this ran on the CPU"
     if device.accelerator:
-        otherwise = "the cells took turns on the device" if shared else "the device gave no such reading"
+        otherwise = "the precisions took turns on the device" if shared else "the device gave no such reading"
     reasons["energy_j_per_sample"] = reasons.pop("energy_j", otherwise)
     reasons.pop("others_cpu_seconds", None)
     reasons["cpu_util"] = reasons.pop("cpu_seconds", "no sample was taken")

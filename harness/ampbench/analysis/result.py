@@ -112,6 +112,7 @@ class Engagement:
     engagement_notes: list[str] | None = None
     audited_compiled: bool | None = None
     fallback_share: float | None = None
+    upcast_share: float | None = None  # of a compiled program's products, that the compiler widened to fp32
 
 
 @dataclass(frozen=True)

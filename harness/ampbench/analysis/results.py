@@ -201,5 +201,7 @@ def _outcome(cell: Cell, attempts: Sequence[Outcome], lost_job: str | None) -> O
     if cell.untimed and not attempts:
         return Outcome("unsupported", cell.untimed)
     if not attempts:
-        return Outcome("failed", lost_job or "The run stopped before this cell's first round ended.")
+        return Outcome(
+            "failed", lost_job or "The run stopped before the first round of this precision ended."
+        )
     return next((each for each in attempts if not each.ok), attempts[-1])

@@ -37,7 +37,7 @@ ORDER = f"""
 LAST = """autocast_rules fault_under_cuda cuda_numerics cuda_engaged cuda_reason audited_compiled
     spilled_bytes tokens_per_second findings agreement costly_flips task_metric baseline_task_metric
     latency_p50_ms latency_p99_ms latency_calls first_token_ms weight_bytes export_seconds calibration_seconds
-    engine_build_seconds engine_cached pruning_error pruning_agreement fallback_share"""
+    engine_build_seconds engine_cached pruning_error pruning_agreement fallback_share upcast_share"""
 BOUNDS = ("", "_low", "_high")
 COLUMNS = [
     word.rstrip("*") + bound for word in ORDER.split() for bound in (BOUNDS if word.endswith("*") else [""])

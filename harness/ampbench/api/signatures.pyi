@@ -42,7 +42,7 @@ def check(
     suite: PathLike | None = None, module: str | None = None, script_args: Sequence[object] | None = None,
     allow_writes: bool = False, out: PathLike | None = None, resume: bool = False, quiet: bool = False,
 ) -> Run:
-    """Audit engagement and numerics without timing. Does what `ampbench check` does."""
+    """Check that AMP engages and that the numbers hold, without timing. Does what `ampbench check` does."""
 
 def converge(
     *targets: Targets, sparsity: str | None = None, new_tokens: int | None = None,

@@ -45,7 +45,7 @@ class Run:
         self.folder, self.stored = folder, StoredRun(folder)
         self.complete = self.stored.complete
         if (name := self.stored.manifest.plan.study) not in studies():
-            raise UsageError(f"{folder} holds a run of `{name}`, a command that this ampbench does not have.")
+            raise UsageError(f"{folder} holds a run of {name}, a command that this ampbench does not have.")
         self._study, self._partial = studies()[name], False
         self.analysis = self._study.analyse(self.stored)
 

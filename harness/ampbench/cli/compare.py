@@ -17,7 +17,7 @@ def compare_command(
         option(
             "--fail-slower",
             metavar="PERCENT",
-            help="Exit with 1 if a cell is shown to be slower by more, or newly fails, vanishes or breaks.",
+            help="Exit with 1 if anything is shown to be slower by more, or newly fails, vanishes or breaks.",
         ),
     ] = None,
     fail_memory: Annotated[
@@ -38,7 +38,7 @@ def compare_command(
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Show how each cell changed between two runs, and what differs between their machines."""
+    """Show how each configuration changed between two runs, and what differs between their machines."""
     if markdown and as_json:
         raise UsageError("Choose one of --markdown and --json.")
     from ampbench.api.comparing import compare

@@ -48,8 +48,7 @@ def _print(findings: list[Finding]) -> None:
             say(console, f"ok  {finding.message} {finding.remedy.removeprefix(NOTHING_TO_DO)}".strip())
         else:
             say(console)
-            say(console, f"{finding.severity}: {finding.id}", STYLES[finding.severity])
-            say(console, finding.message)
+            say(console, f"{finding.severity.capitalize()}: {finding.message}", STYLES[finding.severity])
             say(console, f"Remedy: {finding.remedy}")
     counts = (counted(sum(each.severity == name for each in findings), name) for name in ("error", "warning"))
     say(console)

@@ -29,7 +29,7 @@ def list_environments(as_json: options.Json = False) -> None:
         lines = [[each["name"], figures.size(each["bytes"]), without_home(each["python"])] for each in found]
         print_grid(make_console(), Grid(["Environment", "Size", "Interpreter"], lines), numbers=False)
     else:
-        print("No environment has been made yet. `ampbench run` makes one when it needs one.")
+        print("No environment has been made yet. ampbench run makes one when it needs one.")
 
 
 @env_app.command("create")

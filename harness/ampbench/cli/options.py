@@ -20,4 +20,4 @@ def flag_for(declared: Option[Any]) -> Any:
 
 
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="List the cells, and run nothing.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="List the configurations, and run nothing.")]

@@ -91,7 +91,7 @@ def _busy(device: Device) -> Iterator[Finding]:
             "gpu-busy",
             "warning",
             f"{device.id} ({device.name}) {listed(signs)} already, which will spoil timings and readings.",
-            f"See who holds it{' with `nvidia-smi`' if device.kind == 'cuda' else ''}, and wait, "
+            f"See who holds it{' with nvidia-smi' if device.kind == 'cuda' else ''}, and wait, "
             "or choose another card with --device.",
         )
 
@@ -173,9 +173,7 @@ class _Examination:
                     )
 
     def _not_installed(self, device: Device) -> Finding | None:
-        create = (
-            f"`ampbench env create {self._interpreter.framework}` does that now; --python names your own."
-        )
+        create = f"ampbench env create {self._interpreter.framework} does that now; --python names your own."
         if not self._framework.wheels:
             return Finding(
                 "not-installed", "error", f"{self._title} is not installed.", "Name it with --python."

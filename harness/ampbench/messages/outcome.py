@@ -19,3 +19,12 @@ class Outcome:
     @property
     def ok(self) -> bool:
         return self.status == "ok"
+
+
+STATUS_WORDS = {
+    "ok": "ok",
+    "failed": "failed",
+    "oom": "out of memory",
+    "timeout": "timed out",
+    "unsupported": "unsupported",
+}

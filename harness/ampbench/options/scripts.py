@@ -28,7 +28,7 @@ def _arguments(flag: str, value: Any) -> tuple[str, ...]:
 MODULE = Option(
     "module",
     Kind(_module, "NAME"),
-    "Run this module as a script, as `python -m` does.",
+    "Run this module as a script, as python -m does.",
     see=PAGE,
     in_suites=False,
 )

@@ -176,7 +176,8 @@ def _check_combinations(requests: list[Request]) -> None:
         )
     if count > MAX_COMBINATIONS:
         raise UsageError(
-            f"This makes {count:,} comparisons, and one run holds at most {MAX_CELLS:,} cells. Split it."
+            f"This makes {count:,} comparisons, and one run holds at most {MAX_CELLS:,} configurations. "
+            "Split it."
         )
 
 
@@ -253,7 +254,7 @@ def _comparisons(
 
 def check_size(cells: int) -> None:
     if cells > MAX_CELLS:
-        raise UsageError(f"This makes over {MAX_CELLS:,} cells, the most for one run. Split it.")
+        raise UsageError(f"This makes over {MAX_CELLS:,} configurations, the most for one run. Split it.")
 
 
 def _images(request: Request, chosen: list[Target]) -> tuple[ImageFolder | None, dict[str, ShapeValue]]:

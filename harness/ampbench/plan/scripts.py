@@ -33,7 +33,7 @@ FROM_THE_SCRIPT = (
     speed.TUNED.name,
 )
 USE_WATCH = (
-    "Only PyTorch scripts can be measured step by step. To time any other command, use `ampbench watch`."
+    "Only PyTorch scripts can be measured step by step. To time any other command, use ampbench watch."
 )
 
 

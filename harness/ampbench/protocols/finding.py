@@ -15,4 +15,4 @@ class Finding:
     remedy: str = NOTHING_TO_DO
 
     def __str__(self) -> str:
-        return f"{self.message} {self.remedy} [{self.id}]"
+        return f"{self.message} {self.remedy}"

@@ -1,5 +1,7 @@
 """Prints lines and tables so that users' text stays text."""
 
+import sys
+import textwrap
 from typing import NamedTuple
 
 from rich import box
@@ -30,6 +32,7 @@ class Search(NamedTuple):
     tried: Grid
     found: Grid | None = None
     by_precision: bool = False  # each line of `found` starts with a precision
+    has_long_text: bool = False  # such as layers' names, which must wrap
 
 
 def make_console(stderr: bool = False) -> Console:
@@ -40,6 +43,17 @@ def make_console(stderr: bool = False) -> Console:
 def say(console: Console, text: str = "", style: str = "") -> None:
     """As Text, so that brackets in a name are not read as markup."""
     console.print(Text(printable(text), style=style), soft_wrap=True)
+
+
+def say_indented(console: Console, start: str, text: str, style: str = "") -> None:
+    """On a terminal, later lines stand under the first.
+
+    Piped text is left whole, so that it can be searched.
+    """
+    width = console.width - len(start) if console.is_terminal else sys.maxsize
+    lines = textwrap.wrap(printable(text), max(width, 20), break_long_words=False, break_on_hyphens=False)
+    for number, line in enumerate(lines):
+        console.print(Text.assemble(" " * len(start) if number else start, (line, style)), soft_wrap=True)
 
 
 def print_grid(console: Console, grid: Grid, numbers: bool = True) -> None:

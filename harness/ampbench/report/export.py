@@ -12,7 +12,7 @@ from ampbench.report.plots.style import Plot
 from ampbench.store.folder import write_whole
 from ampbench.text import anonymous, printable
 
-PAGE = "report.html"
+PAGE, MARKDOWN = "report.html", "report.md"
 FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -24,12 +24,13 @@ def summary_csv(summary: pd.DataFrame) -> str:
     return text.getvalue()
 
 
-def write_files(out: Path, summary: pd.DataFrame, plots: list[Plot], page: str) -> Path:
+def write_files(out: Path, summary: pd.DataFrame, plots: list[Plot], page: str, markdown: str) -> Path:
     """Returns the page's path."""
     (out / "plots").mkdir(parents=True, exist_ok=True)
     write_whole(out / "summary.csv", summary_csv(summary).encode())
     for plot in plots:
         write_whole(out / "plots" / f"{plot.name}.png", plot.png)
+    write_whole(out / MARKDOWN, markdown.encode())
     write_whole(out / PAGE, page.encode())
     return out / PAGE
 

@@ -5,21 +5,21 @@ from itertools import islice
 from pathlib import Path
 
 from ampbench.report.export import PAGE, write_files
+from ampbench.report.markdown import render_markdown
 from ampbench.report.overview.machines import Source
 from ampbench.report.overview.page import write_overview
 from ampbench.report.page import embedded, render_page, templates
-from ampbench.report.plots import bars, measures, numerics, scaling, timelines
+from ampbench.report.plots import bars, measures, numerics, scaling, serving, timelines
 from ampbench.report.plots.style import Plot, styled
 from ampbench.report.view import View
 from ampbench.report.wording.notices import failures
 
 MOST_DRAWN = 12  # comparisons; a run with more gets the overview
 SHARED_PLOTS = (
+    serving.serving_plots,
     measures.measure_plots,
     scaling.scaling_plots,
     bars.bar_plots,
-    timelines.timeline_plots,
-    numerics.numerics_plots,
 )
 
 
@@ -28,13 +28,13 @@ def needs_overview(view: View) -> bool:
 
 
 def write_report(view: View, out: Path) -> Path:
-    """Writes summary.csv, plots/*.png and the page, and returns the page's path."""
+    """Writes summary.csv, plots/*.png, report.md and the page, and returns the page's path."""
     if needs_overview(view):
         return write_overview([Source(1, view)], out)
     view.write_products(out)
     with styled():
         plots = list(_plots(view))
-    return write_files(out, view.summary, plots, render_page(view, plots))
+    return write_files(out, view.summary, plots, render_page(view, plots), render_markdown(view))
 
 
 def for_notebook(view: View) -> str:
@@ -52,3 +52,7 @@ def _plots(view: View) -> Iterator[Plot]:
     yield from view.plots()
     for draw in SHARED_PLOTS:
         yield from draw(view)
+    has_faults = any(each.verdict.numerics in ("broken", "drift") for each in view.shown)
+    yield from (plot._replace(is_detail=True) for plot in timelines.timeline_plots(view))
+    for plot in numerics.numerics_plots(view):
+        yield plot._replace(is_detail=view.run.has("block") and not has_faults)

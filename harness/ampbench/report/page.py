@@ -1,7 +1,11 @@
 """report.html: one file that works offline."""
 
 import base64
+import hashlib
 from datetime import datetime
+from functools import lru_cache
+from importlib.resources import files
+from typing import NamedTuple
 
 import jinja2
 
@@ -9,6 +13,7 @@ from ampbench import figures
 from ampbench.analysis.location import device_names
 from ampbench.report.plots.style import Plot, colour
 from ampbench.report.tables.builds import build_tables
+from ampbench.report.tables.meanings import explained
 from ampbench.report.tables.side_by_side import device_tables
 from ampbench.report.view import View
 from ampbench.report.wording.answer import Answer
@@ -36,6 +41,11 @@ READING_NAMES = {
 }
 
 
+@lru_cache(maxsize=4096)
+def _shareable(text: str) -> str:
+    return printable(anonymous(text))
+
+
 def templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("ampbench.report"),
@@ -43,10 +53,27 @@ def templates() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: printable(anonymous(value)) if type(value) is str else value,
+        finalize=lambda value: _shareable(value) if type(value) is str else value,
     )
-    environment.filters |= {"colour": colour, "counted": counted, "size": figures.size}
+    environment.filters |= {
+        "colour": colour,
+        "counted": counted,
+        "size": figures.size,
+        "explained": explained,
+    }
     return environment
+
+
+class Script(NamedTuple):
+    """The page's own, which is the only one that its policy lets run."""
+
+    text: str
+    digest: str
+
+    @classmethod
+    def of(cls, *names: str) -> "Script":
+        text = "\n".join((files("ampbench.report") / "templates" / name).read_text() for name in names)
+        return cls(text, base64.b64encode(hashlib.sha256(text.encode()).digest()).decode())
 
 
 def embedded(plots: list[Plot]) -> list[tuple[Plot, str]]:
@@ -70,6 +97,7 @@ def render_page(view: View, plots: list[Plot]) -> str:
         unread=_unread,
         failures=failures(view.run),
         settings=_settings(view),
+        script=Script.of("page.js"),
     )
 
 

@@ -1,40 +1,55 @@
-"""The tables and the answer, for a terminal."""
+"""The answer and the tables, for a terminal."""
 
 from rich.console import Console
 
-from ampbench.report.console import print_grid, say
+from ampbench.report.console import Grid, print_grid, say, say_indented
 from ampbench.report.tables.builds import build_tables
+from ampbench.report.tables.meanings import explained
 from ampbench.report.tables.side_by_side import device_tables
 from ampbench.report.view import View
-from ampbench.report.wording.answer import Answer
+from ampbench.report.wording.answer import Answer, Step
 from ampbench.report.wording.notices import failures
-from ampbench.report.wording.setting import joined
 
 DIFFERENCES_SHOWN = 10
+TONES = {"gain": "bold green", "loss": "bold yellow", "neutral": "bold", "problem": "bold red"}
+HEADING_WIDTH = len("Numbers held: ")
 
 
 def print_run(console: Console, view: View, page: str) -> None:
-    run, answers = view.run, view.answers
+    run, headings = view.run, list[str]()
+
+    def show(grid: Grid, numbers: bool = True) -> None:
+        say(console)
+        print_grid(console, grid, numbers)
+        headings.extend(grid.headings[1:])
+
+    for sentence in view.overall():
+        say(console)
+        say(console, sentence, "bold")
+    for answer in view.answers:
+        _print_heading(console, answer.subject, answer.setting)
+        say(console)
+        for number, (heading, step) in enumerate(answer.lead.lines):
+            _print_step(
+                console, f"{heading}:".ljust(HEADING_WIDTH), step, "" if number else TONES[answer.tone]
+            )
+        for grid in view.tables(answer.results, everything=False):
+            show(grid)
+        _print_support(console, answer)
     for search in view.searches():
         _print_heading(console, search.subject, search.setting)
-        for grid in filter(None, (search.tried, search.found)):
-            print_grid(console, grid)
-            say(console)
-    for answer in answers:
-        _print_heading(console, answer.subject, answer.setting)
-        for index, grid in enumerate(view.tables(answer.results, everything=False)):
-            if index:
-                say(console)
-            print_grid(console, grid)
-        for note in (*answer.evidence, *answer.notes):
-            say(console, f"- {note}")
-        _print_reasons(console, answer)
+        for grid in filter(None, (search.found, search.tried)):
+            show(grid, numbers=not search.has_long_text)
     speeds = [
         table._replace(subject=f"{table.subject}, in samples a second") for table in view.side_by_side()
     ]
     for title, setting, grid in (*speeds, *device_tables(view)):
         _print_heading(console, title, setting)
-        print_grid(console, grid)
+        show(grid)
+    if meanings := explained(headings, view.meanings):
+        say(console)
+        for heading, meaning in meanings.items():
+            say(console, f"{heading}: {meaning}", "dim")
     for title, grid in build_tables(run.manifest):
         say(console)
         say(console, title, "bold")
@@ -48,16 +63,9 @@ def print_run(console: Console, view: View, page: str) -> None:
         for log in failure.logs:
             say(console, f"Log: {run.folder / log}")
     say(console)
-    say(console, f"Report: {page}")
     for notice in view.notices():
         say(console, notice)
-    for answer in answers:
-        if len(answers) > 1:
-            say(console)
-            say(console, f"{joined(answer.subject, view.size(answer.results))}:")
-        for text, style in view.last_lines(answer):
-            if text:
-                say(console, text, style)
+    say(console, f"Report: {page}")
 
 
 def _print_heading(console: Console, subject: str, setting: str) -> None:
@@ -66,12 +74,20 @@ def _print_heading(console: Console, subject: str, setting: str) -> None:
     say(console, setting, "dim")
 
 
-def _print_reasons(console: Console, answer: Answer) -> None:
-    for number, reason in enumerate(answer.reasons, start=1):
-        if not reason.confirmed:
-            say(console, f"- {reason.id}, unconfirmed. {' '.join(reason.evidence)}")
-            continue
+def _print_step(console: Console, start: str, step: Step, style: str = "") -> None:
+    """Code is never wrapped, so that it can be copied."""
+    say_indented(console, start, step.text, style)
+    for line in step.code.splitlines():
+        say(console, " " * len(start) + line, "cyan")
+
+
+def _print_support(console: Console, answer: Answer) -> None:
+    remarks = [*answer.remarks, *answer.evidence, *answer.notes]
+    if remarks or answer.further_reasons or answer.later_steps:
         say(console)
-        say(console, f"{number}. {reason.id}", "bold")
-        for line in (*reason.evidence, f"Remedy: {reason.remedy}"):
-            say(console, f"   {line}")
+    for step in (*answer.later_steps, *map(Step, remarks)):
+        _print_step(console, "- ", step)
+    for reason in answer.further_reasons:
+        say_indented(console, "- ", reason.title, "bold" if reason.confirmed else "")
+        for line in (*reason.evidence, *reason.advice(answer.lead.next_step.text)):
+            say_indented(console, "  ", line)

@@ -1,6 +1,6 @@
 """How a run is shown. A study overrides what it shows differently from plain timing."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from ampbench.plan.cell import SEARCH
 from ampbench.report.console import Grid, Search, Table
 from ampbench.report.plots.style import Plot
 from ampbench.report.tables import comparison
+from ampbench.report.tables.meanings import MEANINGS
 from ampbench.report.wording import (
     answer,
     evidence,
@@ -24,17 +25,14 @@ from ampbench.report.wording import (
     setting,
     speed,
 )
-from ampbench.report.wording.answer import Answer, Conclusion
+from ampbench.report.wording.answer import Answer, Conclusion, Lead, Step
 from ampbench.text import counted
-
-Line = tuple[str, str]  # its text, and its style in a terminal
-TONES = {"gain": "bold green", "loss": "bold yellow", "neutral": "bold", "problem": "bold red"}
 
 
 class View:
     row_heading = "Precision"
-    unaudited = "No audit was made, so whether AMP engaged and its numbers are right is not known."
-    next_step = "`ampbench explain` will test that."  # after causes that are only suggested
+    unchecked = "Not checked."  # for the lead's lines on engagement and numbers, if nothing was
+    meanings: Mapping[str, str] = MEANINGS  # of the tables' columns
 
     def __init__(self, analysis: Analysis, shown: list[CellResult]) -> None:
         """`shown` is all of the results, or those of some comparisons."""
@@ -75,18 +73,26 @@ class View:
         warnings, causes = evidence.problems(results), reasons.reasons(results)
         across = scaling.against_first_device(results, self.analysis.results)
         remarks = ((each, find(each)) for find in (evidence.findings, scaling.findings) for each in results)
+        first, *later = self.next_steps(results)
+        unchecked = self.unchecked if any(each.ran for each in results) else "Not checked, since nothing ran."
         return Answer(
             results=results,
             subject=self.title(results[0]),
             setting=self.setting(results),
             verdict=" ".join(filter(None, [*warnings, found.verdict, scaling.headline(results), across])),
             tone="problem" if warnings else found.tone,
-            others=found.others,
+            lead=Lead(
+                found.verdict,
+                self.on_engagement(results, unchecked),
+                evidence.on_numbers(results, unchecked),
+                first,
+            ),
+            others=list(filter(None, [*found.others, scaling.headline(results), across])),
             evidence=self.captions(results) + notes.shared_lines(remarks),
             notes=cautions,
             reasons=causes,
             conclusion=self.on_causes(results, causes),
-            next_steps=self.next_steps(results),
+            later_steps=later,
         )
 
     def conclude(self, results: list[CellResult]) -> Conclusion:
@@ -96,10 +102,20 @@ class View:
         return speed.pace(result)
 
     def on_causes(self, results: list[CellResult], causes: list[reasons.Reason]) -> str:
-        return reasons.conclusion(results, causes, self.next_step)
+        return reasons.main_cause(results, causes)
 
-    def next_steps(self, results: list[CellResult]) -> list[str]:
-        return next_steps.remedies(results)
+    def on_engagement(self, results: list[CellResult], unchecked: str) -> str:
+        if results[0].ran and results[0].cell.mode == "solve":
+            return "There is no AMP here: the solver sets each precision itself."
+        return evidence.on_engagement(results, unchecked)
+
+    def next_steps(self, results: list[CellResult]) -> list[Step]:
+        """There is always one, and the first goes in the lead."""
+        return next_steps.after_timing(results, self.manifest)
+
+    def overall(self) -> list[str]:
+        """Sentences that hold several comparisons against each other."""
+        return []
 
     def captions(self, results: list[CellResult]) -> list[str]:
         """What each cell is, if its label does not say."""
@@ -160,28 +176,23 @@ class View:
 
     def notices(self) -> list[str]:
         """About the run as a whole."""
-        return notices.notices(self.run, self.cpu_caveat(), self.unaudited)
+        return notices.notices(self.run, self.cpu_caveat())
 
     def cpu_caveat(self) -> str:
-        return "This ran on the CPU, and says nothing of speed on a GPU."
+        return "This ran on the CPU, so it says nothing of speed on a GPU."
 
     def method(self) -> str:
         """How the figures were taken."""
-        more = ", and more while they are quick" if self.plan.cell_seconds else ""
+        if not self.run.has("block"):
+            return ""
+        rounds = max(each.timing.rounds or 0 for each in self.shown)
         return (
-            f"The plan is {'about ' if more else ''}{counted(self.plan.rounds, 'round')}{more}. In each, "
-            "every cell gets a fresh process, warms up, and is then timed for at least "
-            f"{self.plan.seconds:g} s. A speed-up is the geometric mean of the rounds' ratios to the "
-            "baseline, and the range in brackets is its 95% interval."
+            f"The run had up to {counted(rounds, 'round')}. In each round, every precision got a fresh "
+            "process, "
+            f"warmed up, and was timed for at least {self.plan.seconds:g} s. A speed-up is the geometric "
+            "mean of "
+            "the rounds' ratios to the baseline, and the range in brackets is its 95% interval."
         )
-
-    def last_lines(self, answer: Answer) -> list[Line]:
-        """In a terminal. The very last is what the command was run for."""
-        return [
-            *((step, "") for step in answer.next_steps),
-            (answer.conclusion, ""),
-            (answer.verdict, TONES[answer.tone]),
-        ]
 
     def write_products(self, out: Path) -> None:
         """Any files beside the summary, the plots and the page."""

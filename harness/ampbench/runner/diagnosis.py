@@ -85,7 +85,7 @@ def judge_build(build: Build, kind: str, device: Device | None, driver: Mapping[
         known = {finding.id for finding in found}
         return found + [each for each in [refusal.finding] if each and each.id not in known]
     offer = (
-        f" `ampbench env create {build.framework}` installs one that suits it, with {package}."
+        f" ampbench env create {build.framework} installs one that suits it, with {package}."
         if package
         else ""
     )

@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 
+from ampbench.messages.outcome import STATUS_WORDS
 from ampbench.plan.cell import Plan
 from ampbench.runner.audits import audit_comparison
 from ampbench.runner.audits.script import ScriptAudit
@@ -36,8 +37,6 @@ def start(
     manifest: Manifest, procedure: Procedure, folder: Path, progress: Progress, node: JobNode | None = None
 ) -> None:
     plan = manifest.plan
-    if plan.no_accelerator:
-        progress.say(plan.no_accelerator)
     places = (
         f"{name if each.accelerator else 'the CPU'} ({each.name})" for name, each in plan.devices.items()
     )
@@ -85,7 +84,7 @@ def _run_rounds(
                 writer.finish(time.monotonic() - started)
             for cell in cells:
                 if status := ledger.dropped.get(cell.cell_id):
-                    progress.say(f"{cell.title}, {cell.label}: {status}")
+                    progress.say(f"{cell.title}, {cell.label}: {STATUS_WORDS[status]}")
         if not ledger.plan.growing or ledger.search_is_interrupted:
             return
         ledger.plan = launcher.plan = procedure.extend(ledger.plan, folder)

@@ -63,7 +63,7 @@ class Progress:
     def begin_round(self, ledger: Ledger, number: int, cell: Cell) -> None:
         left = seconds_left(ledger)
         self._ends = time.monotonic() + left
-        what = "Audit" if number == AUDIT else f"Round {number}"
+        what = "Checks" if number == AUDIT else f"Round {number}"
         if number != AUDIT and not ledger.plan.within and not ledger.plan.cell_seconds:
             what += f" of {ledger.plan.rounds}"
         self._round = f"{'Search' if cell.stage == SEARCH else what}, {cell.title}"

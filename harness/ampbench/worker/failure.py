@@ -22,7 +22,7 @@ PLUMBING = re.compile(
 )
 PROBABLY_OUT_OF_MEMORY = (
     "Probably out of memory; try a smaller --batch-size. If a small batch fails too, cuDNN cannot run "
-    "this operator here: see `ampbench doctor`."
+    "this operator here: see ampbench doctor."
 )
 
 
@@ -44,7 +44,7 @@ def describe_failure(error: BaseException, adapter: type[Adapter] | None) -> Out
     if library_may_have_run_out(error):
         return Outcome("oom", f"{PROBABLY_OUT_OF_MEMORY} {reason}")
     if isinstance(error, ModuleNotFoundError):
-        reason += ". Install it for this cell's interpreter, or name one that has it with --python."
+        reason += ". Install it beside the framework, or name an interpreter that has it with --python."
     if advice := getattr(error, ADVICE, None):
         reason = f"{reason.rstrip('.')}. {advice}"
     return Outcome("failed", reason, _their_traceback(error), raised=getattr(error, RAISED, None))

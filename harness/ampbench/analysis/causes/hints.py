@@ -8,7 +8,7 @@ from ampbench.analysis.causes.card import throttled
 from ampbench.analysis.causes.case import Case
 from ampbench.analysis.causes.precision import not_engaged, tf32_baseline
 from ampbench.analysis.result import Cause
-from ampbench.figures import percent, size, times
+from ampbench.figures import percent, size
 from ampbench.protocols.auditable import Geometry
 
 IDLE_CARD_PERCENT = 70
@@ -65,7 +65,12 @@ def _crowded(case: Case) -> Iterator[Cause]:
     read, remedy = case.result.readings, remedies.leave_alone(case.device.accelerator)
     if case.device.accelerator:
         if (count := read.other_processes or 0) >= 0.5 and case.result.timing.schedule == "alone":
-            yield Cause("contended", False, f"{count:.0f} other process(es) were on the card.", remedy)
+            yield Cause(
+                "contended",
+                False,
+                f"The GPU was shared with {count:.0f} other {'process' if count < 1.5 else 'processes'}.",
+                remedy,
+            )
         return
     others, own = (read.others_cpu_util or 0) / 100, (read.cpu_util or 0) / 100
     if others >= BUSY_CORES_SHARE * case.cores and others + own >= CROWDED_SHARE * case.cores:
@@ -80,9 +85,7 @@ def _in_the_arithmetic(case: Case) -> Iterator[Cause]:
         return
     if case.caveat:
         remedy = remedies.stay_in_baseline(case.names[1], case.device.accelerator)
-        yield Cause(
-            "no-fast-path", False, f"It runs at {times(case.speedup)} the speed, and {case.caveat}.", remedy
-        )
+        yield Cause("no-fast-path", False, f"{case.caveat[0].upper()}{case.caveat[1:]}.", remedy)
     share, remedy = found.tensor_core_share, remedies.fuse(case.framework)
     if found.macs == 0:
         yield Cause("little-matmul", False, "The model has no matmul, convolution or attention.", remedy)
@@ -111,6 +114,6 @@ def _in_the_sizes(case: Case) -> Iterator[Cause]:
     ):
         evidence = (
             f"Memory is {size(peak)} against {size(before)} in {case.names[1]}; weights, "
-            f"gradients and optimiser state take about {size(state)} or more."
+            f"gradients and optimizer state take about {size(state)} or more."
         )
         yield Cause("memory-not-activations", False, evidence, remedies.SHRINK_STATE)

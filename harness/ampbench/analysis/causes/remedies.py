@@ -25,7 +25,7 @@ TRUE_BASELINE = "Nothing is broken. Judge AMP against TF32, which most fp32 code
 COOL = "Improve the card's cooling or, if it is yours to set, raise its power limit."
 FIT_THE_CARD = "Lower --batch-size until every precision fits on the card, and measure again."
 SHRINK_STATE = (
-    "AMP shrinks only activations. To save more, use an optimiser with less state (8-bit, or factored), "
+    "AMP shrinks only activations. To save more, use an optimizer with less state (8-bit, or factored), "
     "shard it, or freeze layers."
 )
 
@@ -67,4 +67,4 @@ def stay_in_baseline(baseline: str, accelerator: bool) -> str:
 
 
 def leave_alone(accelerator: bool) -> str:
-    return f"Stop the other work, or use an idle {'card (see `nvidia-smi`)' if accelerator else 'machine'}."
+    return f"Stop the other work, or use an idle {'card (see nvidia-smi)' if accelerator else 'machine'}."

@@ -76,7 +76,7 @@ def _outside_autocast(audit: AuditRecord, loop: OwnLoop, number_format: Format) 
     if loop.opened_autocast and (place := loop.outside_autocast) and narrow < ENGAGED * total:
         message = f"The script opens autocast, but calls its model outside it{_at(place)}."
         yield ModelFinding(
-            "forward-outside-autocast", message, "Move that call into the `with` block of autocast.", place
+            "forward-outside-autocast", message, "Move that call into the autocast block.", place
         )
 
 

@@ -21,11 +21,7 @@ class NvidiaVendor:
             cause = driver.why_no_card(answer.get("error", driver.NO_DEVICE), version, nvml)
             unusable = tuple(_listed_cards(nvml, facts))
             # A machine that simply has no card needs no advice.
-            said = (
-                f"{cause.message} [{cause.id}]"
-                if cause.id == "no-driver" and cause.severity != "error"
-                else str(cause)
-            )
+            said = cause.message if cause.id == "no-driver" and cause.severity != "error" else str(cause)
             findings = (cause, *(finding for card in unusable for finding in _card_findings(card)))
             return Discovery((), f"No NVIDIA GPU can be used. {said}", findings, unusable, facts)
         major, minor = divmod(answer["cuda_version"] // 10, 100)

@@ -136,7 +136,7 @@ def _architecture(
         return Finding("architecture", "ok", f"{title} compiles its kernels for {named} as it runs.")
     older = ", and its CUDA is older than the card" if predates else ""
     message = f"Which cards {title} has code for could not be read{older}."
-    return Finding("architecture-unknown", "warning", message, f"Run `ampbench doctor` on {named} to try it.")
+    return Finding("architecture-unknown", "warning", message, f"Run ampbench doctor on {named} to try it.")
 
 
 def _cudnn_fault(title: str, library: Path, card: Device) -> Finding | None:

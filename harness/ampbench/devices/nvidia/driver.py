@@ -25,7 +25,7 @@ STUB_LIBRARY, INSUFFICIENT_DRIVER, NO_DEVICE, DRIVER_MISMATCH, NO_FORWARD_COMPAT
     804,
 )
 PASS_THE_GPU = (
-    "Start the container with `docker run --gpus all`, which needs the NVIDIA Container Toolkit on the "
+    "Start the container with docker run --gpus all, which needs the NVIDIA Container Toolkit on the "
     "host, and with NVIDIA_DRIVER_CAPABILITIES=compute,utility."
 )
 RELOAD = (
@@ -68,7 +68,7 @@ def why_no_card(error: int | str, version: str | None, nvml: Inventory) -> Findi
         return mismatch(version, f"{code}{listed}")
     if error == "no-answer":
         message = f"The CUDA driver crashed or gave no answer in {DRIVER_SECONDS} s{listed}."
-        return Finding("driver-failed", "error", message, "Look for NVRM errors in `dmesg`, and reboot.")
+        return Finding("driver-failed", "error", message, "Look for NVRM errors in dmesg, and reboot.")
     if not version and error in ("no-library", STUB_LIBRARY, NO_DEVICE):
         return _no_driver()
     if error in ("no-library", STUB_LIBRARY):
@@ -83,7 +83,7 @@ def why_no_card(error: int | str, version: str | None, nvml: Inventory) -> Findi
     message = f"Driver {version} is loaded, but CUDA sees no card{listed}."
     if container():
         return Finding("no-gpu-in-container", "error", message, PASS_THE_GPU)
-    return Finding("driver-failed", "error", message, "Look for NVRM errors in `dmesg`.")
+    return Finding("driver-failed", "error", message, "Look for NVRM errors in dmesg.")
 
 
 def mismatch(version: str | None, detail: str = "", severity: Severity = "error") -> Finding:

@@ -12,7 +12,7 @@ ROUNDS = Option(
     Group.TIMING, default_text="3 on a GPU, 4 to 40 on a CPU", see="method.md#defaults-on-a-cpu",
 )  # fmt: skip
 SECONDS = Option(
-    "seconds", kinds.SECONDS, "How long each cell is timed in each round.", Group.TIMING,
+    "seconds", kinds.SECONDS, "How long each precision is timed in each round.", Group.TIMING,
     default_text="5 on a GPU, which is also the least; at most 2 on a CPU",
 )  # fmt: skip
 WARMUP = Option(

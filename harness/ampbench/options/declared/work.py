@@ -152,10 +152,10 @@ BATCH_SIZE = Option(
 _SHAPES = "Mapping[str, ShapeValue | Sequence[ShapeValue]] | Names"
 SHAPE = Option(
     "shape", Kind(_shapes, "KEY=VALUE,...", _SHAPES, repeats=True, words=_shape_words),
-    "Change a size that `ampbench list` shows. Give several, as in image_size=128,224, to run each.",
+    "Change a size that ampbench list shows. Give several, as in image_size=128,224, to run each.",
     Group.WORK, per_workload=True,
 )  # fmt: skip
-CONTROL = Option("control", kinds.SWITCH, "Add a second fp32 cell, to show the noise floor.", Group.WORK)
+CONTROL = Option("control", kinds.SWITCH, "Also time fp32 against itself, to show the noise.", Group.WORK)
 PYTHON = Option(
     "python", Kind(_interpreters, "FRAMEWORK=PATH", "Interpreters", repeats=True, words=list),
     "That framework's interpreter. Give two to compare builds.", Group.WORK, see="environments.md",
@@ -170,7 +170,7 @@ NO_FORK = Option(
     see="method.md#starting-workers", adjust=lambda plan, _: replace(plan, fork=False),
 )  # fmt: skip
 RECIPE = Option(
-    "recipe", kinds.path("FILE"), "Add a cell for this recipe from `tune`, beside plain AMP.", Group.WORK,
+    "recipe", kinds.path("FILE"), "Also measure this recipe, which ampbench tune wrote.", Group.WORK,
     see="recipes.md", in_suites=False,
 )  # fmt: skip
 SUITE = Option(

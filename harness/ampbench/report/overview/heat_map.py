@@ -11,17 +11,19 @@ from matplotlib.colors import to_hex, to_rgb
 
 from ampbench import figures
 from ampbench.analysis.result import CellResult
-from ampbench.report.overview.machines import Source
+from ampbench.messages.outcome import STATUS_WORDS
+from ampbench.report.overview.machines import Source, run_names
 from ampbench.report.plots.style import INK, Plot, label, panelled
 from ampbench.report.wording.setting import joined, speed_options
 from ampbench.report.wording.speed import tone
 
 FULL_COLOUR = 4.0  # the speed-up, or the slowdown, at which the scale ends
 BLANK = "#ffffff"
+WIDTH_INCHES = 9.0  # it is only saved as a file. The page has it as a table
 LINES_A_PLOT, COLUMNS_A_PLOT = 50, 9
 CAPTION = (
     "Speed-up over the same line's baseline on the same machine: purple is faster and orange slower. "
-    "A figure in brackets is no measurable difference, or has no interval."
+    "A figure is in brackets if its 95% interval includes 1x, or if it has none."
 )
 
 
@@ -30,13 +32,14 @@ class Tile(NamedTuple):
     colour: str = BLANK
     ink: str = INK
     anchor: str = ""
+    words: str = ""  # by which a filter finds it, beside those that are shown
 
 
 class HeatMap(NamedTuple):
     columns: list[tuple[str, str]]  # machine and precision
     lines: dict[str, list[Tile]]
     subject: str = "AMP's speed-up"
-    setting: str = "purple is faster and orange slower; brackets mean no measurable difference"
+    setting: str = "purple is faster and orange slower; brackets mean that the interval includes 1x"
 
     @property
     def machines(self) -> Counter[str]:
@@ -68,7 +71,7 @@ def anchor(source: Source, result: CellResult) -> str:
 def heat_map(sources: Sequence[Source]) -> HeatMap:
     tiles: dict[str, dict[tuple[str, str], Tile]] = {}
     columns: dict[tuple[str, str], None] = {}
-    reshaped = with_several_shapes(sources)
+    reshaped, names = with_several_shapes(sources), run_names(sources)
     for source in sources:
         named: set[str] = set()
         for baseline, *others in (answer.results for answer in source.view.speed_answers):
@@ -77,9 +80,11 @@ def heat_map(sources: Sequence[Source]) -> HeatMap:
                 name += f", {baseline.cell.comparison_id}"
             named.add(name)
             for result in others:
-                column = source.name if len(sources) > 1 else "", result.label
+                column = names[source.number] if len(sources) > 1 else "", result.label
                 columns[column] = None
-                tiles.setdefault(name, {})[column] = _tile(result)._replace(anchor=anchor(source, result))
+                tiles.setdefault(name, {})[column] = _tile(result)._replace(
+                    anchor=anchor(source, result), words=source.view.environment_title(result)
+                )
     return HeatMap(
         list(columns), {name: [line.get(each, Tile("")) for each in columns] for name, line in tiles.items()}
     )
@@ -93,7 +98,9 @@ def heat_plots(heat: HeatMap) -> Iterator[Plot]:
     ]
     for number, page in enumerate(pages, start=1):
         name = "overview" if number == 1 else f"overview-{number}"
-        yield from panelled(name, "Overview", CAPTION, [(page, page)], _draw, 0.3 * len(page.lines) + 0.9)
+        yield from panelled(
+            name, "Overview", CAPTION, [(page, page)], _draw, 0.3 * len(page.lines) + 0.9, WIDTH_INCHES
+        )
 
 
 def with_several_shapes(sources: Sequence[Source]) -> set[str]:
@@ -115,7 +122,7 @@ def particulars(result: CellResult, reshaped: set[str]) -> str:
 
 def _tile(result: CellResult) -> Tile:
     if not result.trustworthy:
-        return Tile("broken" if result.ran else result.outcome.status)
+        return Tile("broken" if result.ran else STATUS_WORDS[result.outcome.status])
     if result.did_not_engage or not result.speedup:
         return Tile("not engaged" if result.did_not_engage else "no baseline")
     text = figures.times(result.speedup.value)

@@ -1,6 +1,7 @@
 """Which machine is best for each workload, from several runs: by speed, energy and cost."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -17,9 +18,9 @@ from ampbench.errors import UsageError
 from ampbench.options import spelling
 from ampbench.report.view import View
 from ampbench.report.wording.answer import Answer
-from ampbench.report.wording.setting import activity
+from ampbench.report.wording.setting import activity, joined
 from ampbench.store.stored_run import StoredRun
-from ampbench.text import listed
+from ampbench.text import counted, listed
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,11 +38,6 @@ class Source:
     @property
     def device(self) -> str:
         return device_names(self.view.plan)
-
-    @property
-    def name(self) -> str:
-        """Not its folder's, which people name after hosts."""
-        return f"{self.number}. {self.device}"
 
     @cached_property
     def summary(self) -> pd.DataFrame:
@@ -71,6 +67,31 @@ class Source:
         return Entry(
             result, machine, self.prices[machine] / 3600 / result.throughput.value * 1e6 if priced else None
         )
+
+
+def run_names(sources: Sequence[Source]) -> dict[int, str]:
+    """By number. Runs on one device are told apart by what they ran, or else by when. Never by their folders,
+    which people name after hosts."""
+
+    def work(source: Source) -> str:
+        cells = source.view.plan.cells
+        names = list(dict.fromkeys(cell.workload.rpartition("/")[2] for cell in cells))
+        frameworks, ranks = {cell.framework for cell in cells}, max(cell.ranks for cell in cells)
+        return joined(
+            listed(names) if len(names) < 3 else counted(len(names), "workload"),
+            counted(len(frameworks), "framework") if len(frameworks) > 1 else "",
+            counted(ranks, "rank") if ranks > 1 else "",
+        )
+
+    names = {each.number: each.device for each in sources}
+    for detail in (work, lambda source: source.stored.manifest.started[:16].replace("T", " ")):
+        counts = Counter(names.values())
+        names |= {
+            each.number: joined(names[each.number], detail(each))
+            for each in sources
+            if counts[names[each.number]] > 1
+        }
+    return {number: f"{number}. {name}" for number, name in names.items()}
 
 
 class Entry(NamedTuple):
@@ -152,13 +173,13 @@ def read_prices(typed: Mapping[str, object], sources: Sequence[Source]) -> dict[
 
 
 def choices(sources: Sequence[Source]) -> list[Choice]:
-    """One model at one shape is compared. Each machine may use its own framework, precision and batch."""
+    """One model at one shape, in one framework. Each machine may use its own precision and batch."""
     groups: dict[tuple[str, str], dict[str, Entry]] = {}
     for source in sources:
         for result in (result for answer in source.view.answers for result in answer.results):
             if result.throughput and result.cell.role != "control" and result.trustworthy:
                 shape = f"{result.shape}, real images" if source.view.plan.images else result.shape
-                best, entry = groups.setdefault((activity(result), shape), {}), source.entry(result)
+                best, entry = groups.setdefault((_work(source, result), shape), {}), source.entry(result)
                 best[entry.machine] = max(
                     best.get(entry.machine, entry), entry, key=lambda each: each.result.throughput.value
                 )
@@ -171,17 +192,25 @@ def choices(sources: Sequence[Source]) -> list[Choice]:
     return found
 
 
+def _work(source: Source, result: CellResult) -> str:
+    """Ranks on several GPUs are a machine of their own, but ranks that share a CPU are another way to run."""
+    cell, manifest = result.cell, source.stored.manifest
+    environment = manifest.environments.get(manifest.plan.cell[cell.baseline_id].environment)
+    ranks = counted(cell.ranks, "rank") if cell.ranks > 1 and result.location.device == "cpu" else ""
+    return joined(activity(result), environment.title if environment else "", ranks)
+
+
 def _verdict(entries: list[Entry], measure: Measure) -> str:
     known = [(value, each) for each in entries if (value := measure.of(each))]
     if len(known) < 2:
         return ""
     (best, winner), *others = sorted(known, key=lambda pair: pair[0], reverse=measure is SPEED)
-    close = [each.machine for value, each in others if _too_close(best / value, winner.result, each.result)]
+    close = [each.machine for value, each in others if too_close(best / value, winner.result, each.result)]
     title = measure.best if len(known) == len(entries) else f"{measure.best} of those with a figure"
     return f"{title}: {winner.machine}" + (f", but too close to {listed(close)} to call." if close else ".")
 
 
-def _too_close(ratio: float, *pair: CellResult) -> bool:
+def too_close(ratio: float, *pair: CellResult) -> bool:
     """Energy and cost go as one over throughput, and so share its uncertainty."""
     margin = (
         1 + (CPU_DRIFT if any(each.location.device == "cpu" for each in pair) else ACCELERATOR_DRIFT) / 100

@@ -1,6 +1,7 @@
 """Plots with one line a cell: throughput, speed-up and memory."""
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -10,17 +11,18 @@ from matplotlib.axes import Axes
 from ampbench import figures
 from ampbench.analysis.estimate import Estimate
 from ampbench.analysis.result import CellResult
+from ampbench.messages.outcome import STATUS_WORDS
 from ampbench.report.plots.style import FAINT, INK, Plot, colour, label, panelled, ratio_axis
 from ampbench.report.tables.side_by_side import by_device, by_environment
 from ampbench.report.view import View
 from ampbench.report.wording.answer import Answer
 
-LINE_INCHES = 0.32
+LINE_INCHES = 0.36
 GROUP_GAP = 0.5
-WHISKERS = "Whiskers are 95% intervals over rounds."
+WHISKERS = "The thin lines are 95% intervals over the rounds."
 SPEEDUPS = (
-    "Each cell against its baseline in the same rounds, with its 95% interval. "
-    "An interval that crosses 1x shows no measurable difference."
+    "Each precision's speed as a multiple of the baseline's, measured in the same rounds. The line is the "
+    "95% interval. One that crosses 1x shows neither a gain nor a loss."
 )
 
 
@@ -34,8 +36,8 @@ class Line(NamedTuple):
 def bar_plots(view: View) -> Iterator[Plot]:
     units = " or ".join(dict.fromkeys(cell.unit for cell in view.run.manifest.plan.cells))
     speeds = partial(with_whiskers, unit=f"{units} a second (more is better)")
-    yield from line_plot(view, "throughput", "Throughput", WHISKERS, lambda each: each.throughput, speeds)
     yield from line_plot(view, "speedup", "Speed-up", SPEEDUPS, lambda each: each.speedup, _speedup)
+    yield from line_plot(view, "throughput", "Throughput", WHISKERS, lambda each: each.throughput, speeds)
     caption = "The highest reading while timed."
     yield from line_plot(
         view,
@@ -62,7 +64,12 @@ def line_plot(
     ]
     drawn = {id(answer) for group, _ in panels for answer in group.answers}
     for group in by_environment([answer for answer in view.answers if id(answer) not in drawn]):
-        panels.append((group, _lines(group.answers, view.environment_title, figure_of)))
+        panels.append(
+            (
+                group,
+                _lines(group.answers, lambda each: _without_version(view.environment_title(each)), figure_of),
+            )
+        )
     panels = [(group, lines) for group, lines in panels if any(line.figure for line in lines)]
     return panelled(
         name,
@@ -74,24 +81,28 @@ def line_plot(
     )
 
 
+def _without_version(title: str) -> str:
+    return re.sub(r" \d[^\s,]*", "", title, count=1)
+
+
 def _lines(
     answers: list[Answer], name_of: Callable[[CellResult], str], figure_of: Callable[[CellResult], Estimate]
 ) -> list[Line]:
     lines: list[Line] = []
     for index, answer in enumerate(answers):
         for result in answer.results:
-            name = f"{name_of(result)}  {result.label}" if len(answers) > 1 else result.label
+            name = f"{name_of(result)} {result.label}" if len(answers) > 1 else result.label
             lines.append(Line(len(lines) + GROUP_GAP * index, name, result, figure_of(result)))
     return lines
 
 
 def _draw(ax: Axes, lines: list[Line], draw: Callable[[Axes, list[Line]], None]) -> None:
-    ax.set_yticks([line.position for line in lines], [label(line.name, 45) for line in lines])
+    ax.set_yticks([line.position for line in lines], [label(line.name, 22) for line in lines])
     ax.set_ylim(lines[-1].position + 0.7, -0.7)
     ax.tick_params(axis="y", length=0)
     ax.grid(axis="x")
     for line in (line for line in lines if not line.figure):
-        status, where = line.result.outcome.status, ax.get_yaxis_transform()
+        status, where = STATUS_WORDS[line.result.outcome.status], ax.get_yaxis_transform()
         if line.result.ran:
             status = "not available" if line.result.trustworthy else "wrong numbers"
         ax.text(0.01, line.position, status, transform=where, va="center", color=FAINT, style="italic")
@@ -100,11 +111,19 @@ def _draw(ax: Axes, lines: list[Line], draw: Callable[[Axes, list[Line]], None])
 
 def _annotate(ax: Axes, x: float, line: Line, text: str) -> None:
     if not line.result.trustworthy:
-        text += "  (wrong numbers)"
+        text += "\nwrong numbers"
     elif line.result.did_not_engage and line.result.cell.role != "baseline":
-        text += "  (not engaged)"
+        text += "\nnot engaged"
     backing = {"facecolor": "white", "edgecolor": "none", "pad": 1}
-    ax.annotate(text, (x, line.position), (8, 0), textcoords="offset points", va="center", bbox=backing)
+    ax.annotate(
+        text,
+        (x, line.position),
+        (8, 0),
+        textcoords="offset points",
+        va="center",
+        bbox=backing,
+        linespacing=0.9,
+    )
 
 
 def _bar(ax: Axes, line: Line, value: float) -> None:
@@ -125,8 +144,9 @@ def with_whiskers(ax: Axes, lines: list[Line], unit: str) -> None:
             )
             ax.plot(ends[-1], line.position, color=INK, marker="|" if figure.high <= farthest else ">")
         _annotate(ax, ends[-1], line, figures.significant(figure.value))
-    ax.set_xlim(0, 1.18 * max(ends))
+    ax.set_xlim(0, 1.3 * max(ends))
     ax.xaxis.set_major_formatter("{x:,.10g}")
+    ax.locator_params(axis="x", nbins=4)
     ax.set_xlabel(unit)
 
 
@@ -156,5 +176,5 @@ def _memory(ax: Axes, lines: list[Line]) -> None:
         peak, meter = line.figure.value, f" ({line.result.readings.memory_meter})" if len(meters) > 1 else ""
         _bar(ax, line, peak / scale)
         _annotate(ax, peak / scale, line, figures.size(peak) + meter)
-    ax.set_xlim(0, 1.18 * most / scale)
+    ax.set_xlim(0, 1.35 * most / scale)
     ax.set_xlabel(f"{unit}, {' or '.join(meters)} (less is better)")

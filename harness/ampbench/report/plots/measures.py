@@ -8,12 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
 from ampbench.analysis.result import CellResult
-from ampbench.report.plots.style import INK, Plot, colour, label, legend_beside, log_y_axis, panelled
+from ampbench.report.plots.style import INK, Plot, colour, label, legend_below, log_y_axis, panelled
 from ampbench.report.view import View
 from ampbench.report.wording.setting import place
 from ampbench.text import assignments, slug
 
-CAPTION = "A cross marks a cell that failed the workload's own check, such as a solve that did not converge."
+CAPTION = "A cross marks a run that failed the workload's own check, such as a solve that did not converge."
 
 
 class Series(NamedTuple):
@@ -71,4 +71,4 @@ def _draw(ax: Axes, series: Series, name: str) -> None:
     ax.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
     ax.xaxis.set_minor_locator(NullLocator())
     ax.set(xlabel=label(series.across), ylabel=label(name.replace("_", " ")))
-    legend_beside(ax)
+    legend_below(ax)

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from ampbench.analysis.result import CellResult
 from ampbench.figures import significant
 from ampbench.protocols.precision import FORMATS
-from ampbench.report.plots.style import INK, Plot, colour, label, legend_beside, log_y_axis, panelled
+from ampbench.report.plots.style import INK, Plot, colour, label, legend_below, log_y_axis, panelled
 from ampbench.report.view import View
 
 ALARM = "#d55e00"
@@ -23,7 +23,7 @@ ERRORS = (
     "Against fp32, from the same weights and batches. The dotted line is the model's sensitivity: the "
     "error of fp32 with only its weights and inputs rounded to the format."
 )
-SCALES = "Over the audit's steps. A skipped step halves it."
+SCALES = "The loss scale over the steps that were checked. Each skipped optimizer step halves it."
 
 
 def numerics_plots(view: View) -> Iterator[Plot]:
@@ -41,7 +41,7 @@ def numerics_plots(view: View) -> Iterator[Plot]:
         for answer, results in audited
         if (own := [each for each in results if each.audit.loss_scales])
     ]
-    yield from panelled("layer-ranges", "Range of each layer's output", RANGES, layered, _ranges, 2.5)
+    yield from panelled("layer-ranges", "Range of each layer's output", RANGES, layered, _ranges, 3.2)
     yield from panelled("layer-errors", "Error of each layer's output", ERRORS, layered, _errors, 1.9)
     yield from panelled("loss-scale", "Loss scale", SCALES, scaled, _scales, 1.1)
 
@@ -64,10 +64,18 @@ def _ranges(ax: Axes, audited: list[CellResult]) -> None:
     for name in ("fp16", "bf16"):
         for what, limit in (
             ("largest", FORMATS[name].largest),
-            ("smallest normal", FORMATS[name].smallest_normal),
+            ("smallest", FORMATS[name].smallest_normal),
         ):
             ax.axhline(_height(limit), color=colour(name), linewidth=1.2)
-            ax.text(1.01, _height(limit), f"{name} {what}", transform=beside, va="center", color=colour(name))
+            ax.text(
+                1.01,
+                _height(limit),
+                f"{name}\n{what}",
+                transform=beside,
+                va="center",
+                color=colour(name),
+                linespacing=0.9,
+            )
     if drawn:
         bad = {result.verdict.first_bad_layer for result in audited}
         number, layer = max(drawn, key=lambda each: (each[1].name in bad, each[1].peak))
@@ -101,7 +109,7 @@ def _errors(ax: Axes, audited: list[CellResult]) -> None:
                 name = f"first bad layer in {result.label}"
                 ax.axvline(number, color=shade, linewidth=1, linestyle="--", label=name)
     ax.set(xlabel="layers, in the order that they finish", ylabel="relative error")
-    legend_beside(ax)
+    legend_below(ax)
 
 
 def _scales(ax: Axes, audited: list[CellResult]) -> None:
@@ -114,13 +122,13 @@ def _scales(ax: Axes, audited: list[CellResult]) -> None:
         exponents += list(scales)
     ax.set(xlabel="steps", ylabel="power of 2", ylim=(min(exponents) - 1, max(exponents) + 1))
     ax.yaxis.set_major_locator(MaxNLocator(4, integer=True))
-    legend_beside(ax)
+    legend_below(ax)
 
 
 def _point_at(ax: Axes, x: int, y: float, text: str, count: int) -> None:
     leftwards = x > count / 2
     ax.annotate(
-        label(text, 60),
+        label(text, 32),
         (x, y),
         (x + count * (-0.02 if leftwards else 0.02), 7.2),
         va="center",

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 
 from ampbench.analysis.result import CellResult, Neighbour
 from ampbench.figures import share_with_interval, significant
-from ampbench.report.plots.style import FAINT, INK, Plot, colour, lines_frame, panelled
+from ampbench.report.plots.style import FAINT, INK, Plot, colour, legend_below, lines_frame, panelled
 from ampbench.report.view import View
 
 LINE_INCHES = 0.36
@@ -59,8 +59,7 @@ def _scaling(ax: Axes, results: list[CellResult]) -> None:
     lines_frame(
         ax, [each.label for each in results], 1.02 * farthest, "% of perfect scaling (more is better)"
     )
-    ax.set_ylim(top=-1.4)
-    ax.legend(loc="upper left", ncols=2, borderaxespad=0)
+    legend_below(ax, grid=False)
 
 
 def _at_once(ax: Axes, lines: list[tuple[CellResult, Neighbour]]) -> None:
@@ -68,7 +67,7 @@ def _at_once(ax: Axes, lines: list[tuple[CellResult, Neighbour]]) -> None:
     for line, (result, member) in enumerate(lines):
         ax.barh(line, member.throughput, 0.66, color=colour(result.label))
         ax.barh(line, member.alone_throughput, 0.66, fill=False, edgecolor=FAINT)
-        text = f"{significant(member.throughput)}, and alone {significant(member.alone_throughput)}"
+        text = f"{significant(member.throughput)}\nalone {significant(member.alone_throughput)}"
         ax.annotate(text, (ends[line], line), (8, 0), textcoords="offset points", va="center")
     names = [f"{result.label}  {member.device}" for result, member in lines]
     lines_frame(ax, names, 1.35 * max(ends), "samples a second (more is better)")

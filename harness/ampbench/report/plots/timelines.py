@@ -6,12 +6,12 @@ from functools import partial
 from matplotlib.axes import Axes
 
 from ampbench.analysis import telemetry
-from ampbench.report.plots.style import Plot, colour, label, legend_beside, panelled
+from ampbench.report.plots.style import Plot, colour, label, legend_below, panelled
 from ampbench.report.view import View
 from ampbench.report.wording.answer import Answer
 
 PANEL_INCHES = 1.7
-ROUNDS = "Each cell's timed seconds are laid end to end, with a break between rounds."
+ROUNDS = "Each precision's timed seconds are laid end to end, with a break between rounds."
 KINDS = {
     "gpu_util": (
         "gpu-utilisation",
@@ -58,4 +58,4 @@ def _draw(ax: Axes, answer: Answer, view: View, reading: str, unit: str) -> None
     ax.set_xlim(left=0)
     ax.set_ylim(0, 1.08 * highest)
     ax.set_xlabel("timed seconds")
-    legend_beside(ax)
+    legend_below(ax)

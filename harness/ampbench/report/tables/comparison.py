@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
+from ampbench.analysis.engagement import executed_share
 from ampbench.analysis.estimate import Estimate
 from ampbench.analysis.result import CellResult, Scaling
 from ampbench.figures import duration, percent, ratio_with_interval, share_with_interval, significant, size
+from ampbench.messages.outcome import STATUS_WORDS
 from ampbench.report.console import ABSENT, Grid
 
 Value = TypeVar("Value")
@@ -37,7 +39,7 @@ def column_groups(results: list[CellResult], reference: str, everything: bool) -
     compressed = any(each.cell.uncompressed_id for each in results)
     return [
         _speed_columns(results, reference),
-        _SERVING_COLUMNS,
+        _SERVING_COLUMNS if results[0].cell.mode != "train" else [],
         _RANK_COLUMNS,
         _EXCHANGE_COLUMNS if compressed or everything else [],
         _audit_columns(results, everything),
@@ -74,7 +76,7 @@ def _grid(results: list[CellResult], columns: list[Column], heading: str) -> Gri
                 *(
                     values
                     if result.ran or _has(result, columns)
-                    else [result.outcome.status, *("" for _ in values[1:])]
+                    else [STATUS_WORDS[result.outcome.status], *("" for _ in values[1:])]
                 ),
             ]
         )
@@ -121,7 +123,7 @@ def _speed_columns(results: list[CellResult], reference: str) -> list[Column]:
             lambda rate: significant(rate.value),
         ),
         column("Tokens/s", lambda each: each.timing.tokens_per_second, significant),
-        ratio_column("Speed-up (95%)", lambda each: each.speedup),
+        ratio_column("Speed-up (95% interval)", lambda each: each.speedup),
         ratio_column(f"Over {reference}", lambda each: each.timing.reference_speedup),
         column(f"Memory ({meters})", lambda each: each.readings.peak_memory_bytes, size),
         column(device, lambda each: each.readings.gpu_util, _whole_percent),
@@ -132,8 +134,8 @@ def _speed_columns(results: list[CellResult], reference: str) -> list[Column]:
 
 def _audit_columns(results: list[CellResult], everything: bool) -> list[Column]:
     columns = [
-        Column("Numerics", lambda each: each.verdict.numerics),
-        column("In format", lambda each: each.engagement.low_precision_share, percent),
+        Column("Numbers", lambda each: each.verdict.numerics),
+        column("In low precision", lambda each: executed_share(each.engagement), percent),
         column("On tensor cores", lambda each: each.engagement.tensor_core_share, percent),
         column("Output error", lambda each: each.audit.output_error, percent),
         column("Same predictions", lambda each: each.audit.agreement, percent),
@@ -155,14 +157,24 @@ def _audit_columns(results: list[CellResult], everything: bool) -> list[Column]:
 
 
 def _headroom(room: float) -> str:
-    return "over 1e9x" if room > 1e9 else f"{significant(room, 2)}x"
+    return "ample" if room > 1e9 else f"{significant(room, 2)}x"
 
 
 def _measure(name: str) -> Column:
     def write(measures: dict[str, float | None]) -> str:
-        return "NaN" if measures[name] is None else f"{measures[name]:.3g}"
+        return (
+            "NaN"
+            if measures[name] is None
+            else size(measures[name] or 0)
+            if name.endswith("_bytes")
+            else f"{measures[name]:.3g}"
+        )
 
-    return column(name.replace("_", " ").capitalize(), lambda each: each.timing.measures, write)
+    return column(
+        name.replace("_", " ").capitalize().replace("Gmres", "GMRES"),
+        lambda each: each.timing.measures,
+        write,
+    )
 
 
 def _ranks(result: CellResult) -> Scaling | None:

@@ -9,7 +9,7 @@ function applyFilter() {
   const has = (own, word) => own.some((each) => (/^\d+$/.test(word) ? each === word : each.includes(word)));
   for (const [item, own] of items) item.hidden = !wanted.every((word) => has(own, word));
   const shown = [...cells.rows].filter((row) => !row.hidden).length;
-  document.getElementById("count").textContent = `${shown} of ${cells.rows.length} cells`;
+  document.getElementById("count").textContent = `${shown} of ${cells.rows.length} configurations`;
 }
 
 // Rows with no figure stay last in either direction.
@@ -30,8 +30,4 @@ filter.addEventListener("input", applyFilter);
 for (const button of document.querySelectorAll("#cells th button")) {
   button.addEventListener("click", () => sortBy(button.parentElement));
 }
-document.addEventListener("click", (event) => {
-  const detail = document.getElementById(event.target.closest("a[href^='#']")?.hash.slice(1));
-  if (detail) Object.assign(detail, { open: true, hidden: false });
-});
 applyFilter();

@@ -1,4 +1,4 @@
-"""The answer to a comparison: what went wrong first, and then the best cell."""
+"""The answer to a comparison: four lines that lead, and what supports them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from ampbench.analysis.result import CellResult
 from ampbench.report.wording import speed
 from ampbench.report.wording.reasons import Reason
+from ampbench.report.wording.recommendation import UNSURE, USE, is_eligible, recommend
 from ampbench.text import listed
 
 OUTCOMES = {"oom": "ran out of memory", "timeout": "timed out", "unsupported": "is unsupported"}
@@ -18,36 +19,88 @@ class Conclusion(NamedTuple):
     others: list[str]  # sentences on the cells that the verdict leaves out
 
 
+class Step(NamedTuple):
+    """Something for the user to do."""
+
+    text: str
+    code: str = ""  # a command or a snippet, to be copied
+    cause: str = ""  # the id of one that it deals with, and that need not be told again
+
+
+class Lead(NamedTuple):
+    advice: str
+    engagement: str
+    numbers: str
+    next_step: Step
+
+    @property
+    def lines(self) -> list[tuple[str, Step]]:
+        """With their headings."""
+        steps = Step(self.advice), Step(self.engagement), Step(self.numbers), self.next_step
+        return list(zip(("Answer", "AMP engaged", "Numbers held", "Next step"), steps, strict=True))
+
+
 @dataclass(frozen=True)
 class Answer:
     results: list[CellResult]  # the baseline's is first
     subject: str  # what ran, in what
     setting: str  # at which size, on what
-    verdict: str
+    verdict: str  # any faults, and then the advice
     tone: str  # "gain", "loss", "neutral" or "problem"
+    lead: Lead
     others: list[str] = field(default_factory=list)  # the cells that the verdict leaves out
     evidence: list[str] = field(default_factory=list)  # from the audits
     notes: list[str] = field(default_factory=list)
     reasons: list[Reason] = field(default_factory=list)
     conclusion: str = ""  # from the reasons
-    next_steps: list[str] = field(default_factory=list)
+    later_steps: list[Step] = field(default_factory=list)  # after the lead's
     rows: list[dict[str, Any]] = field(default_factory=list)  # for users: its rows of the summary
 
     @property
     def baseline(self) -> CellResult:
         return self.results[0]
 
+    @property
+    def further_reasons(self) -> list[Reason]:
+        return [each for each in self.reasons if each.confirmed or each.id != self.lead.next_step.cause]
+
+    @property
+    def remarks(self) -> list[str]:
+        """The sentences that follow the lead."""
+        is_new = self.conclusion and self.conclusion not in self.lead.advice
+        return [*self.others, self.conclusion] if is_new else self.others
+
 
 def on_speed(results: list[CellResult], pace: Callable[[CellResult], str]) -> Conclusion:
+    baseline, (decision, best) = results[0], recommend(results)
     sound = [each for each in results if each.cell.role != "control" and each.trustworthy]
-    if not results[0].trustworthy or len(sound) < 2:
-        lost = [each for each in results if each.cell.role != "control" and not each.trustworthy]
-        facts = [*(f"{each.label} {pace(each)}" for each in sound), *fates(lost)]
-        tone = "problem" if any(each.outcome.status != "unsupported" for each in lost) else "neutral"
-        return Conclusion(f"There is no speed-up to give: {'; '.join(facts)}.", tone, [])
-    ranked = sorted(sound[1:], key=_rank)
-    best, *others = (speed.sentence(each, results) for each in ranked)
-    return Conclusion(best, speed.tone(ranked[0].speedup), others)
+    lost = [each for each in results if each.cell.role != "control" and not each.trustworthy]
+    tone = "problem" if any(each.outcome.status != "unsupported" for each in lost) else "neutral"
+    if not baseline.trustworthy or len(sound) < 2:
+        facts = "; ".join([*(f"{each.label} {pace(each)}" for each in sound), *fates(lost)])
+        advice = (
+            f"Stay in {baseline.label}"
+            if baseline.trustworthy and tone == "problem"
+            else "There is no speed-up to give"
+        )
+        return Conclusion(f"{advice}: {facts}.", tone, [])
+    ranked = sorted((each for each in sound[1:] if each is not best), key=lambda each: -each.speedup.value)
+    others = [speed.sentence(each, results) for each in ranked if is_eligible(each)]
+    if not best:
+        return Conclusion(
+            f"Stay in {baseline.label}: no other precision both engaged and kept its accuracy.",
+            "problem",
+            others,
+        )
+    if decision == UNSURE:
+        cause = "the timings are too noisy" if best.speedup.has_interval else "one round gives no interval"
+        advice = f"Cannot tell yet, since {cause}."
+    elif decision == USE:
+        advice = f"Use {best.label}{'' if best.speedup.is_clear_gain else ', for its memory'}"
+        advice += ", if its accuracy proves good enough." if best.verdict.numerics == "inconclusive" else "."
+    else:
+        advice = f"Stay in {baseline.label}."
+    return Conclusion(f"{advice} {speed.sentence(best, results)}", speed.tone(best.speedup), others)
 
 
 def fates(lost: list[CellResult]) -> list[str]:
@@ -58,15 +111,6 @@ def fates(lost: list[CellResult]) -> list[str]:
         f"{listed(names)} {fate.replace('is ', 'are ') if len(names) > 1 else fate}"
         for fate, names in by_fate.items()
     ]
-
-
-def _rank(result: CellResult) -> tuple[bool, bool, bool, float]:
-    return (
-        result.did_not_engage,
-        result.verdict.numerics == "drift",
-        not result.cell.is_amp,
-        -result.speedup.value,
-    )
 
 
 def _what_went_wrong(result: CellResult) -> str:

@@ -110,7 +110,7 @@ def _table(grid: Grid) -> str:
 def _escaped(text: str) -> str:
     """A word joiner after @ and # keeps them from mentioning anyone or anything."""
     plain = " ".join(printable(anonymous(text)).split())
-    return re.sub(r"(\\[@#])", "\\1\u2060", re.sub(r"([\\`*_\[\]<>|~&$!@#])", r"\\\1", plain))
+    return re.sub(r"(\\[@#])", "\\1\u2060", re.sub(r"([\\*_\[\]<>|~&$!@#])", r"\\\1", plain))
 
 
 def _name(result: CellResult) -> str:

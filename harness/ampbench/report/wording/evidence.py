@@ -1,9 +1,14 @@
 """What the audits found, in sentences."""
 
-from ampbench.analysis.engagement import engagement_problem, share_in_format
+from ampbench.analysis.engagement import UPCAST, engagement_problem, share_in_format
 from ampbench.analysis.findings import DISCRETE_CHOICE
 from ampbench.analysis.result import CellResult
+from ampbench.figures import percent
 from ampbench.plan.cell import CONCURRENT
+from ampbench.report.wording.notes import shared_lines
+from ampbench.text import counted, listed
+
+NEARLY_ALL = 0.95  # of the arithmetic. Under it, the layers that stayed in fp32 are named
 
 
 def problems(results: list[CellResult]) -> list[str]:
@@ -18,24 +23,104 @@ def problems(results: list[CellResult]) -> list[str]:
     return list(filter(None, [*found, *map(_numerics_problem, results), *map(_under_cuda_rules, results)]))
 
 
+def on_engagement(results: list[CellResult], unchecked: str) -> str:
+    """The lead's line. `unchecked` says why, if nothing was."""
+    faults = list(filter(None, (_engagement_fault(each) for each in results)))
+    asked = [
+        each for each in results if each.cell.format not in ("fp32", "fp64") and not _engagement_fault(each)
+    ]
+    shares: dict[str, list[str]] = {}
+    for each in (
+        each for each in asked if each.engagement.engaged and each.engagement.low_precision_share is not None
+    ):
+        shares.setdefault(percent(each.engagement.low_precision_share or 0), []).append(each.label)
+    parts = [f"{share} in {listed(labels)}" for share, labels in shares.items()]
+    good = [f"Share of the arithmetic in low precision: {'; '.join(parts)}."] if parts else []
+    good += (
+        ["TF32 was on in tf32."]
+        if any(each.cell.format == "tf32" and each.engagement.engaged for each in asked)
+        else []
+    )
+    if faults:
+        return " ".join(["Not everywhere." if good else "No.", *faults, *good])
+    if good:
+        return " ".join(["Yes.", *good])
+    if notes := [note for each in asked for note in each.engagement.engagement_notes or ()]:
+        return f"Cannot tell. {notes[0]}"
+    was_checked = any(each.engagement.parameters is not None for each in results)
+    return "No low precision ran." if was_checked else unchecked
+
+
+def on_numbers(results: list[CellResult], unchecked: str) -> str:
+    """The lead's line."""
+    faults = list(filter(None, [*map(_numerics_problem, results), *map(_under_cuda_rules, results)]))
+    others = [each for each in results[1:] if each.cell.role != "control"] or results[:1]
+    doubts = shared_lines(
+        (each, each.verdict.numerics_reason) for each in results if each.verdict.numerics == "inconclusive"
+    )
+    sound = [each for each in others if each.verdict.numerics == "ok"]
+    if faults or doubts:
+        held = [f"They held in {listed(each.label for each in sound)}."] if sound else []
+        start = "Not everywhere." if sound else "No." if faults else "Cannot tell."
+        return " ".join([start, *faults, *(f"Inconclusive in {line}" for line in doubts), *held])
+    if not sound:
+        return "Nothing ran that could be compared." if results[0].verdict.numerics else unchecked
+    return f"Yes. {_on_refinement(sound, results[0]) or _on_errors(sound, results[0])}"
+
+
 def findings(result: CellResult) -> str | None:
-    """The evidence for one cell, leaving out what `problems` says."""
-    found, verdict, sentences = result.engagement, result.verdict, []
-    if verdict.numerics is None or result.cell.stage == CONCURRENT:
+    """What the lead's lines leave out of one cell's evidence."""
+    found, reason = result.engagement, result.verdict.numerics_reason or ""
+    if result.verdict.numerics is None or result.cell.stage == CONCURRENT:
         return None
-    if found.engaged and found.low_precision_share is not None:
-        sentences.append(share_in_format(found))
-    elif found.engaged:
-        sentences.append(
-            "TF32 is on." if found.tf32_active else "No low-precision operator, and TF32 is off."
-        )
-    sentences += found.engagement_notes or []
+    sentences = (
+        [note for note in found.engagement_notes or () if not UPCAST.search(note)] if found.macs else []
+    )
+    if found.engaged and (found.low_precision_share or 1) < NEARLY_ALL:
+        sentences.insert(0, share_in_format(found))
     sentences += [each.message for each in result.findings if each.id == DISCRETE_CHOICE]
-    if verdict.numerics == "ok":
-        sentences.append(str(verdict.numerics_reason))
-    elif verdict.numerics == "inconclusive":
-        sentences.append(f"The numerics are inconclusive. {verdict.numerics_reason}")
-    return " ".join(sentences) or None
+    if result.verdict.numerics == "ok":
+        sentences.append(reason.partition(". ")[2])  # any caveat after "No problem in N steps."
+    return " ".join(filter(None, sentences)) or None
+
+
+def _engagement_fault(result: CellResult) -> str | None:
+    if outside := next((each for each in result.findings if each.id == "forward-outside-autocast"), None):
+        return outside.message
+    if share := result.engagement.upcast_share:
+        return (
+            f"The model asked for {result.label}, but XLA ran {percent(share)} of its matmuls and "
+            "convolutions in fp32."
+        )
+    return engagement_problem(result, result.label)
+
+
+def _on_errors(sound: list[CellResult], baseline: CellResult) -> str:
+    steps = counted(min(each.audit.steps + each.audit.batches for each in sound), "step")
+    if not (errors := [each.audit.output_error for each in sound if each.audit.output_error is not None]):
+        return (
+            f"No problem showed in {steps}."
+            if sound[0].audit.batches
+            else str(sound[0].verdict.numerics_reason)
+        )
+    worst = percent(max(errors))
+    worst = worst if worst.startswith("under") else f"at most {worst}"
+    return f"No problem showed in {steps}, and the outputs differ from {baseline.label}'s by {worst}."
+
+
+def _on_refinement(sound: list[CellResult], baseline: CellResult) -> str | None:
+    measures = {each.label: each.timing.measures or {} for each in sound if each is not baseline}
+    if not measures or not all({"iterations", "backward_error"} <= each.keys() for each in measures.values()):
+        return None
+    counts = listed(
+        f"{counted(int(each['iterations'] or 0), 'iteration')} in {label}" for label, each in measures.items()
+    )
+    worst = max(each["backward_error"] or 0 for each in measures.values())
+    return (
+        "The low-precision factors are inexact, and iterative refinement in fp64 gave the accuracy back, to "
+        "a "
+        f"backward error of {worst:.1e} or less. It took {counts}."
+    )
 
 
 def _numerics_problem(result: CellResult) -> str | None:

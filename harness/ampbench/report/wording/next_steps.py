@@ -1,56 +1,181 @@
-"""What to do next, with a command that can be copied."""
+"""What to do next, with a command or a snippet that can be copied."""
 
-import shlex
+from collections.abc import Iterator
 
+from ampbench.analysis import lossy
+from ampbench.analysis.causes.remedies import ENGAGE
 from ampbench.analysis.findings import DISCRETE_CHOICE
 from ampbench.analysis.result import CellResult
 from ampbench.analysis.trials import on_trials
-from ampbench.plan.live_targets import PREFIX
-from ampbench.report.wording.notes import shared_lines
-from ampbench.text import assignments
+from ampbench.messages.scripts import OWN
+from ampbench.report.wording import snippets
+from ampbench.report.wording.answer import Step
+from ampbench.report.wording.commands import command_for
+from ampbench.report.wording.recommendation import UNSURE, USE, recommend
+from ampbench.report.wording.speed import SETTLING_WIDTH
+from ampbench.store.manifest import Manifest
+from ampbench.text import listed
 
 
-def command_for(study: str, result: CellResult, precision: str, *more: str) -> str:
-    """For the same work as this cell's."""
+def after_timing(results: list[CellResult], manifest: Manifest) -> list[Step]:
+    """What follows from the recommendation comes first, unless a fault is why there is none."""
+    (decision, best), repairs = (
+        recommend(results),
+        [*after_failures(results, manifest), *remedies(results, manifest)],
+    )
+    if best and decision == USE:
+        return [adopting(best, manifest), *repairs]
+    if best and decision == UNSURE:
+        return [_settling(results, manifest), *repairs]
+    if repairs:
+        return repairs
+    return [_after_no_gain(results, best, manifest) if best else with_more_precisions(results, manifest)]
+
+
+def adopting(result: CellResult, manifest: Manifest) -> Step:
     cell = result.cell
-    if cell.workload.startswith(PREFIX):
-        mode = "" if cell.mode == "train" else f', mode="{cell.mode}"'
-        return f'ampbench.{study}(task, precision="{precision}"{mode})'
-    if cell.is_script:
-        target = [cell.workload] if cell.workload.endswith(".py") else ["--module", cell.workload]
-        command, own = (
-            shlex.join(["ampbench", study, *target, "-p", precision]),
-            cell.arguments["command_line"],
+    if result.verdict.numerics == "inconclusive" and can_train_to_the_end(result):
+        return comparing_trainings(result, manifest)
+    if result.verdict.numerics is None and cell.audited:
+        return Step(
+            f"Before you rely on {result.label}, check its numbers:", command_for("check", [result], manifest)
         )
-        return f"{command} -- {own}" if own else command
-    words = ["ampbench", study, cell.workload, "-p", precision]
-    if cell.framework != "torch":
-        words += ["-f", cell.framework]
-    if cell.mode != "train":
-        words += ["--mode", cell.mode]
-    words += ["-b", str(cell.batch_size)]
-    if cell.shape:
-        words += ["--shape", assignments(cell.shape).replace(", ", ",")]
-    return shlex.join([*words, *more])
+    if cell.runs_as == OWN:
+        return Step("Keep the script as it is.")
+    if code := snippets.snippet(cell, device_kind(result, manifest)):
+        return Step(f"To use {result.label} in your own code:", code)
+    return Step(
+        "To repeat this measurement on another machine:", command_for("run", [result], manifest, device=None)
+    )
 
 
-def remedies(results: list[CellResult]) -> list[str]:
-    """For each cell that has a fault."""
-    return [f"To mend {line}" for line in shared_lines((each, _remedy(each)) for each in results[1:])]
+def device_kind(result: CellResult, manifest: Manifest) -> str:
+    binding = manifest.plan.devices[result.cell.device].binding(result.cell.framework)
+    return result.cell.autocast_rules or (binding.name if binding else "cuda")
+
+
+def can_train_to_the_end(result: CellResult) -> bool:
+    return (
+        result.cell.mode == "train" and result.audit.weights_moved is not False and not result.cell.is_script
+    )
+
+
+def comparing_trainings(result: CellResult, manifest: Manifest) -> Step:
+    text = f"A few steps cannot settle {result.label}'s accuracy, so compare whole trainings:"
+    return Step(text, command_for("converge", [result], manifest, shape=None))
+
+
+def with_more_precisions(results: list[CellResult], manifest: Manifest) -> Step:
+    if results[0].cell.is_onnx_file or results[0].cell.format == "int8":
+        return Step("For a speed-up, give the model in fp32 and name the precisions with -p.")
+    if len(results) > 1:
+        return Step("See which precisions this machine can run:", "ampbench list")
+    return Step("To compare the usual precisions:", command_for("run", results, manifest, precision=None))
+
+
+def after_failures(results: list[CellResult], manifest: Manifest) -> Iterator[Step]:
+    lost = [
+        each for each in results if each.outcome.status not in ("ok", "unsupported") and not each.findings
+    ]
+    if not lost:
+        return
+    first, study = lost[0], manifest.plan.study
+    if first.outcome.status == "oom" and first.cell.batch_size > 1 and not first.cell.is_script:
+        smaller = command_for(study, results, manifest, batch_size=first.cell.batch_size // 2)
+        yield Step(f"{first.label} ran out of memory, so halve the batch:", smaller)
+    elif first.outcome.status == "timeout":
+        longer = command_for(study, results, manifest, timeout=round(4 * manifest.plan.timeout))
+        yield Step(f"{first.label} timed out, so allow it longer:", longer)
+    elif first.outcome.finding:
+        yield Step("The fault is in this machine's set-up. To examine that:", "ampbench doctor")
+    else:
+        yield Step(
+            f"Fix the error in {listed(each.label for each in lost)}, and run again:", manifest.command
+        )
+
+
+def remedies(results: list[CellResult], manifest: Manifest) -> Iterator[Step]:
+    """Cells with the same remedy share a step."""
+    shared: dict[str, list[CellResult]] = {}
+    for result in results[1:]:
+        if text := _remedy(result):
+            shared.setdefault(text, []).append(result)
+    for text, faulty in shared.items():
+        first, names = faulty[0], listed(each.label for each in faulty)
+        worked = [each.remedy for each in first.trials if each.worked]
+        if kept := [str(each.place.layer) for each in worked if each.kind == "layer"]:
+            recipe = repr(
+                {"precision": first.cell.runs_as, "keep_fp32": [*(first.cell.keep_fp32 or ()), *kept]}
+            )
+            if first.cell.framework == "torch" and not kept[0].startswith("("):
+                yield Step(f"To fix {names}: {text}", f"ampbench.apply(model, {recipe})")
+                continue
+        if not worked and _can_be_tuned(first) and not first.did_not_engage:
+            search = command_for("tune", [first], manifest, objective="coverage")
+            yield Step(f"To fix {names}: {text} Or search for the layers that need fp32:", search)
+        elif first.cell.audited:
+            yield Step(f"To fix {names}: {text} Then check again:", command_for("check", faulty, manifest))
+        else:
+            yield Step(f"To fix {names}: {text}")
+
+
+def _can_be_tuned(result: CellResult) -> bool:
+    cell = result.cell
+    is_autocast = cell.runs_as in ("fp16", "bf16") and not cell.is_for_serving
+    return cell.framework == "torch" and is_autocast and cell.audited and not cell.is_script
 
 
 def _remedy(result: CellResult) -> str | None:
-    faults = [each for each in result.findings if each.id != DISCRETE_CHOICE]
-    if not faults and result.verdict.numerics not in ("broken", "drift"):
-        return None
-    text = faults[0].remedy if faults else on_trials(result.trials, result.cell.precision)
     cell = result.cell
-    if (
-        not any(each.worked for each in result.trials)
-        and cell.framework == "torch"
-        and not cell.is_script
-        and cell.runs_as in ("fp16", "bf16")
-    ):
-        search = command_for("tune", result, cell.runs_as, "--objective", "coverage")
-        text += f" To search for the layers that need fp32, run: {search}"
-    return text.strip() or None
+    if faults := [each for each in result.findings if each.id != DISCRETE_CHOICE]:
+        return faults[0].remedy
+    if result.verdict.numerics in ("broken", "drift"):
+        if cell.is_pruned or cell.format == "int8":
+            return lossy.remedy(result.audit)
+        usual = (
+            "Keep the layer that is named above in fp32."
+            if result.verdict.first_bad_layer
+            else "Use a more precise format."
+        )
+        return on_trials(result.trials, cell.precision) or usual
+    if not result.did_not_engage or cell.role != "candidate":
+        return None
+    if cell.is_for_serving:
+        is_torchao = (cell.framework, cell.format) == ("torch", "int8")
+        return (
+            "torchao quantises only linear layers. For convolutions, add -f onnxruntime."
+            if is_torchao
+            else None
+        )
+    return ENGAGE.get(cell.framework)
+
+
+def _settling(results: list[CellResult], manifest: Manifest) -> Step:
+    timed = [each for each in results[1:] if each.ran and each.cell.role != "control"]
+    budget = round(3 * manifest.plan.budget) if manifest.plan.within else None
+    command = command_for("run", timed, manifest, within=SETTLING_WIDTH, budget=budget)
+    return Step("To settle it, add rounds until the interval is narrow:", command)
+
+
+def _after_no_gain(results: list[CellResult], best: CellResult, manifest: Manifest) -> Step:
+    cell, device = best.cell, manifest.plan.devices[best.cell.device]
+    if cell.mode == "solve":
+        return Step(
+            "Low precision gains more on a larger system. See the sizes that --shape can change:",
+            "ampbench list",
+        )
+    if not device.accelerator and cell.format in device.caveats and cell.ranks == 1:
+        on_a_card = command_for("run", [best], manifest, precision=None, device="cuda")
+        return Step(
+            f"This CPU has no {cell.format} instructions, so it cannot gain. Measure on a GPU:", on_a_card
+        )
+    if cell.is_for_serving:
+        engines = command_for(
+            "run", [best], manifest, framework="onnxruntime", precision=None, mode="infer", new_tokens=None
+        )
+        return (
+            Step("An inference engine may do better:", engines)
+            if cell.framework == "torch"
+            else Step(f"Keep {results[0].label}.")
+        )
+    return Step(f"To find out why {best.label} is no faster:", command_for("explain", [best], manifest))

@@ -6,6 +6,7 @@ from ampbench.analysis.causes.card import was_held_back
 from ampbench.analysis.result import CellResult, Timing
 from ampbench.analysis.steadiness import widest
 from ampbench.figures import percent, ratio_with_interval, size
+from ampbench.messages.outcome import STATUS_WORDS
 from ampbench.plan.cell import Plan
 from ampbench.text import counted, listed
 
@@ -24,10 +25,11 @@ def cell_notes(result: CellResult) -> Iterator[str]:
     if not result.ran and result.findings:
         return  # the answer starts with it
     if not result.ran:
-        yield f"{outcome.status}. {outcome.reason}"
+        yield f"{STATUS_WORDS[outcome.status]}. {outcome.reason}"
         if finding := outcome.finding:
             known = finding.message in str(outcome.reason) or finding.id == "import-failed"
-            yield f"[{finding.id}] {'' if known else finding.message + ' '}{finding.remedy}"
+            if finding.remedy not in str(outcome.reason):
+                yield f"{'' if known else finding.message + ' '}{finding.remedy}"
         return
     if timing.finite is False and not result.verdict.is_broken:
         yield (
@@ -50,7 +52,10 @@ def cell_notes(result: CellResult) -> Iterator[str]:
         )
     yield from _unsteadiness(timing)
     if result.engagement.audited_compiled is False and cell.framework != "jax":
-        yield "it was audited uncompiled. The compiled step was checked only for NaN and infinity."
+        yield (
+            "Its numbers were checked without compilation. The compiled step was checked only for NaN and "
+            "infinity."
+        )
     if read.spilled_bytes:
         yield (
             f"it held {size(read.spilled_bytes)} more than the card has. That spills into the host's "
@@ -61,8 +66,8 @@ def cell_notes(result: CellResult) -> Iterator[str]:
         yield f"the device's clocks were held back at times ({read.throttle_reasons})."
     if cell.role == "control" and result.speedup.shows_no_difference:
         yield (
-            f"no measurable difference from the baseline, {ratio_with_interval(result.speedup)}. That is "
-            "the noise floor."
+            f"the baseline timed against itself gives {ratio_with_interval(result.speedup)}. That shows how "
+            "noisy this machine is."
         )
     elif cell.role == "control" and result.speedup.has_interval:
         yield (
@@ -84,8 +89,9 @@ def _on_a_script(result: CellResult) -> Iterator[str]:
         )
     if (device := cell.arguments.get("idle_autocast")) and cell.role == "baseline":
         yield (
-            f"the script's own autocast is for {device}, and does nothing on this device. `check --as cuda` "
-            "audits it on a CPU."
+            f"the script's own autocast is for {device}, and does nothing on this device. ampbench check "
+            "--as cuda "
+            "checks it on a CPU."
         )
 
 

@@ -1,5 +1,6 @@
 """What the terminal and the page both say about a run as a whole."""
 
+import re
 from typing import NamedTuple
 
 from ampbench.plan.cell import SEARCH, Cell
@@ -8,15 +9,17 @@ from ampbench.store.record_types import AuditRecord, WorkerRecord
 from ampbench.store.stored_run import StoredRun
 from ampbench.text import counted, listed
 
+NO_GPU = "No NVIDIA GPU can be used. "
+
 
 class Failure(NamedTuple):
     logs: list[str]
     traceback: str
 
 
-def notices(run: StoredRun, cpu_caveat: str, unaudited: str) -> list[str]:
+def notices(run: StoredRun, cpu_caveat: str) -> list[str]:
     plan = run.manifest.plan
-    found, audited = [], any(cell.audited for cell in plan.cells)
+    found = []
     began = run.has("worker") or run.has("audit")
     if began and not any(device.accelerator for device in plan.devices.values()):
         if any(cell.autocast_rules for cell in plan.cells):
@@ -24,7 +27,8 @@ def notices(run: StoredRun, cpu_caveat: str, unaudited: str) -> list[str]:
                 "This ran on the CPU under CUDA's autocast rules. A GPU's kernels may still round "
                 "differently."
             )
-        found.append(f"{cpu_caveat} {plan.no_accelerator}".strip())
+        why = re.sub(r" \[[\w-]+\]$", "", plan.no_accelerator)  # earlier releases stored an id after it
+        found.append(f"{cpu_caveat} {why.removeprefix(NO_GPU)}".strip())
     if plan.left_out:
         names = listed(plan.left_out)
         found.append(
@@ -36,8 +40,6 @@ def notices(run: StoredRun, cpu_caveat: str, unaudited: str) -> list[str]:
         )
     if crowded := [cell for cell in plan.cells if _short_of_cores(cell, run.manifest)]:
         found.append(f"{crowded[0].ranks} ranks had fewer cores than that, so they could not scale.")
-    if audited and run.has("block") and not run.has("audit"):
-        found.append(unaudited)
     if plan.images and plan.images.strays:
         found.append(f"Left out of --data, as not JPEG, PNG or BMP: {counted(plan.images.strays, 'file')}.")
     if not run.complete:

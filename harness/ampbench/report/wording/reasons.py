@@ -4,24 +4,58 @@ from typing import NamedTuple
 
 from ampbench.analysis.result import Cause, CellResult
 from ampbench.figures import duration, percent
+from ampbench.report.wording.notes import shared_lines
 from ampbench.text import listed
+
+COMMUNICATION = "communication-bound"
+CAUSES = {
+    COMMUNICATION: "the ranks spend much of a step exchanging gradients",
+    "contended": "other processes are using the device",
+    "costly-cast": "one cast makes a large copy",
+    "gpu-unused": "the command does not use the GPU",
+    "host-bound": "Python and kernel launches take most of a step",
+    "input-bound": "the data loader is too slow",
+    "little-matmul": "little of a step is matmuls or convolutions",
+    "memory-not-activations": "most of the memory is not activations",
+    "memory-spill": "the GPU's memory spills into the host's",
+    "misaligned": "layer sizes do not suit the tensor cores",
+    "no-fast-path": "the device has no fast kernels for the format",
+    "not-engaged": "AMP did not engage",
+    "slow-operator": "an operator is slow in the format",
+    "small-batch": "the batch is too small to fill the device",
+    "tf32-baseline": "TF32 already gives much of the gain",
+    "throttled": "the GPU's clocks are throttled",
+}
 
 
 class Reason(NamedTuple):
     id: str
     confirmed: bool
     cells: list[str]
-    evidence: list[str]  # a line a cell
+    evidence: list[str]  # a line for each cell, or for several that show the same
     remedy: str
+
+    @property
+    def words(self) -> str:
+        return CAUSES.get(self.id, self.id.replace("-", " "))
+
+    @property
+    def title(self) -> str:
+        return f"{'Confirmed' if self.confirmed else 'Possible'} cause: {self.words}."
+
+    def advice(self, already_said: str) -> list[str]:
+        return [] if self.remedy in already_said else [f"Remedy: {self.remedy}"]
 
 
 def reasons(results: list[CellResult]) -> list[Reason]:
-    """In the order of the AMP cells' own rankings. The baseline is left out of those that it shares."""
+    """In the order of the AMP cells' own rankings. The baseline is left out of most that it shares."""
     grouped: dict[tuple[str, bool], list[tuple[int, CellResult, Cause]]] = {}
     for result in sorted(results, key=lambda each: not each.cell.is_amp):
         for rank, cause in enumerate(result.causes):
+            if cause.id == "not-engaged" and not cause.confirmed:
+                continue  # the lead says so
             group = grouped.setdefault((cause.id, cause.confirmed), [])
-            if result.cell.is_amp or not group:
+            if result.cell.is_amp or not group or (cause.id == COMMUNICATION and result is results[0]):
                 group.append((rank, result, cause))
 
     def order(group: list[tuple[int, CellResult, Cause]]) -> tuple[bool, bool, float]:
@@ -30,7 +64,7 @@ def reasons(results: list[CellResult]) -> list[Reason]:
 
     found = []
     for group in sorted(grouped.values(), key=order):
-        first, lines = group[0][2], [_line(result, cause) for _, result, cause in group]
+        first, lines = group[0][2], shared_lines((result, _line(result, cause)) for _, result, cause in group)
         found.append(
             Reason(first.id, first.confirmed, [result.label for _, result, _ in group], lines, first.remedy)
         )
@@ -42,22 +76,39 @@ def main_cause(results: list[CellResult], found: list[Reason]) -> str:
     if not (first := next((reason for reason in found if reason.confirmed), None)):
         return ""
     if results[0].cell.ranks > 1:
-        return f"Communication limits {listed(first.cells)}. {first.remedy}"
-    return f"The main cause is {first.id}, in {listed(first.cells)}. {first.remedy}"
+        return _on_communication(results)
+    return f"The main cause, in {listed(first.cells)}, is that {first.words}."
 
 
-def conclusion(results: list[CellResult], found: list[Reason], next_step: str) -> str:
-    confirmed, main = {reason.id for reason in found if reason.confirmed}, main_cause(results, found)
-    hints = [reason.id for reason in found if reason.id not in confirmed]
-    if not hints or (main and results[0].cell.ranks == 1):
-        return main
-    return f"{main} The figures suggest {listed(hints, 'or')}. {next_step}".strip()
+def _on_communication(results: list[CellResult]) -> str:
+    shares = {
+        each.label: each.scaling.comm_share.value
+        for each in results
+        if each.scaling.comm_share and not each.cell.variant
+    }
+    text = (
+        "Exchanging gradients takes "
+        f"{listed(f'{share:.0%} of a step in {label}' for label, share in shares.items())}."
+    )
+    usual = shares.get(results[0].label)
+    if usual is None or not (
+        others := [each.label for each in results if each.cell.is_amp and each.label in shares]
+    ):
+        return text
+    if worse := [label for label in others if shares[label] > usual]:
+        return f"{text} That costs {listed(worse)} some of the gain over {results[0].label}."
+    return (
+        f"{text} That limits scaling, but it does not explain a small gain over {results[0].label}, which "
+        "loses as much or more."
+    )
 
 
 def _line(result: CellResult, cause: Cause) -> str:
-    parts, step = [f"{result.label}: {cause.evidence}"], result.timing.step_seconds
+    parts, step = [cause.evidence], result.timing.step_seconds
     if cause.seconds and step:
-        parts.append(f"It costs {duration(cause.seconds)} a step ({percent(min(cause.seconds / step, 1))}).")
+        parts.append(
+            f"That costs {duration(cause.seconds)} a step ({percent(min(cause.seconds / step, 1))})."
+        )
     if cause.expectation:
         parts.append(f"Expect: {cause.expectation}")
     return " ".join(parts)

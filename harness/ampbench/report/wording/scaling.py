@@ -2,7 +2,7 @@
 
 from ampbench.analysis.result import CellResult, Neighbour
 from ampbench.analysis.results import Results
-from ampbench.figures import percent, ratio, ratio_with_interval, share_with_interval, significant, size
+from ampbench.figures import percent, ratio_with_interval, share_with_interval, significant, size
 from ampbench.text import listed
 
 
@@ -11,11 +11,11 @@ def against_first_device(results: list[CellResult], everything: Results) -> str:
     for result in (each for each in results if each.timing.device_speedup and each.cell.role != "control"):
         speedup, other = result.timing.device_speedup, everything[str(result.timing.first_device_id)]
         if result.trustworthy and other.trustworthy:
-            same, first = f"no measurable difference ({ratio(speedup)[1]})", other
-            phrases.append(
-                f"{same if speedup.shows_no_difference else ratio_with_interval(speedup)} in {result.label}"
-            )
-    return f"Its speed over {first.location.device}'s: {listed(phrases)}." if first else ""
+            first = other
+            phrases.append(f"{ratio_with_interval(speedup)} in {result.label}")
+    return (
+        f"This device's speed as a multiple of {first.location.device}'s: {listed(phrases)}." if first else ""
+    )
 
 
 def headline(results: list[CellResult]) -> str:

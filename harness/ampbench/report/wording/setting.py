@@ -33,10 +33,14 @@ def size(results: list[CellResult], plan: Plan) -> list[str]:
     ran = [each for each in results if each.ran] or results[:1]
     first, cell = ran[0], ran[0].cell
     parts = [f"batch {first.batch_size} a rank" if cell.ranks > 1 else f"batch {first.batch_size}"]
+    if (cell.is_script and not first.ran) or (cell.mode == "solve" and cell.batch_size == 1):
+        parts = []
     if len({each.cell.batch_size for each in ran}) > 1 and not cell.is_supporting:
         parts = ["batch " + listed(f"{each.batch_size} in {each.label}" for each in ran)]
     if first.shape:
         parts.append(first.shape if "=" in first.shape else f"input {first.shape}")
+    if "new_tokens" in cell.options:
+        parts.append(counted(int(cell.options["new_tokens"]), "new token"))
     if plan.images:
         loader = {name: cell.options[name] for name in ("workers", "prefetch")}
         parts += [counted(plan.images.images, "real image"), assignments(loader)]

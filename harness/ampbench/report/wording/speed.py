@@ -3,10 +3,13 @@
 from ampbench import figures
 from ampbench.analysis.estimate import Estimate
 from ampbench.analysis.readings import HOST_METERS
-from ampbench.analysis.result import CellResult, Readings
+from ampbench.analysis.result import CellResult
+from ampbench.messages.outcome import STATUS_WORDS
 
 VERBS = {"train": "trains", "infer": "infers", "solve": "solves", "generate": "generates"}
 SAME_MEMORY = 0.03
+SAME_SPEED = 1.1
+SETTLING_WIDTH = 4  # the --within at which an interval that includes 1 lies inside that
 
 
 def tone(speedup: Estimate) -> str:
@@ -24,26 +27,39 @@ def pace(result: CellResult) -> str:
     )
 
 
+def is_the_same(ratio: Estimate) -> bool:
+    """The interval is so narrow that any difference is too small to matter."""
+    return ratio.shows_no_difference and ratio.is_above(1 / SAME_SPEED) and ratio.is_below(SAME_SPEED)
+
+
+def is_unsettled(ratio: Estimate) -> bool:
+    """Whether there may be a gain that matters, or none."""
+    return not ratio.has_interval or (ratio.shows_no_difference and not ratio.is_below(SAME_SPEED))
+
+
 def sentence(result: CellResult, results: list[CellResult]) -> str:
     baseline, verb = results[0], VERBS.get(result.cell.mode, "runs")
-    claims, memory = not result.speedup.shows_no_difference, _memory(result.readings, baseline.readings)
-    text = f"{result.label} {verb if claims else 'shows'} {_against(result.speedup, baseline.label)}{memory}"
+    text = f"{result.label} {verb} {_against(result.speedup, baseline.label)}{_memory(result, baseline)}"
     reference = next((each for each in results if each.cell.cell_id == result.cell.reference_id), None)
     if reference and reference.trustworthy:
-        ratio = result.timing.reference_speedup
-        if ratio.shows_no_difference:
-            text += f", and shows {_against(ratio, reference.label)}"
-        else:
-            text += f", and {'' if claims else verb + ' '}{_against(ratio, reference.label)}"
-    return text + (
-        ". One round gives no interval, so this may be noise." if result.timing.rounds == 1 else "."
-    )
+        text += (
+            f", and at {figures.ratio_with_interval(result.timing.reference_speedup)} the speed of "
+            f"{reference.label}"
+        )
+    return f"{text}."
+
+
+def memory_change(result: CellResult, baseline: CellResult) -> float | None:
+    own, before = result.readings, baseline.readings
+    if not own.peak_memory_bytes or not before.peak_memory_bytes or own.memory_meter != before.memory_meter:
+        return None
+    return own.peak_memory_bytes / before.peak_memory_bytes - 1
 
 
 def in_brief(result: CellResult) -> str:
     """For a table that puts comparisons side by side."""
     if not result.ran or not result.throughput:
-        return "broken" if result.ran else result.outcome.status
+        return "broken" if result.ran else STATUS_WORDS[result.outcome.status]
     text, is_baseline = figures.significant(result.throughput.value), result.cell.role == "baseline"
     if not result.trustworthy:
         return f"{text} (wrong numbers)"
@@ -51,31 +67,23 @@ def in_brief(result: CellResult) -> str:
         return f"{text} ({'not true fp32' if is_baseline else 'not engaged'})"
     if is_baseline or not result.speedup:
         return text
-    gain = (
-        "no clear difference" if result.speedup.shows_no_difference else figures.times(result.speedup.value)
-    )
-    return f"{text} ({gain})"
+    if result.speedup.shows_no_difference:
+        words = "the same" if is_the_same(result.speedup) else "no gain"
+        return f"{text} ({'too noisy to tell' if is_unsettled(result.speedup) else words})"
+    return f"{text} ({figures.times(result.speedup.value)})"
 
 
 def _against(ratio: Estimate, other: str) -> str:
-    if ratio.shows_no_difference:
-        return f"no measurable difference in speed from {other} ({figures.ratio(ratio)[1]})"
-    figure, interval = figures.ratio(ratio if ratio.value >= 1 else ratio.inverted())
-    return f"{figure}x {'faster' if ratio.value >= 1 else 'slower'} than {other}" + (
-        f" ({interval})" if interval else ""
-    )
+    figure, interval = figures.ratio(ratio)
+    bracket = f" (95% interval {interval})" if interval else ""
+    if is_the_same(ratio):
+        return f"at the same speed as {other}: {figure}x{bracket}"
+    return f"at {figure}x the speed of {other}{bracket}"
 
 
-def _memory(own: Readings, baseline: Readings) -> str:
-    if (
-        not own.peak_memory_bytes
-        or not baseline.peak_memory_bytes
-        or own.memory_meter != baseline.memory_meter
-    ):
+def _memory(result: CellResult, baseline: CellResult) -> str:
+    if abs(change := memory_change(result, baseline) or 0) < SAME_MEMORY:
         return ""
-    change = own.peak_memory_bytes / baseline.peak_memory_bytes - 1
     # RSS includes the interpreter and its libraries, which no precision shrinks.
-    memory = "process memory" if own.memory_meter in HOST_METERS.values() else "memory"
-    if abs(change) < SAME_MEMORY:
-        return f" in about the same {memory}"
-    return f" in {abs(change):.0%} {'less' if change < 0 else 'more'} {memory}"
+    memory = "process memory" if result.readings.memory_meter in HOST_METERS.values() else "memory"
+    return f", with {abs(change):.0%} {'less' if change < 0 else 'more'} {memory}"

@@ -10,7 +10,7 @@ from ampbench.store.record_types import AuditRecord
 from ampbench.worker.audit.commands import Audit, start_audit
 from ampbench.worker.diagnosis.commands import hold_choices, hold_layers, watch_operators
 
-STAGE, CLOSER = "being audited", "being examined"
+STAGE, CLOSER = "being checked", "being examined"
 
 
 class Baseline(NamedTuple):

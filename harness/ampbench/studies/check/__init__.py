@@ -26,11 +26,11 @@ FAIL_ON = Option(
 
 STUDY = Study(
     "check",
-    "Audit engagement and numerics without timing.",
+    "Check that AMP engages and that the numbers hold, without timing.",
     select(*Group, *_TIMING, AS, FAIL_ON, SUITE, *SCRIPT_OPTIONS),
     SCRIPT_TARGETS,
     position=2,
-    fails_if="a cell is broken, or --fail-on names its verdict or one of its findings",
+    fails_if="a precision is broken, or --fail-on names its verdict or one of its findings",
     procedure=f"{__name__}.conduct:CheckProcedure",
     analysis=f"{__name__}.view:CheckAnalysis",
     view=f"{__name__}.view:CheckView",

@@ -15,5 +15,5 @@ class CheckProcedure(Procedure):
     def plan(self) -> Plan:
         plan, gates = make_plan(self.request), self.request[FAIL_ON]
         if own := next((cell for cell in plan.cells if not cell.audited), None):
-            raise UsageError(f"{own.workload} checks its own results as it is timed. Use `ampbench run`.")
+            raise UsageError(f"{own.workload} checks its own results as it is timed. Use ampbench run.")
         return replace(plan, rounds=0, study_options={FAIL_ON.name: list(gates)} if gates else {})

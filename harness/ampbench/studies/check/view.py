@@ -1,13 +1,12 @@
 """A check's cells stand or fall with their audits, and its answer is their verdicts."""
 
-from ampbench.analysis.causes.remedies import ENGAGE
 from ampbench.analysis.result import CellResult
 from ampbench.analysis.results import Analysis
 from ampbench.plan.cell import Cell
-from ampbench.report.view import TONES, Line, View
-from ampbench.report.wording.answer import Answer, Conclusion, fates
-from ampbench.report.wording.next_steps import command_for
-from ampbench.report.wording.notes import shared_lines
+from ampbench.report.view import View
+from ampbench.report.wording import next_steps
+from ampbench.report.wording.answer import Answer, Conclusion, Step, fates
+from ampbench.report.wording.commands import command_for
 from ampbench.store.record_types import AuditRecord
 from ampbench.studies.check import FAIL_ON
 from ampbench.text import listed
@@ -39,49 +38,44 @@ class CheckView(View):
         return []
 
     def conclude(self, results: list[CellResult]) -> Conclusion:
-        judged = [each for each in results[1:] if each.ran] or results[:1]
-        sound = [each for each in judged if each.verdict.numerics == "ok" and not each.did_not_engage]
-        sentences = shared_lines(
-            (each, str(each.verdict.numerics_reason).replace("No", "no", 1)) for each in sound
-        )
+        judged, sound = [each for each in results[1:] if each.ran] or results[:1], _sound(results)
+        sentences = []
+        if sound:
+            sentences.append(f"{listed(each.label for each in sound)} passed the check.")
+        if unusable := [
+            each.label
+            for each in results
+            if each.verdict.numerics in ("broken", "drift") or (each.findings and not each.ran)
+        ]:
+            sentences.append(
+                f"Do not use {listed(unusable, 'or')} as {'they are' if len(unusable) > 1 else 'it is'}."
+            )
+        if idle := [each.label for each in judged if each.did_not_engage and each.label not in unusable]:
+            sentences.append(f"Expect no gain from {listed(idle, 'or')}.")
         if unsure := [each.label for each in results if each.verdict.numerics == "inconclusive"]:
-            sentences.append(f"The audit of {listed(unsure)} is inconclusive.")
+            sentences.append(f"The check of {listed(unsure)} is inconclusive.")
         if lost := fates([each for each in results if not each.ran and not each.findings]):
             sentences.append(f"{'; '.join(lost)}.")
         if gates := dict.fromkeys(gate for each in results for gate in self.analysis.tripped(each)):
             sentences.append(f"That trips --fail-on {','.join(gates)}.")
         return Conclusion(" ".join(sentences), "gain" if len(sound) == len(judged) else "neutral", [])
 
-    def next_steps(self, results: list[CellResult]) -> list[str]:
-        """There is always one."""
-        steps, judged = super().next_steps(results), [each for each in results[1:] if each.ran]
-        sound = [each for each in judged if each.verdict.numerics == "ok" and not each.did_not_engage]
-        if idle := next((each for each in judged if each.did_not_engage and not each.findings), None):
-            steps.append(
-                "To make AMP engage: "
-                f"{ENGAGE.get(idle.cell.framework, 'Let those layers run in the format.')}"
-            )
-        unsure = next((each for each in judged if each.verdict.numerics == "inconclusive"), None)
-        if (
-            unsure
-            and unsure.cell.mode == "train"
-            and unsure.audit.weights_moved
-            and not unsure.cell.is_script
-        ):
-            steps.append(
-                f"To compare whole trainings, run: {command_for('converge', unsure, unsure.cell.runs_as)}"
-            )
-        if sound:
-            timing = command_for(
-                "run", sound[0], ",".join(dict.fromkeys(each.cell.runs_as for each in sound))
-            )
-            steps.append(
-                f"To see whether {listed((each.label for each in sound), 'or')} is faster, run: {timing}"
-            )
-        return steps or [f"Deal with what is said above, and then run again: {self.manifest.command}"]
-
-    def last_lines(self, answer: Answer) -> list[Line]:
-        return [(answer.verdict, TONES[answer.tone]), *((step, "") for step in answer.next_steps)]
+    def next_steps(self, results: list[CellResult]) -> list[Step]:
+        manifest = self.manifest
+        steps = [*next_steps.after_failures(results, manifest), *next_steps.remedies(results, manifest)]
+        unsure = next((each for each in results[1:] if each.verdict.numerics == "inconclusive"), None)
+        if unsure and next_steps.can_train_to_the_end(unsure):
+            steps.append(next_steps.comparing_trainings(unsure, manifest))
+        if sound := [each for each in _sound(results) if each is not results[0]]:
+            names = listed((each.label for each in sound), "or")
+            steps.append(Step(f"To see whether {names} is faster:", command_for("run", sound, manifest)))
+        if not steps and len(results) == 1 and results[0].ran:
+            return [
+                Step(
+                    "To check the usual precisions:", command_for("check", results, manifest, precision=None)
+                )
+            ]
+        return steps or [Step("Deal with what is said above, and run again:", manifest.command)]
 
     def cpu_caveat(self) -> str:
         caveat = "This ran on the CPU, and a GPU's kernels may round differently."
@@ -89,5 +83,7 @@ class CheckView(View):
             return f"{caveat} PyTorch's autocast has other rules on a GPU; --as cuda follows them."
         return caveat
 
-    def method(self) -> str:
-        return ""
+
+def _sound(results: list[CellResult]) -> list[CellResult]:
+    judged = [each for each in results[1:] if each.ran] or results[:1]
+    return [each for each in judged if each.verdict.numerics == "ok" and not each.did_not_engage]

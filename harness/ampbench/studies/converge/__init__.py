@@ -40,7 +40,7 @@ TARGET = Option(
 LEARNING_RATE = Option(
     "learning_rate",
     Kind(_positive, "X", "float"),
-    "For SGD, unless the workload has its own optimiser.",
+    "For SGD, unless the workload has its own optimizer.",
     default=0.02,
 )
 _BATCH_SIZE = BATCH_SIZE.changed(default=(32,), default_text="")

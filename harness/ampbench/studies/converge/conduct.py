@@ -27,7 +27,7 @@ NEEDED_SHAPE = {"image_size", "classes"}
 class ConvergeProcedure(Procedure):
     def plan(self) -> Plan:
         request = self.request
-        check_one_device("`converge`", request)
+        check_one_device("converge", request)
         plan = make_plan(request.changed(data=None))
         if all(cell.builder in plan.file_digests for cell in plan.cells):
             return self._on_own_data(plan)

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from ampbench.analysis.result import CellResult
-from ampbench.report.plots.style import INK, Plot, colour, label, legend_beside, log_y_axis, panelled
+from ampbench.report.plots.style import INK, Plot, colour, label, legend_below, log_y_axis, panelled
 from ampbench.report.wording.answer import Answer
 from ampbench.studies.converge.results import ACCURACY, ConvergeAnalysis
 
@@ -52,4 +52,4 @@ def _draw(ax: Axes, results: list[CellResult], analysis: ConvergeAnalysis, by_ti
     if not by_time:
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set_xlabel("seconds of training" if by_time else "epochs")
-    legend_beside(ax)
+    legend_below(ax)

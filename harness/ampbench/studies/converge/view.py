@@ -2,24 +2,37 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ampbench.analysis.estimate import Estimate
 from ampbench.analysis.result import CellResult
 from ampbench.figures import duration, significant
 from ampbench.report.plots.style import Plot
 from ampbench.report.tables.comparison import Column, column
-from ampbench.report.view import Line, View
-from ampbench.report.wording.answer import Answer, Conclusion
+from ampbench.report.tables.meanings import MEANINGS
+from ampbench.report.view import View
+from ampbench.report.wording.answer import Answer, Conclusion, Step
+from ampbench.report.wording.commands import command_for
+from ampbench.report.wording.next_steps import after_failures
 from ampbench.studies.converge.plots import curve_plots
 from ampbench.studies.converge.results import ACCURACY, ConvergeAnalysis, Score
 from ampbench.studies.converge.training import DIGITS, OWN_DATA
-from ampbench.text import counted
+from ampbench.text import counted, listed
 
 CREDIT = " The images are the UCI handwritten digits (E. Alpaydin and C. Kaynak)."
 
 
 class ConvergeView(View):
     analysis: ConvergeAnalysis
+    unchecked = "Not checked here. ampbench check does that."
+    meanings = MEANINGS | {
+        "Accuracy": "On held-out data after the last epoch, with its 95% interval over the seeds.",
+        "Metric": "The task's own metric on held-out data after the last epoch, with its 95% interval.",
+        "Held-out loss": "The loss on held-out data after the last epoch, with its 95% interval.",
+        "Change": "The difference from the baseline, paired by seed, with its 95% interval.",
+        "Seeds at target": "How many of the trainings reached the target.",
+        "Time to target": "The mean training time until the target was reached.",
+    }
 
     @property
     def speed_answers(self) -> list[Answer]:
@@ -34,22 +47,17 @@ class ConvergeView(View):
             final = score.estimates(self.analysis.own_columns(result))[0]
             return result is baseline, sign * final.value if final else -math.inf
 
-        def is_worse(result: CellResult) -> bool:
-            final, change = score.estimates(found := self.analysis.own_columns(result))
-            missed = self.analysis.training.target is not None and found.seconds_to_target is None
-            return (
-                missed or not final or (change.is_below(0) if score.higher_is_better else change.is_above(0))
-            )
-
         trained = sorted((each for each in results if each.ran), key=rank)
         worst, *others = (self._sentence(each, baseline, score) for each in trained)
-        return Conclusion(worst, "loss" if any(map(is_worse, trained)) else "gain", others)
+        return Conclusion(
+            worst, "loss" if any(self._is_worse(each, results) for each in trained) else "gain", others
+        )
 
     def column_groups(self, results: list[CellResult], everything: bool) -> list[list[Column]]:
         (first, *others), found = super().column_groups(results, everything), self.analysis.own_columns
         own = [
             column("Metric (95%)", lambda each: found(each).metric, _number),
-            column("Its change", lambda each: found(each).metric_change, _signed),
+            column("Change in metric", lambda each: found(each).metric_change, _signed),
             column("Accuracy (95%)", lambda each: found(each).accuracy, _accuracy),
             column("Change, points", lambda each: found(each).accuracy_change, _change),
             column("Held-out loss (95%)", lambda each: found(each).held_out_loss, _number),
@@ -72,8 +80,7 @@ class ConvergeView(View):
             return (
                 f"Each precision trains {counted(self.plan.rounds, 'seed')} for "
                 f"{counted(training.epochs, 'epoch')} on the Task's data, and is tested on its held-out "
-                "batches. "
-                "Brackets hold 95% intervals over the seeds, and a change is paired by seed."
+                "batches. Brackets hold 95% intervals over the seeds, and a change is paired by seed."
             )
         return (
             f"Each precision trains {counted(self.plan.rounds, 'seed')} for "
@@ -82,8 +89,36 @@ class ConvergeView(View):
             f"change in accuracy is paired by seed.{CREDIT if training.data == DIGITS else ''}"
         )
 
-    def last_lines(self, answer: Answer) -> list[Line]:
-        return [*((sentence, "") for sentence in reversed(answer.others)), *super().last_lines(answer)]
+    def answer(self, results: list[CellResult]) -> Answer:
+        """No single step is compared here. The trainings' results are the evidence."""
+        found = super().answer(results)
+        if not any(each.ran for each in results):
+            return found
+        worse = [each.label for each in results[1:] if each.ran and self._is_worse(each, results)]
+        numbers = (
+            f"No. {listed(worse)} did not train as well as {results[0].label}."
+            if worse
+            else "Yes, as far as these seeds can show."
+        )
+        if len(results) == 1 or (not worse and (results[0].timing.rounds or 0) < 2):
+            numbers = "Cannot tell. That takes a second precision, and at least two seeds."
+        return replace(found, lead=found.lead._replace(numbers=numbers))
+
+    def next_steps(self, results: list[CellResult]) -> list[Step]:
+        trained = [each for each in results[1:] if each.ran] or results[:1]
+        if worse := [each for each in trained if each.ran and self._is_worse(each, results)]:
+            step = Step(
+                "To look for the layer or the operator at fault:", command_for("check", worse, self.manifest)
+            )
+        else:
+            step = Step("To measure the speed-up:", command_for("run", trained, self.manifest))
+        return [*after_failures(results, self.manifest), step]
+
+    def _is_worse(self, result: CellResult, results: list[CellResult]) -> bool:
+        score = self.analysis.score_of(results)
+        final, change = score.estimates(found := self.analysis.own_columns(result))
+        missed = self.analysis.training.target is not None and found.seconds_to_target is None
+        return missed or not final or (change.is_below(0) if score.higher_is_better else change.is_above(0))
 
     def _sentence(self, result: CellResult, baseline: CellResult, score: Score) -> str:
         found, target = self.analysis.own_columns(result), self.analysis.training.target
@@ -96,7 +131,7 @@ class ConvergeView(View):
             text, gap = f"a {score.title} of {_number(final)}", f"{abs(change.value):.2g}"
         text = f"{result.label} ends at {text}"
         if change.includes(0):
-            text += f", no measurable difference from {baseline.label}"
+            text += f", which these seeds cannot tell from {baseline.label}'s"
         elif change.has_interval:
             text += f", {gap} {'above' if change.value > 0 else 'below'} {baseline.label}"
         if target is None:

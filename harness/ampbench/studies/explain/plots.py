@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from ampbench import figures
 from ampbench.analysis.result import CellResult
-from ampbench.report.plots.style import Plot, colour, lines_frame, panelled
+from ampbench.report.plots.style import Plot, colour, legend_below, lines_frame, panelled
 from ampbench.report.wording.answer import Answer
 from ampbench.studies.explain.results import Breakdown, ExplainAnalysis
 
@@ -67,9 +67,9 @@ def _split(
         ends = [end + width for end, width in zip(ends, widths, strict=True)]
     for line, end in enumerate(ends):
         ax.annotate(write(end / scale), (end, line), (6, 0), textcoords="offset points", va="center")
-    lines_frame(ax, [result.label for result, _ in lines], 1.16 * max(ends), unit)
+    lines_frame(ax, [result.label for result, _ in lines], 1.25 * max(ends), unit)
     ax.grid(axis="x")
-    ax.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    legend_below(ax, grid=False)
 
 
 def _flops(ax: Axes, lines: list[tuple[CellResult, float]]) -> None:
@@ -87,5 +87,5 @@ def _flops(ax: Axes, lines: list[tuple[CellResult, float]]) -> None:
         ax.annotate(
             text, (scale * max(peak, achieved), line), (6, 0), textcoords="offset points", va="center"
         )
-    lines_frame(ax, [result.label for result, _ in lines], 1.3 * scale * most, unit)
+    lines_frame(ax, [result.label for result, _ in lines], 1.9 * scale * most, unit)
     ax.grid(axis="x")

@@ -6,9 +6,12 @@ from ampbench.analysis.result import CellResult
 from ampbench.figures import duration, flops
 from ampbench.report.plots.style import Plot
 from ampbench.report.tables.comparison import Column, column
-from ampbench.report.view import Line, View
-from ampbench.report.wording.answer import Answer
-from ampbench.report.wording.reasons import Reason, main_cause
+from ampbench.report.tables.meanings import MEANINGS
+from ampbench.report.view import View
+from ampbench.report.wording.answer import Conclusion, Step
+from ampbench.report.wording.commands import command_for
+from ampbench.report.wording.next_steps import remedies
+from ampbench.report.wording.reasons import Reason, main_cause, reasons
 from ampbench.studies.explain.plots import step_plots
 from ampbench.studies.explain.results import ExplainAnalysis
 from ampbench.text import listed
@@ -25,11 +28,22 @@ EXPERIMENTS = {
     "halve_batch": "a halved batch",
     "padding": "padded sizes",
     "memory": "the memory's split",
+    "casts": "the casts' sizes",
 }
 
 
 class ExplainView(View):
     analysis: ExplainAnalysis
+    meanings = MEANINGS | {
+        "Waiting": "The part of a step spent waiting for the data loader.",
+        "Host": "The part of a step in which no operator ran: Python, and kernel launches.",
+        "Matmuls": "The part of a step spent in matmuls and attention.",
+        "Convolutions": "The part of a step spent in convolutions.",
+        "Casts": "The part of a step spent converting between formats.",
+        "Other": "The part of a step spent in all other operators.",
+        "Achieved": "The model's arithmetic rate.",
+        "Peak": "The rate of one large matmul or convolution in this precision, measured on this device.",
+    }
 
     def on_causes(self, results: list[CellResult], causes: list[Reason]) -> str:
         main, ran = main_cause(results, causes), [each for each in results if each.ran]
@@ -72,8 +86,25 @@ class ExplainView(View):
     def plots(self) -> Iterator[Plot]:
         return step_plots(self.answers, self.analysis)
 
-    def last_lines(self, answer: Answer) -> list[Line]:
-        return [super().last_lines(answer)[-1], (answer.conclusion, "bold")]
+    def conclude(self, results: list[CellResult]) -> Conclusion:
+        found = super().conclude(results)
+        return found._replace(verdict=f"{found.verdict} {self.on_causes(results, reasons(results))}".strip())
+
+    def next_steps(self, results: list[CellResult]) -> list[Step]:
+        if main := next((reason for reason in reasons(results) if reason.confirmed), None):
+            measuring = command_for("run", results[1:] or results, self.manifest)
+            return [
+                Step(f"{main.remedy} After any change, measure again:", measuring),
+                *remedies(results, self.manifest),
+            ]
+        steps = [
+            step
+            for step in super().next_steps(results)
+            if "explain" not in step.code[: len("ampbench explain")]
+        ]
+        return steps or [
+            Step("Try larger batches:", command_for("sweep", results[1:], self.manifest, batch_size=None))
+        ]
 
     def _split(self, result: CellResult) -> dict[str, float]:
         return (found.step_split if (found := self.analysis.own_columns(result)) else None) or {}

@@ -163,7 +163,7 @@ def contended(case: TestedCase) -> Cause | None:
         evidence = (
             f"Other processes keep {fmean(loads):.1f} of {case.cores} cores busy while ampbench's "
             "workers wait, "
-            f"and {timed:.1f} while this cell is timed."
+            f"and {timed:.1f} while this precision is timed."
         )
     gain = 1 + taken
     expectation = (

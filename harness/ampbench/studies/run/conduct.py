@@ -27,7 +27,7 @@ class RunProcedure(Procedure):
         if request[TUNED]:
             check_one_device(TUNED.flag, request)
             if request[CONTROL]:
-                raise UsageError("--tuned is for `run`, without --control.")
+                raise UsageError("--tuned is for ampbench run, without --control.")
             return within.plan_within(speed_search.plan_search(super().plan(), request), request)
         plan = within.plan_within(super().plan(), request)
         on_a_card = any(device.accelerator for device in plan.devices.values())

@@ -5,13 +5,17 @@ from collections.abc import Iterator
 
 from ampbench.analysis.result import CellResult
 from ampbench.figures import ratio_with_interval, times
+from ampbench.messages.outcome import STATUS_WORDS
 from ampbench.plan.cell import SPLIT
 from ampbench.report.console import ABSENT, Grid, Search, Table
+from ampbench.report.overview.machines import too_close
 from ampbench.report.plots.style import Plot
+from ampbench.report.tables.meanings import MEANINGS
 from ampbench.report.tables.side_by_side import by_environment
 from ampbench.report.view import View
 from ampbench.report.wording import setting, speed
 from ampbench.report.wording.answer import Answer, Conclusion
+from ampbench.report.wording.recommendation import USE, recommend
 from ampbench.studies.run.plots import gain_plots
 from ampbench.studies.run.results import Factor, chains, is_trial
 from ampbench.studies.run.speed_search import WINNERS, is_kept, is_searched
@@ -22,6 +26,10 @@ PARTS = ("layout", "compilation", "batch size")
 
 
 class RunView(View):
+    meanings = MEANINGS | {
+        "Over the best so far": "The trial's speed as a multiple of the fastest before it, from one round."
+    }
+
     @property
     def speed_answers(self) -> list[Answer]:
         return [answer for answer in self.answers if answer.baseline.cell.stage != SPLIT]
@@ -42,7 +50,9 @@ class RunView(View):
             return super().conclude(results)
         if not (found := chains(results)):
             return Conclusion(
-                "The gain cannot be split, since a step on the way gave no sound figure.", "problem", []
+                "The gain cannot be split, since a step on the way failed or gave wrong numbers.",
+                "problem",
+                [],
             )
         best, *others = (_on_factors(chain, results[0]) for chain in found)
         return Conclusion(best, speed.tone(found[0][-1].result.speedup), others)
@@ -63,8 +73,31 @@ class RunView(View):
         found = []
         for by_precision in trials.values():
             tried = [result for results in by_precision.values() for result in results]
-            grid = Grid(["Precision", "Tried", "Over the best so far", ""], list(map(_trial_line, tried)))
+            grid = Grid(["Precision", "Tried", "Over the best so far", "Kept"], list(map(_trial_line, tried)))
             found.append(Search(self.subject(tried[0]), "the search, with one round a trial", grid))
+        return found
+
+    def overall(self) -> list[str]:
+        """Names the fastest framework for each workload that ran in several."""
+        found = []
+        for group in (group for group in by_environment(self.answers) if len(group.answers) > 1):
+            chosen = (
+                best if decision == USE and best else each.baseline
+                for each in group.answers
+                for decision, best in [recommend(each.results)]
+            )
+            ranked = sorted(
+                (each for each in chosen if each.trustworthy and each.throughput),
+                key=lambda each: -each.throughput.value,
+            )
+            if len(ranked) > 1:
+                first, second = (f"{self.environment_title(each)} in {each.label}" for each in ranked[:2])
+                ratio = ranked[0].throughput.value / ranked[1].throughput.value
+                doubt = ", which is too close to call" if too_close(ratio, *ranked[:2]) else ""
+                found.append(
+                    f"The fastest for {group.subject} is {first}, at {times(ratio)} the speed of "
+                    f"{second}{doubt}."
+                )
         return found
 
     def side_by_side(self) -> list[Table]:
@@ -96,9 +129,9 @@ def _counts(answer: Answer) -> list[str]:
 
 
 def _trial_line(trial: CellResult) -> list[str]:
-    failure = textwrap.shorten(f"{trial.outcome.status}: {trial.outcome.reason}", 90)
+    failure = textwrap.shorten(f"{STATUS_WORDS[trial.outcome.status]}: {trial.outcome.reason}", 90)
     gain = times(trial.speedup.value) if trial.speedup else failure
-    return [trial.cell.precision, trial.cell.variant, gain, "kept" if is_kept(trial) else ""]
+    return [trial.cell.precision, trial.cell.variant, gain, "yes" if is_kept(trial) else ""]
 
 
 def _on_factors(chain: list[Factor], baseline: CellResult) -> str:

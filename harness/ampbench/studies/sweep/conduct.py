@@ -25,7 +25,7 @@ EQUAL, BEST = "equal batch", "best batch"
 class SweepProcedure(Procedure):
     def plan(self) -> Plan:
         request, sizes, cells = self.request, self.request[BATCH_SIZE], []
-        check_one_device("`sweep`", request)
+        check_one_device("sweep", request)
         plan = make_plan(request.changed(batch_size=None), for_speed=True)
         device, cap = plan.devices[plan.cells[0].device], request[MEMORY_CAP]
         if device.accelerator and cap:

@@ -7,7 +7,7 @@ from matplotlib.ticker import NullLocator
 
 from ampbench.analysis.result import CellResult
 from ampbench.report.console import Search
-from ampbench.report.plots.style import Plot, colour, label, legend_beside, panelled
+from ampbench.report.plots.style import Plot, colour, label, legend_below, panelled
 from ampbench.studies.sweep.results import Curve
 
 SPEEDS = "Each point is one round, so small differences are noise. A ring marks each precision's fastest."
@@ -66,4 +66,4 @@ def _draw(ax: Axes, curves: list[Curve], figure_of: Callable[[CellResult], float
     ax.yaxis.set_major_formatter("{x:,.10g}")
     ax.set(xlabel="batch size", ylabel=unit)
     ax.set_ylim(0, 1.05 * ax.get_ylim()[1])
-    legend_beside(ax)
+    legend_below(ax)

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 from ampbench.analysis.result import CellResult
 from ampbench.figures import significant, size
+from ampbench.messages.outcome import STATUS_WORDS
 from ampbench.plan.cell import SEARCH
 from ampbench.report.console import ABSENT, Grid, Search
 from ampbench.report.plots.style import Plot
+from ampbench.report.tables.meanings import MEANINGS
 from ampbench.report.view import View
 from ampbench.report.wording.setting import place
 from ampbench.studies.sweep.plots import sweep_plots
@@ -14,6 +16,12 @@ from ampbench.studies.sweep.results import Curve, curves
 
 
 class SweepView(View):
+    meanings = MEANINGS | {
+        "Fastest batch": "The batch size with the most samples a second.",
+        "Largest that ran": "The largest batch size that the search ran.",
+        "Beyond it": "Why the search stopped there.",
+    }
+
     def title(self, baseline: CellResult) -> str:
         stage = baseline.cell.stage
         return self.subject(baseline) if stage == SEARCH else f"{self.subject(baseline)}, at {stage}"
@@ -54,7 +62,7 @@ def _batch(result: CellResult | None) -> str:
 
 def _point(result: CellResult | None) -> str:
     if not result or not result.ran:
-        return result.outcome.status if result else ABSENT
+        return STATUS_WORDS[result.outcome.status] if result else ABSENT
     speed = significant(result.throughput.value) if result.throughput else ABSENT
     text = f"{speed}, {size(peak) if (peak := result.readings.peak_memory_bytes) else ABSENT}"
     return text if result.trustworthy else f"{text} (wrong numbers)"

@@ -21,11 +21,11 @@ from ampbench.studies.tune.searching import search_in
 class TuneProcedure(Procedure):
     def plan(self) -> Plan:
         request = self.request
-        check_one_device("`tune`", request)
+        check_one_device("ampbench tune", request)
         plan = make_plan(request)
         if other := next((cell for cell in plan.cells if cell.framework != "torch"), None):
             raise UsageError(
-                f"tune searches PyTorch modules only. For {other.framework}, `ampbench check` names the "
+                f"tune searches PyTorch modules only. For {other.framework}, ampbench check names the "
                 "first bad layer, which you can then give a dtype of float32 by hand."
             )
         if len(plan.cells) != 2 or plan.cells[1].runs_as not in PRECISIONS or plan.cells[0].runs_as != "fp32":

@@ -6,7 +6,7 @@ from functools import partial
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from ampbench.report.plots.style import INK, Plot, legend_beside, log_y_axis, panelled
+from ampbench.report.plots.style import INK, Plot, legend_below, log_y_axis, panelled
 from ampbench.report.wording.answer import Answer
 from ampbench.studies.tune.records import Evaluation
 
@@ -24,7 +24,9 @@ def search_plots(answer: Answer, evaluations: Sequence[Evaluation], tolerance: f
         "search-error", "The search: error", caption, panels, partial(_errors, tolerance=tolerance), 2.0
     )
     caption = "The share of the arithmetic outside the layers kept in fp32."
-    yield from panelled("search-coverage", "The search: coverage", caption, panels, _coverage, 2.0)
+    yield from panelled(
+        "search-coverage", "The search: share in low precision", caption, panels, _coverage, 2.0
+    )
 
 
 def _points(ax: Axes, steps: list[Evaluation], values: list[float]) -> None:
@@ -34,8 +36,8 @@ def _points(ax: Axes, steps: list[Evaluation], values: list[float]) -> None:
         ]:
             ax.plot(*zip(*points, strict=True), marker, color=shade, label=name)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.set(xlabel="evaluations", xlim=(0, steps[-1].number + 1))
-    legend_beside(ax)
+    ax.set(xlabel="trial", xlim=(0, steps[-1].number + 1))
+    legend_below(ax)
 
 
 def _errors(ax: Axes, steps: list[Evaluation], tolerance: float) -> None:

@@ -1,8 +1,9 @@
 """The search's answer, table and plots, and the recipe that it writes."""
 
 import json
-import textwrap
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ampbench.analysis.result import CellResult
@@ -10,20 +11,34 @@ from ampbench.figures import percent, times
 from ampbench.plan.cell import SEARCH
 from ampbench.report.console import Grid, Search
 from ampbench.report.plots.style import Plot
+from ampbench.report.tables.meanings import MEANINGS
 from ampbench.report.view import View
-from ampbench.report.wording.answer import Answer
+from ampbench.report.wording.answer import Answer, Lead, Step
+from ampbench.report.wording.commands import command_for
+from ampbench.report.wording.next_steps import device_kind
+from ampbench.report.wording.snippets import applying_recipe, snippet
 from ampbench.store.folder import write_whole
 from ampbench.studies.tune.plots import search_plots
 from ampbench.studies.tune.records import Evaluation
 from ampbench.studies.tune.results import TuneAnalysis
-from ampbench.studies.tune.wording import cautions
+from ampbench.studies.tune.wording import cautions, lead_lines, why_kept
 
 RECIPE = "recipe.json"
+MOST_NAMED = 12
 TONES = {"recipe": "gain", "plain-amp": "gain", "fp32-is-faster": "loss"}
 
 
 class TuneView(View):
     analysis: TuneAnalysis
+    meanings = MEANINGS | {
+        "Share of the arithmetic": (
+            "The layer's share of the model's matmul, convolution and attention arithmetic."
+        ),
+        "Outcome": (
+            "The error against fp32, relative to the size of its results, and whether that is within the "
+            "tolerance."
+        ),
+    }
 
     def needs_answer(self, baseline: CellResult) -> bool:
         return True
@@ -31,21 +46,61 @@ class TuneView(View):
     def answer(self, results: list[CellResult]) -> Answer:
         if results[0].cell.stage != SEARCH:
             return super().answer(results)
-        found, subject = self.analysis, f"{self.subject(results[0])}, the search"
-        tone, notes = TONES.get(found.outcome, "problem"), cautions(found.choice, found.goal.objective)
-        return Answer(results, subject, self.setting(results), found.verdict, tone, notes=notes)
+        found, choice, cell = self.analysis, self.analysis.choice, results[0].cell
+        tone, notes = TONES.get(found.outcome, "problem"), cautions(choice)
+        lines = lead_lines(found.outcome, choice, cell.precision, found.goal.tolerance, found.verdict)
+        lead = Lead(*lines, self._after_the_search(results[0]))
+        return Answer(
+            results,
+            f"{self.subject(results[0])}, the search",
+            self.setting(results),
+            found.verdict,
+            tone,
+            lead,
+            notes=notes,
+        )
 
     def searches(self) -> list[Search]:
         found, choice = self.analysis, self.analysis.choice
         if not found.evaluations:
             return []
         shares = zip(choice.kept_fp32 or (), choice.kept_shares or (), strict=True)
-        kept = Grid(
-            ["Kept in fp32", "Share of the arithmetic"], [[name, percent(share)] for name, share in shares]
+        lines = [
+            [name, why_kept(name, choice, found.goal.objective), percent(share)] for name, share in shares
+        ]
+        kept = Grid(["Kept in fp32", "Why", "Share of the arithmetic"], lines)
+        tried = Grid(["Trial", "In fp32", "In low precision", "Outcome"], list(map(_line, found.evaluations)))
+        setting = f"the search for layers to keep in fp32, to an error of {found.goal.tolerance:g}"
+        return [
+            Search(self.subject(self.shown[0]), setting, tried, kept if lines else None, has_long_text=True)
+        ]
+
+    def method(self) -> str:
+        search = (
+            "Each trial ran the model with some layers in fp32, and compared it with fp32 on the same "
+            "weights and batches."
         )
-        tried = Grid(["Evaluation", "In fp32", "Coverage", "Outcome"], list(map(_line, found.evaluations)))
-        setting = f"the search, to a tolerance of {found.goal.tolerance:g}"
-        return [Search(self.subject(self.shown[0]), setting, tried, kept if kept.lines else None)]
+        return f"{search} {super().method()}".strip()
+
+    def _after_the_search(self, result: CellResult) -> Step:
+        found, again = self.analysis, partial(command_for, "tune", [result], self.manifest)
+        if found.outcome in ("recipe", "plain-amp"):
+            kept = {"precision": result.cell.precision, "keep_fp32": found.choice.kept_fp32}
+            cell, device = (
+                replace(result.cell, keep_fp32=found.choice.kept_fp32),
+                device_kind(result, self.manifest),
+            )
+            code = applying_recipe(repr(kept), cell, device) if cell.keep_fp32 else snippet(cell, device)
+            return Step("To use this in your own code:", code or "")
+        if found.outcome == "fp32-is-faster":
+            return Step("For a recipe that suits another device:", again(objective="coverage"))
+        if found.outcome == "impossible":
+            return Step(
+                "Stay in fp32, or allow a larger error:", again(tolerance=f"{5 * found.goal.tolerance:g}")
+            )
+        if found.outcome == "failed":
+            return Step("Fix that, and run again:", self.manifest.command)
+        return Step("Let the search try more choices:", again(evaluations=3 * found.goal.evaluations))
 
     def plots(self) -> Iterator[Plot]:
         return search_plots(self.answers[0], self.analysis.evaluations, self.analysis.goal.tolerance)
@@ -69,5 +124,12 @@ def _line(step: Evaluation) -> list[str]:
     outcome = (
         f"{times(step.gain)} the speed" if step.gain else f"{error}, {'passes' if step.passes else 'fails'}"
     )
-    kept = textwrap.shorten(", ".join(step.kept) or "none", 70, placeholder=" ...")
-    return [str(step.number), kept, percent(step.coverage), outcome]
+    return [str(step.number), _names(step.kept), percent(step.coverage), outcome]
+
+
+def _names(kept: list[str]) -> str:
+    """Names are never cut, since they differ at their ends."""
+    if len(kept) <= MOST_NAMED:
+        return ", ".join(kept) or "none"
+    half = MOST_NAMED // 2
+    return ", ".join([*kept[:half], f"{len(kept) - MOST_NAMED} more", *kept[-half:]])

@@ -3,7 +3,7 @@
 from ampbench.figures import percent, significant
 from ampbench.protocols.recipe import LEAST_HEADROOM, LOSS, WHOLE_MODEL
 from ampbench.studies.tune.records import Choice
-from ampbench.text import listed
+from ampbench.text import counted, listed
 
 LAYERS_NAMED = 8
 
@@ -40,7 +40,52 @@ def verdict(outcome: str, choice: Choice, name: str, tolerance: float) -> str:
     )
 
 
-def cautions(choice: Choice, objective: str) -> list[str]:
+def lead_lines(
+    outcome: str, choice: Choice, name: str, tolerance: float, verdict: str
+) -> tuple[str, str, str]:
+    """The advice, and the lines on engagement and on the numbers."""
+    if outcome not in ("recipe", "plain-amp"):
+        unused = "There is no recipe to check."
+        return verdict, unused, unused
+    kept = choice.kept_fp32 or []
+    advice = f"Use plain {name}. No layer needs fp32."
+    plain = ""
+    if kept:
+        advice = f"Use {name}, with {counted(len(kept), 'layer')} kept in fp32."
+        plain = (
+            f" Plain {name} "
+            f"{'raises an exception' if choice.plain_raises else f'gives {_error(choice.plain_error)}'}."
+        )
+    batches = (
+        f"{_batches(choice.validation_batches)} that the search never saw"
+        if choice.validation_batches
+        else "the search's own data"
+    )
+    return (
+        advice,
+        f"Yes. {percent(choice.low_precision_share or 0)} of the arithmetic runs in {name}.",
+        f"Yes. That gives {_error(choice.error)} on {batches}, within the tolerance of {tolerance:g}.{plain}",
+    )
+
+
+def why_kept(name: str, choice: Choice, objective: str) -> str:
+    if name in (choice.needed_fp32 or ()):
+        if choice.plain_raises:
+            return "The model raises an exception or is too inexact without it."
+        return (
+            "The output is NaN or too inexact without it."
+            if choice.plain_error is None
+            else "The error is too large without it."
+        )
+    if name == WHOLE_MODEL:
+        return "fp32 is faster on this device."
+    return (
+        "Its values come close to "
+        f"overflowing{'' if objective == 'coverage' else ', or it is faster in fp32'}."
+    )
+
+
+def cautions(choice: Choice) -> list[str]:
     if choice.kept_fp32 is None:
         return []
     notes = []
@@ -48,16 +93,18 @@ def cautions(choice: Choice, objective: str) -> list[str]:
         notes.append(
             "The task gives only one batch, so nothing was validated on unseen inputs. Give it more."
         )
-    if spare := [name for name in choice.kept_fp32 if name not in (*(choice.needed_fp32 or ()), WHOLE_MODEL)]:
-        purpose = "headroom" if objective == "coverage" else "speed or headroom"
-        notes.append(f"Kept for {purpose}, and not for the error: {listed(spare[:LAYERS_NAMED])}.")
     if LOSS in choice.kept_fp32:
-        notes.append("`apply` cannot reach your loss. Call that outside autocast, on outputs with .float().")
+        notes.append(
+            "ampbench.apply() cannot reach your loss. Call that outside autocast, on outputs with .float()."
+        )
     if choice.out_of_budget:
         notes.append("The evaluations ran out, so a better choice may exist. Raise --evaluations.")
     if choice.headroom and choice.headroom < 1e9:
         warning = " Slightly larger inputs would overflow there." if choice.headroom < LEAST_HEADROOM else ""
-        notes.append(f"Headroom is {significant(choice.headroom, 2)}x, at {choice.headroom_layer}.{warning}")
+        notes.append(
+            f"The layer nearest to overflowing is {choice.headroom_layer}, whose values could grow "
+            f"{significant(choice.headroom, 2)}-fold.{warning}"
+        )
     return notes
 
 

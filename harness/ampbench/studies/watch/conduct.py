@@ -24,7 +24,7 @@ MAX_COMMANDS = 20
 class WatchProcedure(Procedure):
     def plan(self) -> Plan:
         request, commands = self.request, self.request[COMMANDS] or ()
-        check_one_device("`watch`", request)
+        check_one_device("watch", request)
         if not 1 <= len(commands) <= MAX_COMMANDS or not all(command.strip() for command in commands):
             raise UsageError(f"watch takes 1 to {MAX_COMMANDS} commands, each in quotes, and none empty.")
         device, no_accelerator = select_device(request[DEVICE])

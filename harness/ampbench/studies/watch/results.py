@@ -11,7 +11,7 @@ from ampbench.plan.cell import Cell
 
 UNUSED_CARD_PERCENT = 3
 FIND_THE_CARD = (
-    "Run `ampbench doctor` with the command's interpreter, or name the card that it uses with --device."
+    "Run ampbench doctor with the command's interpreter, or name the card that it uses with --device."
 )
 
 

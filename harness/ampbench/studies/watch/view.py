@@ -1,5 +1,6 @@
 """Watched commands, shown by their wall time."""
 
+import re
 from collections.abc import Iterator
 from functools import partial
 
@@ -9,7 +10,10 @@ from ampbench.figures import duration, significant
 from ampbench.report.plots.bars import WHISKERS, line_plot, with_whiskers
 from ampbench.report.plots.style import Plot
 from ampbench.report.tables.comparison import Column, column
+from ampbench.report.tables.meanings import MEANINGS
 from ampbench.report.view import View
+from ampbench.report.wording.answer import Conclusion, Step
+from ampbench.report.wording.recommendation import UNSURE, recommend
 from ampbench.studies.watch.results import WatchAnalysis
 from ampbench.text import counted
 
@@ -19,8 +23,31 @@ SLOW_FIRST_RUN = 1.3
 class WatchView(View):
     analysis: WatchAnalysis
     row_heading = "Command"
-    unaudited = "Figures cover each whole command, start-up included. Its numbers were not audited."
-    next_step = "Wrap the model in a Task, and `ampbench explain` will test that."
+    unchecked = "Not checked. A watched command is seen only from outside."
+    meanings = MEANINGS | {
+        "Wall time": "From the command's start to its end, start-up included.",
+        "J/run": "The device's energy for one run of the command, in joules.",
+    }
+
+    def conclude(self, results: list[CellResult]) -> Conclusion:
+        found = super().conclude(results)
+        return found._replace(verdict=found.verdict.replace("Stay in", "Keep"))
+
+    def next_steps(self, results: list[CellResult]) -> list[Step]:
+        if not all(each.ran for each in results):
+            return [Step("Fix the command that failed, and run again:", self.manifest.command)]
+        if recommend(results).decision == UNSURE:
+            command = re.sub(r" --rounds \d+", "", self.manifest.command)
+            more = command.replace(
+                "ampbench watch", f"ampbench watch --rounds {max(4 * self.plan.rounds, 8)}", 1
+            )
+            return [Step("To settle it, run more rounds:", more)]
+        return [
+            Step(
+                "For a PyTorch script, ampbench can also check AMP and the numbers:",
+                "ampbench run train.py -- ARGUMENTS",
+            )
+        ]
 
     def subject(self, result: CellResult) -> str:
         return "Watched commands"

@@ -25,7 +25,7 @@ class Script:
         tracker: FaultTracker | None = None,
     ) -> None:
         if not isinstance(adapter := session.adapter, RunsScripts):
-            raise Unsupported("Only PyTorch scripts can be run. To time any other, use `ampbench watch`.")
+            raise Unsupported("Only PyTorch scripts can be run. To time any other, use ampbench watch.")
         self.process, self.clock = process, StepClock(process, adapter.synchronise)
         self.hooks = adapter.script_hooks(self.clock, recording, tracker)
         process.before_start = self.hooks.install
@@ -57,7 +57,7 @@ class Script:
         if not self.hooks.model_calls:
             raise TaskError(
                 "The script ended without calling a PyTorch model, so it has no steps to measure. To time a "
-                "whole command, use `ampbench watch`."
+                "whole command, use ampbench watch."
             )
         calls = counted(self.hooks.model_calls, "model call")
         raise TaskError(

@@ -197,6 +197,6 @@ def _refuse_ranks(*args: Any, **kwargs: Any) -> NoReturn:
     raise Refusal(
         Unsupported(
             "The script starts several processes of its own, which ampbench cannot follow. Run it on one "
-            "device, or give its model as a Task with --ranks, or time all of it with `ampbench watch`."
+            "device, or give its model as a Task with --ranks, or time all of it with ampbench watch."
         )
     )

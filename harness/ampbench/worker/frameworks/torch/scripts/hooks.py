@@ -130,7 +130,7 @@ class TorchScriptHooks(Listener):
                 "model call to the next, with no loss scaling, and its gradients were not checked."
             )
         if self._compiles:
-            notes.append("The script's compiled code was audited uncompiled.")
+            notes.append("The script's compiled code was checked without compilation.")
         if self._autocast and self._autocast.widened_weights:
             notes.append("The script's 16-bit weights were converted.")
         if self._autocast and self._autocast.kept_bce_in_fp32:

@@ -45,7 +45,7 @@ def export_onnx(model: nn.Module, example: Batch, input_names: list[str], path: 
     assert program
     for number, node in enumerate(program.model.graph):
         node.name = f"{_layer_of(node)}/{node.op_type}_{number}"
-        node.metadata_props.clear()  # its stack trace has this run's paths, and the graph's bytes key the cache
+        node.metadata_props.clear()  # its stack trace has this run's paths, which would defeat the cache
     program.save(path, external_data=True)
 
 

@@ -1,0 +1,120 @@
+"""The code with which a user gets, in their own program, the precision that a cell measured."""
+
+from ampbench.plan.cell import Cell
+
+DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
+EXPORT = 'torch.onnx.export(model.eval(), (example_input,), "model.onnx")'
+
+
+def snippet(cell: Cell, device: str) -> str | None:
+    """`device` is the framework's name for its kind."""
+    if cell.mode == "solve" or cell.variant not in ("", cell.framework):
+        return None
+    writers = {
+        "torch": _torch,
+        "tensorflow": _keras,
+        "jax": _jax,
+        "mxnet": _mxnet,
+        "onnxruntime": _onnx_runtime,
+        "tensorrt": _tensorrt,
+    }
+    return writers[cell.framework](cell, device) if cell.framework in writers else None
+
+
+def applying_recipe(recipe: str, cell: Cell, device: str) -> str:
+    return f"ampbench.apply(model, {recipe})\n{_autocast(cell, device)}"
+
+
+def _torch(cell: Cell, device: str) -> str | None:
+    if cell.keep_fp32:
+        return applying_recipe(repr({"precision": cell.runs_as, "keep_fp32": cell.keep_fp32}), cell, device)
+    if cell.runs_as in DTYPES:
+        return _autocast(cell, device)
+    if cell.runs_as.endswith("-pure"):
+        return f"model = model.to(torch.{DTYPES[cell.format]})  # and likewise its floating-point inputs"
+    return {
+        "tf32": "torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True",
+        "fp8": (
+            "from torchao.float8 import convert_to_float8_training\nconvert_to_float8_training(model)  # "
+            "then run it under bf16 autocast"
+        ),
+        "int8": (
+            "from torchao.quantization import Int8DynamicActivationInt8WeightConfig, "
+            "quantize_\nquantize_(model, Int8DynamicActivationInt8WeightConfig())"
+        ),
+    }.get(cell.runs_as)
+
+
+def _autocast(cell: Cell, device: str) -> str:
+    autocast = f'torch.autocast("{device}", dtype=torch.{DTYPES[cell.format]})'
+    if cell.mode != "train":
+        return f"with torch.inference_mode(), {autocast}:\n    outputs = model(inputs)"
+    forward = f"with {autocast}:\n    loss = loss_fn(model(inputs), targets)"
+    if cell.format != "fp16":
+        return f"{forward}\nloss.backward()\noptimizer.step()"
+    scaler = f'scaler = torch.amp.GradScaler("{device}")  # once, before the loop'
+    return f"{scaler}\n{forward}\nscaler.scale(loss).backward()\nscaler.step(optimizer)\nscaler.update()"
+
+
+def _keras(cell: Cell, device: str) -> str | None:
+    if cell.runs_as in DTYPES:
+        return f'keras.mixed_precision.set_global_policy("mixed_{DTYPES[cell.format]}")  # before building'
+    return {
+        "tf32": "tf.config.experimental.enable_tensor_float_32_execution(True)",
+        "fp16-graph": 'tf.config.optimizer.set_experimental_options({"auto_mixed_precision": True})',
+    }.get(cell.runs_as)
+
+
+def _jax(cell: Cell, device: str) -> str | None:
+    if cell.runs_as not in DTYPES:
+        return (
+            'jax.config.update("jax_default_matmul_precision", "tensorfloat32")'
+            if cell.runs_as == "tf32"
+            else None
+        )
+    scaling = (
+        "\n# fp16 also needs loss scaling, such as flax.training.dynamic_scale"
+        if (cell.format, cell.mode) == ("fp16", "train")
+        else ""
+    )
+    return f"layer = nn.Dense(features, dtype=jnp.{DTYPES[cell.format]})  # and so for every layer{scaling}"
+
+
+def _mxnet(cell: Cell, device: str) -> str | None:
+    dtype = DTYPES.get(cell.runs_as)
+    return dtype and f'mxnet.contrib.amp.init(target_dtype="{dtype}")  # before the model is built'
+
+
+def _onnx_runtime(cell: Cell, device: str) -> str:
+    lines, name = [] if cell.is_onnx_file else [EXPORT], cell.workload if cell.is_onnx_file else "model.onnx"
+    if cell.format == "int8":
+        lines += [
+            "from onnxruntime.quantization import quantize_static",
+            f'quantize_static({name!r}, "int8.onnx", calibration_reader, per_channel=True)',
+        ]
+    elif cell.format == "fp16":
+        lines += [
+            "from onnxruntime.transformers.float16 import convert_float_to_float16",
+            f'onnx.save(convert_float_to_float16(onnx.load({name!r}), keep_io_types=True), "fp16.onnx")',
+        ]
+    path, provider = (
+        name if cell.format == "fp32" else f"{cell.format}.onnx",
+        f"{device.upper()}ExecutionProvider",
+    )
+    return "\n".join([*lines, f"session = onnxruntime.InferenceSession({path!r}, providers=[{provider!r}])"])
+
+
+def _tensorrt(cell: Cell, device: str) -> str:
+    lines, name = [] if cell.is_onnx_file else [EXPORT], cell.workload if cell.is_onnx_file else "model.onnx"
+    path = name if cell.format == "fp32" else f"{cell.format}.onnx"
+    if cell.format == "int8":
+        lines += [
+            "from modelopt.onnx.quantization import quantize",
+            f'quantize({name!r}, "int8", calibration_arrays, output_path={path!r})',
+        ]
+    elif cell.format != "fp32":
+        lines += [
+            "from modelopt.onnx.autocast import convert_to_mixed_precision",
+            f"onnx.save(convert_to_mixed_precision({name!r}, {cell.format!r}, keep_io_types=True), {path!r})",
+        ]
+    return "\n".join([*lines, f"# then build the engine: trtexec --onnx={path} --saveEngine=model.engine"])
