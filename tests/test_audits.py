@@ -19,7 +19,7 @@ def test_autocast_switched_off_inside_the_model_is_said_before_any_speed():
     row = by_precision(done)["bf16"]
     assert row["low_precision_share"] == pytest.approx(3 * 10 / 158)  # the input needs no gradient
     assert row["fp32_layers"] == [{"layer": "body", "share": pytest.approx(2 * 64 / 158)}]
-    assert done.stderr.splitlines()[-1].startswith("AMP did not engage in bf16: 19% of the arithmetic")
+    assert "AMP engaged:  No. AMP did not engage in bf16: 19% of the arithmetic" in done.stderr
 
 
 def test_a_baseline_that_is_not_fp32_is_found_out():

@@ -78,7 +78,7 @@ def test_a_run_that_never_reaches_the_target_says_so():
     done = cli(
         "converge", "cnn", "-f", "mxnet", "-p", "fp32", "--epochs", 1, "--seeds", 2, "--target", "100%"
     )
-    assert done.stdout.endswith("held-out accuracy, and never reaches 100%.\n")
+    assert "held-out accuracy, and never reaches 100%.\nAMP engaged:" in done.stdout
 
 
 def test_no_time_is_given_unless_every_seed_arrives():

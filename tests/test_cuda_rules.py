@@ -68,7 +68,7 @@ def test_a_compiled_model_is_audited_compiled():
     done = cli("check", f"{MODELS}:miscompiled", *FP16, "--compile", "on", status=1)
     row = by_precision(done)["fp16"]
     assert (row["numerics"], row["output_error"]) == ("broken", pytest.approx(1, abs=0.01))
-    assert "uncompiled" not in done.stderr
+    assert "without compilation" not in done.stderr
 
 
 def test_the_operators_listed_as_refused_are_so_in_pytorchs_own_tests():

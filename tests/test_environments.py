@@ -125,7 +125,7 @@ def test_a_wrong_python_is_refused(arguments, expected):
 
 def test_an_interpreter_without_the_framework_says_so():
     done = cli("run", "cnn", "--python", f"torch={interpreter('mxnet')}", *BRIEF, status=1)
-    assert "No module named 'torch'" in done.stdout.splitlines()[-1]
+    assert "No module named 'torch'" in done.stdout.partition("Answer:")[2].splitlines()[0]
 
 
 def card(capability, driver):

@@ -72,9 +72,8 @@ def test_a_sleeping_loader_is_found_although_a_later_experiment_kills_the_worker
     assert "so it is waiting" in first["evidence"]
     assert "SIGABRT" in row["experiment_failures"]["double_batch"]
     assert "Not tested: a doubled batch." in done.stderr
-    assert done.stderr.splitlines()[-1].startswith(
-        "The main cause is input-bound, in fp32. Overlap the waiting"
-    )
+    assert "is that the data loader is too slow" in done.stderr
+    assert "Next step:    Overlap the waiting" in done.stderr
 
 
 def test_a_workload_that_cannot_be_looked_into_is_not_given_a_clean_bill():

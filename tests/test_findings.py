@@ -127,27 +127,19 @@ def test_tune_searches_past_an_exception_and_into_the_loss(name, kept):
     assert (found["outcome"], found["kept_fp32"]) == ("recipe", [kept])
 
 
-def test_gates_can_be_set_and_check_ends_with_the_next_step():
+def test_gates_can_be_set_and_check_gives_the_next_step():
     drifts, idle = (
         [f"{FAULTS}:huge_loss", "-p", "fp16"],
         [f"{ROOT}/tests/models/torch_cases.py:autocast_off", "-p", "bf16"],
     )
-    assert (
-        cli("check", *drifts, "--fail-on", "overflow,inconclusive")
-        .stdout.splitlines()[-1]
-        .startswith("To mend fp16")
-    )
+    assert "Next step:    To fix fp16" in cli("check", *drifts, "--fail-on", "overflow,inconclusive").stdout
     assert (
         "trips --fail-on scale-collapsed"
         in cli("check", *drifts, "--fail-on", "scale-collapsed", status=1).stdout
     )
-    assert (
-        cli("check", *idle, "--fail-on", "not-engaged", status=1)
-        .stdout.splitlines()[-1]
-        .startswith("To make AMP")
-    )
-    last = cli("check", *drifts, "--shape", "mended=1", "--fail-on", "drift").stdout.splitlines()[-1]
-    assert last.endswith(f"ampbench run {FAULTS}:huge_loss -p fp16 -b 32 --shape mended=1")
+    assert "To fix bf16: Remove autocast" in cli("check", *idle, "--fail-on", "not-engaged", status=1).stdout
+    mended = cli("check", *drifts, "--shape", "mended=1", "--fail-on", "drift", "--device", "cpu").stdout
+    assert f"ampbench run {FAULTS}:huge_loss -p fp16 --shape mended=1 --device cpu\n" in mended
     assert "Did you mean overflow" in cli("check", *drifts, "--fail-on", "overflw", status=2).stderr
 
 

@@ -126,7 +126,7 @@ def test_keras_layers_fixed_to_float32_and_the_graph_rewrite_on_a_cpu_do_not_eng
     assert rows["bf16"]["low_precision_share"] == pytest.approx(10 / 74)
     assert [each["layer"] for each in rows["bf16"]["fp32_layers"]] == ["body"]
     assert (rows["fp16-graph"]["low_precision_share"], rows["fp16-graph"]["loss_scales"][0]) == (0, 32768)
-    assert done.stderr.splitlines()[-1].startswith("AMP did not engage in bf16")
+    assert "AMP engaged:  No. AMP did not engage in bf16" in done.stderr
 
 
 def test_one_promoting_operand_in_jax_does_not_engage():

@@ -1,4 +1,4 @@
-"""The examples of docs/own-model.md: each trains exactly as a hand-written loop does, and passes `check`."""
+"""The manual's examples of a Task: each trains exactly as a hand-written loop does, and passes `check`."""
 
 import json
 import re
@@ -94,7 +94,7 @@ def test_the_notebook_shows_a_table_and_a_plot(tmp_path):
 def test_the_manual_quotes_each_example_in_ten_lines_or_fewer():
     sources = {path.name: path.read_text() for path in EXAMPLES.glob("*.py")}
     sources["notebook.ipynb"] = nbformat.read(EXAMPLES / "notebook.ipynb", 4).cells[-1].source + "\n"
-    manual = (ROOT / "docs/own-model.md").read_text()
+    manual = (ROOT / "docs/tasks/own-model.md").read_text()
     quoted = dict(re.findall(r"own_model/([\w.]+)\).*?```python\n(.*?)```", manual, re.S))
     assert quoted.keys() == sources.keys()
     assert all(code in sources[name] and code.count("\n") <= 10 for name, code in quoted.items())

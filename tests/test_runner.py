@@ -90,7 +90,7 @@ def test_an_unsupported_cell_alone_does_not_fail_a_run_but_nothing_running_does(
     rows = by_precision(cli(*NAP, *BRIEF, "-p", "tf32", "--json", env=env))
     assert (rows["fp32"]["status"], rows["tf32"]["status"]) == ("ok", "unsupported")
     done = cli("run", "cnn", "-f", "sleepy", *BRIEF, env=env, status=1)
-    assert done.stdout.endswith("Nothing was measured. cnn is not written for Sleepy.\n")
+    assert "Answer:       Nothing was measured. cnn is not written for Sleepy.\n" in done.stdout
 
 
 @pytest.mark.parametrize(

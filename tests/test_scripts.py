@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import ampbench
+from ampbench.analysis import summary
 from ampbench.plan import scripts
 from support import BRIEF, ROOT, by_precision, cli
 
@@ -19,7 +20,7 @@ PLAIN, FAULTY = SCRIPTS / "plain_loop.py", SCRIPTS / "faulty_loop.py"
 def timed(script, *arguments, precision="bf16", audit=False, **options):
     options = {"rounds": 1, "seconds": 0.1, "no_audit": not audit, "device": "cpu", "quiet": True} | options
     run = ampbench.run(str(script), precision=precision, script_args=arguments, **options)
-    return {row["precision"]: row for row in run.answers[0].rows}
+    return {row["precision"]: row for row in summary.rows(run.summary)}
 
 
 def own_row(script, *arguments, status=0):

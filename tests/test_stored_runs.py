@@ -56,7 +56,7 @@ def test_the_reference_runs_open(folder):
 
 def test_frameworks_side_by_side_do_not_call_an_open_interval_no_difference():
     printed = cli("report", str(ROOT / "results/frameworks-epyc-cpu"), "--out", "out").stdout
-    assert "4.53 (no clear difference)" in printed
+    assert "4.53 (no gain)" in printed
 
 
 def test_a_full_disk_keeps_the_finished_rounds_and_the_old_report(monkeypatch):

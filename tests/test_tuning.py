@@ -110,7 +110,7 @@ def test_compiled_cells_run_and_are_audited_compiled(framework):
     done = cli("run", "cnn", *arguments, *BRIEF, env={"TORCH_LOGS": "graph_code"})
     row = by_precision(done)["fp32"]
     assert (row["options"], row["finite"], row["numerics"]) == ({"compile": "on"}, True, "ok")
-    assert row["audited_compiled"] and "audited uncompiled" not in done.stderr
+    assert row["audited_compiled"] and "without compilation" not in done.stderr
     log = next(Path("results").glob(f"*/{row['log']}")).read_text()
     assert ("TRACED GRAPH" in log, "XLA" in log) == (framework == "torch", framework == "tensorflow")
 

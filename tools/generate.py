@@ -14,7 +14,7 @@ from ampbench.options.kinds import SWITCH
 from ampbench.studies import studies
 
 ROOT = Path(__file__).parents[1]
-STUB, REFERENCE = ROOT / "harness/ampbench/api/signatures.pyi", ROOT / "docs/reference.md"
+STUB, REFERENCE = ROOT / "harness/ampbench/api/signatures.pyi", ROOT / "docs/reference/commands.md"
 STUB_START = """\
 # Written by tools/generate.py from the declared options. Do not edit.
 # fmt: off

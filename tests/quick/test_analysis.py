@@ -52,8 +52,8 @@ def test_a_written_interval_stays_on_its_side_of_one(low, spread):
 def test_the_answer_gives_speed_memory_and_the_gain_over_tf32(tmp_path):
     (answer,) = card_run(tmp_path).answers
     assert answer.verdict == (
-        "bf16 trains 2.1x faster than fp32 (2.0 to 2.2) in 46% less memory, "
-        "and 1.40x faster than tf32 (1.35 to 1.45)."
+        "Use bf16. bf16 trains at 2.1x the speed of fp32 (95% interval 2.0 to 2.2), with 46% less memory, "
+        "and at 1.40x (1.35 to 1.45) the speed of tf32."
     )
     assert [sentence.split()[0] for sentence in answer.others] == ["fp16", "tf32"]
 
@@ -61,9 +61,13 @@ def test_the_answer_gives_speed_memory_and_the_gain_over_tf32(tmp_path):
 @pytest.mark.parametrize(
     ("bf16", "verdict"),
     [
-        ([104, 95, 108], "bf16 shows no measurable difference in speed from fp32 (0.87 to 1.20)."),
-        ([25, 26, 24], "bf16 trains 4.0x slower than fp32 (3.6 to 4.4)."),
-        ([200], "bf16 trains 2.0x faster than fp32. One round gives no interval, so this may be noise."),
+        (
+            [104, 95, 108],
+            "Cannot tell yet, since the timings are too noisy. bf16 trains at 1.02x the speed of fp32 (95% "
+            "interval 0.87 to 1.20).",
+        ),
+        ([25, 26, 24], "Stay in fp32. bf16 trains at 0.25x the speed of fp32 (95% interval 0.23 to 0.28)."),
+        ([200], "Cannot tell yet, since one round gives no interval. bf16 trains at 2.0x the speed of fp32."),
     ],
 )
 def test_the_answer_claims_only_what_the_rounds_show(tmp_path, bf16, verdict):
@@ -74,7 +78,7 @@ def test_the_answer_claims_only_what_the_rounds_show(tmp_path, bf16, verdict):
 def test_a_fast_cell_that_did_no_useful_work_is_not_the_answer(tmp_path, block, note):
     throughputs = {"fp32": [100, 100], "fp16": [900, 901], "bf16": [200, 201]}
     (answer,) = made_up_run(tmp_path, throughputs, blocks={"fp16": block}).answers
-    assert answer.verdict.startswith("bf16 trains 2.0")
+    assert answer.verdict.startswith("Use bf16. bf16 trains at 2.0")
     assert answer.others == []
     assert answer.notes[0].startswith("fp16") and note in answer.notes[0]
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from ampbench.analysis.summary import rows
+from ampbench.report.wording.reasons import CAUSES
 from support import card_samples, made_up_run
 
 BATCH = 16
@@ -177,7 +178,7 @@ def test_a_peak_above_the_cards_memory_is_a_spill(meter):
     answer = explained(workers=workers, experimented=False)[0].answers[0]
     (note,) = (note for note in answer.notes if "spills" in note)
     assert note.startswith("fp32: it held 12")
-    assert answer.conclusion.startswith("The main cause is memory-spill, in fp32.")
+    assert answer.conclusion.startswith("The main cause, in fp32, is that the GPU's memory spills")
 
 
 def test_contended():
@@ -205,7 +206,7 @@ def test_causes_are_ranked_by_their_cost_unless_the_loader_hides_it(alone, expec
         FP32 | loader, measured(16, 12, 60, flops=6e13, **loader), live={"fp32": 140, "fp16": 140}
     )
     assert list(causes) == expected
-    assert run.answers[0].conclusion.startswith(f"The main cause is {expected[0]}, in fp16.")
+    assert run.answers[0].conclusion.startswith(f"The main cause, in fp16, is that {CAUSES[expected[0]]}")
 
 
 @pytest.mark.parametrize(
@@ -218,7 +219,7 @@ def test_a_plain_run_suggests_both_causes_of_an_idle_card_and_confirms_neither(l
     assert list(causes) == expected
     assert not any(cause["confirmed"] for cause in causes.values())
     assert "GPU utilisation is 30% (42% in fp32)" in causes["host-bound"]["evidence"]
-    assert "`ampbench explain`" in run.answers[0].conclusion
+    assert run.answers[0].lead.next_step.code.startswith("ampbench explain cnn -p ")
 
 
 def test_a_plain_run_suggests_what_its_audit_and_memory_show():

@@ -77,6 +77,7 @@ EXAMPLES = {
     "pinned": "on",
     "partition": "main",
     "fail_on": "drift,overflow",
+    "sparsity": "2:4",
     "module": "project.train",
     "script_args": ["--lr", "1e-3", "a b", "--", ""],
 }

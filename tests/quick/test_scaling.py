@@ -68,18 +68,21 @@ def test_communication_that_eats_amps_gain_is_the_cause():
     (cause,) = bf16["causes"]
     assert (cause["id"], cause["confirmed"]) == ("communication-bound", True)
     assert cause["expected_speedup"] == pytest.approx(4, rel=1e-3)
-    assert "Communication limits bf16. AMP does not shrink gradients" in run.answers[0].conclusion
+    assert "That costs bf16 some of the gain over fp32." in run.answers[0].conclusion
+    assert run.answers[0].reasons[0].remedy.startswith("AMP does not shrink gradients")
     assert "holds the others back" not in str(run.answers[0].evidence)
 
 
 @pytest.mark.parametrize(
     ("gain", "advice"),
-    [(1, "Compression showed no sound gain."), (1.5, "Compress the gradients: bf16 gave 1.50x.")],
+    [(1, "Compressing the gradients did not help."), (1.5, "Compress the gradients: bf16 gave 1.50x.")],
 )
 def test_amp_leads_the_answer_and_compression_is_advised_as_it_was_measured(gain, advice):
     (answer,) = ranks_run(compressed=gain, fp32=(100, (100, 100), 50), bf16=(20, (20, 20), 19)).answers
-    assert answer.verdict.startswith("bf16")
-    assert answer.conclusion.startswith(f"Communication limits fp32. {advice}")
+    assert answer.verdict.partition(". ")[2].startswith("bf16")
+    assert "does not explain a small gain" in answer.conclusion and answer.reasons[0].remedy.startswith(
+        advice
+    )
 
 
 def test_noisy_rounds_do_not_confirm_it():

@@ -41,8 +41,8 @@ def test_error_is_judged_against_the_models_own_sensitivity(tmp_path, measured, 
 
 def test_a_healthy_run_claims_only_the_steps_that_it_saw(tmp_path):
     _, answer = judged(tmp_path)
-    assert answer.verdict.startswith("fp16 trains 9.0")
-    assert all("No problem in 10 steps." in line and "safe" not in line for line in answer.evidence)
+    assert answer.verdict.startswith("Use fp16. fp16 trains at 9.0")
+    assert "No problem showed in 10 steps" in answer.lead.numbers and "safe" not in answer.lead.numbers
 
 
 def test_a_broken_cell_is_never_recommended(tmp_path):

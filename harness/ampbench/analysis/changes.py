@@ -185,7 +185,8 @@ def _speed(
         )
     return (
         "undecided",
-        f"No measurable change; a slowdown of up to {percent(1 - throughput.low)} cannot be ruled out.",
+        f"The runs are too noisy to tell, and a slowdown of up to {percent(1 - throughput.low)} cannot be "
+        "ruled out.",
     )
 
 

@@ -37,4 +37,7 @@ def remedy(audit: AuditRecord) -> str:
         return (
             "Fine-tune the model with the pruned weights held at 0. Pruning alone seldom keeps its accuracy."
         )
-    return "Calibrate on real data that is like what the model will serve. If it is already, use 16 bits."
+    return (
+        "This model loses too much in int8. Use 16 bits or, in an engine, calibration data that is more "
+        "like the real inputs."
+    )

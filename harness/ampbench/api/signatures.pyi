@@ -7,9 +7,8 @@ from ampbench.api.types import Interpreters, Names, PathLike, Targets
 from ampbench.protocols.workload import ShapeValue
 
 def run(
-    *targets: Targets, sparsity: str | None = None, new_tokens: int | None = None,
-    framework: Names | None = None, precision: Names | None = None, mode: Names | None = None,
-    batch_size: int | Names | Sequence[int] | None = None,
+    *targets: Targets, framework: Names | None = None, precision: Names | None = None,
+    mode: Names | None = None, batch_size: int | Names | Sequence[int] | None = None,
     shape: Mapping[str, ShapeValue | Sequence[ShapeValue]] | Names | None = None, control: bool = False,
     python: Interpreters | None = None, timeout: float | None = None, no_fork: bool = False,
     recipe: PathLike | None = None, device: Names | None = None, rounds: int | None = None,
@@ -23,14 +22,14 @@ def run(
     sbatch: Mapping[str, object] | Names | None = None, tuned: bool = False,
     within: float | str | None = None, budget: float | None = None, suite: PathLike | None = None,
     module: str | None = None, script_args: Sequence[object] | None = None, allow_writes: bool = False,
-    out: PathLike | None = None, resume: bool = False, quiet: bool = False,
+    sparsity: str | None = None, new_tokens: int | None = None, out: PathLike | None = None,
+    resume: bool = False, quiet: bool = False,
 ) -> Run:
     """Benchmark fp32 against AMP, and write a report. Does what `ampbench run` does."""
 
 def check(
-    *targets: Targets, sparsity: str | None = None, new_tokens: int | None = None,
-    framework: Names | None = None, precision: Names | None = None, mode: Names | None = None,
-    batch_size: int | Names | Sequence[int] | None = None,
+    *targets: Targets, framework: Names | None = None, precision: Names | None = None,
+    mode: Names | None = None, batch_size: int | Names | Sequence[int] | None = None,
     shape: Mapping[str, ShapeValue | Sequence[ShapeValue]] | Names | None = None, control: bool = False,
     python: Interpreters | None = None, timeout: float | None = None, no_fork: bool = False,
     recipe: PathLike | None = None, device: Names | None = None, layout: Names | None = None,
@@ -40,13 +39,13 @@ def check(
     gpus: int | str | None = None, time: int | str | None = None,
     sbatch: Mapping[str, object] | Names | None = None, as_: str | None = None, fail_on: Names | None = None,
     suite: PathLike | None = None, module: str | None = None, script_args: Sequence[object] | None = None,
-    allow_writes: bool = False, out: PathLike | None = None, resume: bool = False, quiet: bool = False,
+    allow_writes: bool = False, sparsity: str | None = None, new_tokens: int | None = None,
+    out: PathLike | None = None, resume: bool = False, quiet: bool = False,
 ) -> Run:
     """Check that AMP engages and that the numbers hold, without timing. Does what `ampbench check` does."""
 
 def converge(
-    *targets: Targets, sparsity: str | None = None, new_tokens: int | None = None,
-    framework: Names | None = None, precision: Names | None = None,
+    *targets: Targets, framework: Names | None = None, precision: Names | None = None,
     batch_size: int | Names | Sequence[int] | None = None,
     shape: Mapping[str, ShapeValue | Sequence[ShapeValue]] | Names | None = None, control: bool = False,
     python: Interpreters | None = None, timeout: float | None = None, no_fork: bool = False,
@@ -60,9 +59,8 @@ def converge(
     converge` does."""
 
 def explain(
-    *targets: Targets, sparsity: str | None = None, new_tokens: int | None = None,
-    framework: Names | None = None, precision: Names | None = None, mode: Names | None = None,
-    batch_size: int | Names | Sequence[int] | None = None,
+    *targets: Targets, framework: Names | None = None, precision: Names | None = None,
+    mode: Names | None = None, batch_size: int | Names | Sequence[int] | None = None,
     shape: Mapping[str, ShapeValue | Sequence[ShapeValue]] | Names | None = None, control: bool = False,
     python: Interpreters | None = None, timeout: float | None = None, no_fork: bool = False,
     recipe: PathLike | None = None, device: Names | None = None, rounds: int | None = None,
@@ -75,15 +73,15 @@ def explain(
     partition: str | None = None, gpus: int | str | None = None, time: int | str | None = None,
     sbatch: Mapping[str, object] | Names | None = None, suite: PathLike | None = None,
     module: str | None = None, script_args: Sequence[object] | None = None, allow_writes: bool = False,
-    out: PathLike | None = None, resume: bool = False, quiet: bool = False,
+    sparsity: str | None = None, new_tokens: int | None = None, out: PathLike | None = None,
+    resume: bool = False, quiet: bool = False,
 ) -> Run:
     """Find out by experiment why AMP is no faster, and what to change. Does what `ampbench explain` does."""
 
 def tune(
     target: Targets, *, tolerance: float | str | None = None, objective: str | None = None,
-    evaluations: int | None = None, sparsity: str | None = None, new_tokens: int | None = None,
-    framework: Names | None = None, precision: Names | None = None, mode: Names | None = None,
-    batch_size: int | Names | Sequence[int] | None = None,
+    evaluations: int | None = None, framework: Names | None = None, precision: Names | None = None,
+    mode: Names | None = None, batch_size: int | Names | Sequence[int] | None = None,
     shape: Mapping[str, ShapeValue | Sequence[ShapeValue]] | Names | None = None,
     python: Interpreters | None = None, timeout: float | None = None, no_fork: bool = False,
     device: Names | None = None, rounds: int | None = None, seconds: float | None = None,
@@ -96,9 +94,8 @@ def tune(
     """Find which layers to keep in fp32, and write a recipe. Does what `ampbench tune` does."""
 
 def sweep(
-    *targets: Targets, sparsity: str | None = None, new_tokens: int | None = None,
-    framework: Names | None = None, precision: Names | None = None, mode: Names | None = None,
-    batch_size: int | Names | Sequence[int] | None = None,
+    *targets: Targets, framework: Names | None = None, precision: Names | None = None,
+    mode: Names | None = None, batch_size: int | Names | Sequence[int] | None = None,
     shape: Mapping[str, ShapeValue | Sequence[ShapeValue]] | Names | None = None,
     python: Interpreters | None = None, timeout: float | None = None, no_fork: bool = False,
     recipe: PathLike | None = None, device: Names | None = None, rounds: int | None = None,

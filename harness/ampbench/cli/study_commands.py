@@ -138,7 +138,7 @@ def _list_cells(cells: tuple[Cell, ...], as_json: bool) -> None:
     console, headings = make_console(), ["Workload", "Framework", "Device", "Mode", "Batch", "Precision", ""]
     print_grid(console, Grid(headings, list(map(_line, cells))), numbers=False)
     more = ", and those that the search goes on to" if any(cell.stage == SEARCH for cell in cells) else ""
-    say(console, f"{counted(len(cells), 'cell')}{more}.")
+    say(console, f"{counted(len(cells), 'configuration')}{more}.")
 
 
 def _line(cell: Cell) -> list[str]:

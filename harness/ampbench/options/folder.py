@@ -8,5 +8,6 @@ OUT = Option(
 )
 RESUME = Option(
     "resume", kinds.SWITCH, "Finish the run in --out, or else the newest unfinished one in results/. "
-    "Tries again what was killed, timed out or ran out of memory.", see="#resuming",
+    "Tries again what was killed, timed out or ran out of memory.",
+    see="../tasks/troubleshooting.md#resuming",
 )  # fmt: skip

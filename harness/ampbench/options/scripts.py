@@ -10,7 +10,7 @@ from ampbench.options.declared.work import DOTTED, TARGETS
 from ampbench.options.kinds import Kind
 from ampbench.options.option import Option
 
-PAGE = "scripts.md"
+PAGE = "../tasks/scripts.md"
 
 
 def _module(flag: str, typed: object) -> str:

@@ -42,5 +42,5 @@ AS = Option(
     "as_",
     Kind(lambda flag, typed: spelling.choose(flag, read_devices(flag, typed), ("cpu", "cuda")), "cuda"),
     "On a CPU, follow CUDA's autocast rules, to get a GPU's verdict.",
-    see="audits.md#a-gpus-verdict-on-a-cpu", in_suites=False, adjust=under_rules,
+    see="../tasks/checking.md#getting-a-gpus-verdict-on-a-cpu", in_suites=False, adjust=under_rules,
 )  # fmt: skip

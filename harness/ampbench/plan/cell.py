@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from ampbench.messages.outcome import Outcome
+from ampbench.messages.scripts import OWN
 from ampbench.protocols.device import Device
 from ampbench.protocols.finding import Finding
 from ampbench.protocols.precision import FORMATS, SERVING_PRECISIONS, Format
@@ -69,6 +70,8 @@ class Cell:
     @property
     def label(self) -> str:
         """What tells it from the other cells of its comparison."""
+        if self.precision == OWN:
+            return "the script's AMP"
         if self.variant and self.variant == self.framework:
             return f"{self.framework} {self.precision}"
         return f"{self.precision} + {self.variant}" if self.variant else self.precision

@@ -10,7 +10,7 @@ Step = Callable[[Any, Any], Any]
 
 @dataclass
 class Task:
-    """A model with its data, and whatever else its training loop has. docs/own-model.md has examples.
+    """A model with its data, and whatever else its training loop has. See docs/tasks/own-model.md.
 
     `data` yields batches. A list of them is moved to the device once; any other iterable is read live, and
     again when it runs out. The loss comes from one of three places:

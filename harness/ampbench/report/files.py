@@ -15,6 +15,7 @@ from ampbench.report.view import View
 from ampbench.report.wording.notices import failures
 
 MOST_DRAWN = 12  # comparisons; a run with more gets the overview
+SECONDARY = ("throughput", "memory")  # plots that a page of many comparisons folds away
 SHARED_PLOTS = (
     serving.serving_plots,
     measures.measure_plots,
@@ -51,7 +52,8 @@ def for_notebook(view: View) -> str:
 def _plots(view: View) -> Iterator[Plot]:
     yield from view.plots()
     for draw in SHARED_PLOTS:
-        yield from draw(view)
+        for plot in draw(view):
+            yield plot._replace(is_detail=len(view.answers) > 2 and plot.name.startswith(SECONDARY))
     has_faults = any(each.verdict.numerics in ("broken", "drift") for each in view.shown)
     yield from (plot._replace(is_detail=True) for plot in timelines.timeline_plots(view))
     for plot in numerics.numerics_plots(view):

@@ -66,7 +66,7 @@ def _sbatch(flag: str, value: Any) -> tuple[str, ...]:
 
 LAUNCHER = Option(
     "launcher", kinds.choice(("local", "slurm")), "slurm submits a job for each comparison.", Group.CLUSTER,
-    default="local", see="clusters.md",
+    default="local", see="../tasks/several-devices.md#slurm-clusters",
 )  # fmt: skip
 PARTITION = Option(
     "partition", Kind(_partition, "NAME"), "Where jobs go.", Group.CLUSTER, default_text="Slurm's own"

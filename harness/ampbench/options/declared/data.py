@@ -7,7 +7,7 @@ MAX_WORKERS, MOST_DEFAULT_WORKERS = 256, 8
 
 DATA = Option(
     "data", kinds.path("DIR"), "Real images, with a subfolder for each class, in place of random ones.",
-    Group.DATA, see="no-speed-up.md#real-input",
+    Group.DATA, see="../tasks/no-speed-up.md#real-input",
 )  # fmt: skip
 WORKERS = Option(
     "workers", kinds.whole_number(MAX_WORKERS, least=0), "How many workers decode --data.", Group.DATA,

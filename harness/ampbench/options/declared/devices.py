@@ -8,7 +8,7 @@ from ampbench.options.option import Group, Option
 from ampbench.protocols.ranks import COMM_PRECISIONS
 
 MAX_RANKS, MAX_NODES = 64, 256
-PAGE = "several-devices.md"
+PAGE = "../tasks/several-devices.md"
 
 
 def read_devices(flag: str, value: object) -> str:
@@ -41,5 +41,5 @@ COMM_PRECISION = Option(
 )  # fmt: skip
 NODES = Option(
     "nodes", kinds.whole_number(MAX_NODES), "Train data-parallel over this many Slurm nodes.",
-    Group.SEVERAL_WORKERS, default=1, see="clusters.md",
+    Group.SEVERAL_WORKERS, default=1, see="../tasks/several-devices.md#slurm-clusters",
 )  # fmt: skip

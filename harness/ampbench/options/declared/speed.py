@@ -8,7 +8,13 @@ from ampbench.protocols.speed_options import SPEED_OPTIONS
 def _speed_option(name: str, help: str) -> Option[tuple[str, ...]]:
     kind = kinds.several(kinds.choice(SPEED_OPTIONS[name]))
     return Option(
-        name, kind, help, Group.SPEED, default_text="as written", see="tuning.md", per_workload=True
+        name,
+        kind,
+        help,
+        Group.SPEED,
+        default_text="as written",
+        see="../tasks/faster.md#layout-compilation-and-fused-kernels",
+        per_workload=True,
     )
 
 
@@ -20,5 +26,5 @@ PINNED = _speed_option("pinned", "Copy live batches from pinned memory, without 
 TUNED = Option(
     "tuned", kinds.SWITCH,
     "Try the speed options and larger batches, and keep the fastest for each precision.",
-    see="tuning.md#--tuned",
+    see="../tasks/faster.md#letting-ampbench-choose",
 )  # fmt: skip

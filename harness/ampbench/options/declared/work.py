@@ -171,9 +171,9 @@ NO_FORK = Option(
 )  # fmt: skip
 RECIPE = Option(
     "recipe", kinds.path("FILE"), "Also measure this recipe, which ampbench tune wrote.", Group.WORK,
-    see="recipes.md", in_suites=False,
+    see="../tasks/fixing-overflow.md", in_suites=False,
 )  # fmt: skip
 SUITE = Option(
     "suite", kinds.path("FILE"), "A TOML matrix, or quick or standard. Flags override it.",
-    see="first-run.md#several-workloads-suites", in_suites=False,
+    see="#suites", in_suites=False,
 )  # fmt: skip

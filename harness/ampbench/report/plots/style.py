@@ -21,7 +21,7 @@ from ampbench.text import anonymous, printable
 # Okabe and Ito's palette, with greys for the baseline and its control.
 COLOURS = {"fp32": "#6b7280", "control": "#b6bcc6", "tf32": "#009e73", "fp16": "#e69f00", "bf16": "#0072b2"}
 COLOURS |= {"fp64": "#1f2430", "recipe": "#882255", "fp8": "#cc79a7", "fp16-graph": "#d55e00"}
-COLOURS |= {"fp16-pure": "#a6761d", "bf16-pure": "#56b4e9", "int8": "#aa4499", "own": "#44aa99"}
+COLOURS |= {"fp16-pure": "#a6761d", "bf16-pure": "#56b4e9", "int8": "#aa4499", "AMP": "#44aa99"}
 NUMBERED = {"1": "fp32", "2": "fp16", "3": "bf16", "4": "tf32"}
 SPARE_COLOURS = ("#56b4e9", "#44aa99", "#999933")
 INK, FAINT = "#1f2430", "#4b5565"
@@ -126,7 +126,7 @@ def legend_below(ax: Axes, grid: bool = True) -> None:
     ax.grid(grid, axis="y")
     names = ax.get_legend_handles_labels()[1]
     columns = max(1, min(len(names), TITLE_LETTERS // (max(map(len, names), default=0) + 8)))
-    under_the_label = ax.transAxes + ScaledTranslation(0, -0.45, ax.figure.dpi_scale_trans)
+    under_the_label = ax.transAxes + ScaledTranslation(0, -0.52, ax.figure.dpi_scale_trans)
     ax.legend(
         loc="upper left",
         bbox_to_anchor=(0, 0),

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 # By the start of a heading. The longest that fits is used, and an empty meaning needs no words.
 MEANINGS = {
     **dict.fromkeys(("Status", "Batch", "Device", "Temperature", "Parameters"), ""),
-    "Samples/s": "Samples a second, data loading included.",
+    "Samples/s": "Samples a second. Data loading counts, except beside an inference engine.",
     "Samples/s alone": "The device's samples a second while the others are idle.",
     "At once": "The device's samples a second while all the devices run.",
     "Loss (95%)": "The share of its speed that the device loses by sharing, with its 95% interval.",

@@ -33,7 +33,7 @@ def account(changes: Sequence[Change], differences: list[list[str]], limit: floa
     counts = ", ".join(
         f"{count} {verdict}" for verdict, count in Counter(each.verdict for each in changes).items()
     )
-    headline = f"{counted(len(changes), 'cell')}: {counts}."
+    headline = f"{counted(len(changes), 'configuration')}: {counts}."
     if regressed := sum(bool(each.regressions) for each in changes):
         headline += f" Memory or numerics got worse in {regressed}."
     if any(each.trips for each in changes):
@@ -60,7 +60,9 @@ def account(changes: Sequence[Change], differences: list[list[str]], limit: floa
         differences = [*differences[:MOST_DIFFERENCES], [f"and {more} more", "", ""]]
     return Account(
         headline,
-        Grid(["Cell", "Throughput", "Memory", "AMP speed-up", "Engaged", "Numerics", "Verdict"], lines),
+        Grid(
+            ["Configuration", "Throughput", "Memory", "AMP speed-up", "Engaged", "Numbers", "Verdict"], lines
+        ),
         [f"{_name(each.result)}: {_remarks(each)}" for each in changes if _remarks(each)],
         f"Brackets hold 95% intervals over unpaired rounds. Throughput's is widened by {drifts} for drift "
         "between the runs (--drift); a speed-up needs no such allowance.",

@@ -20,10 +20,11 @@ def command_for(study: str, results: list[CellResult], manifest: Manifest, **cha
         "mode": cell.mode if cell.mode not in ("train", "solve") and not cell.is_script else None,
         "batch_size": cell.batch_size if asked.get("batch_size") or is_varied else None,
         "shape": assignments(cell.shape).replace(", ", ",") if asked.get("shape") or is_varied else None,
+        **{name: value for name, value in cell.options.items() if name in SPEED_OPTIONS},
         **{
-            name: value
-            for name, value in cell.options.items()
-            if name in (*SPEED_OPTIONS, "new_tokens", "sparsity")
+            name: asked.get(name)
+            for name in ("new_tokens", "sparsity")
+            if study in ("run", "check", "explain")
         },
         "data": plan.images and without_home(plan.images.folder),
         "recipe": asked.get("recipe") if study != "tune" else None,

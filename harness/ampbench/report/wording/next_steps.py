@@ -23,6 +23,12 @@ def after_timing(results: list[CellResult], manifest: Manifest) -> list[Step]:
         recommend(results),
         [*after_failures(results, manifest), *remedies(results, manifest)],
     )
+    if any(each.readings.spilled_bytes for each in results):
+        smaller = command_for("run", results, manifest, batch_size=max(results[0].cell.batch_size // 2, 1))
+        return [
+            Step("Memory spilled from the GPU, which distorts these speeds. Halve the batch:", smaller),
+            *repairs,
+        ]
     if best and decision == USE:
         return [adopting(best, manifest), *repairs]
     if best and decision == UNSURE:
@@ -98,7 +104,10 @@ def remedies(results: list[CellResult], manifest: Manifest) -> Iterator[Step]:
     """Cells with the same remedy share a step."""
     shared: dict[str, list[CellResult]] = {}
     for result in results[1:]:
-        if text := _remedy(result):
+        is_covered = result.did_not_engage and any(
+            each.cell.framework != result.cell.framework and each.ran for each in results
+        )
+        if (text := _remedy(result)) and not is_covered:
             shared.setdefault(text, []).append(result)
     for text, faulty in shared.items():
         first, names = faulty[0], listed(each.label for each in faulty)
@@ -110,13 +119,23 @@ def remedies(results: list[CellResult], manifest: Manifest) -> Iterator[Step]:
             if first.cell.framework == "torch" and not kept[0].startswith("("):
                 yield Step(f"To fix {names}: {text}", f"ampbench.apply(model, {recipe})")
                 continue
-        if not worked and _can_be_tuned(first) and not first.did_not_engage:
+        if first.cell.format == "int8" and not first.cell.is_pruned:
+            yield _after_int8(first, text, manifest)
+        elif not worked and _can_be_tuned(first) and not first.did_not_engage:
             search = command_for("tune", [first], manifest, objective="coverage")
             yield Step(f"To fix {names}: {text} Or search for the layers that need fp32:", search)
         elif first.cell.audited:
             yield Step(f"To fix {names}: {text} Then check again:", command_for("check", faulty, manifest))
         else:
             yield Step(f"To fix {names}: {text}")
+
+
+def _after_int8(result: CellResult, remedy: str, manifest: Manifest) -> Step:
+    if result.verdict.numerics in ("broken", "drift"):
+        return Step(
+            f"{result.label}: {remedy}", command_for("run", [result], manifest, precision="fp16-pure")
+        )
+    return Step(remedy, command_for("run", [result], manifest, framework="onnxruntime"))
 
 
 def _can_be_tuned(result: CellResult) -> bool:
@@ -143,7 +162,7 @@ def _remedy(result: CellResult) -> str | None:
     if cell.is_for_serving:
         is_torchao = (cell.framework, cell.format) == ("torch", "int8")
         return (
-            "torchao quantises only linear layers. For convolutions, add -f onnxruntime."
+            "torchao quantises only linear layers. An engine quantises convolutions too:"
             if is_torchao
             else None
         )
@@ -167,7 +186,9 @@ def _after_no_gain(results: list[CellResult], best: CellResult, manifest: Manife
     if not device.accelerator and cell.format in device.caveats and cell.ranks == 1:
         on_a_card = command_for("run", [best], manifest, precision=None, device="cuda")
         return Step(
-            f"This CPU has no {cell.format} instructions, so it cannot gain. Measure on a GPU:", on_a_card
+            f"This CPU has no {cell.format} instructions, and only emulates the format. Measure on a GPU:",
+            on_a_card,
+            "no-fast-path",
         )
     if cell.is_for_serving:
         engines = command_for(

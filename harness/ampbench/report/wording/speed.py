@@ -19,6 +19,8 @@ def tone(speedup: Estimate) -> str:
 
 
 def pace(result: CellResult) -> str:
+    if result.cell.mode == "generate" and (tokens := result.timing.tokens_per_second):
+        return f"generates {figures.significant(tokens)} tokens/s"
     if result.cell.mode == "solve":
         return f"solves in {figures.duration(1 / result.throughput.value)}"
     return (

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from ampbench.messages.faults import FINDING_IDS
 from ampbench.options import kinds, select
+from ampbench.options.declared.serving import NEW_TOKENS, SPARSITY
 from ampbench.options.declared.speed import TUNED
 from ampbench.options.declared.timing import BUDGET, WITHIN
 from ampbench.options.declared.work import SUITE
@@ -21,13 +22,13 @@ VERDICTS = ("broken", "drift", "not-engaged", "inconclusive")
 FAIL_ON = Option(
     "fail_on", replace(kinds.several(kinds.choice((*VERDICTS, *FINDING_IDS))), metavar="WHAT,..."),
     "Exit with 1 on these too: drift, not-engaged, inconclusive, or a finding's id.",
-    see="ci.md#checking-a-model",
+    see="../tasks/comparing-runs.md#checking-a-model-in-ci",
 )  # fmt: skip
 
 STUDY = Study(
     "check",
     "Check that AMP engages and that the numbers hold, without timing.",
-    select(*Group, *_TIMING, AS, FAIL_ON, SUITE, *SCRIPT_OPTIONS),
+    select(*Group, *_TIMING, AS, FAIL_ON, SUITE, *SCRIPT_OPTIONS, SPARSITY, NEW_TOKENS),
     SCRIPT_TARGETS,
     position=2,
     fails_if="a precision is broken, or --fail-on names its verdict or one of its findings",

@@ -1,6 +1,7 @@
 """Accuracy and time to the target, in words, columns and curves."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -19,6 +20,7 @@ from ampbench.studies.converge.results import ACCURACY, ConvergeAnalysis, Score
 from ampbench.studies.converge.training import DIGITS, OWN_DATA
 from ampbench.text import counted, listed
 
+HARMLESS_CHANGE = 0.02  # of the final score
 CREDIT = " The images are the UCI handwritten digits (E. Alpaydin and C. Kaynak)."
 
 
@@ -49,9 +51,10 @@ class ConvergeView(View):
 
         trained = sorted((each for each in results if each.ran), key=rank)
         worst, *others = (self._sentence(each, baseline, score) for each in trained)
-        return Conclusion(
-            worst, "loss" if any(self._is_worse(each, results) for each in trained) else "gain", others
-        )
+        if any(self._is_worse(each, results) for each in trained):
+            return Conclusion(worst, "loss", others)
+        is_settled = all(each is baseline or self._is_as_good(each, results) for each in trained)
+        return Conclusion(worst, "gain" if is_settled else "neutral", others)
 
     def column_groups(self, results: list[CellResult], everything: bool) -> list[list[Column]]:
         (first, *others), found = super().column_groups(results, everything), self.analysis.own_columns
@@ -94,14 +97,13 @@ class ConvergeView(View):
         found = super().answer(results)
         if not any(each.ran for each in results):
             return found
-        worse = [each.label for each in results[1:] if each.ran and self._is_worse(each, results)]
-        numbers = (
-            f"No. {listed(worse)} did not train as well as {results[0].label}."
-            if worse
-            else "Yes, as far as these seeds can show."
-        )
-        if len(results) == 1 or (not worse and (results[0].timing.rounds or 0) < 2):
-            numbers = "Cannot tell. That takes a second precision, and at least two seeds."
+        trained, baseline = [each for each in results[1:] if each.ran], results[0].label
+        if worse := [each.label for each in trained if self._is_worse(each, results)]:
+            numbers = f"No. {listed(worse)} did not train as well as {baseline}."
+        elif trained and all(self._is_as_good(each, results) for each in trained):
+            numbers = f"Yes. The final scores are at most {HARMLESS_CHANGE:.0%} worse than {baseline}'s."
+        else:
+            numbers = f"Cannot tell. These seeds neither show nor rule out a loss of {HARMLESS_CHANGE:.0%}."
         return replace(found, lead=found.lead._replace(numbers=numbers))
 
     def next_steps(self, results: list[CellResult]) -> list[Step]:
@@ -110,6 +112,9 @@ class ConvergeView(View):
             step = Step(
                 "To look for the layer or the operator at fault:", command_for("check", worse, self.manifest)
             )
+        elif not all(each.ran and self._is_as_good(each, results) for each in trained):
+            more = re.sub(r" --seeds \d+", "", self.manifest.command)
+            step = Step("To settle it, train more seeds:", f"{more} --seeds {3 * self.plan.rounds}")
         else:
             step = Step("To measure the speed-up:", command_for("run", trained, self.manifest))
         return [*after_failures(results, self.manifest), step]
@@ -117,8 +122,15 @@ class ConvergeView(View):
     def _is_worse(self, result: CellResult, results: list[CellResult]) -> bool:
         score = self.analysis.score_of(results)
         final, change = score.estimates(found := self.analysis.own_columns(result))
-        missed = self.analysis.training.target is not None and found.seconds_to_target is None
+        arrives = results[0].ran and self.analysis.own_columns(results[0]).seconds_to_target is not None
+        missed = arrives and found.seconds_to_target is None
         return missed or not final or (change.is_below(0) if score.higher_is_better else change.is_above(0))
+
+    def _is_as_good(self, result: CellResult, results: list[CellResult]) -> bool:
+        score = self.analysis.score_of(results)
+        final, change = score.estimates(self.analysis.own_columns(result))
+        margin = HARMLESS_CHANGE * abs(final.value)
+        return change.is_above(-margin) if score.higher_is_better else change.is_below(margin)
 
     def _sentence(self, result: CellResult, baseline: CellResult, score: Score) -> str:
         found, target = self.analysis.own_columns(result), self.analysis.training.target

@@ -1,6 +1,7 @@
 """`ampbench run`: times and audits each precision."""
 
 from ampbench.options import select
+from ampbench.options.declared.serving import NEW_TOKENS, SPARSITY
 from ampbench.options.declared.speed import TUNED
 from ampbench.options.declared.timing import BUDGET, WITHIN
 from ampbench.options.declared.work import SUITE
@@ -11,7 +12,7 @@ from ampbench.studies.study import Study
 STUDY = Study(
     "run",
     "Benchmark fp32 against AMP, and write a report.",
-    select(*Group, TUNED, WITHIN, BUDGET, SUITE, *SCRIPT_OPTIONS),
+    select(*Group, TUNED, WITHIN, BUDGET, SUITE, *SCRIPT_OPTIONS, SPARSITY, NEW_TOKENS),
     SCRIPT_TARGETS,
     position=1,
     procedure=f"{__name__}.conduct:RunProcedure",

@@ -93,7 +93,7 @@ class RunView(View):
             if len(ranked) > 1:
                 first, second = (f"{self.environment_title(each)} in {each.label}" for each in ranked[:2])
                 ratio = ranked[0].throughput.value / ranked[1].throughput.value
-                doubt = ", which is too close to call" if too_close(ratio, *ranked[:2]) else ""
+                doubt = ". That gap may be only noise" if too_close(ratio, *ranked[:2]) else ""
                 found.append(
                     f"The fastest for {group.subject} is {first}, at {times(ratio)} the speed of "
                     f"{second}{doubt}."
