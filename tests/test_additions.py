@@ -50,7 +50,7 @@ def test_a_study_gets_a_command_columns_and_its_part_of_the_page(copy):
         pytest.approx(3),
         "The command reported no timed block.",
     )
-    assert "<td>reached</td>" in Path("run/report.html").read_text()
+    assert ">reached</td>" in Path("run/report.html").read_text()
     assert "a command that this ampbench does not have" in cli("report", "run", status=2).stderr
 
 

@@ -37,7 +37,7 @@ def test_the_probe_tells_tf32_from_fp32():
 def test_sampled_gradients_give_direction_size_and_underflow():
     exact = np.random.default_rng(0).standard_normal(2**20).astype(np.float32)
     flushed = np.where(np.abs(exact) < 0.6745, 0, exact)  # the smaller half
-    reference, own = Recorder(np.asarray, 1.0), Recorder(np.asarray, 1024.0)
+    reference, own = (Recorder(np.asarray, scale, with_predictions=False) for scale in (1.0, 1024.0))
     reference.gradient("w", exact)
     own.gradient("w", flushed * 1024)
     distance = Distance()
@@ -77,5 +77,6 @@ def test_kernels_on_tensor_cores_are_told_by_name():
 )
 def test_fused_layers_and_fast_paths_are_counted(model, shape, macs, mode):
     adapter = TorchAdapter(Setting("cpu", None, mode, "fp32", "fp32", seed=0))
-    subject = adapter.subject(Task(model, [(torch.randn(3, *shape), None)], loss=print), mode)
-    assert engagement.census(subject, subject.next_batch()).macs == macs
+    task = Task(model, [(torch.randn(3, *shape), None)], loss=lambda outputs, _: outputs[0].sum())
+    subject = adapter.subject(task, mode)
+    assert engagement.census(subject, subject.next_batch())[0].macs == macs

@@ -21,7 +21,7 @@ NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
         (["--schedule", "both"], ["auto, turns, alone"]),
         (["-b", "0"], ["--batch-size", "from 1", "'0'"]),
         (["-b", "8,x"], ["--batch-size", "'x'"]),
-        (["-b", ",".join(map(str, range(1, 400)))], ["1,000 cells"]),
+        (["-b", ",".join(map(str, range(1, 400)))], ["1,000 configurations"]),
         (["--rounds", "0"], ["--rounds", "from 1"]),
         (["--seconds", "nan"], ["--seconds"]),
         (["--timeout", "-1"], ["--timeout"]),

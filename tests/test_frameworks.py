@@ -123,7 +123,8 @@ def test_keras_layers_fixed_to_float32_and_the_graph_rewrite_on_a_cpu_do_not_eng
     done = cli("check", f"{MODELS}/keras_cases.py:fixed_to_float32", "-p", "bf16,fp16-graph", "--json")
     rows = by_precision(done)
     assert rows["fp32"]["engaged"]
-    assert rows["bf16"]["low_precision_share"] == pytest.approx(10 / 74)
+    # The backward pass has two products for the head, and one for the body, whose input needs no gradient.
+    assert rows["bf16"]["low_precision_share"] == pytest.approx(3 * 10 / (3 * 10 + 2 * 64))
     assert [each["layer"] for each in rows["bf16"]["fp32_layers"]] == ["body"]
     assert (rows["fp16-graph"]["low_precision_share"], rows["fp16-graph"]["loss_scales"][0]) == (0, 32768)
     assert "AMP engaged:  No. AMP did not engage in bf16" in done.stderr

@@ -48,9 +48,7 @@ def test_the_heat_map_tells_shapes_apart_only_where_they_differ_and_splits_by_ma
         ),
         (["3. NVIDIA C"], "cnn training, torch, batch 16, image_size=32, width=16, classes=10"),
     ]
-    assert (
-        "<td>image_size=32, width=16, classes=10</td>" in ampbench.merge(*"ABC", out="all").page.read_text()
-    )
+    assert ">image_size=32, width=16, classes=10</td>" in ampbench.merge(*"ABC", out="all").page.read_text()
 
 
 def test_a_broken_cell_wins_nothing_and_a_near_tie_is_called_one():

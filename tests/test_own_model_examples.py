@@ -88,7 +88,7 @@ def test_the_notebook_shows_a_table_and_a_plot(tmp_path):
     nbclient.execute(notebook, cwd=tmp_path, timeout=600)
     shown = notebook.cells[-1].outputs[-1]["data"]["text/html"]
     assert "<table" in shown and "data:image/png;base64" in shown and "python:Net training" in shown
-    assert "100% of the arithmetic" in shown and "asked for" not in shown
+    assert "in low precision: 100%" in shown and "asked for" not in shown
 
 
 def test_the_manual_quotes_each_example_in_ten_lines_or_fewer():

@@ -107,7 +107,7 @@ def test_a_module_is_explained_and_the_command_repeats():
     words = ["--module", "project", "-p", "bf16", *BRIEF, "--out", "out", "--json"]
     done = cli("explain", *words, "--", "--load-seconds", 0.05)
     assert by_precision(done)["bf16"]["causes"][0]["id"] == "input-bound"
-    command = json.loads(Path("out/manifest.json").read_text())["command"]
+    command = json.loads(Path("out/run.json").read_text())["command"]
     assert "--module project" in command and command.endswith(" -- --load-seconds 0.05")
 
 

@@ -5,6 +5,8 @@ import pytest
 from scipy import io, sparse
 
 import ampbench
+from ampbench.errors import TaskError
+from ampbench_workloads.sparse_solve.scipy import read_matrix
 from support import served
 
 
@@ -32,6 +34,13 @@ def test_a_matrix_too_ill_conditioned_to_refine_fails_clearly():
     direct, refined = served("sparse-solve", shape={"matrix": "hard.mtx"}).values()
     assert (direct["numerics"], refined["numerics"], refined["throughput"]) == ("ok", "broken", None)
     assert "too ill-conditioned" in refined["numerics_reason"]
+
+
+@pytest.mark.parametrize("value", ["3,5", "1D-1"])
+def test_a_value_that_would_be_read_in_part_is_refused(value):
+    Path("a.mtx").write_text(f"%%MatrixMarket matrix coordinate real general\n2 2 2\n1 1 1.0\n2 2 {value}\n")
+    with pytest.raises(TaskError, match=f"a.mtx cannot be read: .*{value}"):
+        read_matrix(Path("a.mtx"))
 
 
 @pytest.mark.parametrize(

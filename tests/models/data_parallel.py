@@ -87,4 +87,10 @@ def straggling(batch_size):
 
 
 def with_gradients_of(batch_size, size):
-    return Task(network(), [whole_batch(batch_size)], lambda *pair: size * nn.functional.cross_entropy(*pair))
+    model = network()
+    return Task(
+        model,
+        [whole_batch(batch_size)],
+        lambda *pair: size * nn.functional.cross_entropy(*pair),
+        optimizer=torch.optim.SGD(model.parameters(), lr=0.01 / size),
+    )

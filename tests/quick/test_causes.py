@@ -219,7 +219,8 @@ def test_a_plain_run_suggests_both_causes_of_an_idle_card_and_confirms_neither(l
     assert list(causes) == expected
     assert not any(cause["confirmed"] for cause in causes.values())
     assert "GPU utilisation is 30% (42% in fp32)" in causes["host-bound"]["evidence"]
-    assert run.answers[0].lead.next_step.code.startswith("ampbench explain cnn -p ")
+    steps = [run.answers[0].lead.next_step, *run.answers[0].later_steps]
+    assert steps[-1].code.startswith("ampbench explain cnn -p ")
 
 
 def test_a_plain_run_suggests_what_its_audit_and_memory_show():

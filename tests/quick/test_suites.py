@@ -113,7 +113,7 @@ def test_a_models_file_is_found_from_the_suites_folder():
         ("[[exclude]]", "everything"),
         ("rounds = 3".encode("utf-16"), "not UTF-8"),
         ("#" * (2**20 + 1), "at most 1 MiB"),
-        (f"batch = {list(range(1, 400))}", "over 1,000 cells"),
+        (f"batch = {list(range(1, 400))}", "over 1,000 configurations"),
         (f"batch = {list(range(1, 9000))}\nframeworks = 'all'", "35,996 comparisons"),
     ],
     ids=lambda value: repr(value)[:30],
@@ -125,5 +125,6 @@ def test_a_wrong_file_is_refused_with_its_cause(text, message):
 
 @pytest.mark.parametrize(("name", "count"), [("quick", 6), ("standard", 30)])
 def test_a_dry_run_lists_a_shipped_suite_and_writes_nothing(name, count):
-    assert cli("run", "--suite", name, "--dry-run", "--device", "cpu").stdout.endswith(f"{count} cells.\n")
+    done = cli("run", "--suite", name, "--dry-run", "--device", "cpu")
+    assert done.stdout.endswith(f"{count} configurations.\n")
     assert not list(Path().iterdir())

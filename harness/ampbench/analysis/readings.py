@@ -21,6 +21,8 @@ ACCELERATOR_METERS = {
 }
 HOST_METERS = {"rss_bytes": "host RSS"}
 
+NO_ACCELERATOR = "the cell ran on the CPU"
+
 
 def readings(
     cell: Cell,
@@ -55,7 +57,7 @@ def readings(
 
 def _reasons(gaps: list[MissingRecord], device: Device, shared: bool) -> dict[str, str]:
     """Why each reading would be absent, if it is."""
-    reasons, otherwise = {gap.reading: gap.reason for gap in gaps}, "this ran on the CPU"
+    reasons, otherwise = {gap.reading: gap.reason for gap in gaps}, NO_ACCELERATOR
     if device.accelerator:
         otherwise = "the precisions took turns on the device" if shared else "the device gave no such reading"
     reasons["energy_j_per_sample"] = reasons.pop("energy_j", otherwise)

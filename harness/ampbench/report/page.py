@@ -11,6 +11,7 @@ import jinja2
 
 from ampbench import figures
 from ampbench.analysis.location import device_names
+from ampbench.analysis.readings import NO_ACCELERATOR
 from ampbench.report.plots.style import Plot, colour
 from ampbench.report.tables.builds import build_tables
 from ampbench.report.tables.meanings import explained
@@ -105,7 +106,8 @@ def _unread(answer: Answer) -> list[str]:
     by_reason: dict[str, dict[str, None]] = {}
     for result in answer.results:
         for name, reason in result.readings.missing.items():
-            by_reason.setdefault(reason, {})[READING_NAMES.get(name, name)] = None
+            said = "this ran on the CPU" if reason == NO_ACCELERATOR else reason
+            by_reason.setdefault(said, {})[READING_NAMES.get(name, name)] = None
     return [f"No reading of {listed(names, 'or')}: {reason}." for reason, names in by_reason.items()]
 
 

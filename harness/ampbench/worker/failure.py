@@ -52,7 +52,7 @@ def describe_failure(error: BaseException, adapter: type[Adapter] | None) -> Out
 
 def advise_on_misfit(error: Exception, condition: str) -> None:
     """Errors of these types mostly mean that a value has another form than the code expects."""
-    if isinstance(error, (TypeError, AttributeError, LookupError, ValueError, AssertionError)):
+    if isinstance(error, (TypeError, AttributeError, IndexError, ValueError, AssertionError)):
         vars(error)[ADVICE] = f"{condition}, give {OWN_STEP}."
 
 

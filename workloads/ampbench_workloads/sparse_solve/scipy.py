@@ -84,6 +84,15 @@ def convection_diffusion(grid: int) -> Any:
     return sparse.kronsum(sparse.kronsum(line, line), line)
 
 
+def read_matrix(path: Path) -> Any:
+    try:
+        # mmread would take 3,5 for 3 and 1D-1 for 1, so every value must first parse as a whole.
+        np.loadtxt(path, comments="%", usecols=-1, encoding="latin-1")
+        return io.mmread(path)
+    except ValueError as error:
+        raise TaskError(f"{path.name} cannot be read: {error}") from None
+
+
 def build(
     batch_size: int,
     precision: str,
@@ -92,10 +101,7 @@ def build(
     matrix: str = "",
     factor_only: bool = False,
 ) -> Solver:
-    try:
-        given = io.mmread(Path(matrix).expanduser()) if matrix else convection_diffusion(grid)
-    except ValueError as error:
-        raise TaskError(f"{Path(matrix).name} cannot be read: {error}") from None
+    given = read_matrix(Path(matrix).expanduser()) if matrix else convection_diffusion(grid)
     square = sparse.csr_array(given, dtype=np.float64)
     if not np.isfinite(square.data).all():
         raise TaskError(f"{Path(matrix).name} holds NaN or infinity.")

@@ -37,7 +37,7 @@ def _on_compression(case: Case) -> str:
         return "AMP does not shrink gradients, so compress them: try --comm-precision bf16."
     sound = [each for each in case.compressed if each.trustworthy and each.verdict.numerics != "drift"]
     if not (faster := [each for each in sound if each.scaling.comm_speedup.is_clear_gain]):
-        return "Compressing the gradients did not help."
+        return "Compression showed no sound gain."
     best = max(faster, key=lambda each: each.scaling.comm_speedup.value)
     return (
         f"Compress the gradients: {best.cell.comm_precision} gave {times(best.scaling.comm_speedup.value)}."

@@ -8,7 +8,7 @@ from ampbench.analysis.causes.card import throttled
 from ampbench.analysis.causes.case import Case
 from ampbench.analysis.causes.precision import not_engaged, tf32_baseline
 from ampbench.analysis.result import Cause
-from ampbench.figures import percent, size
+from ampbench.figures import percent, size, times
 from ampbench.protocols.auditable import Geometry
 
 IDLE_CARD_PERCENT = 70
@@ -85,7 +85,8 @@ def _in_the_arithmetic(case: Case) -> Iterator[Cause]:
         return
     if case.caveat:
         remedy = remedies.stay_in_baseline(case.names[1], case.device.accelerator)
-        yield Cause("no-fast-path", False, f"{case.caveat[0].upper()}{case.caveat[1:]}.", remedy)
+        evidence = f"It runs at {times(case.speedup)} the speed, and {case.caveat}."
+        yield Cause("no-fast-path", False, evidence, remedy)
     share, remedy = found.tensor_core_share, remedies.fuse(case.framework)
     if found.macs == 0:
         yield Cause("little-matmul", False, "The model has no matmul, convolution or attention.", remedy)

@@ -30,7 +30,7 @@ def after_timing(results: list[CellResult], manifest: Manifest) -> list[Step]:
             *repairs,
         ]
     if best and decision == USE:
-        return [adopting(best, manifest), *repairs]
+        return [adopting(best, manifest), *repairs, *_confirming(best, manifest)]
     if best and decision == UNSURE:
         return [_settling(results, manifest), *repairs]
     if repairs:
@@ -167,6 +167,11 @@ def _remedy(result: CellResult) -> str | None:
             else None
         )
     return ENGAGE.get(cell.framework)
+
+
+def _confirming(best: CellResult, manifest: Manifest) -> Iterator[Step]:
+    if best.causes and not any(each.confirmed for each in best.causes):
+        yield Step(f"To find out what holds {best.label} back:", command_for("explain", [best], manifest))
 
 
 def _settling(results: list[CellResult], manifest: Manifest) -> Step:

@@ -38,8 +38,8 @@ class ConvergeProcedure(Procedure):
                 name for name, each in plugins.workloads.items() if each.standard.shape.keys() >= NEEDED_SHAPE
             ]
             raise UsageError(
-                f"converge trains either image classifiers ({', '.join(usable)}), or your own "
-                "file.py:function."
+                f"Of the built-in workloads, converge trains only image classifiers. Choose from: "
+                f"{', '.join(usable)}. Or give your own model, as file.py:function."
             )
         source = (
             without_home(str(Path(folder).expanduser().absolute())) if (folder := request[IMAGES]) else DIGITS
