@@ -55,7 +55,7 @@ def width(scratch: Path) -> None:
     found = repeated(40, 0, scratch)
     widths = np.quantile([row["ratio"].half_width for row in found], [0.5, 0, 1])
     rounds, seconds = (np.median([row[name] for row in found]) for name in ("rounds", "seconds"))
-    print(f"A cell against itself, by default: {false_alarms(found)}")
+    print(f"A configuration against itself, by default: {false_alarms(found)}")
     print("  half-width: median {:.1%}, from {:.1%} to {:.1%} (target: 3%)".format(*widths))
     print(f"  median {rounds:.0f} rounds in {seconds:.0f} s, start-up included (target: 30)")
 
@@ -64,7 +64,7 @@ def control(scratch: Path) -> None:
     with ExitStack() as cleanup:
         cleanup.callback(cleanup.enter_context(subprocess.Popen([sys.executable, "-c", BURSTS])).kill)
         found = repeated(40, 0, scratch, seconds=0.5)
-    print(f"A cell against itself in rounds of 0.5 s, beside a bursty process: {false_alarms(found)}")
+    print(f"The same in rounds of 0.5 s, beside a bursty process: {false_alarms(found)}")
 
 
 def planted(scratch: Path) -> None:
@@ -111,7 +111,7 @@ def forks(scratch: Path) -> None:
     print(f"  spread of the log ratio: {spread:.3f} forked, {unforked.std(ddof=1):.3f} started afresh")
     for name, run in (("forked", forked), ("afresh", fresh)):
         ends = run.workers.groupby(["round", run.workers["cell_id"].str[:2]])["time"].max().sort_values()
-        print(f"  a round of two cells takes {ends.diff().median():.1f} s {name}")
+        print(f"  a round of two configurations takes {ends.diff().median():.1f} s {name}")
 
 
 def _log_ratios(run: ampbench.Run) -> list[np.ndarray]:

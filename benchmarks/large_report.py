@@ -1,4 +1,4 @@
-"""What `ampbench report` costs on 1,000 cells with an hour of telemetry, and on a tenth of that.
+"""What `ampbench report` costs on 1,000 configurations with an hour of telemetry, and on a tenth of that.
 
 The records are generated, since only their number matters here.
 """
@@ -84,8 +84,8 @@ def cost(cells: int) -> tuple[float, float]:
 
 if __name__ == "__main__":
     (tenth_seconds, tenth_memory), (seconds, memory) = cost(100), cost(1000)
-    print(f"1,000 cells: {seconds:.1f} s (target: 30) and {memory:.0f} MB (target: 1,000)")
+    print(f"1,000 configurations: {seconds:.1f} s (target: 30) and {memory:.0f} MB (target: 1,000)")
     print(
-        f"Over 100 cells: {seconds / tenth_seconds:.1f} times the time, {memory / tenth_memory:.1f} "
+        f"Over 100: {seconds / tenth_seconds:.1f} times the time, {memory / tenth_memory:.1f} "
         "the memory (target: 12)"
     )

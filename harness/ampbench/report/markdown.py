@@ -16,10 +16,10 @@ def escaped(text: str) -> str:
     return MARKUP.sub(r"\\\g<0>", " ".join(printable(anonymous(text)).split()))
 
 
-def table(grid: Grid) -> str:
+def table(grid: Grid, numbers: bool = True) -> str:
     lines = [
         map(escaped, grid.headings),
-        ["---", *("--:" for _ in grid.headings[1:])],
+        ["---", *("--:" if numbers else "---" for _ in grid.headings[1:])],
         *(map(escaped, line) for line in grid.lines),
     ]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
@@ -34,7 +34,7 @@ def render_markdown(view: View) -> str:
     for answer in view.answers:
         parts += [f"### {escaped(answer.subject)}", escaped(answer.setting), _lead(answer)]
         parts += map(table, view.tables(answer.results, everything=False))
-    parts += [table(search.found) for search in view.searches() if search.found]
+    parts += [table(search.found, not search.has_long_text) for search in view.searches() if search.found]
     return document([*parts, *map(escaped, view.notices()), "Measured with:", _code(view.manifest.command)])
 
 

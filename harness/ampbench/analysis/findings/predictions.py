@@ -47,9 +47,7 @@ def predictions_change(audit: AuditRecord, number_format: Format) -> ModelFindin
         if audit.costly_flips is None:
             sentences.append(f"{changed}.")
         else:
-            sentences.append(
-                f"{changed}, and {percent(audit.costly_flips)} change although they were no near-tie."
-            )
+            sentences.append(f"{changed} ({percent(audit.costly_flips)} without the near-ties).")
     if lossy.is_lossy(audit, number_format):
         return ModelFinding("predictions-change", " ".join(sentences), lossy.remedy(audit), Place())
     last = next((each.layer for each in reversed(audit.operators) if not each.backward), None)

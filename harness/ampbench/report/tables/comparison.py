@@ -182,8 +182,9 @@ def _ranks(result: CellResult) -> Scaling | None:
 
 
 def _slowest(ranks: Scaling) -> str:
-    lag = f"{ranks.slowest_rank}, at {ranks.slowest_lag.value:.2f}x"
-    return lag if ranks.slowest_lag.is_above(1) else f"({lag})"
+    if not ranks.slowest_lag.is_above(1):
+        return "none"
+    return f"rank {ranks.slowest_rank}, {ranks.slowest_lag.value:.2f}x"
 
 
 def _milliseconds(value: float) -> str:

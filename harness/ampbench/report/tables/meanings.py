@@ -53,10 +53,7 @@ MEANINGS = {
     "One rank alone": "Samples a second of one rank with the others idle.",
     "Scaling": "The total speed as a share of as many times one rank's, with its 95% interval.",
     "Communicating": "The share of a step spent exchanging gradients, with its 95% interval.",
-    "Slowest rank": (
-        "The slowest rank, and its step time as a multiple of the others'. In brackets if not measurably "
-        "slower."
-    ),
+    "Slowest rank": "The rank that is measurably slower, with its step time as a multiple of the others'.",
     "Gradients a step": "The bytes of gradients that one rank sends in a step.",
     "Their error": "How far the averaged gradients are from the ranks' exact mean.",
     "Speed over uncompressed": "Speed as a multiple of the same precision's with its gradients sent in fp32.",

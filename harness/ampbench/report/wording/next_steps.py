@@ -133,7 +133,7 @@ def remedies(results: list[CellResult], manifest: Manifest) -> Iterator[Step]:
 def _after_int8(result: CellResult, remedy: str, manifest: Manifest) -> Step:
     if result.verdict.numerics in ("broken", "drift"):
         return Step(
-            f"{result.label}: {remedy}", command_for("run", [result], manifest, precision="fp16-pure")
+            f"{remedy} To try 16 bits:", command_for("run", [result], manifest, precision="fp16-pure")
         )
     return Step(remedy, command_for("run", [result], manifest, framework="onnxruntime"))
 

@@ -93,10 +93,10 @@ class RunView(View):
             if len(ranked) > 1:
                 first, second = (f"{self.environment_title(each)} in {each.label}" for each in ranked[:2])
                 ratio = ranked[0].throughput.value / ranked[1].throughput.value
-                doubt = ". That gap may be only noise" if too_close(ratio, *ranked[:2]) else ""
+                doubt = ". They were timed in different rounds, so that gap may be only noise"
                 found.append(
                     f"The fastest for {group.subject} is {first}, at {times(ratio)} the speed of "
-                    f"{second}{doubt}."
+                    f"{second}{doubt if too_close(ratio, *ranked[:2]) else ''}."
                 )
         return found
 
