@@ -29,9 +29,9 @@ def test_the_probe_tells_tf32_from_fp32():
         def convolve(self, images, kernels):
             return torch.conv2d(torch.tensor(images), torch.tensor(kernels)).numpy()
 
-    matmul_error, convolution_error = engagement.probe_float32(Tf32())
-    assert 2e-4 < matmul_error < 4e-4
-    assert 0 < convolution_error < 5e-6
+    found = engagement.with_float32_errors(engagement.Census(), Tf32())
+    assert 2e-4 < found.matmul_error < 4e-4
+    assert 0 < found.convolution_error < 5e-6
 
 
 def test_sampled_gradients_give_direction_size_and_underflow():

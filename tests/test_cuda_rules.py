@@ -50,6 +50,12 @@ def test_tune_keeps_nothing_that_cuda_would_not_need():
     assert "--as cuda" in ampbench.load("run").stored.manifest.command
 
 
+def test_tune_shows_how_to_keep_a_loss_that_cuda_refuses_out_of_autocast():
+    said = cli("tune", f"{MODELS}:probabilities", "--as", "cuda", *FP16[:-1]).stdout
+    assert "an exception, fails" in said
+    assert "loss = loss_fn(outputs.float(), targets)" in said and "ampbench.apply(model" not in said
+
+
 @pytest.mark.parametrize(
     ("call", "flags", "expected"),
     [

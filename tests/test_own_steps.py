@@ -103,7 +103,12 @@ def test_a_misfit_is_told_once_with_only_the_users_frames():
 
 
 def test_arithmetic_and_weights_in_the_loss_count():
-    row = by_precision(cli("check", f"{STEPS}:head_in_loss", "-p", "bf16", "--json"))["bf16"]
+    done = cli("check", f"{STEPS}:head_in_loss", "-p", "bf16", "--json")
+    row, lead = (
+        by_precision(done)["bf16"],
+        dict(line.partition(":")[::2] for line in done.stderr.splitlines()),
+    )
+    assert "expect it on a GPU" in lead["AMP engaged"] and lead["Numbers held"].startswith(" Yes.")
     assert row["low_precision_share"] < 0.02 and row["fp32_layers"][0]["layer"] == "(loss).classes"
     assert (row["engaged"], row["numerics"], row["parameters"]) == (False, "ok", 68 + 4000)
 

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ampbench.analysis.estimate import Estimate
 
+WIDEST = 100  # of an interval that is written to the same decimal places at both ends
+
 
 def significant(value: float, digits: int = 3) -> str:
     decimals = max(0, digits - 1 - math.floor(math.log10(abs(value)))) if value else 0
@@ -17,6 +19,9 @@ def ratio(estimate: "Estimate") -> tuple[str, str | None]:
     value, low, high, decimals = estimate.value, estimate.low, estimate.high, _decimals(estimate.value)
     if not estimate.has_interval:
         return f"{value:.{decimals}f}", None
+
+    if high > WIDEST * low:  # more digits would only suggest a precision that is not there
+        return f"{value:.{decimals}f}", f"{_rough(low)} to {_rough(high)}"
 
     def misleads(places: int) -> bool:
         bounds = round(low, places), round(high, places)
@@ -36,6 +41,12 @@ def ratio_with_interval(estimate: "Estimate") -> str:
 def share_with_interval(share: "Estimate") -> str:
     interval = f" ({round(100 * share.low)} to {round(100 * share.high)})" if share.has_interval else ""
     return f"{round(100 * share.value)}%{interval}"
+
+
+def _rough(bound: float) -> str:
+    if bound < 0.001:
+        return "under 0.001"
+    return "over 1,000" if bound > 1000 else significant(bound, 4 if 0.9 < bound < 1.1 else 2)
 
 
 def _decimals(ratio: float) -> int:

@@ -49,6 +49,18 @@ def test_a_written_interval_stays_on_its_side_of_one(low, spread):
     assert float(interval.split()[0]) > 1
 
 
+@pytest.mark.parametrize(
+    ("estimate", "written"),
+    [
+        (Estimate(0.2178, 2e-11, 1.7e9), "0.22x (under 0.001 to over 1,000)"),
+        (Estimate(0.87, 0.0302, 25.07), "0.87x (0.030 to 25)"),
+        (Estimate(20, 1.004, 398.2), "20x (1.004 to 398)"),
+    ],
+)
+def test_a_very_wide_interval_is_written_roughly(estimate, written):
+    assert figures.ratio_with_interval(estimate) == written
+
+
 def test_the_answer_gives_speed_memory_and_the_gain_over_tf32(tmp_path):
     (answer,) = card_run(tmp_path).answers
     assert answer.verdict == (

@@ -63,7 +63,8 @@ def test_a_container_without_gpus_is_not_told_to_update_its_driver(driver, libra
     assert "Driver 430.26 is new enough for MXNet 1.9.1 (CUDA 10.1)" in found["driver-new-enough"]["message"]
     assert not {"driver-too-old", "no-driver"} & found.keys()
 
-    assert "[no-gpu-in-container]" in cli("run", "cnn", "--device", "cuda", env=env, status=2).stderr
+    refusal = cli("run", "cnn", "--device", "cuda", env=env, status=2).stderr
+    assert "--gpus all" in refusal and "no-gpu-in-container" not in refusal
     command = "echo CUDA driver version is insufficient for CUDA runtime version; false"
     (row,) = json.loads(cli("watch", command, "--json", env=env, status=1).stdout)
     assert row["finding"] == found["no-gpu-in-container"]

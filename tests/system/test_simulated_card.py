@@ -206,6 +206,7 @@ def test_a_script_is_timed_and_its_own_loop_is_checked(card):
     for row in rows.values():
         assert (row["engaged"], row["numerics"], row["findings"]) == (True, "ok", [])
         assert row["memory_meter"] == "allocator peak"
+    assert (rows["fp32"]["tf32_active"], rows["tf32"]["tf32_active"]) == (False, True)
     on_the_cpu = by_precision(cli("run", script, "-p", "fp32", *ONCE, env=card(), status=1))["fp32"]
     assert "Pass --device cpu" in on_the_cpu["reason"]
 

@@ -31,8 +31,8 @@ def init_libnvinfer_plugins(logger, namespace): ...
 class Builder:
     def __init__(self, logger): ...
 
-    def create_network(self, flags):
-        return SimpleNamespace()
+    def create_network(self, flags=0):
+        return SimpleNamespace(num_layers=0)  # among which ModelOpt looks for plugins
 
     def create_builder_config(self):
         flags = {BuilderFlag.TF32}

@@ -1,5 +1,7 @@
 """What the audits found, in sentences."""
 
+import re
+
 from ampbench.analysis.engagement import UPCAST, engagement_problem, share_in_format
 from ampbench.analysis.findings import DISCRETE_CHOICE
 from ampbench.analysis.result import CellResult
@@ -25,7 +27,8 @@ def problems(results: list[CellResult]) -> list[str]:
 
 def on_engagement(results: list[CellResult], unchecked: str) -> str:
     """The lead's line. `unchecked` says why, if nothing was."""
-    faults = list(filter(None, (_engagement_fault(each) for each in results)))
+    on_a_gpu = (_under_cuda_rules(each) for each in results if _only_disengaged(each))
+    faults = list(filter(None, [*map(_engagement_fault, results), *on_a_gpu]))
     asked = [
         each for each in results if each.cell.format not in ("fp32", "fp64") and not _engagement_fault(each)
     ]
@@ -53,7 +56,8 @@ def on_engagement(results: list[CellResult], unchecked: str) -> str:
 
 def on_numbers(results: list[CellResult], unchecked: str) -> str:
     """The lead's line."""
-    faults = list(filter(None, [*map(_numerics_problem, results), *map(_under_cuda_rules, results)]))
+    on_a_gpu = (_under_cuda_rules(each) for each in results if not _only_disengaged(each))
+    faults = list(filter(None, [*map(_numerics_problem, results), *on_a_gpu]))
     others = [each for each in results[1:] if each.cell.role != "control"] or results[:1]
     doubts = shared_lines(
         (each, each.verdict.numerics_reason) for each in results if each.verdict.numerics == "inconclusive"
@@ -133,6 +137,17 @@ def _numerics_problem(result: CellResult) -> str | None:
     return f"{result.label} {words}: {continued}" if words else None
 
 
+def _only_disengaged(result: CellResult) -> bool:
+    """Its numbers held under both sets of rules, so the second audit speaks only of engagement."""
+    has_wrong_numbers = _numerics_problem(result) or result.second_audit.cuda_numerics in ("broken", "drift")
+    return result.did_not_engage and result.second_audit.cuda_engaged is not None and not has_wrong_numbers
+
+
+def _without_figures(reason: str | None) -> str:
+    """Two audits find the same overflow with slightly different values. A layer's number stays."""
+    return re.sub(r"reaching [\d,.e+]*\d|[\d,.]+%", "", reason or "")
+
+
 def _under_cuda_rules(result: CellResult) -> str | None:
     """What became of a fault when the cell was audited again."""
     again, name = result.second_audit, result.label
@@ -145,6 +160,7 @@ def _under_cuda_rules(result: CellResult) -> str | None:
             f"{name}'s fault comes from the CPU's autocast rules, and is gone under CUDA's. "
             "If the model is for a GPU, check it with --as cuda."
         )
-    if again.cuda_reason in (result.verdict.numerics_reason, result.outcome.reason):
+    first_reasons = map(_without_figures, (result.verdict.numerics_reason, result.outcome.reason))
+    if _only_disengaged(result) or _without_figures(again.cuda_reason) in first_reasons:
         return f"{name} has the same fault under CUDA's autocast rules, so expect it on a GPU."
     return f"{name} has a fault under CUDA's autocast rules too, so expect one on a GPU. {again.cuda_reason}"

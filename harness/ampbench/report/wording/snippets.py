@@ -1,6 +1,7 @@
 """The code with which a user gets, in their own program, the precision that a cell measured."""
 
 from ampbench.plan.cell import Cell
+from ampbench.protocols.recipe import LOSS
 
 DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
 EXPORT = 'torch.onnx.export(model.eval(), (example_input,), "model.onnx")'
@@ -21,13 +22,10 @@ def snippet(cell: Cell, device: str) -> str | None:
     return writers[cell.framework](cell, device) if cell.framework in writers else None
 
 
-def applying_recipe(recipe: str, cell: Cell, device: str) -> str:
-    return f"ampbench.apply(model, {recipe})\n{_autocast(cell, device)}"
-
-
 def _torch(cell: Cell, device: str) -> str | None:
-    if cell.keep_fp32:
-        return applying_recipe(repr({"precision": cell.runs_as, "keep_fp32": cell.keep_fp32}), cell, device)
+    if layers := [name for name in cell.keep_fp32 or () if name != LOSS]:
+        recipe = {"precision": cell.runs_as, "keep_fp32": layers}
+        return f"ampbench.apply(model, {recipe!r})\n{_autocast(cell, device)}"
     if cell.runs_as in DTYPES:
         return _autocast(cell, device)
     if cell.runs_as.endswith("-pure"):
@@ -50,6 +48,8 @@ def _autocast(cell: Cell, device: str) -> str:
     if cell.mode != "train":
         return f"with torch.inference_mode(), {autocast}:\n    outputs = model(inputs)"
     forward = f"with {autocast}:\n    loss = loss_fn(model(inputs), targets)"
+    if LOSS in (cell.keep_fp32 or ()):
+        forward = f"with {autocast}:\n    outputs = model(inputs)\nloss = loss_fn(outputs.float(), targets)"
     if cell.format != "fp16":
         return f"{forward}\nloss.backward()\noptimizer.step()"
     scaler = f'scaler = torch.amp.GradScaler("{device}")  # once, before the loop'

@@ -40,7 +40,7 @@ class CheckView(View):
     def conclude(self, results: list[CellResult]) -> Conclusion:
         judged, sound = [each for each in results[1:] if each.ran] or results[:1], _sound(results)
         sentences = []
-        if sound:
+        if sound and (len(results) == 1 or sound[0] is not results[0]):  # the baseline is no news
             sentences.append(f"{listed(each.label for each in sound)} passed the check.")
         if unusable := [
             each.label

@@ -17,8 +17,8 @@ def search_plots(answer: Answer, evaluations: Sequence[Evaluation], tolerance: f
     steps = [step for step in evaluations if step.passes is not None]
     panels = [(answer, steps)] if steps else []
     caption = (
-        "Each point is one choice of fp32 layers. An error of NaN is drawn at the top, and none at the "
-        "bottom."
+        "Each point is one choice of fp32 layers. One that gave NaN or raised an exception is drawn at the "
+        "top, and one with no error at the bottom."
     )
     yield from panelled(
         "search-error", "The search: error", caption, panels, partial(_errors, tolerance=tolerance), 2.0

@@ -29,6 +29,7 @@ class Evaluation:
     error: float | None = None
     passes: bool | None = None
     gain: float | None = None
+    raised: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -99,10 +99,18 @@ class _Searcher:
         self._spent += 1
 
     def _record(
-        self, kept: Kept, outcome: str, error: float | None = None, gain: float | None = None
+        self,
+        kept: Kept,
+        outcome: str,
+        error: float | None = None,
+        gain: float | None = None,
+        raised: bool = False,
     ) -> None:
         tried = Evaluation(
-            number=self._spent, kept=self._tree.in_order(kept), coverage=self._tree.coverage(kept)
+            number=self._spent,
+            kept=self._tree.in_order(kept),
+            coverage=self._tree.coverage(kept),
+            raised=raised,
         )
         self._runner.write(
             "evaluation", replace(tried, error=error, passes=None if gain else self._within(error), gain=gain)
@@ -119,7 +127,9 @@ class _Searcher:
         error = self._errors[kept] = _worst(found.errors)
         failure = "an exception" if found.raised else "NaN or infinity"
         self._plain_raises |= found.raised and not kept
-        self._record(kept, failure if error is None else f"error {error:.2g}", error=error)
+        self._record(
+            kept, failure if error is None else f"error {error:.2g}", error=error, raised=found.raised
+        )
         # An overflow scores 1, and is suspicious under any tolerance.
         suspicion = {name: score / min(self._goal.tolerance, 1) for name, score in found.suspicion.items()}
         tight = (found.headroom or LEAST_HEADROOM) < LEAST_HEADROOM

@@ -16,7 +16,7 @@ from ampbench.report.view import View
 from ampbench.report.wording.answer import Answer, Lead, Step
 from ampbench.report.wording.commands import command_for
 from ampbench.report.wording.next_steps import device_kind
-from ampbench.report.wording.snippets import applying_recipe, snippet
+from ampbench.report.wording.snippets import snippet
 from ampbench.store.folder import write_whole
 from ampbench.studies.tune.plots import search_plots
 from ampbench.studies.tune.records import Evaluation
@@ -85,12 +85,8 @@ class TuneView(View):
     def _after_the_search(self, result: CellResult) -> Step:
         found, again = self.analysis, partial(command_for, "tune", [result], self.manifest)
         if found.outcome in ("recipe", "plain-amp"):
-            kept = {"precision": result.cell.precision, "keep_fp32": found.choice.kept_fp32}
-            cell, device = (
-                replace(result.cell, keep_fp32=found.choice.kept_fp32),
-                device_kind(result, self.manifest),
-            )
-            code = applying_recipe(repr(kept), cell, device) if cell.keep_fp32 else snippet(cell, device)
+            cell = replace(result.cell, keep_fp32=found.choice.kept_fp32)
+            code = snippet(cell, device_kind(result, self.manifest))
             return Step("To use this in your own code:", code or "")
         if found.outcome == "fp32-is-faster":
             return Step("For a recipe that suits another device:", again(objective="coverage"))
@@ -120,7 +116,8 @@ class TuneView(View):
 
 
 def _line(step: Evaluation) -> list[str]:
-    error = "NaN or infinity" if step.error is None else f"error {step.error:.2g}"
+    failure = "an exception" if step.raised else "NaN or infinity"
+    error = failure if step.error is None else f"error {step.error:.2g}"
     outcome = (
         f"{times(step.gain)} the speed" if step.gain else f"{error}, {'passes' if step.passes else 'fails'}"
     )

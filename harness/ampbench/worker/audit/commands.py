@@ -130,8 +130,7 @@ def start_audit(session: Session, train_first: bool) -> Census:
     census = session.hold(Audit(auditable, task, session.builder)).census
     auditable.load(weights)
     if session.setting.format in ("fp32", "tf32"):
-        matmul_error, convolution_error = engagement.probe_float32(auditable)
-        census = replace(census, matmul_error=matmul_error, convolution_error=convolution_error)
+        census = engagement.with_float32_errors(census, auditable)
     return replace(
         census,
         parameters=sum(weights[name].size for name in auditable.trainable()),

@@ -4,12 +4,13 @@ import re
 import traceback
 from collections import Counter
 from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
 
 from ampbench.errors import TaskError
 from ampbench.messages.audits import Census, LayerWork
-from ampbench.protocols.auditable import AuditableTask, Batch, Trace
+from ampbench.protocols.auditable import Array, AuditableTask, Batch, Trace
 from ampbench.worker.experiments.kernels import exact_product, misaligned, relative_error
 
 # Fragments of NVIDIA's kernel names: instruction shapes, and the libraries built on them.
@@ -67,14 +68,23 @@ def census_of(trace: Trace, samples: int) -> Census:
     )
 
 
-def probe_float32(auditable: AuditableTask) -> tuple[float, float]:
+class Multiplier(Protocol):
+    def multiply(self, left: Array, right: Array) -> Array: ...
+
+    def convolve(self, images: Array, kernels: Array) -> Array: ...
+
+
+def with_float32_errors(seen: Census, multiplier: Multiplier) -> Census:
     """A matmul's and a convolution's error against float64: about 3e-7 in true fp32, and 3e-4 in TF32."""
     random = np.random.default_rng(0)
     shapes = (512, 512), (512, 512), (8, 128, 16, 16), (128, 128, 3, 3)
     left, right, images, kernels = (random.standard_normal(shape, dtype=np.float32) for shape in shapes)
-    return (
-        relative_error(auditable.multiply(left, right), exact_product(left, right)),
-        relative_error(auditable.convolve(images, kernels), exact_product(images, kernels)),
+    return replace(
+        seen,
+        matmul_error=relative_error(multiplier.multiply(left, right), exact_product(left, right)),
+        convolution_error=relative_error(
+            multiplier.convolve(images, kernels), exact_product(images, kernels)
+        ),
     )
 
 

@@ -9,10 +9,10 @@ from torch import nn
 from ampbench.errors import TaskError
 from ampbench.messages.audits import Census
 from ampbench.messages.scripts import OWN, OwnLoop, ScriptSurvey
-from ampbench.protocols.auditable import Trace
+from ampbench.protocols.auditable import Array, Trace
 from ampbench.protocols.framework import Adapter, Setting
 from ampbench.protocols.task import Health
-from ampbench.worker.audit.engagement import census_of
+from ampbench.worker.audit.engagement import census_of, with_float32_errors
 from ampbench.worker.data.nesting import outputs_are_finite
 from ampbench.worker.diagnosis.tracker import FaultTracker
 from ampbench.worker.frameworks.torch.outputs import floats_in
@@ -137,15 +137,25 @@ class TorchScriptHooks(Listener):
             notes.append("binary_cross_entropy ran in fp32, since CUDA's autocast refuses it.")
         trace = Trace(self._recorder.operators, tuple(notes), tuple(self._recording.narrow_weights))
         weights = {each for model in self._events.models for each in model.parameters() if each.requires_grad}
-        return replace(
+        seen = replace(
             census_of(trace, self._recorder.samples),
             parameters=sum(each.numel() for each in weights),
             batch_size=self.survey().batch_size,
             input_shape=self.health().input_shape,
         )
+        return with_float32_errors(seen, self) if self._setting.precision in ("fp32", "tf32") else seen
+
+    def multiply(self, left: Array, right: Array) -> Array:
+        return (self._placed(left) @ self._placed(right)).cpu().numpy()
+
+    def convolve(self, images: Array, kernels: Array) -> Array:
+        return torch.conv2d(self._placed(images), self._placed(kernels)).cpu().numpy()
 
     def own_loop(self) -> OwnLoop | None:
         return self._own.loop if self._own else None
+
+    def _placed(self, array: Array) -> torch.Tensor:
+        return torch.from_numpy(array).to(self._setting.device_kind)
 
     def _noting_compile(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         self._compiles = True
