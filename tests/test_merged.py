@@ -7,8 +7,9 @@ import pytest
 
 import ampbench
 from ampbench.report.overview.heat_map import heat_map
+from ampbench.report.overview.page import shared_notices
 from ampbench.text import anonymous
-from support import card_samples, cli, made_up_run, with_sleepy
+from support import ROOT, card_samples, cli, made_up_run, with_sleepy
 
 
 def machine(name, speed, watts, **changes):
@@ -30,6 +31,14 @@ def test_the_fastest_the_cheapest_and_the_most_frugal_are_named():
         in done.stderr
     )
     assert {path.stem for path in Path("all/plots").iterdir()} == {"speed", "energy", "cost", "overview"}
+
+
+def test_runs_on_cpus_share_one_notice():
+    runs = (ampbench.load(ROOT / "results" / name) for name in ("ranks-xeon-cpu", "resnet50-xeon-cpu"))
+    sources = [replace(run.source, number=number) for number, run in enumerate(runs, 1)]
+    assert shared_notices(sources) == [
+        "Runs 1 and 2: This ran on the CPU, so it says nothing of speed on a GPU."
+    ]
 
 
 def test_the_heat_map_tells_shapes_apart_only_where_they_differ_and_splits_by_machine():

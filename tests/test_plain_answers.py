@@ -68,7 +68,7 @@ def test_the_terminal_starts_with_four_lines(tmp_path):
         "Numbers held",
         "Next step",
     ]
-    assert "Use bf16. bf16 trains at 2.1x the speed of fp32 (95% interval 2.0 to 2.2)" in lines[3]
+    assert "Use bf16. It trains at 2.1x the speed of fp32 (95% interval 2.0 to 2.2)" in lines[3]
     assert lines[7].strip() == 'with torch.autocast("cuda", dtype=torch.bfloat16):'
     assert f"Gradient cosine: {MEANINGS['Gradient cosine']}" not in lines  # no such column here
     assert f"Output error: {MEANINGS['Output error']}" in lines

@@ -14,7 +14,7 @@ HOSTILE = "=1+1 <script>x</script> [bold]$\\frac{$ \x1b[2J 模型"
 def test_the_report_is_rebuilt_from_the_folder_alone(tmp_path):
     shutil.move(card_run(tmp_path / "first").folder, "moved")
     done = cli("report", "moved", "--out", "elsewhere")
-    assert "bf16 trains at 2.1x the speed of fp32" in done.stdout.splitlines()[4]
+    assert "Use bf16. It trains at 2.1x the speed of fp32" in done.stdout.splitlines()[4]
     assert "Over tf32" in done.stdout
     names = {path.stem for path in tmp_path.glob("elsewhere/plots/*.png") if path.read_bytes()[1:4] == b"PNG"}
     assert names == {"throughput", "speedup", "memory", "gpu-utilisation", "cpu-utilisation"}

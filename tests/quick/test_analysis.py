@@ -64,7 +64,7 @@ def test_a_very_wide_interval_is_written_roughly(estimate, written):
 def test_the_answer_gives_speed_memory_and_the_gain_over_tf32(tmp_path):
     (answer,) = card_run(tmp_path).answers
     assert answer.verdict == (
-        "Use bf16. bf16 trains at 2.1x the speed of fp32 (95% interval 2.0 to 2.2), with 46% less memory, "
+        "Use bf16. It trains at 2.1x the speed of fp32 (95% interval 2.0 to 2.2), with 46% less memory, "
         "and at 1.40x (1.35 to 1.45) the speed of tf32."
     )
     assert [sentence.split()[0] for sentence in answer.others] == ["fp16", "tf32"]
@@ -90,7 +90,7 @@ def test_the_answer_claims_only_what_the_rounds_show(tmp_path, bf16, verdict):
 def test_a_fast_cell_that_did_no_useful_work_is_not_the_answer(tmp_path, block, note):
     throughputs = {"fp32": [100, 100], "fp16": [900, 901], "bf16": [200, 201]}
     (answer,) = made_up_run(tmp_path, throughputs, blocks={"fp16": block}).answers
-    assert answer.verdict.startswith("Use bf16. bf16 trains at 2.0")
+    assert answer.verdict.startswith("Use bf16. It trains at 2.0")
     assert answer.others == []
     assert answer.notes[0].startswith("fp16") and note in answer.notes[0]
 

@@ -41,7 +41,7 @@ def test_error_is_judged_against_the_models_own_sensitivity(tmp_path, measured, 
 
 def test_a_healthy_run_claims_only_the_steps_that_it_saw(tmp_path):
     _, answer = judged(tmp_path)
-    assert answer.verdict.startswith("Use fp16. fp16 trains at 9.0")
+    assert answer.verdict.startswith("Use fp16. It trains at 9.0")
     assert "No problem showed in 10 steps" in answer.lead.numbers and "safe" not in answer.lead.numbers
 
 

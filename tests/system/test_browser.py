@@ -45,7 +45,7 @@ def opened(browser, tmp_path):
 def test_the_answer_comes_first_and_every_plot_is_drawn(opened, tmp_path):
     page = opened(card_run(tmp_path / "run"))
     verdict = page.locator(".verdict")
-    assert verdict.inner_text().startswith("Use bf16. bf16 trains at 2.1x the speed of fp32")
+    assert verdict.inner_text().startswith("Use bf16. It trains at 2.1x the speed of fp32")
     assert verdict.bounding_box()["y"] < 360
     sections = page.eval_on_selector_all("section", "all => all.map(each => each.id)")
     assert sections == ["answer", "plots", "table", "machine", "repeat"]

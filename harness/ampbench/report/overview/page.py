@@ -131,8 +131,11 @@ def shared_notices(sources: Sequence[Source]) -> list[str]:
     """Each is said once, with the runs that it is about."""
     runs: dict[str, list[str]] = {}
     for source in sources:
+        caveat = source.view.cpu_caveat()
         for notice in source.view.notices():
-            runs.setdefault(notice, []).append(str(source.number))
+            # Why each machine had no GPU is left to that run's own page.
+            shared = caveat if len(sources) > 1 and notice.startswith(caveat) else notice
+            runs.setdefault(shared, []).append(str(source.number))
     if len(sources) == 1:
         return list(runs)
     return [

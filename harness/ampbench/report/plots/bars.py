@@ -19,10 +19,11 @@ from ampbench.report.wording.answer import Answer
 
 LINE_INCHES = 0.36
 GROUP_GAP = 0.5
+FARTHEST = 4  # times beyond both the speed-up and 1x. An interval that reaches further ends in an arrow
 WHISKERS = "The thin lines are 95% intervals over the rounds."
 SPEEDUPS = (
-    "Each precision's speed as a multiple of the baseline's, measured in the same rounds. The line is the "
-    "95% interval. One that crosses 1x shows neither a gain nor a loss."
+    "Speed as a multiple of the baseline's, measured in the same rounds. The line is the 95% interval. "
+    "One that crosses 1x shows neither a gain nor a loss."
 )
 
 
@@ -122,7 +123,7 @@ def _annotate(ax: Axes, x: float, line: Line, text: str) -> None:
         textcoords="offset points",
         va="center",
         bbox=backing,
-        linespacing=0.9,
+        linespacing=1.05,
     )
 
 
@@ -158,9 +159,15 @@ def _speedup(ax: Axes, lines: list[Line]) -> None:
             colour(line.result.label),
             line.result.cell.role == "baseline",
         )
-        extremes += [ratio.low, ratio.high] if ratio.has_interval else [ratio.value]
         if ratio.has_interval:
-            ax.plot(extremes[-2:], [line.position] * 2, color=shade, linewidth=2.5, marker="|", markersize=11)
+            extremes.append(max(ratio.low, min(ratio.value, 1) / FARTHEST))
+            extremes.append(min(ratio.high, max(ratio.value, 1) * FARTHEST))
+            ax.plot(extremes[-2:], [line.position] * 2, color=shade, linewidth=2.5)
+            for end, bound, arrow in zip(extremes[-2:], (ratio.low, ratio.high), "<>", strict=True):
+                marker, size = ("|", 11) if end == bound else (arrow, 7)
+                ax.plot(end, line.position, color=shade, marker=marker, markersize=size)
+        else:
+            extremes.append(ratio.value)
         ax.plot(
             ratio.value, line.position, "o" if line.result.trustworthy else "X", color=shade, markersize=7
         )

@@ -52,7 +52,7 @@ def _height(magnitude: Any) -> Any:
 
 
 def _ranges(ax: Axes, audited: list[CellResult]) -> None:
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     layers = audited[0].audit.layers
     drawn = [(number, layer) for number, layer in enumerate(layers, start=1) if layer.peak]
     numbers = [number for number, _ in drawn]
@@ -92,7 +92,7 @@ def _ranges(ax: Axes, audited: list[CellResult]) -> None:
 
 
 def _errors(ax: Axes, audited: list[CellResult]) -> None:
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     log_y_axis(ax)
     for result in audited:
         layers, shade = result.audit.layers, colour(result.label)
@@ -113,7 +113,7 @@ def _errors(ax: Axes, audited: list[CellResult]) -> None:
 
 
 def _scales(ax: Axes, audited: list[CellResult]) -> None:
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     exponents = []
     for result in audited:
         scales = np.log2(result.audit.loss_scales or [])

@@ -100,7 +100,8 @@ def on_speed(results: list[CellResult], pace: Callable[[CellResult], str]) -> Co
         advice += ", if its accuracy proves good enough." if best.verdict.numerics == "inconclusive" else "."
     else:
         advice = f"Stay in {baseline.label}."
-    return Conclusion(f"{advice} {speed.sentence(best, results)}", speed.tone(best.speedup), others)
+    sentence = speed.sentence(best, results, "It" if decision == USE else best.label)
+    return Conclusion(f"{advice} {sentence}", speed.tone(best.speedup), others)
 
 
 def fates(lost: list[CellResult]) -> list[str]:

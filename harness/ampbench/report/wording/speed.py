@@ -39,9 +39,10 @@ def is_unsettled(ratio: Estimate) -> bool:
     return not ratio.has_interval or (ratio.shows_no_difference and not ratio.is_below(SAME_SPEED))
 
 
-def sentence(result: CellResult, results: list[CellResult]) -> str:
+def sentence(result: CellResult, results: list[CellResult], subject: str = "") -> str:
     baseline, verb = results[0], VERBS.get(result.cell.mode, "runs")
-    text = f"{result.label} {verb} {_against(result.speedup, baseline.label)}{_memory(result, baseline)}"
+    text = f"{subject or result.label} {verb} {_against(result.speedup, baseline.label)}"
+    text += _memory(result, baseline)
     reference = next((each for each in results if each.cell.cell_id == result.cell.reference_id), None)
     if reference and reference.trustworthy:
         text += (

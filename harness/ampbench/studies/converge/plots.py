@@ -50,6 +50,6 @@ def _draw(ax: Axes, results: list[CellResult], analysis: ConvergeAnalysis, by_ti
     if not loss and score is ACCURACY:
         ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     if not by_time:
-        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.set_xlabel("seconds of training" if by_time else "epochs")
     legend_below(ax)

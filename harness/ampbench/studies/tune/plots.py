@@ -35,7 +35,7 @@ def _points(ax: Axes, steps: list[Evaluation], values: list[float]) -> None:
             (step.number, value) for step, value in zip(steps, values, strict=True) if step.passes == passes
         ]:
             ax.plot(*zip(*points, strict=True), marker, color=shade, label=name)
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.set(xlabel="trial", xlim=(0, steps[-1].number + 1))
     legend_below(ax)
 
