@@ -75,7 +75,7 @@ def test_communication_that_eats_amps_gain_is_the_cause():
 
 @pytest.mark.parametrize(
     ("gain", "advice"),
-    [(1, "Compressing the gradients did not help."), (1.5, "Compress the gradients: bf16 gave 1.50x.")],
+    [(1, "Compression showed no sound gain."), (1.5, "Compress the gradients: bf16 gave 1.50x.")],
 )
 def test_amp_leads_the_answer_and_compression_is_advised_as_it_was_measured(gain, advice):
     (answer,) = ranks_run(compressed=gain, fp32=(100, (100, 100), 50), bf16=(20, (20, 20), 19)).answers
