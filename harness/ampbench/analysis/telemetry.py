@@ -38,9 +38,14 @@ def rate(samples: pd.DataFrame, counter: str) -> float | None:
     """How fast a counter grew, a second, within windows."""
     if counter not in samples:
         return None
-    windows = samples.dropna(subset=counter).groupby(WINDOW)[[counter, "elapsed"]]
-    growth = (windows.last() - windows.first()).sum()
-    return float(growth[counter] / growth["elapsed"]) if growth["elapsed"] > 0 else None
+    # On tables this small, pandas' groupby would take most of a large report's time.
+    windows: dict[tuple[int, ...], list[tuple[float, float]]] = {}
+    columns = (samples[name].tolist() for name in (*WINDOW, "elapsed", counter))
+    for *window, elapsed, count in zip(*columns, strict=True):
+        if pd.notna(count):
+            windows.setdefault(tuple(window), []).append((elapsed, count))
+    seconds, growth = (sum(each[-1][part] - each[0][part] for each in windows.values()) for part in (0, 1))
+    return growth / seconds if seconds > 0 else None
 
 
 def averages(samples: pd.DataFrame, lag_seconds: float) -> dict[str, Any]:

@@ -134,7 +134,12 @@ def _tile(result: CellResult) -> Tile:
 
 
 def _draw(ax: Axes, heat: HeatMap) -> None:
-    ax.imshow([[to_rgb(tile.colour) for tile in line] for line in heat.lines.values()], aspect="auto")
+    ax.pcolormesh(
+        [x - 0.5 for x in range(len(heat.columns) + 1)],
+        [y - 0.5 for y in range(len(heat.lines) + 1)],
+        [[to_rgb(tile.colour) for tile in line] for line in heat.lines.values()],
+    )
+    ax.invert_yaxis()
     for y, line in enumerate(heat.lines.values()):
         for x, tile in enumerate(line):
             ax.text(x, y, tile.text, color=tile.ink, ha="center", va="center", fontsize=7.5).set_in_layout(
