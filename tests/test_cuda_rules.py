@@ -1,6 +1,8 @@
 """`--as cuda`, the second audit that a fault on a CPU gets, and audits' widened products."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -78,10 +80,14 @@ def test_a_compiled_model_is_audited_compiled():
 
 
 def test_the_operators_listed_as_refused_are_so_in_pytorchs_own_tests():
-    from torch.testing._internal.common_methods_invocations import op_db
-
-    declared = {each.name.removeprefix("nn.functional.").replace(".", "_"): each for each in op_db}
-    on_cuda = {name: torch.float16 in each.supported_dtypes("cuda") for name, each in declared.items()}
+    # In a process of its own, since this import freezes PyTorch's global flags.
+    code = (
+        "import json, torch\n"
+        "from torch.testing._internal.common_methods_invocations import op_db\n"
+        "print(json.dumps({each.name: torch.float16 in each.supported_dtypes('cuda') for each in op_db}))"
+    )
+    declared = json.loads(subprocess.check_output([sys.executable, "-c", code]))
+    on_cuda = {name.removeprefix("nn.functional.").replace(".", "_"): runs for name, runs in declared.items()}
     assert libraries.REFUSED - on_cuda.keys() == {"inverse", "orgqr"}  # other names for two of them
     assert not [name for name in libraries.REFUSED if on_cuda.get(name)]
     assert all(on_cuda[name] for name in libraries.ONLY_ON_CUDA)

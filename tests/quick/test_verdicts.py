@@ -53,7 +53,7 @@ def test_a_broken_cell_is_never_recommended(tmp_path):
     }
     found, answer = judged(tmp_path, fp16=overflow)
     assert answer.verdict.startswith("fp16 is broken: the layer b overflows, reaching 83,707")
-    assert "bf16 trains" in answer.verdict
+    assert "Use bf16. It trains" in answer.verdict
     assert "fp16 trains" not in " ".join([answer.verdict, *answer.others])
     assert (found["fp16"]["headroom"], found["fp16"]["headroom_layer"]) == (65504 / 83707, "b")
 
