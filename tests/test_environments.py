@@ -15,10 +15,11 @@ from packaging.version import Version
 from ampbench import Unsupported, plugins
 from ampbench.devices.nvidia.cards import any_card
 from ampbench.devices.selection import select_device
+from ampbench.plan.planner import make_plan
 from ampbench.protocols.framework import Wheels
 from ampbench.runner import environments
 from ampbench.runner.progress import Progress
-from support import BRIEF, CARD, NAP, ROOT, cli, eventually, interpreter, with_sleepy
+from support import BRIEF, CARD, NAP, ROOT, cli, eventually, interpreter, request, with_sleepy
 
 QUIET = Progress(quiet=True)
 
@@ -121,6 +122,12 @@ def test_two_interpreters_are_an_axis_and_the_report_says_what_differs():
 )
 def test_a_wrong_python_is_refused(arguments, expected):
     assert expected in cli("run", *arguments, status=2).stderr
+
+
+def test_a_python_in_the_working_folder_is_not_mistaken_for_the_one_on_the_path():
+    Path("python").symlink_to(sys.executable)
+    (named,) = make_plan(request("cnn", device="cpu", python="torch=./python")).interpreters.values()
+    assert Path(named.path).expanduser() == Path.cwd() / "python"
 
 
 def test_an_interpreter_without_the_framework_says_so():

@@ -14,6 +14,7 @@ from ampbench.studies import studies
 if TYPE_CHECKING:
     import pandas as pd
 
+    from ampbench.analysis.result import CellResult
     from ampbench.report.overview.machines import Source
     from ampbench.report.view import View
     from ampbench.report.wording.answer import Answer
@@ -51,7 +52,13 @@ class Run:
 
     @cached_property
     def view(self) -> "View":
-        return self._study.show(self.analysis, list(self.analysis.results.values()))
+        return self._show(list(self.analysis.results.values()))
+
+    def _show(self, results: "list[CellResult]") -> "View":
+        from ampbench.report.wording.commands import Commands
+
+        commands = Commands(self.stored.manifest, {name: each.options for name, each in studies().items()})
+        return self._study.show(self.analysis, results, commands)
 
     @cached_property
     def summary(self) -> "pd.DataFrame":
@@ -91,7 +98,7 @@ class Run:
         part = copy.copy(self)
         vars(part).pop("source", None)
         part.summary = self.summary[self.summary["cell_id"].isin([each.cell.cell_id for each in chosen])]
-        part.view, part._partial = self._study.show(self.analysis, chosen), True
+        part.view, part._partial = self._show(chosen), True
         return part
 
     def report(self, out: PathLike | None = None) -> Path:

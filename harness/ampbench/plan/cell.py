@@ -20,6 +20,7 @@ SPLIT = (
 CONCURRENT = "concurrent"  # the stage of a cell that runs a model on each of its devices at once
 MAIN = "__main__"  # in the place of a builder's function, if the target is a script
 GRAPH = "__onnx__"  # likewise, if the target is an ONNX file
+CLASSIFIER_SIZES = {"image_size", "classes"}  # a workload that has these can train on any labelled images
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,10 @@ class Cell:
     @property
     def is_onnx_file(self) -> bool:
         return self.builder.endswith(f":{GRAPH}")
+
+    @property
+    def classifies_images(self) -> bool:
+        return self.shape.keys() >= CLASSIFIER_SIZES
 
     @property
     def is_pruned(self) -> bool:

@@ -26,6 +26,7 @@ from ampbench.report.wording import (
     speed,
 )
 from ampbench.report.wording.answer import Answer, Conclusion, Lead, Step
+from ampbench.report.wording.commands import Commands
 from ampbench.text import counted
 
 
@@ -34,9 +35,9 @@ class View:
     unchecked = "Not checked."  # for the lead's lines on engagement and numbers, if nothing was
     meanings: Mapping[str, str] = MEANINGS  # of the tables' columns
 
-    def __init__(self, analysis: Analysis, shown: list[CellResult]) -> None:
+    def __init__(self, analysis: Analysis, shown: list[CellResult], commands: Commands) -> None:
         """`shown` is all of the results, or those of some comparisons."""
-        self.analysis, self.shown = analysis, shown
+        self.analysis, self.shown, self.commands = analysis, shown, commands
         self.run, self.manifest, self.plan = analysis.run, analysis.run.manifest, analysis.plan
 
     @cached_property
@@ -111,7 +112,7 @@ class View:
 
     def next_steps(self, results: list[CellResult]) -> list[Step]:
         """There is always one, and the first goes in the lead."""
-        return next_steps.after_timing(results, self.manifest)
+        return next_steps.after_timing(results, self.commands)
 
     def overall(self) -> list[str]:
         """Sentences that hold several comparisons against each other."""

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ampbench.analysis.results import Analysis
     from ampbench.plan.cell import Plan
     from ampbench.report.view import View
+    from ampbench.report.wording.commands import Commands
     from ampbench.runner.procedure import Procedure
     from ampbench.store.stored_run import StoredRun
 
@@ -49,5 +50,5 @@ class Study:
     def analyse(self, run: "StoredRun") -> "Analysis":
         return resolve_name(self.analysis)(run)  # type: ignore[no-any-return]
 
-    def show(self, analysis: "Analysis", results: list["CellResult"]) -> "View":
-        return resolve_name(self.view)(analysis, results)  # type: ignore[no-any-return]
+    def show(self, analysis: "Analysis", results: list["CellResult"], commands: "Commands") -> "View":
+        return resolve_name(self.view)(analysis, results, commands)  # type: ignore[no-any-return]

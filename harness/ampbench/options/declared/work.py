@@ -115,7 +115,8 @@ def _interpreter(typed: str) -> str:
         raise UsageError(f"--python takes FRAMEWORK=PATH, such as torch=env/bin/python, not {typed!r}.")
     framework = spelling.choose("framework", framework, plugins.frameworks)
     path = Path(location).expanduser()
-    program = str(path) if os.sep in location else location
+    # Path drops a leading "./", and a bare name would be looked for on PATH.
+    program = str(path.absolute()) if os.sep in location else location
     if not (found := shutil.which(path / "bin" / "python" if path.is_dir() else program)):
         raise UsageError(f"--python: {location} is not an interpreter or an environment's folder.")
     # Links are kept, since a virtual environment's interpreter is one.

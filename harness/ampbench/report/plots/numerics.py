@@ -10,7 +10,16 @@ from matplotlib.ticker import MaxNLocator
 from ampbench.analysis.result import CellResult
 from ampbench.figures import significant
 from ampbench.protocols.precision import FORMATS
-from ampbench.report.plots.style import INK, Plot, colour, label, legend_below, log_y_axis, panelled
+from ampbench.report.plots.style import (
+    INK,
+    Plot,
+    colour,
+    counting_x_axis,
+    label,
+    legend_below,
+    log_y_axis,
+    panelled,
+)
 from ampbench.report.view import View
 
 ALARM = "#d55e00"
@@ -52,7 +61,7 @@ def _height(magnitude: Any) -> Any:
 
 
 def _ranges(ax: Axes, audited: list[CellResult]) -> None:
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    counting_x_axis(ax)
     layers = audited[0].audit.layers
     drawn = [(number, layer) for number, layer in enumerate(layers, start=1) if layer.peak]
     numbers = [number for number, _ in drawn]
@@ -92,7 +101,7 @@ def _ranges(ax: Axes, audited: list[CellResult]) -> None:
 
 
 def _errors(ax: Axes, audited: list[CellResult]) -> None:
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    counting_x_axis(ax)
     log_y_axis(ax)
     for result in audited:
         layers, shade = result.audit.layers, colour(result.label)
@@ -113,7 +122,7 @@ def _errors(ax: Axes, audited: list[CellResult]) -> None:
 
 
 def _scales(ax: Axes, audited: list[CellResult]) -> None:
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    counting_x_axis(ax)
     exponents = []
     for result in audited:
         scales = np.log2(result.audit.loss_scales or [])

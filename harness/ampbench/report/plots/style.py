@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
-from matplotlib.ticker import LogFormatter, NullLocator
+from matplotlib.ticker import LogFormatter, MaxNLocator, NullLocator
 from matplotlib.transforms import ScaledTranslation
 
 from ampbench.report.plots.description import describe
@@ -111,6 +111,11 @@ def log_y_axis(ax: Axes) -> None:
     ax.set_yscale("log")
     ax.yaxis.set_major_formatter("{x:g}")
     ax.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(1, 0.4)))
+
+
+def counting_x_axis(ax: Axes) -> None:
+    """For layers, steps or epochs, which have no fractions even where there is only one."""
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
 def lines_frame(ax: Axes, names: Sequence[str], farthest: float, unit: str) -> None:

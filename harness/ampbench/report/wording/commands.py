@@ -1,47 +1,132 @@
 """Commands that can be copied, for the same work as a cell's."""
 
 import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from ampbench.analysis.result import CellResult
+from ampbench.options import select
+from ampbench.options.declared.devices import RANKS
+from ampbench.options.declared.speed import TUNED
+from ampbench.options.declared.timing import BUDGET, WITHIN
+from ampbench.options.declared.work import CONTROL, PRECISION, SUITE, TARGETS
+from ampbench.options.kinds import SWITCH
+from ampbench.options.option import Group, Option
+from ampbench.options.scripts import MODULE, SCRIPT_ARGS
+from ampbench.options.spelling import split
+from ampbench.plan.cell import CONCURRENT, Cell
 from ampbench.plan.live_targets import PREFIX
 from ampbench.protocols.speed_options import SPEED_OPTIONS
 from ampbench.store.manifest import Manifest
-from ampbench.text import assignments, without_home
+from ampbench.text import without_home
+
+# These say how carefully to measure, or name work that a command for some of the cells names itself.
+NOT_HANDED_ON = {
+    option.name
+    for option in select(
+        Group.TIMING, Group.SPEED, WITHIN, BUDGET, CONTROL, TUNED, SUITE, MODULE, SCRIPT_ARGS
+    )
+}
 
 
-def command_for(study: str, results: list[CellResult], manifest: Manifest, **changes: object) -> str:
-    """For these cells of one comparison. `changes` are options by their Python names; None leaves one out."""
-    cell, asked, plan = results[0].cell, manifest.request, manifest.plan
-    is_varied = asked.get("suite") or cell.stage  # so that the request does not say what this cell had
-    frameworks = list(dict.fromkeys(each.cell.framework for each in results))
-    options: dict[str, object] = {
-        "precision": ",".join(dict.fromkeys(each.cell.runs_as for each in results)),
-        "framework": ",".join(frameworks) if frameworks != ["torch"] else None,
-        "mode": cell.mode if cell.mode not in ("train", "solve") and not cell.is_script else None,
-        "batch_size": cell.batch_size if asked.get("batch_size") or is_varied else None,
-        "shape": assignments(cell.shape).replace(", ", ",") if asked.get("shape") or is_varied else None,
-        **{name: value for name, value in cell.options.items() if name in SPEED_OPTIONS},
-        **{
-            name: asked.get(name)
-            for name in ("new_tokens", "sparsity")
-            if study in ("run", "check", "explain")
-        },
-        "data": plan.images and without_home(plan.images.folder),
-        "recipe": asked.get("recipe") if study != "tune" else None,
-        "ranks": cell.ranks // plan.nodes if cell.ranks > 1 and study in ("run", "explain") else None,
-        "device": None if plan.no_accelerator or cell.device_id == "cuda:0" else cell.device_id,
-        "as_": cell.autocast_rules if study in ("check", "tune") else None,
-        "allow_writes": cell.arguments.get("allow_writes"),
-    }
-    options = {name: value for name, value in (options | changes).items() if value}
-    if cell.workload.startswith(PREFIX):
-        return f"ampbench.{study}(task, {', '.join(f'{name}={value!r}' for name, value in options.items())})"
-    is_module = cell.is_script and not cell.workload.endswith(".py")
-    words = ["ampbench", study, *(["--module"] if is_module else []), cell.workload]
-    for name, value in options.items():
-        flag = {"precision": "-p", "framework": "-f", "batch_size": "-b"}.get(
-            name, f"--{name.strip('_').replace('_', '-')}"
-        )
-        words += [flag] if value is True else [flag, str(value)]
-    own = cell.arguments.get("command_line") if cell.is_script else None
-    return f"{shlex.join(words)} -- {own}" if own else shlex.join(words)
+@dataclass(frozen=True)
+class Commands:
+    """A command keeps each option that the run was given, as far as its study takes that option."""
+
+    manifest: Manifest
+    options_by_study: Mapping[str, Sequence[Option[Any]]]
+    recipe: str | None = None  # the file that holds the cells' recipe, if the run itself wrote it
+
+    def for_cells(self, study: str, results: list[CellResult], **changes: object) -> str:
+        """For cells of one comparison. `changes` are options by their Python names; None leaves one out."""
+        cells, taken = [each.cell for each in results], self._taken_by(study)
+        cell = cells[0]
+        values = self._work(cells) | self._placement(cell, may_use_several=RANKS.name in taken) | changes
+        values.setdefault("python", self._interpreters(cells, split(values["framework"] or "torch")))
+        if not taken[PRECISION.name].kind.repeats:
+            values[PRECISION.name] = cells[-1].runs_as
+        for name, value in self.manifest.request.items():
+            if name not in NOT_HANDED_ON:
+                values.setdefault(name, value)
+        if not cell.is_script:
+            return self._written(study, [cell.workload], values)
+        target = [cell.workload] if cell.workload.endswith(".py") else [MODULE.flag, cell.workload]
+        command, own = self._written(study, target, values), cell.arguments.get("command_line")
+        return f"{command} -- {own}" if own else command
+
+    def for_the_whole_run(self, **changes: object) -> str:
+        asked = self.manifest.request
+        return self._written(self.manifest.plan.study, asked.get(TARGETS.name) or [], asked | changes)
+
+    @property
+    def repeat(self) -> str:
+        """A Task from a notebook has no name that a shell's command could give."""
+        is_live = any(cell.workload.startswith(PREFIX) for cell in self.manifest.plan.cells)
+        return self.for_the_whole_run() if is_live else self.manifest.command
+
+    def _taken_by(self, study: str) -> dict[str, Option[Any]]:
+        return {option.name: option for option in self.options_by_study[study] if not option.ignored}
+
+    def _work(self, cells: list[Cell]) -> dict[str, object]:
+        cell, asked, images = cells[0], self.manifest.request, self.manifest.plan.images
+        is_varied = asked.get("suite") or cell.stage  # so that the request does not say what this cell had
+        frameworks = ",".join(dict.fromkeys(each.framework for each in cells))
+        return {
+            "precision": ",".join(dict.fromkeys(each.runs_as for each in cells)),
+            "framework": frameworks if frameworks != "torch" else None,
+            "mode": cell.mode if cell.mode not in ("train", "solve") and not cell.is_script else None,
+            "batch_size": cell.batch_size if asked.get("batch_size") or is_varied else None,
+            "shape": cell.shape if asked.get("shape") or is_varied else None,
+            **{name: value for name, value in cell.options.items() if name in SPEED_OPTIONS},
+            "data": without_home(images.folder) if images else asked.get("data"),
+            "recipe": (self.recipe or asked.get("recipe")) if any(each.keep_fp32 for each in cells) else None,
+            "as_": cell.autocast_rules,
+        }
+
+    def _placement(self, cell: Cell, may_use_several: bool) -> dict[str, object]:
+        plan, asked = self.manifest.plan, self.manifest.request
+        is_on_a_cluster, has_several = plan.launcher == "slurm", may_use_several and len(cell.devices) > 1
+        device: str | None
+        if is_on_a_cluster:
+            device = cell.device_id.partition(":")[0]  # Slurm chooses which of that kind
+        elif has_several and asked.get("device") not in (None, "auto", "cuda"):
+            device = ",".join(dict.fromkeys(cell.devices))
+        else:
+            device = cell.device_id if cell.device_id != "cuda:0" else None
+        return {
+            "ranks": cell.ranks // plan.nodes if cell.ranks > 1 else None,
+            "comm_precision": asked.get("comm_precision") if cell.ranks > 1 else None,
+            "concurrent": cell.stage == CONCURRENT,
+            "device": None if plan.no_accelerator else device,
+            "launcher": plan.launcher if is_on_a_cluster else None,
+            "nodes": plan.nodes if plan.nodes > 1 else None,
+        }
+
+    def _interpreters(self, cells: list[Cell], frameworks: list[str]) -> list[str]:
+        """Those that the user named, for the baseline and for the frameworks that the command runs."""
+        plan = self.manifest.plan
+        kept = [plan.cell[cells[0].baseline_id], *(each for each in cells if each.framework in frameworks)]
+        used = (plan.interpreters[name] for name in dict.fromkeys(each.environment for each in kept))
+        return [f"{each.framework}={each.path}" for each in used if each.source == "named"]
+
+    def _written(self, study: str, targets: Sequence[str], values: Mapping[str, Any]) -> str:
+        taken = self._taken_by(study)
+        given = {name: value for name, value in values.items() if name in taken and _is_set(value)}
+        if targets and targets[0].startswith(PREFIX):
+            arguments = ["task", *(f"{name}={value!r}" for name, value in given.items())]
+            return f"ampbench.{study}({', '.join(arguments)})"
+        words = ["ampbench", study, *targets]
+        for name, value in given.items():
+            option = taken[name]
+            if option.kind is SWITCH:
+                words.append(option.flag)
+            else:
+                words += [
+                    word for each in option.kind.words(value) for word in (option.short or option.flag, each)
+                ]
+        return shlex.join(words)
+
+
+def _is_set(value: object) -> bool:
+    return bool(value) or type(value) is int  # 0 is a value, as in --workers 0

@@ -8,50 +8,53 @@ from ampbench.analysis.findings import DISCRETE_CHOICE
 from ampbench.analysis.result import CellResult
 from ampbench.analysis.trials import on_trials
 from ampbench.messages.scripts import OWN
+from ampbench.options.declared.timing import MAX_ROUNDS
+from ampbench.plan.cell import Plan
+from ampbench.protocols.speed_options import SPEED_OPTIONS
 from ampbench.report.wording import snippets
 from ampbench.report.wording.answer import Step
-from ampbench.report.wording.commands import command_for
+from ampbench.report.wording.commands import Commands
 from ampbench.report.wording.recommendation import UNSURE, USE, recommend
 from ampbench.report.wording.speed import SETTLING_WIDTH
 from ampbench.store.manifest import Manifest
 from ampbench.text import listed
 
 
-def after_timing(results: list[CellResult], manifest: Manifest) -> list[Step]:
+def after_timing(results: list[CellResult], commands: Commands) -> list[Step]:
     """What follows from the recommendation comes first, unless a fault is why there is none."""
-    (decision, best), repairs = (
-        recommend(results),
-        [*after_failures(results, manifest), *remedies(results, manifest)],
-    )
+    decision, best = recommend(results)
+    repairs = [*after_failures(results, commands), *remedies(results, commands)]
     if any(each.readings.spilled_bytes for each in results):
-        smaller = command_for("run", results, manifest, batch_size=max(results[0].cell.batch_size // 2, 1))
+        cell = results[0].cell
+        half = None if cell.is_script else max(cell.batch_size // 2, 1)  # a script sets its own
+        smaller = commands.for_cells("run", results, batch_size=half)
         return [
             Step("Memory spilled from the GPU, which distorts these speeds. Halve the batch:", smaller),
             *repairs,
         ]
     if best and decision == USE:
-        return [adopting(best, manifest), *repairs, *_confirming(best, manifest)]
+        return [adopting(best, commands), *repairs, *_confirming(best, commands)]
     if best and decision == UNSURE:
-        return [_settling(results, manifest), *repairs]
+        return [_settling(results, commands), *repairs]
     if repairs:
         return repairs
-    return [_after_no_gain(results, best, manifest) if best else with_more_precisions(results, manifest)]
+    return [_after_no_gain(results, best, commands) if best else with_more_precisions(results, commands)]
 
 
-def adopting(result: CellResult, manifest: Manifest) -> Step:
+def adopting(result: CellResult, commands: Commands) -> Step:
     cell = result.cell
-    if result.verdict.numerics == "inconclusive" and can_train_to_the_end(result):
-        return comparing_trainings(result, manifest)
+    if result.verdict.numerics == "inconclusive" and can_train_to_the_end(result, commands.manifest.plan):
+        return comparing_trainings(result, commands)
     if result.verdict.numerics is None and cell.audited:
         return Step(
-            f"Before you rely on {result.label}, check its numbers:", command_for("check", [result], manifest)
+            f"Before you rely on {result.label}, check its numbers:", commands.for_cells("check", [result])
         )
     if cell.runs_as == OWN:
         return Step("Keep the script as it is.")
-    if code := snippets.snippet(cell, device_kind(result, manifest)):
+    if code := snippets.snippet(cell, device_kind(result, commands.manifest)):
         return Step(f"To use {result.label} in your own code:", code)
     return Step(
-        "To repeat this measurement on another machine:", command_for("run", [result], manifest, device=None)
+        "To repeat this measurement on another machine:", commands.for_cells("run", [result], device=None)
     )
 
 
@@ -60,47 +63,45 @@ def device_kind(result: CellResult, manifest: Manifest) -> str:
     return result.cell.autocast_rules or (binding.name if binding else "cuda")
 
 
-def can_train_to_the_end(result: CellResult) -> bool:
-    return (
-        result.cell.mode == "train" and result.audit.weights_moved is not False and not result.cell.is_script
-    )
+def can_train_to_the_end(result: CellResult, plan: Plan) -> bool:
+    cell = result.cell
+    has_data = cell.classifies_images or (cell.builder in plan.file_digests and not cell.is_script)
+    return has_data and cell.mode == "train" and result.audit.weights_moved is not False
 
 
-def comparing_trainings(result: CellResult, manifest: Manifest) -> Step:
+def comparing_trainings(result: CellResult, commands: Commands) -> Step:
     text = f"A few steps cannot settle {result.label}'s accuracy, so compare whole trainings:"
-    return Step(text, command_for("converge", [result], manifest, shape=None))
+    return Step(text, commands.for_cells("converge", [result]))
 
 
-def with_more_precisions(results: list[CellResult], manifest: Manifest) -> Step:
+def with_more_precisions(results: list[CellResult], commands: Commands) -> Step:
     if results[0].cell.is_onnx_file or results[0].cell.format == "int8":
         return Step("For a speed-up, give the model in fp32 and name the precisions with -p.")
     if len(results) > 1:
         return Step("See which precisions this machine can run:", "ampbench list")
-    return Step("To compare the usual precisions:", command_for("run", results, manifest, precision=None))
+    return Step("To compare the usual precisions:", commands.for_cells("run", results, precision=None))
 
 
-def after_failures(results: list[CellResult], manifest: Manifest) -> Iterator[Step]:
+def after_failures(results: list[CellResult], commands: Commands) -> Iterator[Step]:
     lost = [
         each for each in results if each.outcome.status not in ("ok", "unsupported") and not each.findings
     ]
     if not lost:
         return
-    first, study = lost[0], manifest.plan.study
+    first, study = lost[0], commands.manifest.plan.study
     if first.outcome.status == "oom" and first.cell.batch_size > 1 and not first.cell.is_script:
-        smaller = command_for(study, results, manifest, batch_size=first.cell.batch_size // 2)
+        smaller = commands.for_cells(study, results, batch_size=first.cell.batch_size // 2)
         yield Step(f"{first.label} ran out of memory, so halve the batch:", smaller)
     elif first.outcome.status == "timeout":
-        longer = command_for(study, results, manifest, timeout=round(4 * manifest.plan.timeout))
+        longer = commands.for_cells(study, results, timeout=round(4 * commands.manifest.plan.timeout))
         yield Step(f"{first.label} timed out, so allow it longer:", longer)
     elif first.outcome.finding:
         yield Step("The fault is in this machine's set-up. To examine that:", "ampbench doctor")
     else:
-        yield Step(
-            f"Fix the error in {listed(each.label for each in lost)}, and run again:", manifest.command
-        )
+        yield Step(f"Fix the error in {listed(each.label for each in lost)}, and run again:", commands.repeat)
 
 
-def remedies(results: list[CellResult], manifest: Manifest) -> Iterator[Step]:
+def remedies(results: list[CellResult], commands: Commands) -> Iterator[Step]:
     """Cells with the same remedy share a step."""
     shared: dict[str, list[CellResult]] = {}
     for result in results[1:]:
@@ -112,30 +113,25 @@ def remedies(results: list[CellResult], manifest: Manifest) -> Iterator[Step]:
     for text, faulty in shared.items():
         first, names = faulty[0], listed(each.label for each in faulty)
         worked = [each.remedy for each in first.trials if each.worked]
-        if kept := [str(each.place.layer) for each in worked if each.kind == "layer"]:
-            recipe = repr(
-                {"precision": first.cell.runs_as, "keep_fp32": [*(first.cell.keep_fp32 or ()), *kept]}
-            )
-            if first.cell.framework == "torch" and not kept[0].startswith("("):
-                yield Step(f"To fix {names}: {text}", f"ampbench.apply(model, {recipe})")
-                continue
-        if first.cell.format == "int8" and not first.cell.is_pruned:
-            yield _after_int8(first, text, manifest)
+        kept = [str(each.place.layer) for each in worked if each.kind == "layer"]
+        if kept and first.cell.framework == "torch" and not kept[0].startswith("("):
+            layers = [*(first.cell.keep_fp32 or ()), *kept]
+            yield Step(f"To fix {names}: {text}", snippets.keeping_in_fp32(first.cell.runs_as, layers))
+        elif first.cell.format == "int8" and not first.cell.is_pruned:
+            yield _after_int8(first, text, commands)
         elif not worked and _can_be_tuned(first) and not first.did_not_engage:
-            search = command_for("tune", [first], manifest, objective="coverage")
+            search = commands.for_cells("tune", [first], objective="coverage")
             yield Step(f"To fix {names}: {text} Or search for the layers that need fp32:", search)
         elif first.cell.audited:
-            yield Step(f"To fix {names}: {text} Then check again:", command_for("check", faulty, manifest))
+            yield Step(f"To fix {names}: {text} Then check again:", commands.for_cells("check", faulty))
         else:
             yield Step(f"To fix {names}: {text}")
 
 
-def _after_int8(result: CellResult, remedy: str, manifest: Manifest) -> Step:
+def _after_int8(result: CellResult, remedy: str, commands: Commands) -> Step:
     if result.verdict.numerics in ("broken", "drift"):
-        return Step(
-            f"{remedy} To try 16 bits:", command_for("run", [result], manifest, precision="fp16-pure")
-        )
-    return Step(remedy, command_for("run", [result], manifest, framework="onnxruntime"))
+        return Step(f"{remedy} To try 16 bits:", commands.for_cells("run", [result], precision="fp16-pure"))
+    return Step(remedy, commands.for_cells("run", [result], framework="onnxruntime"))
 
 
 def _can_be_tuned(result: CellResult) -> bool:
@@ -169,39 +165,47 @@ def _remedy(result: CellResult) -> str | None:
     return ENGAGE.get(cell.framework)
 
 
-def _confirming(best: CellResult, manifest: Manifest) -> Iterator[Step]:
+def _confirming(best: CellResult, commands: Commands) -> Iterator[Step]:
     if best.causes and not any(each.confirmed for each in best.causes):
-        yield Step(f"To find out what holds {best.label} back:", command_for("explain", [best], manifest))
+        yield Step(f"To find out what holds {best.label} back:", commands.for_cells("explain", [best]))
 
 
-def _settling(results: list[CellResult], manifest: Manifest) -> Step:
+def _settling(results: list[CellResult], commands: Commands) -> Step:
     timed = [each for each in results[1:] if each.ran and each.cell.role != "control"]
-    budget = round(3 * manifest.plan.budget) if manifest.plan.within else None
-    command = command_for("run", timed, manifest, within=SETTLING_WIDTH, budget=budget)
+    if any(_work(each) != _work(results[0]) for each in timed):
+        # No flags give each precision a batch size or speed options of its own, so the search is repeated.
+        rounds = min(3 * max(each.timing.rounds or 1 for each in timed), MAX_ROUNDS)
+        return Step("To settle it, run again with more rounds:", commands.for_the_whole_run(rounds=rounds))
+    budget = round(3 * commands.manifest.plan.budget) if commands.manifest.plan.within else None
+    command = commands.for_cells("run", timed, within=SETTLING_WIDTH, budget=budget)
     return Step("To settle it, add rounds until the interval is narrow:", command)
 
 
-def _after_no_gain(results: list[CellResult], best: CellResult, manifest: Manifest) -> Step:
-    cell, device = best.cell, manifest.plan.devices[best.cell.device]
+def _work(result: CellResult) -> tuple[object, ...]:
+    return result.cell.batch_size, *(result.cell.options.get(name) for name in SPEED_OPTIONS)
+
+
+def _after_no_gain(results: list[CellResult], best: CellResult, commands: Commands) -> Step:
+    cell, device = best.cell, commands.manifest.plan.devices[best.cell.device]
     if cell.mode == "solve":
         return Step(
             "Low precision gains more on a larger system. See the sizes that --shape can change:",
             "ampbench list",
         )
     if not device.accelerator and cell.format in device.caveats and cell.ranks == 1:
-        on_a_card = command_for("run", [best], manifest, precision=None, device="cuda")
+        on_a_card = commands.for_cells("run", [best], precision=None, device="cuda")
         return Step(
             f"This CPU has no {cell.format} instructions, and only emulates the format. Measure on a GPU:",
             on_a_card,
             "no-fast-path",
         )
     if cell.is_for_serving:
-        engines = command_for(
-            "run", [best], manifest, framework="onnxruntime", precision=None, mode="infer", new_tokens=None
+        engines = commands.for_cells(
+            "run", [best], framework="onnxruntime", precision=None, mode="infer", new_tokens=None
         )
         return (
             Step("An inference engine may do better:", engines)
             if cell.framework == "torch"
             else Step(f"Keep {results[0].label}.")
         )
-    return Step(f"To find out why {best.label} is no faster:", command_for("explain", [best], manifest))
+    return Step(f"To find out why {best.label} is no faster:", commands.for_cells("explain", [best]))

@@ -22,10 +22,14 @@ def snippet(cell: Cell, device: str) -> str | None:
     return writers[cell.framework](cell, device) if cell.framework in writers else None
 
 
+def keeping_in_fp32(precision: str, layers: list[str]) -> str:
+    recipe = {"precision": precision, "keep_fp32": layers}
+    return f"ampbench.apply(model, {recipe!r})"
+
+
 def _torch(cell: Cell, device: str) -> str | None:
     if layers := [name for name in cell.keep_fp32 or () if name != LOSS]:
-        recipe = {"precision": cell.runs_as, "keep_fp32": layers}
-        return f"ampbench.apply(model, {recipe!r})\n{_autocast(cell, device)}"
+        return f"{keeping_in_fp32(cell.runs_as, layers)}\n{_autocast(cell, device)}"
     if cell.runs_as in DTYPES:
         return _autocast(cell, device)
     if cell.runs_as.endswith("-pure"):

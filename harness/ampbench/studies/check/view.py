@@ -6,7 +6,6 @@ from ampbench.plan.cell import Cell
 from ampbench.report.view import View
 from ampbench.report.wording import next_steps
 from ampbench.report.wording.answer import Answer, Conclusion, Step, fates
-from ampbench.report.wording.commands import command_for
 from ampbench.store.record_types import AuditRecord
 from ampbench.studies.check import FAIL_ON
 from ampbench.text import listed
@@ -61,21 +60,24 @@ class CheckView(View):
         return Conclusion(" ".join(sentences), "gain" if len(sound) == len(judged) else "neutral", [])
 
     def next_steps(self, results: list[CellResult]) -> list[Step]:
-        manifest = self.manifest
-        steps = [*next_steps.after_failures(results, manifest), *next_steps.remedies(results, manifest)]
+        steps = [
+            *next_steps.after_failures(results, self.commands),
+            *next_steps.remedies(results, self.commands),
+        ]
         unsure = next((each for each in results[1:] if each.verdict.numerics == "inconclusive"), None)
-        if unsure and next_steps.can_train_to_the_end(unsure):
-            steps.append(next_steps.comparing_trainings(unsure, manifest))
+        if unsure and next_steps.can_train_to_the_end(unsure, self.plan):
+            steps.append(next_steps.comparing_trainings(unsure, self.commands))
         if sound := [each for each in _sound(results) if each is not results[0]]:
             names = listed((each.label for each in sound), "or")
-            steps.append(Step(f"To see whether {names} is faster:", command_for("run", sound, manifest)))
+            steps.append(Step(f"To see whether {names} is faster:", self.commands.for_cells("run", sound)))
         if not steps and len(results) == 1 and results[0].ran:
             return [
                 Step(
-                    "To check the usual precisions:", command_for("check", results, manifest, precision=None)
+                    "To check the usual precisions:",
+                    self.commands.for_cells("check", results, precision=None),
                 )
             ]
-        return steps or [Step("Deal with what is said above, and run again:", manifest.command)]
+        return steps or [Step("Deal with what is said above, and run again:", self.commands.repeat)]
 
     def cpu_caveat(self) -> str:
         caveat = "This ran on the CPU, and a GPU's kernels may round differently."

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ampbench import plugins
 from ampbench.errors import UsageError
-from ampbench.plan.cell import Plan
+from ampbench.plan.cell import CLASSIFIER_SIZES, Plan
 from ampbench.plan.placement import check_one_device
 from ampbench.plan.planner import make_plan
 from ampbench.runner.cells.workers import WorkerRunner
@@ -21,8 +21,6 @@ from ampbench.worker.convergence.images import start_learning
 from ampbench.worker.convergence.learner import Learner
 from ampbench.worker.convergence.own_data import start_own_learning
 
-NEEDED_SHAPE = {"image_size", "classes"}
-
 
 class ConvergeProcedure(Procedure):
     def plan(self) -> Plan:
@@ -31,11 +29,11 @@ class ConvergeProcedure(Procedure):
         plan = make_plan(request.changed(data=None))
         if all(cell.builder in plan.file_digests for cell in plan.cells):
             return self._on_own_data(plan)
-        if any(
-            cell.builder in plan.file_digests or not cell.shape.keys() >= NEEDED_SHAPE for cell in plan.cells
-        ):
+        if any(cell.builder in plan.file_digests or not cell.classifies_images for cell in plan.cells):
             usable = [
-                name for name, each in plugins.workloads.items() if each.standard.shape.keys() >= NEEDED_SHAPE
+                name
+                for name, each in plugins.workloads.items()
+                if each.standard.shape.keys() >= CLASSIFIER_SIZES
             ]
             raise UsageError(
                 f"Of the built-in workloads, converge trains only image classifiers. Choose from: "

@@ -6,10 +6,19 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 
 from ampbench.analysis.result import CellResult
-from ampbench.report.plots.style import INK, Plot, colour, label, legend_below, log_y_axis, panelled
+from ampbench.report.plots.style import (
+    INK,
+    Plot,
+    colour,
+    counting_x_axis,
+    label,
+    legend_below,
+    log_y_axis,
+    panelled,
+)
 from ampbench.report.wording.answer import Answer
 from ampbench.studies.converge.results import ACCURACY, ConvergeAnalysis
 
@@ -50,6 +59,6 @@ def _draw(ax: Axes, results: list[CellResult], analysis: ConvergeAnalysis, by_ti
     if not loss and score is ACCURACY:
         ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     if not by_time:
-        ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        counting_x_axis(ax)
     ax.set_xlabel("seconds of training" if by_time else "epochs")
     legend_below(ax)

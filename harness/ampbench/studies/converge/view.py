@@ -1,19 +1,18 @@
 """Accuracy and time to the target, in words, columns and curves."""
 
 import math
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
 from ampbench.analysis.estimate import Estimate
 from ampbench.analysis.result import CellResult
 from ampbench.figures import duration, significant
+from ampbench.options.declared.timing import MAX_ROUNDS
 from ampbench.report.plots.style import Plot
 from ampbench.report.tables.comparison import Column, column
 from ampbench.report.tables.meanings import MEANINGS
 from ampbench.report.view import View
 from ampbench.report.wording.answer import Answer, Conclusion, Step
-from ampbench.report.wording.commands import command_for
 from ampbench.report.wording.next_steps import after_failures
 from ampbench.studies.converge.plots import curve_plots
 from ampbench.studies.converge.results import ACCURACY, ConvergeAnalysis, Score
@@ -110,14 +109,14 @@ class ConvergeView(View):
         trained = [each for each in results[1:] if each.ran] or results[:1]
         if worse := [each for each in trained if each.ran and self._is_worse(each, results)]:
             step = Step(
-                "To look for the layer or the operator at fault:", command_for("check", worse, self.manifest)
+                "To look for the layer or the operator at fault:", self.commands.for_cells("check", worse)
             )
         elif not all(each.ran and self._is_as_good(each, results) for each in trained):
-            more = re.sub(r" --seeds \d+", "", self.manifest.command)
-            step = Step("To settle it, train more seeds:", f"{more} --seeds {3 * self.plan.rounds}")
+            more = self.commands.for_the_whole_run(seeds=min(3 * self.plan.rounds, MAX_ROUNDS))
+            step = Step("To settle it, train more seeds:", more)
         else:
-            step = Step("To measure the speed-up:", command_for("run", trained, self.manifest))
-        return [*after_failures(results, self.manifest), step]
+            step = Step("To measure the speed-up:", self.commands.for_cells("run", trained))
+        return [*after_failures(results, self.commands), step]
 
     def _is_worse(self, result: CellResult, results: list[CellResult]) -> bool:
         score = self.analysis.score_of(results)

@@ -9,7 +9,6 @@ from ampbench.report.tables.comparison import Column, column
 from ampbench.report.tables.meanings import MEANINGS
 from ampbench.report.view import View
 from ampbench.report.wording.answer import Conclusion, Step
-from ampbench.report.wording.commands import command_for
 from ampbench.report.wording.next_steps import remedies
 from ampbench.report.wording.reasons import Reason, main_cause, reasons
 from ampbench.studies.explain.plots import step_plots
@@ -92,19 +91,31 @@ class ExplainView(View):
 
     def next_steps(self, results: list[CellResult]) -> list[Step]:
         if main := next((reason for reason in reasons(results) if reason.confirmed), None):
-            measuring = command_for("run", results[1:] or results, self.manifest)
+            measuring = self.commands.for_cells("run", results[1:] or results)
             return [
                 Step(f"{main.remedy} After any change, measure again:", measuring),
-                *remedies(results, self.manifest),
+                *remedies(results, self.commands),
             ]
         steps = [
             step
             for step in super().next_steps(results)
             if "explain" not in step.code[: len("ampbench explain")]
         ]
-        return steps or [
-            Step("Try larger batches:", command_for("sweep", results[1:], self.manifest, batch_size=None))
-        ]
+        return steps or [self._with_larger_batches(results[1:])]
+
+    def _with_larger_batches(self, results: list[CellResult]) -> Step:
+        cell = results[0].cell
+        if cell.is_script:
+            return Step(
+                "Raise the script's batch size, and measure again:", self.commands.for_cells("run", results)
+            )
+        if cell.devices or cell.is_pruned or self.plan.launcher == "slurm":  # which sweep cannot take
+            larger = self.commands.for_cells(
+                "run", results, batch_size=[2 * cell.batch_size, 4 * cell.batch_size]
+            )
+        else:
+            larger = self.commands.for_cells("sweep", results, batch_size=None)
+        return Step("Try larger batches:", larger)
 
     def _split(self, result: CellResult) -> dict[str, float]:
         return (found.step_split if (found := self.analysis.own_columns(result)) else None) or {}

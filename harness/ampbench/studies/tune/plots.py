@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 
-from ampbench.report.plots.style import INK, Plot, legend_below, log_y_axis, panelled
+from ampbench.report.plots.style import INK, Plot, counting_x_axis, legend_below, log_y_axis, panelled
 from ampbench.report.wording.answer import Answer
 from ampbench.studies.tune.records import Evaluation
 
@@ -35,7 +35,7 @@ def _points(ax: Axes, steps: list[Evaluation], values: list[float]) -> None:
             (step.number, value) for step, value in zip(steps, values, strict=True) if step.passes == passes
         ]:
             ax.plot(*zip(*points, strict=True), marker, color=shade, label=name)
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    counting_x_axis(ax)
     ax.set(xlabel="trial", xlim=(0, steps[-1].number + 1))
     legend_below(ax)
 

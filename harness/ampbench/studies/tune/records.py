@@ -31,6 +31,12 @@ class Evaluation:
     gain: float | None = None
     raised: bool = False
 
+    @property
+    def described_error(self) -> str:
+        if self.error is None:
+            return "an exception" if self.raised else "NaN or infinity"
+        return f"error {self.error:.2g}"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Choice:

@@ -98,38 +98,26 @@ class _Searcher:
             raise OutOfBudget
         self._spent += 1
 
-    def _record(
-        self,
-        kept: Kept,
-        outcome: str,
-        error: float | None = None,
-        gain: float | None = None,
-        raised: bool = False,
-    ) -> None:
-        tried = Evaluation(
-            number=self._spent,
-            kept=self._tree.in_order(kept),
-            coverage=self._tree.coverage(kept),
-            raised=raised,
+    def _trial(self, kept: Kept) -> Evaluation:
+        return Evaluation(
+            number=self._spent, kept=self._tree.in_order(kept), coverage=self._tree.coverage(kept)
         )
-        self._runner.write(
-            "evaluation", replace(tried, error=error, passes=None if gain else self._within(error), gain=gain)
-        )
-        what = "all in fp32" if kept == EVERYTHING else f"{counted(len(kept), 'layer')} in fp32"
+
+    def _record(self, tried: Evaluation) -> None:
+        self._runner.write("evaluation", tried)
+        what = "all" if frozenset(tried.kept) == EVERYTHING else counted(len(tried.kept), "layer")
+        outcome = f"{tried.gain:.2f}x the speed of the best so far" if tried.gain else tried.described_error
         self._runner.round.progress.say(
-            f"{self._spent} of at most {self._goal.evaluations}: {what}, {tried.coverage:.0%} in low "
-            f"precision: {outcome}"
+            f"{tried.number} of at most {self._goal.evaluations}: {what} in fp32, "
+            f"{tried.coverage:.0%} in low precision: {outcome}"
         )
 
     def _evaluate(self, kept: Kept) -> Verdict:
         self._spend(reserved=self._goal.objective == "speed")  # for the race against all of fp32
         found = self._measure(kept, self._seen, "being evaluated")
         error = self._errors[kept] = _worst(found.errors)
-        failure = "an exception" if found.raised else "NaN or infinity"
         self._plain_raises |= found.raised and not kept
-        self._record(
-            kept, failure if error is None else f"error {error:.2g}", error=error, raised=found.raised
-        )
+        self._record(replace(self._trial(kept), error=error, passes=self._within(error), raised=found.raised))
         # An overflow scores 1, and is suspicious under any tolerance.
         suspicion = {name: score / min(self._goal.tolerance, 1) for name, score in found.suspicion.items()}
         tight = (found.headroom or LEAST_HEADROOM) < LEAST_HEADROOM
@@ -142,7 +130,7 @@ class _Searcher:
             self._spend(reserved=1)
         race = command(Tuning.race, kept=sorted(kept), other=sorted(other), seconds=RACE_SECONDS)
         gain = self._ask(race, "being timed")
-        self._record(other, f"{gain:.2f}x the speed of the best so far", gain=gain)
+        self._record(replace(self._trial(other), gain=gain))
         return gain
 
 

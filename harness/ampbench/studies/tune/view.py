@@ -8,20 +8,21 @@ from pathlib import Path
 
 from ampbench.analysis.result import CellResult
 from ampbench.figures import percent, times
+from ampbench.options.declared.timing import MAX_ROUNDS
 from ampbench.plan.cell import SEARCH
 from ampbench.report.console import Grid, Search
 from ampbench.report.plots.style import Plot
 from ampbench.report.tables.meanings import MEANINGS
 from ampbench.report.view import View
 from ampbench.report.wording.answer import Answer, Lead, Step
-from ampbench.report.wording.commands import command_for
-from ampbench.report.wording.next_steps import device_kind
+from ampbench.report.wording.next_steps import after_timing, device_kind
 from ampbench.report.wording.snippets import snippet
 from ampbench.store.folder import write_whole
 from ampbench.studies.tune.plots import search_plots
 from ampbench.studies.tune.records import Evaluation
 from ampbench.studies.tune.results import TuneAnalysis
 from ampbench.studies.tune.wording import cautions, lead_lines, why_kept
+from ampbench.text import without_home
 
 RECIPE = "recipe.json"
 MOST_NAMED = 12
@@ -60,6 +61,11 @@ class TuneView(View):
             notes=notes,
         )
 
+    def next_steps(self, results: list[CellResult]) -> list[Step]:
+        return after_timing(
+            results, replace(self.commands, recipe=without_home(str(self.run.folder / RECIPE)))
+        )
+
     def searches(self) -> list[Search]:
         found, choice = self.analysis, self.analysis.choice
         if not found.evaluations:
@@ -83,7 +89,7 @@ class TuneView(View):
         return f"{search} {super().method()}".strip()
 
     def _after_the_search(self, result: CellResult) -> Step:
-        found, again = self.analysis, partial(command_for, "tune", [result], self.manifest)
+        found, again = self.analysis, partial(self.commands.for_cells, "tune", [result])
         if found.outcome in ("recipe", "plain-amp"):
             cell = replace(result.cell, keep_fp32=found.choice.kept_fp32)
             code = snippet(cell, device_kind(result, self.manifest))
@@ -91,12 +97,13 @@ class TuneView(View):
         if found.outcome == "fp32-is-faster":
             return Step("For a recipe that suits another device:", again(objective="coverage"))
         if found.outcome == "impossible":
-            return Step(
-                "Stay in fp32, or allow a larger error:", again(tolerance=f"{5 * found.goal.tolerance:g}")
-            )
+            looser = min(5 * found.goal.tolerance, (found.goal.tolerance + 1) / 2)  # it must stay under 1
+            return Step("Stay in fp32, or allow a larger error:", again(tolerance=looser))
         if found.outcome == "failed":
-            return Step("Fix that, and run again:", self.manifest.command)
-        return Step("Let the search try more choices:", again(evaluations=3 * found.goal.evaluations))
+            return Step("Fix that, and run again:", self.commands.repeat)
+        return Step(
+            "Let the search try more choices:", again(evaluations=min(3 * found.goal.evaluations, MAX_ROUNDS))
+        )
 
     def plots(self) -> Iterator[Plot]:
         return search_plots(self.answers[0], self.analysis.evaluations, self.analysis.goal.tolerance)
@@ -116,11 +123,8 @@ class TuneView(View):
 
 
 def _line(step: Evaluation) -> list[str]:
-    failure = "an exception" if step.raised else "NaN or infinity"
-    error = failure if step.error is None else f"error {step.error:.2g}"
-    outcome = (
-        f"{times(step.gain)} the speed" if step.gain else f"{error}, {'passes' if step.passes else 'fails'}"
-    )
+    verdict = "passes" if step.passes else "fails"
+    outcome = f"{times(step.gain)} the speed" if step.gain else f"{step.described_error}, {verdict}"
     return [str(step.number), _names(step.kept), percent(step.coverage), outcome]
 
 
