@@ -38,6 +38,7 @@ class Option(Generic[Value]):
     private: bool = False  # a run stores it without the user's and the host's names
     trailing: bool = False  # in a command, its values come last, after --
     ignored: bool = False  # Python callers and suites may give it, and it has no effect
+    handed_on: bool = True  # to the commands that an answer suggests for some of the run's cells
     adjust: Callable[[Any, Value], Any] | None = None  # given a Plan and the value, gives the changed Plan
 
     @property

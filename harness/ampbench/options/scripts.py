@@ -31,10 +31,12 @@ MODULE = Option(
     "Run this module as a script, as python -m does.",
     see=PAGE,
     in_suites=False,
+    handed_on=False,
 )
 SCRIPT_ARGS = Option(
     "script_args", Kind(_arguments, "ARG", "Sequence[object]", repeats=True, words=list),
     "An argument for the script. Everything after -- is one.", see=PAGE, in_suites=False, trailing=True,
+    handed_on=False,
 )  # fmt: skip
 ALLOW_WRITES = Option(
     "allow_writes", kinds.SWITCH, "Let a script change your files.", see=f"{PAGE}#your-files", in_suites=False

@@ -26,5 +26,5 @@ PINNED = _speed_option("pinned", "Copy live batches from pinned memory, without 
 TUNED = Option(
     "tuned", kinds.SWITCH,
     "Try the speed options and larger batches, and keep the fastest for each precision.",
-    see="../tasks/faster.md#letting-ampbench-choose",
+    see="../tasks/faster.md#letting-ampbench-choose", handed_on=False,
 )  # fmt: skip

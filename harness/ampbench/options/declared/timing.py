@@ -31,6 +31,6 @@ NO_AUDIT = Option(
 )  # fmt: skip
 WITHIN = Option(
     "within", kinds.PERCENT, "Add rounds until each interval's half-width is this small.",
-    see="method.md#stopping-when-narrow",
+    see="method.md#stopping-when-narrow", handed_on=False,
 )  # fmt: skip
-BUDGET = Option("budget", kinds.SECONDS, "When --within gives up.", default=600.0)
+BUDGET = Option("budget", kinds.SECONDS, "When --within gives up.", default=600.0, handed_on=False)

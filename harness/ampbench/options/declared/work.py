@@ -156,7 +156,9 @@ SHAPE = Option(
     "Change a size that ampbench list shows. Give several, as in image_size=128,224, to run each.",
     Group.WORK, per_workload=True,
 )  # fmt: skip
-CONTROL = Option("control", kinds.SWITCH, "Also time fp32 against itself, to show the noise.", Group.WORK)
+CONTROL = Option(
+    "control", kinds.SWITCH, "Also time fp32 against itself, to show the noise.", Group.WORK, handed_on=False
+)
 PYTHON = Option(
     "python", Kind(_interpreters, "FRAMEWORK=PATH", "Interpreters", repeats=True, words=list),
     "That framework's interpreter. Give two to compare builds.", Group.WORK, see="environments.md",
@@ -176,5 +178,5 @@ RECIPE = Option(
 )  # fmt: skip
 SUITE = Option(
     "suite", kinds.path("FILE"), "A TOML matrix, or quick or standard. Flags override it.",
-    see="#suites", in_suites=False,
+    see="#suites", in_suites=False, handed_on=False,
 )  # fmt: skip

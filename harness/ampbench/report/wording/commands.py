@@ -6,14 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ampbench.analysis.result import CellResult
-from ampbench.options import select
 from ampbench.options.declared.devices import RANKS
-from ampbench.options.declared.speed import TUNED
-from ampbench.options.declared.timing import BUDGET, WITHIN
-from ampbench.options.declared.work import CONTROL, PRECISION, SUITE, TARGETS
 from ampbench.options.kinds import SWITCH
 from ampbench.options.option import Group, Option
-from ampbench.options.scripts import MODULE, SCRIPT_ARGS
 from ampbench.options.spelling import split
 from ampbench.plan.cell import CONCURRENT, Cell
 from ampbench.plan.live_targets import PREFIX
@@ -21,13 +16,8 @@ from ampbench.protocols.speed_options import SPEED_OPTIONS
 from ampbench.store.manifest import Manifest
 from ampbench.text import without_home
 
-# These say how carefully to measure, or name work that a command for some of the cells names itself.
-NOT_HANDED_ON = {
-    option.name
-    for option in select(
-        Group.TIMING, Group.SPEED, WITHIN, BUDGET, CONTROL, TUNED, SUITE, MODULE, SCRIPT_ARGS
-    )
-}
+# The first says how carefully to measure, and the cells themselves say which of the second they had.
+GROUPS_NOT_HANDED_ON = (Group.TIMING, Group.SPEED)
 
 
 @dataclass(frozen=True)
@@ -44,20 +34,19 @@ class Commands:
         cell = cells[0]
         values = self._work(cells) | self._placement(cell, may_use_several=RANKS.name in taken) | changes
         values.setdefault("python", self._interpreters(cells, split(values["framework"] or "torch")))
-        if not taken[PRECISION.name].kind.repeats:
-            values[PRECISION.name] = cells[-1].runs_as
-        for name, value in self.manifest.request.items():
-            if name not in NOT_HANDED_ON:
-                values.setdefault(name, value)
+        if not taken["precision"].kind.repeats:
+            values["precision"] = cells[-1].runs_as
+        for name, value in self._handed_on().items():
+            values.setdefault(name, value)
         if not cell.is_script:
             return self._written(study, [cell.workload], values)
-        target = [cell.workload] if cell.workload.endswith(".py") else [MODULE.flag, cell.workload]
+        target = [cell.workload] if cell.workload.endswith(".py") else ["--module", cell.workload]
         command, own = self._written(study, target, values), cell.arguments.get("command_line")
         return f"{command} -- {own}" if own else command
 
     def for_the_whole_run(self, **changes: object) -> str:
         asked = self.manifest.request
-        return self._written(self.manifest.plan.study, asked.get(TARGETS.name) or [], asked | changes)
+        return self._written(self.manifest.plan.study, asked.get("targets") or [], asked | changes)
 
     @property
     def repeat(self) -> str:
@@ -67,6 +56,15 @@ class Commands:
 
     def _taken_by(self, study: str) -> dict[str, Option[Any]]:
         return {option.name: option for option in self.options_by_study[study] if not option.ignored}
+
+    def _handed_on(self) -> dict[str, object]:
+        held_back = {
+            option.name
+            for options in self.options_by_study.values()
+            for option in options
+            if not option.handed_on or option.group in GROUPS_NOT_HANDED_ON
+        }
+        return {name: value for name, value in self.manifest.request.items() if name not in held_back}
 
     def _work(self, cells: list[Cell]) -> dict[str, object]:
         cell, asked, images = cells[0], self.manifest.request, self.manifest.plan.images
