@@ -105,8 +105,12 @@ class Commands:
         """Those that the user named, for the baseline and for the frameworks that the command runs."""
         plan = self.manifest.plan
         kept = [plan.cell[cells[0].baseline_id], *(each for each in cells if each.framework in frameworks)]
-        used = (plan.interpreters[name] for name in dict.fromkeys(each.environment for each in kept))
-        return [f"{each.framework}={each.path}" for each in used if each.source == "named"]
+        used = {each.environment for each in kept}
+        return [
+            f"{each.framework}={each.path}"
+            for name, each in plan.interpreters.items()
+            if name in used and each.source == "named"
+        ]
 
     def _written(self, study: str, targets: Sequence[str], values: Mapping[str, Any]) -> str:
         taken = self._taken_by(study)
