@@ -10,7 +10,8 @@ settings.load_profile("seeded")
 # A shell's background job ignores Ctrl-C, and so would every command that the tests start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # The default size and precisions go by the CPU's instructions, and tests must not.
-os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX512_CORE"
+# VNNI stays, since PyTorch chooses its int8 kernel by the CPU itself, and that overflows without it.
+os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX512_CORE_VNNI"
 
 
 @pytest.fixture(autouse=True)
