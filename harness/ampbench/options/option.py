@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, Generic, TypeVar
 
-from ampbench.options.kinds import Kind
+from ampbench.options.kinds import SWITCH, Kind
 
 Value = TypeVar("Value")
 
@@ -53,6 +53,13 @@ class Option(Generic[Value]):
     def description(self) -> str:
         default = f"Default: {self.described_default}." if self.described_default else ""
         return " ".join(filter(None, [self.help, self.kind.limits, default]))
+
+    def words(self, value: Value, short: bool = False) -> list[str]:
+        """How a command gives this value, with the one-letter flag if `short` and there is one."""
+        if self.kind is SWITCH:
+            return [self.flag]
+        flag = self.short if short and self.short else self.flag
+        return [word for each in self.kind.words(value) for word in (flag, each)]
 
     def changed(self, **changes: Any) -> "Option[Value]":
         """The same option as one study takes it, such as with another default."""

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from ampbench.errors import UnknownOption
-from ampbench.options.kinds import SWITCH
 from ampbench.options.option import Option
 from ampbench.text import anonymous
 
@@ -70,14 +69,12 @@ class Request:
         words, argument = ["ampbench", study], next(iter(self.options))
         last: list[str] = []
         for option, value in self.shareable().items():
-            if option.kind is SWITCH:
-                words.append(option.flag)
-            elif option.trailing:
+            if option.trailing:
                 last = ["--", *option.kind.words(value)]
             elif option.name == argument:
                 words += option.kind.words(value)
             else:
-                words += [word for each in option.kind.words(value) for word in (option.flag, each)]
+                words += option.words(value)
         return anonymous(shlex.join([*words, *last]))
 
     def _option(self, name: str) -> Option[Any]:

@@ -3,11 +3,11 @@
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from ampbench.analysis.result import CellResult
 from ampbench.options.declared.devices import RANKS
-from ampbench.options.kinds import SWITCH
 from ampbench.options.option import Group, Option
 from ampbench.options.spelling import split
 from ampbench.plan.cell import CONCURRENT, Cell
@@ -16,7 +16,7 @@ from ampbench.protocols.speed_options import SPEED_OPTIONS
 from ampbench.store.manifest import Manifest
 from ampbench.text import without_home
 
-# The first says how carefully to measure, and the cells themselves say which of the second they had.
+# A command times with its own defaults, and takes its speed options from the cells that it is for.
 GROUPS_NOT_HANDED_ON = (Group.TIMING, Group.SPEED)
 
 
@@ -36,7 +36,7 @@ class Commands:
         values.setdefault("python", self._interpreters(cells, split(values["framework"] or "torch")))
         if not taken["precision"].kind.repeats:
             values["precision"] = cells[-1].runs_as
-        for name, value in self._handed_on().items():
+        for name, value in self._handed_on.items():
             values.setdefault(name, value)
         if not cell.is_script:
             return self._written(study, [cell.workload], values)
@@ -57,6 +57,7 @@ class Commands:
     def _taken_by(self, study: str) -> dict[str, Option[Any]]:
         return {option.name: option for option in self.options_by_study[study] if not option.ignored}
 
+    @cached_property
     def _handed_on(self) -> dict[str, object]:
         held_back = {
             option.name
@@ -118,16 +119,8 @@ class Commands:
         if targets and targets[0].startswith(PREFIX):
             arguments = ["task", *(f"{name}={value!r}" for name, value in given.items())]
             return f"ampbench.{study}({', '.join(arguments)})"
-        words = ["ampbench", study, *targets]
-        for name, value in given.items():
-            option = taken[name]
-            if option.kind is SWITCH:
-                words.append(option.flag)
-            else:
-                words += [
-                    word for each in option.kind.words(value) for word in (option.short or option.flag, each)
-                ]
-        return shlex.join(words)
+        flags = (word for name, value in given.items() for word in taken[name].words(value, short=True))
+        return shlex.join(["ampbench", study, *targets, *flags])
 
 
 def _is_set(value: object) -> bool:
