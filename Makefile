@@ -1,9 +1,11 @@
 PYTHON ?= python3
 # `run` has only the harness, which then fetches the PyTorch that suits this machine's driver.
 BIN := .venv-dev/bin
-GPU_SITE := build/gpu-check
+WHEELS ?= gpu-wheels
+GPU_PYTHON ?= 3.12
+GPU_PLATFORM ?= x86_64
 
-.PHONY: run test test-quick lint test-system gpu-check gpu-site gpu-run gpu-test gpu-targets docker-check
+.PHONY: run test test-quick lint test-system gpu-wheels gpu-check gpu-run gpu-test gpu-targets docker-check
 
 # For example: make run ARGS="resnet18 --mode infer"
 run: .venv/.installed
@@ -31,18 +33,19 @@ test-system: .venv-dev/.installed
 docker-check:
 	docker/check.sh
 
-# These use the packages that $(PYTHON) already has, and no network.
-gpu-check: gpu-run gpu-test gpu-targets
-gpu-site gpu-run gpu-test gpu-targets: export PYTHONPATH := $(CURDIR)/$(GPU_SITE)$(if $(PYTHONPATH),:$(PYTHONPATH))
-gpu-site:
-	rm -rf $(GPU_SITE) build/lib
-	$(PYTHON) -m pip install --quiet --no-index --no-deps --no-build-isolation --target $(GPU_SITE) .
-gpu-run: gpu-site
-	$(PYTHON) -m ampbench run resnet50 --device cuda $(ARGS)
-gpu-test: gpu-site
-	$(PYTHON) -m pytest -m gpu tests/gpu
-gpu-targets: gpu-site
-	$(PYTHON) benchmarks/h100.py
+# What ampbench needs, and a machine that is set up for PyTorch may lack. Run it where there is a network.
+gpu-wheels:
+	rm -f "$(WHEELS)"/*.whl
+	$(PYTHON) -m pip download --quiet --dest "$(WHEELS)" --constraint constraints.txt --only-binary :all: \
+		--python-version $(GPU_PYTHON) --platform manylinux2014_$(GPU_PLATFORM) --platform manylinux_2_28_$(GPU_PLATFORM) \
+		cattrs cloudpickle hypothesis nvidia-ml-py pytest rich submitit torchao typer uv
+
+# Uses the packages that $(PYTHON) has and those in $(WHEELS), and no network. For example: PARTS="run basics"
+gpu-check gpu-run gpu-test gpu-targets:
+	$(PYTHON) tools/gpu_check.py $(PARTS) --wheels "$(WHEELS)" --run-arguments="$(ARGS)" $(if $(RESULTS),--out "$(RESULTS)")
+gpu-run: PARTS := run
+gpu-test: PARTS := basics scripts serving explain speed devices frameworks
+gpu-targets: PARTS := h100-published h100-tuned h100-matmul
 
 .venv-dev/.installed: EXTRAS := [torch,fp8,timm,hf,onnxruntime,dev]
 .venv/.installed .venv-dev/.installed: pyproject.toml constraints.txt

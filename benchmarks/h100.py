@@ -43,7 +43,7 @@ if __name__ == "__main__":
     card = select_device("cuda")[0]
     if "H100" not in card.name:
         print(f"These targets are for an H100, and this is a {card.name}. Nothing was run.")
-        sys.exit()
+        sys.exit(77)  # which `make gpu-check` reads as a skip
     parts, met = {part.__name__: part for part in (published, tuned, matmul)}, True
     for name in sys.argv[1:] or parts:
         for what, value, target in parts[name]():

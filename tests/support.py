@@ -39,7 +39,7 @@ def with_sleepy(**variables):
 
 def cli(*arguments, cwd=None, env=None, status=0):
     words, how = list(map(str, arguments)), {"cwd": cwd, "env": os.environ | (env or {}), "timeout": 900}
-    if "LD_LIBRARY_PATH" in (env or {}):  # which only a new process reads
+    if "LD_LIBRARY_PATH" in how["env"]:  # which only a new process reads
         done = subprocess.run([*COMMAND, *words], capture_output=True, text=True, **how)
     else:
         done = forked_command.run(words, **how)

@@ -72,6 +72,43 @@ def test_what_a_cpu_cannot_say_of_a_gpu_is_refused(call, flags, expected):
         call("cnn", device="cpu", **{"as_": "cuda"} | flags)
 
 
+def test_without_a_gpu_the_verdict_is_a_gpus_unless_the_cpu_is_asked_for():
+    no_gpu = {"CUDA_VISIBLE_DEVICES": ""}
+    check = ["check", f"{MODELS}:probabilities", "-b", 4, "-p", "bf16"]
+    said = " ".join(cli(*check, "--out", "run", env=no_gpu, status=1).stdout.split())
+    assert "under CUDA's autocast rules" in said and "For the CPU's own rules, pass --device cpu." in said
+    assert "--device" not in ampbench.load("run").stored.manifest.command
+    for cpu in (["--device", "cpu"], ["--as", "cpu"]):
+        row = by_precision(cli(*check, *cpu, "--json", env=no_gpu))["bf16"]
+        assert (row["autocast_rules"], row["numerics"]) == ("cpu", "ok")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "rules"),
+    [
+        (["tune", "cnn"], {"cuda"}),
+        (["tune", "cnn", "--objective", "speed"], {""}),
+        (["run", "cnn"], {""}),
+        (["check", "cnn", "--compile", "on"], {""}),
+        (["check", "cnn", "-f", "torch,jax"], {"cuda", ""}),
+    ],
+)
+def test_cudas_rules_are_the_default_only_where_they_can_be_followed(arguments, rules):
+    cells = json.loads(cli(*arguments, "--dry-run", "--json", env={"CUDA_VISIBLE_DEVICES": ""}).stdout)
+    assert {cell["autocast_rules"] for cell in cells} == rules
+    assert not [cell for cell in cells if cell["unsupported"]]
+
+
+def test_a_recurrent_layer_engages_under_bf16_and_its_fp16_is_named():
+    check = ["check", f"{ROOT}/tests/models/uncounted.py:recurrent", "-p", "bf16", "--device", "cpu"]
+    said = " ".join(cli(*check, "--as", "cuda", "--out", "run").stdout.split())
+    row = ampbench.load("run").summary.iloc[1]
+    assert (row["engaged"], row["low_precision_share"]) == (True, 1)
+    assert [(each["id"], each["where"]["layer"]) for each in row["findings"]] == [("fp16-under-bf16", "lstm")]
+    assert "the layer lstm runs in fp16" in said and "with no loss scaling" in said
+    assert by_precision(cli(*check, "--json"))["bf16"]["findings"] == []
+
+
 def test_a_compiled_model_is_audited_compiled():
     done = cli("check", f"{MODELS}:miscompiled", *FP16, "--compile", "on", status=1)
     row = by_precision(done)["fp16"]

@@ -1,8 +1,6 @@
 """ampbench with other people's builds: conda-forge's Python and Compose, and the package index's wheels."""
 
 import json
-import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -10,42 +8,21 @@ from uv import find_uv_bin
 
 from ampbench import plugins
 from ampbench.devices.nvidia.cards import any_card
-from ampbench.runner.environments import cache_folder
 from support import BRIEF, ROOT
+from system import installs
+from system.installs import environment, output
 
 pytestmark = pytest.mark.system
-# Kept between runs, as the frameworks' own environments are.
-KEPT = cache_folder().parent / "tests"
 # What `pip install jax flax optax` gives on Python 3.13. With this pair `flax.nnx` fails to import.
 FRESH_JAX = ("jax==0.12.2", "flax==0.12.12", "optax==0.2.9")
-
-
-def output(*command, **keywords):
-    done = subprocess.run(command, capture_output=True, text=True, **keywords)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 @pytest.fixture(scope="module")
 def conda_forge():
     """The folder of its programs."""
-    folder = KEPT / "conda-forge"
-    if not (folder / "whole").exists():
-        installer = shutil.which("micromamba") or shutil.which("mamba") or shutil.which("conda")
-        if not installer:
-            pytest.skip("It needs micromamba, mamba or conda.")
-        shutil.rmtree(folder, ignore_errors=True)
-        channel = ["--override-channels", "--channel", "conda-forge"]
-        output(installer, "create", "--yes", "--prefix", folder, *channel, "python=3.13", "docker-compose")
-        (folder / "whole").touch()
-    return folder / "bin"
-
-
-def environment(python, name, *packages):
-    uv, folder = find_uv_bin(), KEPT / name
-    output(uv, "venv", "--allow-existing", "--python", python, folder)
-    output(uv, "pip", "install", "--python", folder, *packages)
-    return folder / "bin/python"
+    return installs.conda_forge("conda-forge", "python=3.13", "docker-compose") or pytest.skip(
+        "It needs micromamba, mamba or conda."
+    )
 
 
 def test_conda_forges_python_runs_the_harness_and_the_newest_jax(conda_forge):

@@ -1,6 +1,5 @@
 """Every command, with PyTorch's CUDA branches, on the simulated card. No speed here means anything."""
 
-import importlib.util
 import json
 import os
 import subprocess
@@ -19,30 +18,6 @@ MIB = 2**20
 TINY = ["cnn", "-b", 4, "--shape", "image_size=8,width=8"]
 ONCE = ["--rounds", 1, "--seconds", 0.3, "--json"]
 RULES = ROOT / "tests/models/autocast_rules.py"
-
-
-@pytest.fixture(scope="session")
-def runtime(libraries):
-    site = Path(importlib.util.find_spec("torch").origin).parents[1]
-    # The CUDA runtime's wheel lacks the compiler's own headers, which Triton has.
-    headers = [f"-I{site}/nvidia/cu13/include", f"-I{site}/triton/backends/nvidia/include"]
-    built = libraries / "simulated_runtime.so"
-    command = ["cc", "-shared", "-fPIC", *headers, "-o", built, CARD / "cuda_runtime.c"]
-    subprocess.run([*command, f"-L{libraries}", "-l:libcuda.so.1"], check=True)
-    return built
-
-
-@pytest.fixture
-def card(libraries, runtime, tmp_path, monkeypatch):
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    (tmp_path / "usage").mkdir()
-    return lambda mebibytes=16_384: {
-        "LD_LIBRARY_PATH": str(libraries),
-        "PYTHONPATH": str(CARD),
-        "SIMULATED_RUNTIME": str(runtime),
-        "STAND_IN_USAGE": str(tmp_path / "usage"),
-        "STAND_IN_MEMORY": str(mebibytes),
-    }
 
 
 def python(code, *arguments, env):
@@ -209,6 +184,19 @@ def test_a_script_is_timed_and_its_own_loop_is_checked(card):
     assert (rows["fp32"]["tf32_active"], rows["tf32"]["tf32_active"]) == (False, True)
     on_the_cpu = by_precision(cli("run", script, "-p", "fp32", *ONCE, env=card(), status=1))["fp32"]
     assert "Pass --device cpu" in on_the_cpu["reason"]
+
+
+def test_a_script_that_fills_the_card_is_checked(card):
+    """Its weights and gradients take 32 MiB each, so a third copy does not fit."""
+    Path("full.py").write_text(
+        "import torch\nmodel = torch.nn.Linear(4096, 2048, bias=False).cuda()\n"
+        "optimizer = torch.optim.SGD(model.parameters(), 0.01)\nwhile True:\n    optimizer.zero_grad()\n"
+        "    model(torch.ones(2, 4096, device='cuda')).square().mean().backward()\n    optimizer.step()\n"
+    )
+    assert (
+        by_precision(cli("check", "full.py", "-p", "fp32", "--json", env=card(90)))["fp32"]["numerics"]
+        == "ok"
+    )
 
 
 def test_tensorrts_path_runs_with_a_stand_in_for_its_library(card):

@@ -21,6 +21,7 @@ UPCAST = re.compile(
     r"XLA upcasts what was traced: (\d+) of the (\d+)"
 )  # every release has stored this as a note
 WIDE_DTYPES = ("float32", "float64")
+HALF_DTYPES = ("float16", "bfloat16")
 
 
 def engagement(audit: AuditRecord, cell: Cell, number_format: Format) -> Engagement:
@@ -39,7 +40,7 @@ def engagement(audit: AuditRecord, cell: Cell, number_format: Format) -> Engagem
         fallback_share=audit.fallback_share,
     )
     found = _with_shares(found, audit, number_format.dtype)
-    return replace(found, engaged=_engaged(found, cell))
+    return _with_uncounted(replace(found, engaged=_engaged(found, cell)), audit)
 
 
 def with_inherited(own: Engagement, elsewhere: list[Engagement]) -> Engagement:
@@ -87,6 +88,8 @@ def share_in_format(found: Engagement) -> str:
 def _with_shares(found: Engagement, audit: AuditRecord, wanted: str | None) -> Engagement:
     if not (total := sum(operator.macs for operator in audit.operators)):
         note = "The model has no matmul, convolution or attention for AMP to speed up."
+        if audit.uncounted:
+            note = "The model has no matmul, convolution or attention that ampbench can count."
         if audit.trace_error:
             note = f"Its operators could not be read: {audit.trace_error}."
         return replace(found, engagement_notes=[note])
@@ -101,9 +104,21 @@ def _with_shares(found: Engagement, audit: AuditRecord, wanted: str | None) -> E
     )
     if wanted is None:
         return replace(found, stray_low_precision_share=(total - left.total()) / total)
-    share = sum(operator.macs for operator in audit.operators if operator.dtype == wanted) / total
+    low = HALF_DTYPES if wanted in HALF_DTYPES else (wanted,)  # cuDNN's recurrent layers take fp16 for bf16
+    share = sum(operator.macs for operator in audit.operators if operator.dtype in low) / total
     heaviest = [LayerShare(name, macs / total) for name, macs in left.most_common(HEAVIEST)]
     return replace(found, low_precision_share=share, fp32_layers=heaviest)
+
+
+def _with_uncounted(found: Engagement, audit: AuditRecord) -> Engagement:
+    """Where arithmetic of unknown size could overturn the answer, neither the answer nor the share stands."""
+    if not audit.uncounted:
+        return found
+    found = replace(found, uncounted_operators=list(audit.uncounted))
+    is_wide = {operator.dtype in WIDE_DTYPES for operator in audit.uncounted if operator.dtype}
+    if found.low_precision_share is None or found.engaged not in is_wide:
+        return found
+    return replace(found, engaged=None, low_precision_share=None, counted_share=found.low_precision_share)
 
 
 def _fell_back(found: Engagement) -> bool:

@@ -6,6 +6,7 @@ from ampbench.analysis.estimate import UNKNOWN, Estimate
 from ampbench.messages.faults import Place, Remedy
 from ampbench.messages.outcome import Outcome
 from ampbench.plan.cell import Cell
+from ampbench.protocols.auditable import Uncounted
 from ampbench.store.record_types import AuditRecord
 
 ByRound = dict[int, float]
@@ -113,6 +114,10 @@ class Engagement:
     audited_compiled: bool | None = None
     fallback_share: float | None = None
     upcast_share: float | None = None  # of a compiled program's products, that the compiler widened to fp32
+    uncounted_operators: list[Uncounted] | None = None
+    counted_share: float | None = (
+        None  # in place of `low_precision_share`, if those operators may outweigh it
+    )
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from ampbench.analysis.estimate import Estimate
 from ampbench.analysis.result import CellResult
 from ampbench.analysis.results import Analysis
 from ampbench.plan.cell import Plan
+from ampbench.protocols.auditable import Uncounted
 
 Row = dict[str, Any]
 OF_THE_CELL = """cell_id comparison_id baseline_id reference_id role workload framework environment device
@@ -37,7 +38,8 @@ ORDER = f"""
 LAST = """autocast_rules fault_under_cuda cuda_numerics cuda_engaged cuda_reason audited_compiled
     spilled_bytes tokens_per_second findings agreement costly_flips task_metric baseline_task_metric
     latency_p50_ms latency_p99_ms latency_calls first_token_ms weight_bytes export_seconds calibration_seconds
-    engine_build_seconds engine_cached pruning_error pruning_agreement fallback_share upcast_share"""
+    engine_build_seconds engine_cached pruning_error pruning_agreement fallback_share upcast_share
+    uncounted_operators counted_share"""
 BOUNDS = ("", "_low", "_high")
 COLUMNS = [
     word.rstrip("*") + bound for word in ORDER.split() for bound in (BOUNDS if word.endswith("*") else [""])
@@ -105,6 +107,8 @@ def as_json(value: Any) -> Any:
     """With each dataclass as a dict of its columns."""
     if is_dataclass(value):
         return {name: each for name, each, _ in _columns(value)}
+    if isinstance(value, Uncounted):
+        return value._asdict()
     return [as_json(each) for each in value] if isinstance(value, list) else value
 
 

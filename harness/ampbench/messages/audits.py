@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from ampbench.messages.faults import Flip
 from ampbench.messages.timing import BatchSeen
-from ampbench.protocols.auditable import Geometry
+from ampbench.protocols.auditable import Geometry, Uncounted
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ class Census(BatchSeen):
     parameters: int | None = None
     macs: int | None = None  # for one sample, in the forward pass
     operators: list[LayerWork] = field(default_factory=list)
+    uncounted: list[Uncounted] = field(default_factory=list)
     misaligned: list[Misaligned] = field(default_factory=list)
     trace_notes: list[str] = field(default_factory=list)
     trace_error: str | None = None

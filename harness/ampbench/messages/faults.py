@@ -19,6 +19,7 @@ FINDING_IDS = (
     "scaler-misused",
     "steps-skipped",
     "updates-differ",
+    "fp16-under-bf16",
 )
 
 

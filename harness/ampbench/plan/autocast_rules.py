@@ -1,4 +1,4 @@
-"""`--as`: audits on a CPU under another device's autocast rules."""
+"""Checks on a CPU under another device's autocast rules: with `--as`, and where there is no GPU."""
 
 from dataclasses import replace
 
@@ -8,11 +8,23 @@ from ampbench.options import spelling
 from ampbench.options.declared.devices import read_devices
 from ampbench.options.kinds import Kind
 from ampbench.options.option import Option
+from ampbench.options.request import Request
 from ampbench.plan.cell import Cell, Plan
 
 
 def under_rules(plan: Plan, rules: str) -> Plan:
     return replace(plan, cells=tuple(_cell_under(cell, plan, rules) for cell in plan.cells))
+
+
+def for_a_gpu(plan: Plan, request: Request) -> Plan:
+    """Whoever checks on a CPU for want of a card will most likely train on one."""
+    if not plan.no_accelerator or request[AS]:
+        return plan
+    cells = (
+        replace(cell, autocast_rules="cuda") if can_imitate(cell, plan, "cuda") else cell
+        for cell in plan.cells
+    )
+    return replace(plan, cells=tuple(cells))
 
 
 def can_imitate(cell: Cell, plan: Plan, rules: str) -> bool:
@@ -42,5 +54,6 @@ AS = Option(
     "as_",
     Kind(lambda flag, typed: spelling.choose(flag, read_devices(flag, typed), ("cpu", "cuda")), "cuda"),
     "On a CPU, follow CUDA's autocast rules, to get a GPU's verdict.",
+    default_text="cuda if there is no GPU, unless --device cpu is given",
     see="../tasks/checking.md#getting-a-gpus-verdict-on-a-cpu", in_suites=False, adjust=under_rules,
 )  # fmt: skip

@@ -48,6 +48,14 @@ class Operator(NamedTuple):
     backward: bool = False
 
 
+class Uncounted(NamedTuple):
+    """An operator whose arithmetic is not known."""
+
+    name: str
+    layer: str
+    dtype: str | None  # of the widest of its matrices; None if it has too few for a matmul
+
+
 class Tensor(NamedTuple):
     shape: tuple[int, ...]
     itemsize: int
@@ -70,6 +78,7 @@ class Trace(NamedTuple):
     operators: list[Operator]
     notes: tuple[str, ...] = ()  # what a reader must know about the count
     narrow_weights: tuple[str, ...] = ()  # the trainable ones that are held in 16 bits
+    uncounted: tuple[Uncounted, ...] = ()
 
 
 class Observer(Protocol):

@@ -142,7 +142,8 @@ class View:
 
     def setting(self, results: list[CellResult]) -> str:
         """At which size, and on what."""
-        return setting.joined(self.size(results), f"on {setting.place(results, self.plan)}")
+        rules = "under CUDA's autocast rules" if results[0].cell.autocast_rules else ""
+        return setting.joined(self.size(results), f"on {setting.place(results, self.plan)}", rules)
 
     def size(self, results: list[CellResult]) -> str:
         return setting.joined(*setting.size(results, self.plan))

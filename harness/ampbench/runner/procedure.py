@@ -31,7 +31,9 @@ class Procedure:
             if self.request[SUITE] or self.request[MODULE]
             else self.request[TARGETS]
         )
-        return self.request.changed(targets=targets, device=list(plan.devices))
+        # Naming the CPU would ask for its own autocast rules.
+        stands_in = plan.no_accelerator and any(cell.autocast_rules for cell in plan.cells)
+        return self.request.changed(targets=targets, device=None if stands_in else list(plan.devices))
 
     def prepared(self, plan: Plan) -> AbstractContextManager[Plan]:
         """Holds whatever the rounds share. It is entered before a run folder is made."""

@@ -78,7 +78,14 @@ def _softmax_backward(operator, gradient, output, dim, input_dtype):
     return operator(gradient, output, dim, gradient.dtype).to(input_dtype)
 
 
+def _int_mm(operator, left, right, **kwargs):
+    if left.size(0) <= 16:
+        raise RuntimeError(f"self.size(0) needs to be greater than 16, but got {left.size(0)}")
+    return left.int() @ right.int()
+
+
 ADAPTED = {
+    "_int_mm": _int_mm,
     **dict.fromkeys(PRODUCTS, _product),
     **dict.fromkeys(("_softmax", "_log_softmax"), _softmax),
     **dict.fromkeys(("_softmax_backward_data", "_log_softmax_backward_data"), _softmax_backward),

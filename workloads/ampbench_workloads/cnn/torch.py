@@ -1,5 +1,6 @@
 from collections import OrderedDict
 
+import torch
 from torch import nn
 
 from ampbench import Task
@@ -8,6 +9,7 @@ from ampbench_workloads.synthetic import image_batches
 
 
 def build(batch_size: int, image_size: int, width: int, classes: int) -> Task:
+    torch.backends.cudnn.benchmark = True  # as published benchmarks of such models have it
     layers: OrderedDict[str, nn.Module] = OrderedDict()
     channels = 3
     for index, (multiple, stride) in enumerate(LAYERS, start=1):

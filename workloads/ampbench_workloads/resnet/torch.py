@@ -1,5 +1,6 @@
 from collections import OrderedDict
 
+import torch
 from torch import Tensor, nn
 
 from ampbench import Task
@@ -32,6 +33,7 @@ class Residual(nn.Module):
 
 
 def build(batch_size: int, depth: int, image_size: int, classes: int) -> Task:
+    torch.backends.cudnn.benchmark = True  # as published benchmarks of such models have it
     blocks = resnet.blocks(depth)
     layers: OrderedDict[str, nn.Module] = OrderedDict(
         stem=conv_norm(resnet.STEM, relu=True),

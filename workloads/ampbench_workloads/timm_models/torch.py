@@ -9,6 +9,7 @@ from ampbench_workloads.synthetic import BATCHES
 
 
 def build(batch_size: int, name: str, image_size: int | None = None, classes: int | None = None) -> Task:
+    torch.backends.cudnn.benchmark = True  # as published benchmarks of such models have it
     architecture, _, tag = name.partition(".")
     if not timm.is_model(architecture):
         near = difflib.get_close_matches(architecture, timm.list_models())

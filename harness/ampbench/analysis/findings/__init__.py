@@ -8,7 +8,7 @@ from ampbench.protocols.precision import Format
 from ampbench.protocols.recipe import LOSS
 from ampbench.store.record_types import AuditRecord
 
-DISCRETE_CHOICE = predictions.DISCRETE_CHOICE
+DISCRETE_CHOICE, FP16_UNDER_BF16 = predictions.DISCRETE_CHOICE, training.FP16_UNDER_BF16
 
 
 def findings_of(audit: AuditRecord, number_format: Format, verdict: Verdict) -> list[ModelFinding]:
@@ -37,4 +37,5 @@ def findings_of(audit: AuditRecord, number_format: Format, verdict: Verdict) -> 
         ]
     found = list(filter(None, found))
     of_the_loop = [each for each in of_the_loop if not found or each.id != "updates-differ"]
-    return list(filter(None, [*found, *of_the_loop, predictions.discrete_choice(audit)]))
+    hazard = training.fp16_under_bf16(audit, number_format)
+    return list(filter(None, [*found, *of_the_loop, hazard, predictions.discrete_choice(audit)]))

@@ -32,7 +32,10 @@ class Commands:
         """For cells of one comparison. `changes` are options by their Python names; None leaves one out."""
         cells, taken = [each.cell for each in results], self._taken_by(study)
         cell = cells[0]
-        values = self._work(cells) | self._placement(cell, may_use_several=RANKS.name in taken) | changes
+        values = self._work(cells) | self._placement(cell, may_use_several=RANKS.name in taken)
+        if any(each.second_audit.fault_under_cuda is False for each in results):
+            values["device"] = cell.device_id  # only the CPU's own rules show its fault
+        values |= changes
         values.setdefault("python", self._interpreters(cells, split(values["framework"] or "torch")))
         if not taken["precision"].kind.repeats:
             values["precision"] = cells[-1].runs_as
@@ -80,7 +83,7 @@ class Commands:
             **{name: value for name, value in cell.options.items() if name in SPEED_OPTIONS},
             "data": without_home(images.folder) if images else asked.get("data"),
             "recipe": (self.recipe or asked.get("recipe")) if any(each.keep_fp32 for each in cells) else None,
-            "as_": cell.autocast_rules,
+            "as_": asked.get("as_"),
         }
 
     def _placement(self, cell: Cell, may_use_several: bool) -> dict[str, object]:

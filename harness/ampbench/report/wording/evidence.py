@@ -3,7 +3,8 @@
 import re
 
 from ampbench.analysis.engagement import UPCAST, engagement_problem, share_in_format
-from ampbench.analysis.findings import DISCRETE_CHOICE
+from ampbench.analysis.findings import DISCRETE_CHOICE, FP16_UNDER_BF16
+from ampbench.analysis.findings.places import layer_words
 from ampbench.analysis.result import CellResult
 from ampbench.figures import percent
 from ampbench.plan.cell import CONCURRENT
@@ -11,6 +12,7 @@ from ampbench.report.wording.notes import shared_lines
 from ampbench.text import counted, listed
 
 NEARLY_ALL = 0.95  # of the arithmetic. Under it, the layers that stayed in fp32 are named
+OPERATORS_NAMED = 3
 
 
 def problems(results: list[CellResult]) -> list[str]:
@@ -44,10 +46,13 @@ def on_engagement(results: list[CellResult], unchecked: str) -> str:
         if any(each.cell.format == "tf32" and each.engagement.engaged for each in asked)
         else []
     )
+    left_out = shared_lines((each, _uncounted(each)) for each in results if each.cell.role == "candidate")
     if faults:
-        return " ".join(["Not everywhere." if good else "No.", *faults, *good])
+        return " ".join(["Not everywhere." if good else "No.", *faults, *good, *left_out])
+    if any(each.engagement.uncounted_operators and each.engagement.engaged is None for each in asked):
+        return " ".join(["Cannot tell.", *left_out, *good])
     if good:
-        return " ".join(["Yes.", *good])
+        return " ".join(["Yes.", *good, *left_out])
     if notes := [note for each in asked for note in each.engagement.engagement_notes or ()]:
         return f"Cannot tell. {notes[0]}"
     was_checked = any(each.engagement.parameters is not None for each in results)
@@ -69,7 +74,8 @@ def on_numbers(results: list[CellResult], unchecked: str) -> str:
         return " ".join([start, *faults, *(f"Inconclusive in {line}" for line in doubts), *held])
     if not sound:
         return "Nothing ran that could be compared." if results[0].verdict.numerics else unchecked
-    return f"Yes. {_on_refinement(sound, results[0]) or _on_errors(sound, results[0])}"
+    hazards = (each.message for result in sound for each in result.findings if each.id == FP16_UNDER_BF16)
+    return " ".join(["Yes.", _on_refinement(sound, results[0]) or _on_errors(sound, results[0]), *hazards])
 
 
 def findings(result: CellResult) -> str | None:
@@ -86,6 +92,23 @@ def findings(result: CellResult) -> str | None:
     if result.verdict.numerics == "ok":
         sentences.append(reason.partition(". ")[2])  # any caveat after "No problem in N steps."
     return " ".join(filter(None, sentences)) or None
+
+
+def _uncounted(result: CellResult) -> str | None:
+    found = result.engagement
+    if not found.uncounted_operators:
+        return None
+    first = {operator.name: operator for operator in reversed(found.uncounted_operators)}
+    names = [
+        f"{name} in {layer_words(operator.layer)}{f' ({operator.dtype})' if operator.dtype else ''}"
+        for name, operator in sorted(first.items(), key=lambda item: not item[1].dtype)
+    ]
+    if len(names) > OPERATORS_NAMED:
+        names[OPERATORS_NAMED:] = [counted(len(names) - OPERATORS_NAMED, "more operator")]
+    sentence = f"ampbench cannot count the arithmetic of {listed(names)}."
+    if found.counted_share is None:
+        return sentence
+    return f"{sentence} Of the rest, {percent(found.counted_share)} ran in low precision."
 
 
 def _engagement_fault(result: CellResult) -> str | None:

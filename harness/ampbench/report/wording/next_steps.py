@@ -157,11 +157,8 @@ def _remedy(result: CellResult) -> str | None:
         return None
     if cell.is_for_serving:
         is_torchao = (cell.framework, cell.format) == ("torch", "int8")
-        return (
-            "torchao quantises only linear layers. An engine quantises convolutions too:"
-            if is_torchao
-            else None
-        )
+        limits = "torchao quantises only linear layers, and on a GPU only calls with more than 16 rows."
+        return f"{limits} An engine quantises convolutions too:" if is_torchao else None
     return ENGAGE.get(cell.framework)
 
 

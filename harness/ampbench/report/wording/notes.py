@@ -89,9 +89,8 @@ def _on_a_script(result: CellResult) -> Iterator[str]:
         )
     if (device := cell.arguments.get("idle_autocast")) and cell.role == "baseline":
         yield (
-            f"the script's own autocast is for {device}, and does nothing on this device. ampbench check "
-            "--as cuda "
-            "checks it on a CPU."
+            f"the script's own autocast is for {device}, and does nothing on this device. "
+            "ampbench check --as cuda checks it on a CPU."
         )
 
 

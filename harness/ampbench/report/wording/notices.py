@@ -22,12 +22,13 @@ def notices(run: StoredRun, cpu_caveat: str) -> list[str]:
     found = []
     began = run.has("worker") or run.has("audit")
     if began and not any(device.accelerator for device in plan.devices.values()):
+        why = re.sub(r" \[[\w-]+\]$", "", plan.no_accelerator)  # earlier releases stored an id after it
         if any(cell.autocast_rules for cell in plan.cells):
             cpu_caveat = (
                 "This ran on the CPU under CUDA's autocast rules. A GPU's kernels may still round "
                 "differently."
             )
-        why = re.sub(r" \[[\w-]+\]$", "", plan.no_accelerator)  # earlier releases stored an id after it
+            why += " For the CPU's own rules, pass --device cpu." if why else ""
         found.append(f"{cpu_caveat} {why.removeprefix(NO_GPU)}".strip())
     if plan.left_out:
         names = listed(plan.left_out)

@@ -5,6 +5,12 @@ from ampbench.protocols.recipe import LOSS
 
 DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
 EXPORT = 'torch.onnx.export(model.eval(), (example_input,), "model.onnx")'
+INT8_CONFIG = "Int8DynamicActivationInt8WeightConfig"
+INT8_IMPORT = f"from torchao.quantization import {INT8_CONFIG}, quantize_"
+INT8_ON_A_GPU = f"""{INT8_IMPORT}
+def fits(layer, name):
+    return type(layer) is torch.nn.Linear and layer.in_features % 8 == layer.out_features % 8 == 0
+quantize_(model, {INT8_CONFIG}(), fits)"""
 
 
 def snippet(cell: Cell, device: str) -> str | None:
@@ -40,10 +46,7 @@ def _torch(cell: Cell, device: str) -> str | None:
             "from torchao.float8 import convert_to_float8_training\nconvert_to_float8_training(model)  # "
             "then run it under bf16 autocast"
         ),
-        "int8": (
-            "from torchao.quantization import Int8DynamicActivationInt8WeightConfig, "
-            "quantize_\nquantize_(model, Int8DynamicActivationInt8WeightConfig())"
-        ),
+        "int8": INT8_ON_A_GPU if device == "cuda" else f"{INT8_IMPORT}\nquantize_(model, {INT8_CONFIG}())",
     }.get(cell.runs_as)
 
 

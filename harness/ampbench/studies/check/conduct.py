@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from ampbench.errors import UsageError
+from ampbench.plan.autocast_rules import for_a_gpu
 from ampbench.plan.cell import Plan
 from ampbench.plan.planner import make_plan
 from ampbench.runner.procedure import Procedure
@@ -13,7 +14,7 @@ class CheckProcedure(Procedure):
     measures_links, adds_models_precision = False, True
 
     def plan(self) -> Plan:
-        plan, gates = make_plan(self.request), self.request[FAIL_ON]
+        plan, gates = for_a_gpu(make_plan(self.request), self.request), self.request[FAIL_ON]
         if own := next((cell for cell in plan.cells if not cell.audited), None):
             raise UsageError(f"{own.workload} checks its own results as it is timed. Use ampbench run.")
         return replace(plan, rounds=0, study_options={FAIL_ON.name: list(gates)} if gates else {})

@@ -28,7 +28,7 @@ TOLERANCE = Option(
 )  # fmt: skip
 OBJECTIVE = Option(
     "objective", kinds.choice(("speed", "coverage")), "The fastest here, or the most in low precision.",
-    default_text="speed, or coverage with --as",
+    default_text="speed, or coverage under CUDA's rules on a CPU",
 )  # fmt: skip
 EVALUATIONS = Option(
     "evaluations", kinds.whole_number(MAX_ROUNDS, least=2), "The search's budget.", default=60

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ampbench.decoding import decode
 from ampbench.errors import UsageError
+from ampbench.plan.autocast_rules import for_a_gpu
 from ampbench.plan.cell import SEARCH, Plan
 from ampbench.plan.comparison import regrouped, with_recipe
 from ampbench.plan.placement import check_one_device
@@ -23,6 +24,8 @@ class TuneProcedure(Procedure):
         request = self.request
         check_one_device("ampbench tune", request)
         plan = make_plan(request)
+        if request[OBJECTIVE] != "speed":  # which is timed, and so is always the real device's
+            plan = for_a_gpu(plan, request)
         if other := next((cell for cell in plan.cells if cell.framework != "torch"), None):
             raise UsageError(
                 f"tune searches PyTorch modules only. For {other.framework}, ampbench check names the "

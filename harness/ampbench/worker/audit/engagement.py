@@ -62,6 +62,7 @@ def census_of(trace: Trace, samples: int) -> Census:
         operators=[
             LayerWork(layer, dtype, count, backward) for (layer, dtype, backward), count in macs.items()
         ],
+        uncounted=list(trace.uncounted),
         misaligned=misaligned(forward),
         trace_notes=list(trace.notes),
         narrow_weights=len(trace.narrow_weights),

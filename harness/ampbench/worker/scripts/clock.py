@@ -24,6 +24,7 @@ class StepClock:
         self._remaining = 0
         self._started: float | None = None
         self._kept, self._waiting = 0.0, 0.0
+        self._last_pause, self._next_pause = 0, 0  # as numbers of steps; the next is a guess
 
     def take(self, steps: int) -> list[Step]:
         """From the harness's thread. Fewer come back if the script ends."""
@@ -42,14 +43,20 @@ class StepClock:
 
     def begin_work(self, was_interrupted: bool) -> None:
         """At a step's first model call. With `was_interrupted`, all since the last step is left out."""
-        if self._started is None or was_interrupted:
-            self._synchronise()
+        if self._started is None:
+            self._synchronise()  # for the evaluation's own work
             self._started = perf_counter()
+        elif was_interrupted:
+            self._started = perf_counter()
+            self._synchronise()  # what is still queued is the last steps' work, so this wait counts
+            self._kept, self._started = self._kept + perf_counter() - self._started, perf_counter()
+            self._last_pause, self._next_pause = len(self.steps), 2 * len(self.steps) - self._last_pause
         self._waiting = perf_counter() - self._started
 
     def end_step(self, samples: int, skipped: bool) -> None:
         self._remaining -= 1
-        if self._remaining <= 0 or self.waits_for_device:
+        # Work that is queued when a pause begins would end inside it, unseen.
+        if self._remaining <= 0 or self.waits_for_device or len(self.steps) + 1 == self._next_pause:
             self._synchronise()
         now = perf_counter()
         seconds = self._kept + (0 if self._started is None else now - self._started)

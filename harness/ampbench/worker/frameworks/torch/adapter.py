@@ -9,6 +9,7 @@ import torch
 import torch._dynamo  # optimisers import it on first use; here it is done once for all workers
 
 from ampbench.errors import TaskError, Unsupported
+from ampbench.messages.scripts import OWN
 from ampbench.messages.serving import Arrival
 from ampbench.protocols.auditable import AuditableTask, Batch
 from ampbench.protocols.framework import Facts, Setting
@@ -148,8 +149,9 @@ class TorchAdapter:
         )
 
     def enforce_precision(self) -> None:
+        if self._setting.precision == OWN:  # a script as it is written, with whatever it sets
+            return
         tf32 = self._setting.format == "tf32"
-        torch.backends.cudnn.benchmark = True
         # The older switches set the newer ones too and leave both readable, which Inductor needs.
         # What they leave at "none" inherits from these parents.
         backends.fp32_precision = backends.cudnn.fp32_precision = "none"

@@ -49,7 +49,7 @@ class TorchAuditableTask:
     def untimed(self) -> AbstractContextManager[object]:
         wanted = self._setting.format_is_emulated or self._setting.autocast_rules
         # Under a dispatch mode, a compiled model would silently run uncompiled.
-        return WidenedProducts() if wanted and not self._compiled else nullcontext()  # type: ignore[no-untyped-call]
+        return WidenedProducts() if wanted and not self._compiled else nullcontext()
 
     @contextmanager
     def past_warm_up(self) -> Iterator[None]:
@@ -88,14 +88,16 @@ class TorchAuditableTask:
                     tensor.copy_(torch.as_tensor(weights[name]))
 
     def trace(self, batch: Batch) -> Trace:
-        log = OperatorLog(places := self._places(with_lines=False))
+        log, places = OperatorLog(), self._places(with_lines=False)
         # With dropout the CPU's attention runs in fp32, and CUDA's does not.
         dropout = same_randomness(self._model) if self._setting.autocast_rules else nullcontext()
-        with dropout, places.following(), log:
+        with dropout, places.following(), log.recording(places):
             self._unobserved_pass(batch, 1.0)
         parameters = self._parameters() if self._trainer else {}
         narrow = (name for name, each in parameters.items() if each.requires_grad and each.dtype in NARROW)
-        return Trace(log.operators, tuple(self._stepper.notes), tuple(narrow))
+        return log.trace._replace(
+            notes=(*self._stepper.notes, *log.trace.notes), narrow_weights=tuple(narrow)
+        )
 
     def evaluate(self, batch: Batch, observer: Observer, loss_scale: float) -> None:
         def observe(name: str, output: Any) -> None:
@@ -111,6 +113,7 @@ class TorchAuditableTask:
             # reference is never compiled: it is evaluated with other weights too, and inference freezes them.
             compiled = self._compiled and self._setting.format != "fp32"
             if compiled:
+                stepper.begin_step()
                 with same_randomness(self._model), stepper.autocast(), watching():
                     for forward in stepper.passes:
                         stepper.call(forward.plain, batch)

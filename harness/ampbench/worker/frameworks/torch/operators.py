@@ -1,130 +1,141 @@
 """Reads matmuls, convolutions and attention from the dispatcher, below autocast."""
 
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
+from unittest import mock
 
 import torch
 from torch import Tensor
 from torch.nn.modules import module as modules
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
-from ampbench.protocols.auditable import Geometry, Operator
+from ampbench.protocols.auditable import Operator, Trace, Uncounted
 from ampbench.protocols.recipe import WHOLE_MODEL
+from ampbench.worker.frameworks.torch.arithmetic import Call, formula_for, may_multiply, name_of
+from ampbench.worker.frameworks.torch.dispatch import PLAIN, OperatorMode, tensors_in
 
 if TYPE_CHECKING:
     from ampbench.worker.frameworks.torch.places import Places
 
 # fp8 keeps gradients in a second layout, and quantised tensors have types of their own.
 SAME_FORMAT = {"float8_e5m2": "float8_e4m3fn", "uint8": "int8", "qint8": "int8", "quint8": "int8"}
-Work = tuple[int, list[Tensor]]  # multiply-accumulates, and the operands
 
 
 def dtype_name(tensor: Tensor) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 
 
-def _product(left: Tensor, right: Tensor) -> Work:
-    return left.numel() * (right.size(-1) if right.dim() > 1 else 1), [left, right]
+class OperatorLog(OperatorMode):
+    """Counts each product, or else the products inside it, or else names it as uncounted."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._operators: list[Operator] = []
+        self._uncounted: dict[Uncounted, None] = {}
+        self._notes: dict[str, None] = {}
 
-def _convolution(args: Any, output: Tensor) -> Work:
-    images, kernels, transposed = args[0], args[1], args[6]
-    return (images if transposed else output).numel() * (kernels.numel() // kernels.size(0)), [
-        images,
-        kernels,
-    ]
+    @property
+    def trace(self) -> Trace:
+        return Trace(self._operators, tuple(self._notes), uncounted=tuple(self._uncounted))
 
-
-def _convolution_backward(args: Any, output: Any) -> Work:
-    """The gradients of the input and of the kernels each cost as much as the forward pass."""
-    (gradient, images, kernels), transposed, wanted = args[:3], args[7], args[10]
-    macs = (images if transposed else gradient).numel() * (kernels.numel() // kernels.size(0))
-    return macs * sum(wanted[:2]), [gradient, images, kernels]
-
-
-def _twice(forward: Work) -> Work:
-    return 2 * forward[0], forward[1]
-
-
-def _attention(query: Tensor, key: Tensor, value: Tensor) -> Work:
-    """Counted in full, even where a causal kernel skips half."""
-    pairs = query.numel() // query.size(-1) * key.size(-2)
-    return pairs * (query.size(-1) + value.size(-1)), [query, key, value]
-
-
-def _fused_layer(args: Any, attends: bool) -> Work:
-    """A recurrent layer or an inference fast path: every token meets every weight matrix."""
-    inputs, weights = args[0], [each for each in args[1:] if isinstance(each, Tensor) and each.dim() == 2]
-    sequences = inputs.unbind() if attends else [inputs]
-    macs = inputs.numel() // inputs.size(-1) * sum(weight.numel() for weight in weights)
-    return macs + attends * sum(2 * each.numel() * each.size(0) for each in sequences), [inputs, *weights]
-
-
-FORMULAS: dict[str, Callable[[Any, Any], Work]] = {
-    **dict.fromkeys(("mm", "bmm", "mv", "dot", "_scaled_mm", "_int_mm"), lambda args, _: _product(*args[:2])),
-    **dict.fromkeys(
-        ("addmm", "baddbmm", "addbmm", "addmv", "_addmm_activation"), lambda args, _: _product(*args[1:3])
-    ),
-    **dict.fromkeys(("convolution", "_convolution"), _convolution),
-    "mkldnn_rnn_layer": lambda args, _: _fused_layer(args[:3], attends=False),
-    "_cudnn_rnn": lambda args, _: _fused_layer([args[0], *args[1]], attends=False),
-    "convolution_backward": _convolution_backward,
-    "mkldnn_rnn_layer_backward": lambda args, _: _twice(_fused_layer(args[:3], attends=False)),
-    "_cudnn_rnn_backward": lambda args, _: _twice(_fused_layer([args[0], *args[1]], attends=False)),
-    "_native_multi_head_attention": lambda args, _: _fused_layer([args[0], *args[5:9]], attends=True),
-    "_transformer_encoder_layer_fwd": lambda args, _: _fused_layer(args[:18], attends=True),
-}
-
-
-def _geometry(name: str, args: Any, macs: int, weight: Tensor) -> Geometry | None:
-    if name in ("mm", "addmm", "_addmm_activation"):
-        return Geometry.of(macs, weight.size(0), weight.size(1))
-    if name.endswith("convolution") and not args[6] and args[8] == 1:  # neither transposed nor grouped
-        return Geometry.of(macs, weight.size(1), weight.size(0), tuple(weight.shape[2:]))
-    return None
-
-
-class OperatorLog(TorchDispatchMode):
-    def __init__(self, places: "Places") -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self.operators: list[Operator] = []
+    @contextmanager
+    def recording(self, places: "Places") -> Iterator[None]:
         self._places = places
+        with self, _before_triton_kernels(self._note_triton_kernel):
+            yield
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if (
-            torch.is_inference_mode_enabled() and func._can_decompose()
-        ):  # such as linear, which hides a matmul
-            with self:
-                return func.decompose(*args, **kwargs or {})
-        self._places.note(func)
-        output = func(*args, **kwargs or {})
-        name = func.overloadpacket.__name__.removesuffix("_") if hasattr(func, "overloadpacket") else ""
-        if name.startswith("_scaled_dot_product"):
-            self._note(
-                *(_twice(_attention(*args[1:4])) if name.endswith("backward") else _attention(*args[:3]))
-            )
-        elif getattr(func, "namespace", "") == "quantized" and name.startswith(("linear", "conv")):
-            self._note_packed(name, args, output)
-        elif name in FORMULAS:
-            macs, operands = FORMULAS[name](args, output)
-            self._note(macs, operands, _geometry(name, args, macs, operands[-1]))
+    def run(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if any(map(_computes_by_itself, tensors_in(args, kwargs))):
+            return NotImplemented  # its class then runs, and the operators that it calls come here
+        self._places.note(operator)
+        name = name_of(operator)
+        if formula_for(name):
+            names = [argument.name for argument in operator._schema.arguments]
+            return self._counted(operator, args, kwargs, names)
+        if not may_multiply(name) or not tensors_in(args, kwargs):
+            return operator(*args, **kwargs)
+        before = len(self._operators)
+        output = self.run_opened(operator, args, kwargs)
+        if len(self._operators) == before:
+            self._note_uncounted(name, tensors_in(args, kwargs))
         return output
 
-    def _note_packed(self, name: str, args: Any, output: Any) -> None:
-        """torch.ao.quantization's operators, whose weights are packed. Its fp16 ones compute in fp32."""
-        if "pack" not in name:
-            packed: Any = next(each for each in args if isinstance(each, torch.ScriptObject))
-            depth = args[0].size(-1) if name.startswith("linear") else packed.weight()[0].numel()
-            operand = args[0] if "fp16" in name else torch.empty(0, dtype=torch.int8)
-            self._note(output.numel() * depth, [operand])
+    def run_higher_order(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        self._places.note(operator)
+        if formula_for(operator.name()):
+            return self._counted(operator, args, kwargs, ["query", "key", "value"])
+        self._note_uncounted(operator.name(), tensors_in(args, kwargs))
+        return operator(*args, **kwargs)
 
-    def _note(self, macs: int, operands: list[Tensor], geometry: Geometry | None = None) -> None:
-        # torchao wraps fp8 data in a tensor that claims the dtype it came from.
-        widest = max((getattr(each, "_data", each) for each in operands), key=Tensor.element_size)
-        layer = self._places.here(None).layer or WHOLE_MODEL
-        dtype = SAME_FORMAT.get(dtype_name(widest), dtype_name(widest))
-        self.operators.append(Operator(layer, macs, dtype, geometry, self._places.is_backward))
+    def _counted(self, operator: Any, args: Any, kwargs: dict[str, Any], names: list[str]) -> Any:
+        name = name_of(operator)
+        try:
+            output = operator(*args, **kwargs)
+        except RuntimeError as error:  # the note is read only if the model catches this and carries on
+            why = str(error).partition("\n")[0].partition(", but got")[0]
+            self._notes[f"PyTorch refused {name} ({why}), so slower operators ran in its place."] = None
+            raise
+        formula, layer = formula_for(name), self._places.here(None).layer or WHOLE_MODEL
+        assert formula
+        try:
+            macs, operands, geometry = formula(
+                Call(args, dict(zip(names, args, strict=False)) | kwargs, output)
+            )
+        except RuntimeError:  # a nested tensor has no one size
+            self._note_uncounted(name, tensors_in(args, kwargs))
+        else:
+            self._operators.append(
+                Operator(layer, macs, _widest(operands), geometry, self._places.is_backward)
+            )
+        return output
+
+    def _note_triton_kernel(self, name: str, tensors: list[Tensor]) -> None:
+        if self in _get_current_dispatch_mode_stack():  # and not inside an operator that has been counted
+            self._note_uncounted(f"triton::{name}", tensors)
+
+    def _note_uncounted(self, name: str, tensors: list[Tensor]) -> None:
+        if any(tensor.is_floating_point() or tensor.is_quantized for tensor in tensors):
+            matrices = [tensor for tensor in tensors if tensor.dim() > 1 and tensor.is_floating_point()]
+            dtype = _widest(matrices) if len(matrices) > 1 else None
+            self._uncounted[Uncounted(name, self._places.here(None).layer or WHOLE_MODEL, dtype)] = None
+
+
+def _computes_by_itself(tensor: Tensor) -> bool:
+    """A quantised, sparse or jagged tensor claims a type or a size that its kernels do not have."""
+    has_own_kernels = type(tensor) not in PLAIN and torch._C._dispatch_keys(tensor).has(
+        torch._C.DispatchKey.Python
+    )
+    return has_own_kernels and not hasattr(tensor, "_data")
+
+
+def _widest(operands: list[Tensor]) -> str:
+    # torchao wraps fp8 data in a tensor that claims the dtype it came from.
+    widest = max((getattr(operand, "_data", operand) for operand in operands), key=Tensor.element_size)
+    return SAME_FORMAT.get(dtype_name(widest), dtype_name(widest))
+
+
+@contextmanager
+def _before_triton_kernels(note: Callable[[str, list[Tensor]], None]) -> Iterator[None]:
+    """A Triton kernel is launched as `kernel[grid](...)`, and never passes the dispatcher."""
+    if not (jit := sys.modules.get("triton.runtime.jit")):
+        yield
+        return
+    with_grid = jit.KernelInterface.__getitem__
+
+    def noting(kernel: Any, grid: Any) -> Callable[..., Any]:
+        def launch(*args: Any, **kwargs: Any) -> Any:
+            function = kernel
+            while hasattr(function, "fn"):  # an autotuner holds a kernel, which holds a function
+                function = function.fn
+            note(function.__name__, tensors_in(args, kwargs))
+            return with_grid(kernel, grid)(*args, **kwargs)
+
+        return launch
+
+    with mock.patch.object(jit.KernelInterface, "__getitem__", noting):
+        yield
 
 
 @contextmanager

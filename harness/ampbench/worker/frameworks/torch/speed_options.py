@@ -29,15 +29,7 @@ def compiled(model: nn.Module, options: Mapping[str, str], training: bool) -> Ca
     from torch._inductor import config
 
     config.freezing = not training  # folds batch norm into the weights, and packs them once
-    function = torch.compile(model, mode="reduce-overhead" if how == "graphs" else None)
-    if how == "on":
-        return function
-
-    def in_a_new_step(*args: Any, **kwargs: Any) -> Any:
-        torch.compiler.cudagraph_mark_step_begin()
-        return function(*args, **kwargs)
-
-    return in_a_new_step
+    return torch.compile(model, mode="reduce-overhead" if how == "graphs" else None)
 
 
 def set_fusion(optimizer: torch.optim.Optimizer, fused: bool) -> None:

@@ -80,6 +80,11 @@ class TorchStepper:
     def synchronise(self) -> None:
         self._runtime.synchronize()
 
+    def begin_step(self) -> None:
+        """CUDA graphs then reuse the last step's memory. Within a step, gradients and caches must live on."""
+        if self._options.get("compile") == "graphs":
+            torch.compiler.cudagraph_mark_step_begin()
+
     def autocast(self) -> AbstractContextManager[object]:
         autocast = torch.autocast(self.device.type, self.dtype) if self.dtype else nullcontext()
         return _both(autocast, LineInFp32(self._line["file"], self._line["line"])) if self._line else autocast
@@ -140,6 +145,7 @@ class TrainingStepper(TorchStepper):
         return replace(self.feed.prepared, warmup_steps=math.ceil(batches / count), batches_a_step=count)
 
     def step(self) -> int:
+        self.begin_step()
         count, self._losses = self.task.accumulate, []
         batches: Iterable[Batch] = islice(self.feed, count)
         if len(self.passes) > 1:

@@ -7,8 +7,9 @@ rounding its result gives the same, many times faster than the CPU's emulation.
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
+
+from ampbench.worker.frameworks.torch.dispatch import OperatorMode
 
 NARROW = (torch.float16, torch.bfloat16)
 ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
@@ -36,13 +37,13 @@ def in_fp32(operator: Any, args: Any, kwargs: Any, dtype: torch.dtype) -> Any:
     return tree_map_only(torch.Tensor, rounded, results)
 
 
-class WidenedProducts(TorchDispatchMode):
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = func.overloadpacket.__name__
-        if name in PRODUCTS and func._overloadname == "default":
+class WidenedProducts(OperatorMode):
+    def run(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        name = operator.overloadpacket.__name__
+        if name in PRODUCTS and operator._overloadname == "default":
             operands = args[:3] if name.startswith(ATTENTION) else args
             dtypes = {each.dtype for each in tree_leaves(operands) if isinstance(each, torch.Tensor)}
             # Operands of mixed types must still raise their error.
             if len(dtypes) == 1 and (dtype := dtypes.pop()) in NARROW:
-                return in_fp32(func, args, kwargs or {}, dtype)
-        return func(*args, **kwargs or {})
+                return in_fp32(operator, args, kwargs, dtype)
+        return operator(*args, **kwargs)

@@ -29,7 +29,7 @@ def follow_cuda_rules() -> torch.library.Library:
     )
     for operators, rule in (
         (_overloads(libraries.LIMITED), libraries.run_or_refuse),
-        (_overloads(RECURRENT), _in_low_precision),
+        (_overloads(RECURRENT), _in_fp16),
         (_with_a_rule("AutocastCUDA"), _cast_as_on_cuda),
     ):
         kernels |= {operator: partial(_below_autocast, rule, operator) for operator in operators}
@@ -65,9 +65,11 @@ def _cast_as_on_cuda(operator: Any, args: Any, kwargs: Any) -> Any:
     return operator(*args, **kwargs)
 
 
-def _in_low_precision(operator: Any, args: Any, kwargs: Any) -> Any:
+def _in_fp16(operator: Any, args: Any, kwargs: Any) -> Any:
+    """cuDNN's rule takes fp16 even where autocast was asked for bf16."""
+
     def cast(tensor: torch.Tensor) -> torch.Tensor:
         eligible = tensor.is_floating_point() and tensor.dtype != torch.float64
-        return tensor.to(torch.get_autocast_dtype("cpu")) if eligible else tensor
+        return tensor.half() if eligible else tensor
 
     return operator(*tree_map_only(torch.Tensor, cast, args), **kwargs)

@@ -3,32 +3,37 @@
 from dataclasses import replace
 from typing import Any
 
-from torch.utils._python_dispatch import TorchDispatchMode
-
 from ampbench.messages.experiments import CostlyCast
+from ampbench.worker.frameworks.torch.dispatch import OperatorMode
 from ampbench.worker.frameworks.torch.places import Places, operator_name
 from ampbench.worker.frameworks.torch.widening import NARROW
 
 
-class CastLog(TorchDispatchMode):
+class CastLog(OperatorMode):
     def __init__(self, places: Places) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._places = places
         self._casts: list[tuple[CostlyCast, Any, Any]] = []  # with its source and its copy, kept alive
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        output = func(*args, **kwargs or {})
-        if func.__name__.startswith("_to_copy") and output.dtype in NARROW and args[0].dtype != output.dtype:
+    def run(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        output = operator(*args, **kwargs)
+        if (
+            operator.__name__.startswith("_to_copy")
+            and output.dtype in NARROW
+            and args[0].dtype != output.dtype
+        ):
             source, copy = args[0].untyped_storage(), output.untyped_storage()
             self._casts.append(
-                (CostlyCast(self._places.here(func), source.nbytes(), copy.nbytes()), source, copy)
+                (CostlyCast(self._places.here(operator), source.nbytes(), copy.nbytes()), source, copy)
             )
         elif (
-            self._casts and self._casts[-1][0].place.operator == "cast" and not getattr(func, "is_view", True)
+            self._casts
+            and self._casts[-1][0].place.operator == "cast"
+            and not getattr(operator, "is_view", True)
         ):
             cast, source, copy = self._casts[-1]  # which is named after the operator that it is for
             self._casts[-1] = (
-                replace(cast, place=replace(cast.place, operator=operator_name(func))),
+                replace(cast, place=replace(cast.place, operator=operator_name(operator))),
                 source,
                 copy,
             )

@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from ampbench.messages.faults import Flip, Place
 from ampbench.worker.audit.distance import rounded
 from ampbench.worker.audit.observation import MASKED
 from ampbench.worker.data.nesting import map_arrays
 from ampbench.worker.diagnosis.frames import current_line
+from ampbench.worker.frameworks.torch.dispatch import OperatorMode
 from ampbench.worker.frameworks.torch.outputs import floats_in
 from ampbench.worker.frameworks.torch.places import Places, operator_name
 
@@ -38,9 +38,9 @@ ROUNDINGS = {"floor", "ceil", "round", "trunc", "cast"}
 MOST_HELD_BYTES = 2**32
 
 
-class TorchHolder(TorchDispatchMode):
+class TorchHolder(OperatorMode):
     def __init__(self, names: Mapping[nn.Module, str], places: Places, of_layers: bool) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._names, self._places, self._of_layers = names, places, of_layers
         self._held: dict[tuple[object, int], Tensor] = {}  # by where it arose, and how often before
         self._calls: Counter[object] = Counter()
@@ -77,15 +77,15 @@ class TorchHolder(TorchDispatchMode):
                 stack.enter_context(nn.modules.module.register_module_forward_hook(self._after_layer))
             yield
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        output, name = func(*args, **kwargs or {}), operator_name(func)
+    def run(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        output, name = operator(*args, **kwargs), operator_name(operator)
         is_gradient = self._places.is_backward and not torch.is_grad_enabled()
         if self._in_a_hook or is_gradient or not _is_a_choice(name, args, output) or not current_line()[0]:
             return output
         own = output[1] if name in SELECTIONS else output
-        place = self._places.here(func)
+        place = self._places.here(operator)
         # An extension's autocast rule may be in Python, which puts its operator on another line.
-        where = place if func.namespace == "aten" else (place.layer, name)
+        where = place if operator.namespace == "aten" else (place.layer, name)
         held = self._exchange((where, tuple(args[0].shape)), own)
         if held is None or (name in ROUNDINGS and args[0].element_size() < 4):
             return output
@@ -94,9 +94,9 @@ class TorchHolder(TorchDispatchMode):
         totals[0] += int((own != held).sum()) if own.shape == held.shape else abs(own.numel() - held.numel())
         totals[1] += max(own.numel(), held.numel())
         if name not in SELECTIONS:
-            return output.copy_(held) if func._schema.is_mutable else held
-        names = [argument.name for argument in func._schema.arguments]
-        axis = (dict(zip(names, args, strict=False)) | (kwargs or {})).get("dim", -1)
+            return output.copy_(held) if operator._schema.is_mutable else held
+        names = [argument.name for argument in operator._schema.arguments]
+        axis = (dict(zip(names, args, strict=False)) | kwargs).get("dim", -1)
         positions = held if held.dim() == args[0].dim() else held.unsqueeze(axis)
         return args[0].gather(axis, positions).reshape(held.shape), held
 

@@ -1,5 +1,6 @@
 """Runs each 16-bit operator in fp32 too, and shows both results to a FaultTracker."""
 
+import re
 import traceback
 from contextlib import suppress
 from dataclasses import replace
@@ -8,62 +9,74 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from ampbench.messages.faults import BACKWARD, FORWARD, OPTIMIZER, Place, Raised
 from ampbench.worker.diagnosis.frames import line_of_error
 from ampbench.worker.diagnosis.tracker import FaultTracker, Result, Values
+from ampbench.worker.frameworks.torch.dispatch import OperatorMode
 from ampbench.worker.frameworks.torch.places import Places, operator_name
 from ampbench.worker.frameworks.torch.widening import NARROW
 
+# After its result, each gives a workspace for its backward pass, which a kernel may pad with infinity.
+WITH_WORKSPACE = re.compile(r"^(?!.*backward).*(attention|ctc_loss)")
 
-class OperatorWatch(TorchDispatchMode):
+
+class OperatorWatch(OperatorMode):
     def __init__(self, places: Places, tracker: FaultTracker) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._places, self._tracker = places, tracker
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        self._places.note(func)
-        if getattr(func, "is_view", True) or "empty" in func.__name__ or func.__name__.startswith("_amp_"):
-            return func(*args, **kwargs)
+    def run(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        self._places.note(operator)
+        if (
+            getattr(operator, "is_view", True)
+            or "empty" in operator.__name__
+            or operator.__name__.startswith("_amp_")
+        ):
+            return operator(*args, **kwargs)
         inputs, exact = _floats((args, kwargs)), []
         keys, phase = list(map(_key, inputs)), self._places.phase()
         is_narrow = any(each.dtype in NARROW for each in inputs) or kwargs.get("dtype") in NARROW
-        if is_narrow and torch.Tag.nondeterministic_seeded not in func.tags:
+        if is_narrow and torch.Tag.nondeterministic_seeded not in operator.tags:
             with suppress(RuntimeError, TypeError):
                 wide_args, wide_kwargs = tree_map(_widened_copy, (args, kwargs))
-                exact = _results(func(*wide_args, **wide_kwargs), wide_args)
-        output = func(*args, **kwargs)
+                exact = _results(operator(*wide_args, **wide_kwargs), wide_args)
+        output = operator(*args, **kwargs)
         own = _results(output, args)
         pairs = zip(own, exact if len(exact) == len(own) else [None] * len(own), strict=True)
         results = [_result(*pair) for pair in pairs]
-        self._tracker.see(phase, partial(self._place, func, phase), keys, results)
+        if WITH_WORKSPACE.search(operator.__name__):
+            results[1:] = [
+                Result(result.key, Values(result.values.size, 0, 0, 0, 0)) for result in results[1:]
+            ]
+        self._tracker.see(phase, partial(self._place, operator, phase), keys, results)
         return output
 
-    def _place(self, func: Any, phase: str) -> Place:
-        return Place(operator=operator_name(func)) if phase == OPTIMIZER else self._places.here(func)
+    def _place(self, operator: Any, phase: str) -> Place:
+        return Place(operator=operator_name(operator)) if phase == OPTIMIZER else self._places.here(operator)
 
 
-class ErrorWatch(TorchDispatchMode):
+class ErrorWatch(OperatorMode):
     """Remembers the operator that raised, if one did."""
 
     def __init__(self, places: Places) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._places = places
         self._last: Raised | None = None
         self._error: BaseException | None = None
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def run(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         places = self._places
-        places.note(func)
-        self._last = Raised(places.phase(), places.here(func))
+        places.note(operator)
+        self._last = Raised(places.phase(), places.here(operator))
         try:
-            return func(*args, **kwargs or {})
+            return operator(*args, **kwargs)
         except Exception as error:
             self._error = error
-            self._last = replace(self._last, place=replace(self._last.place, operator=operator_name(func)))
+            self._last = replace(
+                self._last, place=replace(self._last.place, operator=operator_name(operator))
+            )
             raise
 
     def raised(self, error: BaseException) -> Raised:

@@ -9,7 +9,7 @@ from torch import nn
 from ampbench.errors import TaskError
 from ampbench.messages.audits import Census
 from ampbench.messages.scripts import OWN, OwnLoop, ScriptSurvey
-from ampbench.protocols.auditable import Array, Trace
+from ampbench.protocols.auditable import Array
 from ampbench.protocols.framework import Adapter, Setting
 from ampbench.protocols.task import Health
 from ampbench.worker.audit.engagement import census_of, with_float32_errors
@@ -74,9 +74,6 @@ class TorchScriptHooks(Listener):
         return self._finder.calls
 
     def install(self) -> None:
-        torch.backends.cudnn.benchmark = False  # the script's own choice, from PyTorch's default
-        if self._own:
-            torch.backends.cudnn.allow_tf32 = True  # likewise
         if self._setting.autocast_rules == "cuda":
             patch(torch.amp.GradScaler, "__init__", _scaler_on_the_cpu)
         self._events.install()
@@ -123,7 +120,7 @@ class TorchScriptHooks(Listener):
 
     def census(self) -> Census:
         assert self._recorder and self._recording
-        notes = []
+        notes = list(self._recorder.trace.notes)
         if self._differentiates and not self._finder.is_training:
             notes.append(
                 "The script computes gradients but steps no PyTorch optimizer, so it was measured from one "
@@ -135,7 +132,9 @@ class TorchScriptHooks(Listener):
             notes.append("The script's 16-bit weights were converted.")
         if self._autocast and self._autocast.kept_bce_in_fp32:
             notes.append("binary_cross_entropy ran in fp32, since CUDA's autocast refuses it.")
-        trace = Trace(self._recorder.operators, tuple(notes), tuple(self._recording.narrow_weights))
+        trace = self._recorder.trace._replace(
+            notes=tuple(notes), narrow_weights=tuple(self._recording.narrow_weights)
+        )
         weights = {each for model in self._events.models for each in model.parameters() if each.requires_grad}
         seen = replace(
             census_of(trace, self._recorder.samples),

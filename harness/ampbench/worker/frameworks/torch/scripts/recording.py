@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from ampbench.protocols.auditable import Array, Operator
+from ampbench.protocols.auditable import Array, Trace
 from ampbench.protocols.framework import Setting
 from ampbench.protocols.recipe import LOSS, WHOLE_MODEL
 from ampbench.worker.audit.distance import rounded
@@ -56,7 +56,7 @@ class StepRecorder(Listener):
         self._parameters: dict[Tensor, str] = {}
         self._modes: ExitStack | None = None
         self._before: dict[Tensor, Tensor] = {}
-        self.operators: list[Operator] = []  # of the last whole step that was recorded
+        self.trace = Trace([])  # of the last whole step that was recorded
         self.samples = 1
         self._start_step()
 
@@ -98,19 +98,20 @@ class StepRecorder(Listener):
             if parameter.dtype in NARROW:
                 self._recording.narrow_weights.add(name)
             if self._is_wanted:
-                gradient = None if parameter.grad is None else parameter.grad.detach().to_dense()
+                gradient = None if parameter.grad is None else parameter.grad.detach().cpu().to_dense()
                 self._recorder.gradient(
-                    name, gradient if gradient is None or scale is None else gradient / scale
+                    name, gradient if gradient is None or scale is None else gradient / scale.cpu()
                 )
         if not self._recording.is_complete:
-            self._before = {parameter: parameter.detach().clone() for parameter in trained}
+            # On the host, since the script may already fill the card.
+            self._before = {parameter: parameter.detach().to("cpu", copy=True) for parameter in trained}
 
     def updated(self, optimizer: Optimizer, skipped: bool) -> None:
         self._leave_modes()
         self._skipped |= skipped
         shares = self._recording.moved_shares
         for parameter, before in self._before.items():
-            change, name = (parameter.detach().float() - before.float()), self._parameters[parameter]
+            change, name = parameter.detach().cpu().float() - before.float(), self._parameters[parameter]
             self._squared_update += float(change.double().square().sum())
             shares[name] = max(shares.get(name, 0), int(change.count_nonzero()) / max(change.numel(), 1))
             parameter.detach().copy_(before)
@@ -128,7 +129,7 @@ class StepRecorder(Listener):
         return not self._recording.is_complete and (wanted is None or self._number in wanted)
 
     def _start_step(self) -> None:
-        self._recorder, self._log = Recorder(to_host, 1.0, with_predictions=True), list[Operator]()
+        self._recorder, self._log = Recorder(to_host, 1.0, with_predictions=True), OperatorLog()
         self._skipped, self._squared_update, self._closes_with_the_call = False, 0.0, False
 
     def _end_step(self) -> None:
@@ -140,7 +141,7 @@ class StepRecorder(Listener):
                 math.sqrt(self._squared_update),
             )
         if self._is_wanted:
-            self.operators, self.samples = self._log, self._finder.step_samples or 1
+            self.trace, self.samples = self._log.trace, self._finder.step_samples or 1
         if recording.wanted is None:
             recording.is_complete |= len(recording.seen) >= RECORDED_STEPS or is_hopeless
         else:
@@ -171,7 +172,7 @@ class StepRecorder(Listener):
         modes = ExitStack()
         modes.enter_context(SameDraws())
         if self._widens:
-            modes.enter_context(WidenedProducts())  # type: ignore[no-untyped-call]
+            modes.enter_context(WidenedProducts())
         if is_a_step and (self._is_wanted or self._tracker):
             names = ChainMap(self._layers, self._models)
             places = Places(names, LOSS if self._is_training else WHOLE_MODEL, with_lines=bool(self._tracker))
@@ -180,8 +181,7 @@ class StepRecorder(Listener):
                 modes.enter_context(OperatorWatch(places, self._tracker))
             else:
                 modes.enter_context(around_layers(self._layers, lambda _: None, observe))
-                modes.enter_context(log := OperatorLog(places))
-                log.operators = self._log
+                modes.enter_context(self._log.recording(places))
         return modes
 
     def _leave_modes(self) -> None:

@@ -12,6 +12,7 @@ from ampbench.worker.frameworks.torch.serving.arrival import linear_from
 GROUP, PRUNED = 4, 2
 SPARSE_MULTIPLES = 32, 64  # of a weight's rows and columns, which both of PyTorch's 2:4 backends take
 SPARSE_CAPABILITY = (8, 0)
+INT8_MULTIPLE = 8  # torchao would copy a GPU's layers of other sizes to the CPU, at every call
 
 
 class Source(NamedTuple):
@@ -26,12 +27,16 @@ class Compression:
         self, model: nn.Module, setting: Setting, dtype: torch.dtype | None, quantises: bool
     ) -> None:
         """`dtype` is the 16-bit type in which the cell computes, if it does."""
-        self._prunes, self._quantises = "sparsity" in setting.options, quantises
+        self._prunes = "sparsity" in setting.options
         has_kernels = (
             setting.device_kind == "cuda" and torch.cuda.get_device_capability() >= SPARSE_CAPABILITY
         )
         self._sparse_dtype = dtype if self._prunes and has_kernels else None
         self.layers = _linear_layers(model) if self._prunes or quantises else {}
+        multiple = INT8_MULTIPLE if setting.device_kind == "cuda" else 1
+        wanted = list(self.layers) if quantises else []
+        self._left_wide = [layer for layer in wanted if any(size % multiple for size in layer.weight.shape)]
+        self._quantised = set(wanted) - set(self._left_wide)
         if self._prunes and not any(layer.in_features % GROUP == 0 for layer in self.layers):
             raise Unsupported(
                 "2:4 sparsity is for linear layers whose inputs are a multiple of 4, and the model has none."
@@ -43,9 +48,14 @@ class Compression:
     def notes(self) -> list[str]:
         notes = (
             ["torchao quantised the linear layers, and scales their inputs at each call."]
-            if self._quantises
+            if self._quantised
             else []
         )
+        if self._left_wide:
+            notes.append(
+                f"{len(self._left_wide)} of {len(self.layers)} linear layers stayed in fp32, since a GPU's "
+                f"int8 matmul needs sizes that are multiples of {INT8_MULTIPLE}."
+            )
         if dense := self._sparse_dtype and sum(not _fits_the_kernels(layer.weight) for layer in self.layers):
             notes.append(
                 f"{dense} of {len(self.layers)} linear layers have sizes that 2:4 kernels do not take, and "
@@ -59,12 +69,12 @@ class Compression:
         if self._sparse_dtype and _fits_the_kernels(weight):
             weight = torch.sparse.to_sparse_semi_structured(weight.to(self._sparse_dtype).contiguous())
         layer.weight = nn.Parameter(weight, requires_grad=False)
-        if self._quantises:
+        if layer in self._quantised:
             _quantise(layer)
 
     def dense_weight(self, layer: nn.Linear) -> Tensor:
         weight = layer.weight.detach()
-        return weight.dequantize() if self._quantises else weight.to_dense()
+        return weight.dequantize() if layer in self._quantised else weight.to_dense()
 
 
 def _linear_layers(model: nn.Module) -> dict[nn.Linear, Source]:

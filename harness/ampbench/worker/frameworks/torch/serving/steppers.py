@@ -54,6 +54,7 @@ class InferenceStepper(TorchStepper):
     def step(self) -> int:
         batch = next(self.feed)
         self._outputs = None  # or two steps' outputs would count in the memory peak
+        self.begin_step()
         with self._without_gradients(), self.autocast():
             self._outputs = self.call(self.passes[0].timed, batch)
         return batch.samples

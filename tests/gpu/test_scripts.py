@@ -1,0 +1,40 @@
+"""On a GPU: unmodified scripts, and the user's files."""
+
+from pathlib import Path
+
+import pytest
+
+import ampbench
+from ampbench.plan.scripts import can_protect_files
+from gpu.machine import ONCE, needs
+from support import ROOT, by_precision, cli
+
+pytestmark = pytest.mark.gpu
+
+
+def test_a_script_is_timed_and_its_own_loop_is_checked():
+    script = ROOT / "tests/scripts/plain_loop.py"
+    rows = by_precision(cli("run", script, *ONCE, *writes(), "--", "--device", "cuda", "--amp", "float16"))
+    for row in (rows["fp32"], rows["fp16"], rows["own"]):
+        assert (row["engaged"], row["numerics"], row["findings"]) == (True, "ok", [])
+
+
+def writes():
+    """A script is refused where the kernel cannot protect files. These scripts write none."""
+    return [] if can_protect_files() else ["--allow-writes"]
+
+
+def test_a_script_keeps_its_own_autotuning_and_tf32():
+    needs("tf32")
+    run = ["run", ROOT / "tests/scripts/own_settings.py", "-p", "own", *ONCE, *writes(), "--no-audit"]
+    cli(*run, "--out", "run", "--", "cuda")
+    fp32, own = (each for each in ampbench.load("run").stored.workers.sort_values("cell_id")["settings"])
+    assert fp32["cudnn.benchmark"] == own["cudnn.benchmark"] == "False"
+    assert (fp32["cuda.matmul.fp32_precision"], own["cuda.matmul.fp32_precision"]) == ("ieee", "tf32")
+
+
+def test_files_are_protected_while_the_driver_is_open():
+    Path("best.pt").write_text("precious")
+    target = f"{ROOT}/tests/models/writing.py:saves"
+    assert by_precision(cli("run", target, "-p", "fp16", *ONCE))["fp16"]["numerics"] == "ok"
+    assert Path("best.pt").read_text() == "precious"

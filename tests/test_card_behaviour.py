@@ -1,0 +1,88 @@
+"""What a real card does and the simulated one does not, each with a stand-in for that one behaviour."""
+
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+import ampbench
+from ampbench.messages.faults import FORWARD
+from ampbench.protocols.framework import Setting
+from ampbench.worker.diagnosis.tracker import FaultTracker
+from ampbench.worker.frameworks.torch.adapter import TorchAdapter
+from ampbench.worker.frameworks.torch.diagnosis.watching import OperatorWatch
+from ampbench.worker.frameworks.torch.places import Places
+from ampbench.worker.scripts import clock
+from models import served, uncounted
+from support import BRIEF, ROOT, cli
+
+
+def test_attentions_padded_workspace_is_no_fault():
+    def padded_as_on_a_card(query, key, value, *_, **__):
+        log_sum_exp = torch.full((*query.shape[:2], 32), torch.inf)
+        log_sum_exp[..., : query.size(2)] = 1
+        return torch.ones_like(query), log_sum_exp, torch.tensor(0), torch.tensor(0)
+
+    tracker, query = FaultTracker(), torch.ones(1, 2, 5, 8, dtype=torch.float16)
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("_scaled_dot_product_efficient_attention", padded_as_on_a_card, "CPU")
+        with OperatorWatch(Places({}, "(model)"), tracker):
+            (query * 1e3).square()
+            torch.ops.aten._scaled_dot_product_efficient_attention(query, query, query, None, True)
+    assert (tracker.latest[FORWARD].kind, tracker.latest[FORWARD].place.operator) == ("overflow", "pow")
+
+
+@pytest.mark.parametrize("reads_back", [False, True])
+@pytest.mark.parametrize("period", [1, 3])
+def test_work_that_is_queued_at_a_pause_is_counted(monkeypatch, period, reads_back):
+    """The host takes 14 ms to queue a step of 50 ms. A checkpoint that reads back waits for the card."""
+    now = SimpleNamespace(host=0.0, card=0.0)
+
+    def synchronise():
+        now.host = max(now.host, now.card)
+
+    monkeypatch.setattr(clock, "perf_counter", lambda: now.host)
+    timer = clock.StepClock(SimpleNamespace(pause=time.time), synchronise)
+    timer._remaining = 60
+    for step in range(60):
+        timer.begin_work(was_interrupted=step > 0 and step % period == 0)
+        now.card, now.host = max(now.card, now.host) + 0.05, now.host + 0.014
+        timer.end_step(1, False)
+        if reads_back and (step + 1) % period == 0:
+            synchronise()
+    counted = timer.steps[period if reads_back else 0 :]  # the first such pause cannot be foreseen
+    assert sum(step.seconds for step in counted) / len(counted) == pytest.approx(0.05)
+
+
+@pytest.mark.parametrize(
+    ("mode", "build"), [("train", uncounted.accumulating), ("generate", served.language_model)]
+)
+def test_cuda_graphs_are_told_of_a_new_step_once_a_step(monkeypatch, mode, build):
+    events = []
+    monkeypatch.setattr(torch.compiler, "cudagraph_mark_step_begin", lambda: events.append("new step"))
+    monkeypatch.setattr(
+        torch, "compile", lambda model, mode: lambda *a, **k: events.append("call") or model(*a, **k)
+    )
+    options = {"compile": "graphs", "new_tokens": "2"}
+    stepper = TorchAdapter(Setting("cpu", None, mode, "fp32", "fp32", 0, options=options)).stepper(build(2))
+    stepper.step()
+    stepper.step()
+    assert events == ["new step", "call", "call"] * 2
+
+
+def test_a_script_has_the_settings_that_it_has_without_ampbench():
+    source = (ROOT / "tests/scripts/own_settings.py").read_text()
+    flags = "torch.backends.cudnn.benchmark, torch.backends.cuda.matmul.fp32_precision"
+    Path("train.py").write_text(f"{source}    print('settings:', {flags})\n")
+    cli("run", "train.py", "-p", "own", *BRIEF, "--out", "run", "--", "cpu")
+    for precision, matmul in (("fp32", "ieee"), ("own", "tf32")):
+        for log in Path("run/logs").glob(f"*-{precision}.*.log"):
+            said = {line for line in log.read_text().splitlines() if line.startswith("settings:")}
+            assert said == {f"settings: False {matmul}"}, log
+    assert len(ampbench.load("run").summary) == 2
+
+
+def test_the_manual_does_not_keep_tf32_for_nvidia():
+    assert "only NVIDIA cards have TF32" not in (ROOT / "docs/reference/support.md").read_text()
