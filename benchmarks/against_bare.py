@@ -36,7 +36,7 @@ class Outcome(NamedTuple):
         return f"{ratio_with_interval(self.speed)}, half-width {self.speed.half_width:.1%}"
 
 
-def against_bare(request: Request, rounds: int, same_variables: bool, bare_builder: str = "") -> Outcome:
+def against_bare(request: Request, rounds: int, bare_builder: str = "") -> Outcome:
     plan = make_plan(request)
     cell, progress = plan.cells[0], Progress(quiet=True)
     ratios, step_seconds, parent, timed = [], 0.0, 0.0, 0.0
@@ -49,8 +49,7 @@ def against_bare(request: Request, rounds: int, same_variables: bool, bare_build
         if plan.interpreters[cell.environment].source == "managed":
             ways = plugins.frameworks[cell.framework].wheels(plan.devices[cell.device])
             python = environments.locate(cell.framework, ways, ()).python
-        variables = os.environ | (launcher.variables(cell) if same_variables else {})
-        variables["PYTHONPATH"] = f"{ROOT}/harness:{ROOT}/workloads"
+        variables = os.environ | {"PYTHONPATH": f"{ROOT}/harness:{ROOT}/workloads"}  # and none of a worker's
         arguments = json.dumps({"batch_size": cell.batch_size} | cell.arguments | cell.shape)
         bare = outer.enter_context(
             subprocess.Popen(
@@ -62,7 +61,7 @@ def against_bare(request: Request, rounds: int, same_variables: bool, bare_build
                     cell.mode,
                     arguments,
                 ],
-                env={name: value for name, value in variables.items() if value is not None},
+                env=variables,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,

@@ -26,9 +26,9 @@ def empty_step_seconds() -> float:
     return TimedLoop(Repeated(lambda: next(feed).samples, lambda: None)).block(200_000).seconds / 200_000
 
 
-for framework in sys.argv[1:] or plugins.frameworks:
+for framework in sys.argv[1:] or plugins.workloads["cnn"].builders:
     request = RUN.request(["cnn"], framework=framework, precision="fp32", device="cpu", seconds=1.5)
-    outcome = against_bare(request, ROUNDS, same_variables=True)
+    outcome = against_bare(request, ROUNDS)
     empty = mean(100 * empty_step_seconds() / outcome.step_seconds for _ in range(5))
     print(f"{framework}: speed over a bare loop's {outcome} (target: includes 1, half-width 3%)")
     print("  an empty step over cnn's: {:.4f}% ({:.4f} to {:.4f}) (target: 0.1%)".format(*empty.or_none()))
@@ -38,5 +38,5 @@ for framework in sys.argv[1:] or plugins.frameworks:
     )
     if framework == "torch":
         request = RUN.request([WITH_A_STEP], precision="fp32", device="cpu", seconds=1.5, batch_size=16)
-        outcome = against_bare(request, ROUNDS, same_variables=True, bare_builder="stepped_cnn:with_a_loss")
+        outcome = against_bare(request, ROUNDS, bare_builder="stepped_cnn:with_a_loss")
         print(f"  with Task(step=...): {outcome} (target: 0.98)")

@@ -14,7 +14,7 @@ import ampbench
 SCRIPT = str(Path(__file__).with_name("cnn_script.py"))
 
 request = RUN.request([SCRIPT], precision="fp32", device="cpu", seconds=1.5)
-print(f"Speed over the script's alone: {against_bare(request, 20, same_variables=True)} (target: within 2%)")
+print(f"Speed over the script's alone: {against_bare(request, 20)} (target: within 2%)")
 with tempfile.TemporaryDirectory() as folder:
     options = {"precision": "bf16", "device": "cpu", "rounds": 10, "seconds": 1}
     summary = ampbench.run(SCRIPT, "cnn", **options, no_audit=True, quiet=True, out=f"{folder}/run").summary

@@ -20,7 +20,5 @@ for mode in sys.argv[1:] or TARGETS:
     with tempfile.TemporaryDirectory() as out:
         run = ampbench.run("resnet50", tuned=True, rounds=1, no_audit=True, out=out, quiet=True, **flags)
         (options,) = (row["options"] for row in rows(run.summary) if row["stage"] == "tuned")
-    outcome = against_bare(
-        RUN.request(["resnet50"], **flags, **options, seconds=3), ROUNDS, same_variables=False
-    )
+    outcome = against_bare(RUN.request(["resnet50"], **flags, **options, seconds=3), ROUNDS)
     print(f"{mode}: keeps {options}; speed over a plain loop's {outcome} (target: {TARGETS[mode]})")

@@ -45,7 +45,9 @@ WITHOUT_A_FORMULA = {
     "^(mkldnn_)?(linear|matmul)_backward": "They are for nested and oneDNN tensors, with no one size.",
     "hspmm|sspaddmm|sampled_addmm|_sparse_(sparse|mm_reduce)": "Their work depends on where the zeros are.",
     "^_triton_": "Nothing in PyTorch calls them.",
-    "^(_quantized|sparse|mkl\\w*|onednn|inductor|symm_mem)::|int4mm_packed": "Only a compiler or a converter emits them.",
+    "^(_quantized|sparse|mkl\\w*|onednn|inductor|symm_mem)::|int4mm_packed": (
+        "Only a compiler or a converter emits them."
+    ),
     "quantized_(lstm|gru|rnn)|quantized::matmul": "Their weights are packed in a form that hides its sizes.",
     "torchvision::_?deform_conv2d": "Its kernel calls matmuls, which are counted.",
 }

@@ -80,3 +80,44 @@ def test_a_folder_past_the_limit_or_changed_since_the_plan_is_refused(folder, mo
     monkeypatch.setattr(image_folder, "MAX_IMAGES", 5)
     with pytest.raises(ampbench.UsageError, match="over 5 images"):
         image_folder.survey(str(folder))
+
+
+def layout(*files):
+    for name in files:
+        Path("images", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("images", name).touch()
+
+
+@pytest.mark.parametrize(
+    ("training", "held_out"),
+    [
+        ("Training", "Testing"),
+        ("TRAIN", "Val"),
+        ("seg_train", "seg_test"),
+        ("train2017", "val2017"),
+        ("training_set", "test_set"),
+    ],
+)
+def test_the_usual_names_of_splits_are_no_classes(training, held_out):
+    layout(*(f"{split}/{name}/a.jpg" for split in (training, held_out) for name in ("cat", "dog", "fox")))
+    assert image_folder.split_folders("images") == (Path("images", training), Path("images", held_out))
+    assert image_folder.survey("images")[0].classes == 3
+
+
+def test_a_class_may_be_called_train():
+    layout("train/a.jpg", "car/a.jpg", "test_tube/a.jpg")
+    assert image_folder.survey("images")[0].classes == 3
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        ("Train/a.jpg", "Test/a.jpg"),
+        ("val/cat/a.jpg", "test/cat/a.jpg"),
+        ("train/red/a.jpg", "car/red/a.jpg"),
+    ],
+)
+def test_folders_that_may_be_splits_or_classes_are_refused(files):
+    layout(*files)
+    with pytest.raises(ampbench.UsageError, match="may be splits or classes"):
+        image_folder.survey("images")

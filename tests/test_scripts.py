@@ -2,15 +2,12 @@
 
 import json
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 import ampbench
 from ampbench.analysis import summary
-from ampbench.plan import scripts
 from support import BRIEF, ROOT, by_precision, cli
 
 SCRIPTS = ROOT / "tests/scripts"
@@ -151,60 +148,6 @@ def test_a_script_that_cannot_be_measured_says_why(source, status, says):
 def test_a_wrong_call_is_refused_at_once(source, options, says):
     Path("train.py").write_text(source)
     assert says in " ".join(cli("run", "train.py", *options, status=2).stderr.split())
-
-
-def users_files():
-    files = {
-        "project/best.pt",
-        "project/model.safetensors",
-        "project/old/one.pt",
-        "project/notes.txt",
-        "far/a",
-    }
-    for name in files:
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_text(f"the user's {name}")
-    shutil.copy(SCRIPTS / "saves.py", "project")
-    return contents()
-
-
-def contents():
-    paths = (*Path("project").rglob("*"), *Path("far").rglob("*"))
-    return {path: path.is_file() and path.read_bytes() for path in paths}
-
-
-@pytest.mark.skipif(not scripts.can_protect_files(), reason="This machine cannot protect files.")
-def test_the_users_files_stay_as_they_were():
-    before = users_files()
-    row = timed("project/saves.py", Path("far/a").absolute(), out="out")["bf16"]
-    assert contents() == before
-    assert row["status"] == "ok" or "ampbench refused the write" in row["reason"]
-    assert "trackers: disabled" in Path("out", row["log"]).read_text()
-
-
-def test_writes_can_be_allowed_and_must_be_where_nothing_can_stop_them(monkeypatch):
-    before = users_files()
-    monkeypatch.setattr(scripts, "can_protect_files", lambda: False)
-    with pytest.raises(ampbench.UsageError, match="--allow-writes"):
-        timed("project/saves.py")
-    assert contents() == before
-    assert timed("project/saves.py", allow_writes=True, precision="fp32")["fp32"]["status"] == "ok"
-    assert "more" in Path("project/notes.txt").read_text()
-
-
-def test_with_only_landlock_writes_are_refused():
-    users_files()
-    code = (
-        "from pathlib import Path; from ampbench.worker.scripts.protection import _refuse_writes as refuse\n"
-        "try: refuse([Path('far')])\n"
-        "except OSError: raise SystemExit(77)\n"
-        "Path('far/b').write_text('allowed'); Path('project/best.pt').write_text('refused')"
-    )
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    if done.returncode == 77:
-        pytest.skip("This kernel has no Landlock.")
-    assert "PermissionError" in done.stderr and Path("far/b").exists()
-    assert Path("project/best.pt").read_text() == "the user's project/best.pt"
 
 
 def test_a_script_that_updates_its_weights_by_hand_is_not_passed_off_as_checked():

@@ -1,3 +1,4 @@
+import gzip
 from pathlib import Path
 
 import numpy as np
@@ -58,3 +59,15 @@ def test_a_file_that_cannot_be_solved_is_refused_at_once(text, says):
         Path("a.mtx").write_text(text)
     with pytest.raises(ampbench.UsageError, match=says):
         served("sparse-solve", shape={"matrix": "a.mtx"})
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "field"), [("a.mtx", "\ufeff", "real"), ("a.mtx.gz", "", "Double")]
+)
+def test_a_file_with_a_byte_order_mark_or_the_field_double_is_read(name, start, field):
+    text = (
+        f"{start}%%MatrixMarket matrix coordinate {field} general\r\n2 2 2\r\n1 1 1.5\r\n2 2 4\r\n".encode()
+    )
+    Path(name).write_bytes(gzip.compress(text) if name.endswith(".gz") else text)
+    assert read_matrix(Path(name)).toarray().tolist() == [[1.5, 0], [0, 4]]
+    assert ampbench.dry_run("sparse-solve", shape={"matrix": name})

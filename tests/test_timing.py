@@ -1,6 +1,5 @@
 """The timed loop and the feed, against a clock that only the stepper moves."""
 
-import gc
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,8 +44,7 @@ def warmed(monkeypatch):
         loop = timing.TimedLoop(device)
         return loop, loop.warm_up(seconds=0.01, block_seconds=0.25)
 
-    yield warm
-    gc.unfreeze()
+    return warm
 
 
 def test_blocks_hold_the_device_time_and_neither_warm_up_nor_checks(warmed):

@@ -100,6 +100,7 @@ def main() -> int:
     parser.add_argument("--run-arguments", default="", help="More arguments for the default run.")
     parser.add_argument("--seconds", type=float, default=PART_SECONDS, help="The limit for each part.")
     asked = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the running part is ended too
     out = asked.out.absolute()
     known = parts(out, shlex.split(asked.run_arguments))
     if unknown := [name for name in asked.parts if name not in known]:

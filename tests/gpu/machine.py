@@ -22,6 +22,7 @@ PROBES = {
         ON_THE_CARD + "assert torch.cuda.get_device_capability() >= (8, 0)",
         "The card is older than Ampere.",
     ),
+    "fp8": (ON_THE_CARD + "assert torch.cuda.get_device_capability() >= (8, 9)", "The card has no fp8."),
     "cudnn": (ON_THE_CARD + "assert torch.backends.cudnn.is_acceptable(x)", "PyTorch cannot use cuDNN."),
     "sparsity": (ON_THE_CARD + "torch.sparse.to_sparse_semi_structured(x) @ x", "There are no 2:4 kernels."),
     "profiler": (
@@ -45,14 +46,14 @@ PROBES = {
 
 
 @cache
-def _has(ability):
+def has(ability):
     return not subprocess.run([sys.executable, "-c", PROBES[ability][0]], capture_output=True).returncode
 
 
 def needs(*abilities):
-    assert _has("torch"), PROBES["torch"][1]
+    assert has("torch"), PROBES["torch"][1]
     for ability in abilities:
-        if not _has(ability):
+        if not has(ability):
             pytest.skip(PROBES[ability][1])
 
 

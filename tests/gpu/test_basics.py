@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gpu.machine import ONCE, SMALL, needs
+from gpu.machine import ONCE, SMALL, has, needs
 from support import ROOT, by_precision, cli
 
 pytestmark = pytest.mark.gpu
@@ -99,7 +99,10 @@ def test_as_cuda_on_the_cpu_gives_the_types_that_the_card_gives():
     on_card, imitated = (
         subprocess.check_output([sys.executable, script, how]) for how in ("cuda", "as-cuda")
     )
-    assert json.loads(imitated) == json.loads(on_card)
+    on_card, imitated = json.loads(on_card), json.loads(imitated)
+    if not has("cudnn"):  # whose own rule this is
+        del on_card["lstm in torch.bfloat16"], imitated["lstm in torch.bfloat16"]
+    assert imitated == on_card
 
 
 def test_cudnns_recurrent_layers_run_in_fp16_under_bf16_as_the_cpu_foretells():

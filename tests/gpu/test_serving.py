@@ -40,5 +40,5 @@ def test_pruned_layers_are_timed_with_sparse_kernels():
 def test_text_is_generated_on_the_card():
     needs("transformers")
     target = [f"{ROOT}/tests/models/served.py:language_model", "--mode", "generate", "-p", "fp16-pure"]
-    row = by_precision(cli("run", *target, *ONCE))["fp16-pure"]
+    row = by_precision(cli("run", *target, "--new-tokens", 2, *ONCE, "--seconds", 6))["fp16-pure"]
     assert row["first_token_ms"] and row["agreement"] > 0.9

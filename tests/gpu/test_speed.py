@@ -25,10 +25,7 @@ def test_cuda_graphs_keep_gradients_and_caches_within_a_step(target, mode):
     assert by_precision(cli(*run, *tokens, *ONCE))["fp32"]["finite"]
 
 
-def test_fp8_engages_or_says_why_not():
-    row = by_precision(
-        cli("check", "bert-base", "--shape", "layers=2", "--device", "cuda", "-p", "fp8", "--json")
-    )["fp8"]
-    if row["status"] == "unsupported":
-        pytest.skip(row["reason"])
-    assert row["low_precision_share"] > 0.9
+def test_fp8_engages():
+    needs("fp8")
+    check = ["check", "bert-base", "--shape", "layers=2", "--device", "cuda", "-p", "fp8", "--json"]
+    assert by_precision(cli(*check))["fp8"]["low_precision_share"] > 0.9

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from system.installs import conda_forge, environment, output
 pytestmark = pytest.mark.system
 # A proxy at a closed port of this machine, in place of any network.
 NO_NETWORK = dict.fromkeys(("http_proxy", "https_proxy"), "http://127.0.0.1:9") | {"no_proxy": ""}
+TOOL = ROOT / "tools/gpu_check.py"
 SMALLER = {"GPU_TEST_SIZE": "-b 4 --shape image_size=8,width=8", "GPU_TEST_TIMING": "--seconds 0.3"}
 
 
@@ -36,9 +38,9 @@ def checkout(tmp_path_factory):
     return folder
 
 
-def gpu_check(checkout, python, variables, *settings):
+def gpu_check(checkout, python, variables, *settings, out="out"):
     clean = {name: value for name, value in os.environ.items() if not name.startswith(("PIP_", "MAKE"))}
-    command = ["make", "gpu-check", f"PYTHON={python}", f"RESULTS={Path('out').absolute()}", *settings]
+    command = ["make", "gpu-check", f"PYTHON={python}", f"RESULTS={Path(out).absolute()}", *settings]
     env = clean | NO_NETWORK | variables | {"PIP_CONFIG_FILE": os.devnull}
     done = subprocess.run(command, cwd=checkout, env=env, capture_output=True, text=True)
     return done, dict(re.findall(r"^([\w-]+) \(\d+ s\): (.*)", done.stdout, re.MULTILINE))
@@ -54,8 +56,21 @@ def test_the_wheels_are_small_and_without_them_the_check_says_what_is_missing(ch
 
 def test_every_part_passes_or_says_why_it_was_skipped(checkout, python, card):
     arguments = "ARGS=-b 2 --shape image_size=32 --rounds 1 --seconds 0.3 -p fp16"
-    done, outcomes = gpu_check(checkout, python, card() | SMALLER | {"SIMULATE_EVERYWHERE": "1"}, arguments)
-    assert done.returncode == 0, done.stdout + done.stderr
+    variables = card() | SMALLER | {"SIMULATE_EVERYWHERE": "1", "OMP_NUM_THREADS": "1"}
+    names = re.search(
+        r"Any of (.*)\. Default", " ".join(output(python, TOOL, "-h").split()).replace("- ", "-")
+    )
+    apart = ["basics", "serving"]  # the parts are independent, so two halves can run at once
+    halves = {"out": [name for name in names[1].split(", ") if name not in apart], "more": apart}
+
+    def check(out):
+        return gpu_check(checkout, python, variables, arguments, f"PARTS={' '.join(halves[out])}", out=out)
+
+    outcomes = {}
+    with ThreadPoolExecutor() as pool:
+        for done, found in pool.map(check, halves):
+            assert done.returncode == 0, done.stdout + done.stderr
+            outcomes |= found
     assert next(iter(outcomes)) == "run" and "PyTorch 2.11.0" in Path("out/run/report.html").read_text()
     skipped = {name: outcome for name, outcome in outcomes.items() if not outcome.startswith("passed")}
     assert skipped.pop("explain") == "skipped: The profiler sees no kernels."

@@ -70,6 +70,9 @@ def test_as_cuda_on_a_cpu_gives_the_types_that_cuda_tensors_get(card):
     cuda, imitated, cpu = (
         json.loads(python(code, script, how, env=card())) for how in ("cuda", "as-cuda", "cpu")
     )
+    with_cudnn = "lstm in torch.bfloat16"  # which this card lacks
+    assert imitated.pop(with_cudnn) == "torch.float16"
+    del cuda[with_cudnn]
     assert imitated == cuda
     assert sum(cpu[call] != cuda[call] for call in cuda) > 20
 

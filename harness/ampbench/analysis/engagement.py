@@ -62,6 +62,8 @@ def engagement_problem(result: CellResult, name: str) -> str | None:
             f"{name} did not engage: {percent(found.fallback_share or 0)} of its arithmetic fell back to the "
             "CPU."
         )
+    if result.used_no_amp:
+        return "The script used no AMP: it never switched autocast on, and it has no 16-bit weights."
     if found.low_precision_share is not None:
         subject = f"{name} did not engage" if result.cell.is_for_serving else f"AMP did not engage in {name}"
         return f"{subject}: {share_in_format(found)}"

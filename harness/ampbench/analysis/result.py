@@ -220,6 +220,14 @@ class Trial:
 
 
 @dataclass(frozen=True)
+class Protected:
+    """What was done to keep the user's code from changing things."""
+
+    file_protection: str | None = None
+    stopped_requests: list[str] | None = None
+
+
+@dataclass(frozen=True)
 class CellResult:
     cell: Cell
     location: Location
@@ -238,6 +246,7 @@ class CellResult:
     causes: list[Cause] = field(default_factory=list)
     findings: list[ModelFinding] = field(default_factory=list)
     trials: list[Trial] = field(default_factory=list)
+    protected: Protected = field(default_factory=Protected)
 
     @property
     def label(self) -> str:
@@ -258,6 +267,12 @@ class CellResult:
     @property
     def did_not_engage(self) -> bool:
         return self.engagement.engaged is False
+
+    @property
+    def used_no_amp(self) -> bool:
+        """Of a script that ran as it is written."""
+        loop = self.audit.own_loop
+        return bool(loop and not loop.opened_autocast and self.engagement.low_precision_share == 0)
 
     @property
     def trustworthy(self) -> bool:

@@ -11,7 +11,7 @@ from ampbench.analysis.engagement import engagement, with_inherited
 from ampbench.analysis.location import locations, work_of
 from ampbench.analysis.numerics import headroom, judge_measurements
 from ampbench.analysis.readings import readings
-from ampbench.analysis.result import Cause, CellResult
+from ampbench.analysis.result import Cause, CellResult, Protected
 from ampbench.analysis.second_audit import judge_audit
 from ampbench.analysis.serving import serving
 from ampbench.analysis.trials import on_trials, trial_of
@@ -24,6 +24,7 @@ from ampbench.store.record_types import (
     ExchangeRecord,
     MissingRecord,
     RemedyRecord,
+    UserCodeRecord,
     WorkerRecord,
 )
 from ampbench.store.records import AUDIT
@@ -41,6 +42,7 @@ class Analysis:
         self._exchanges = run.by_cell("experiment", ExchangeRecord)
         self._second_audits = run.by_cell("cuda_audit", AuditRecord)
         self._remedies = run.by_cell("remedy", RemedyRecord)
+        self._user_code = run.by_cell("user_code", UserCodeRecord)
         self._locations = locations(self.plan)
 
     @cached_property
@@ -76,6 +78,10 @@ class Analysis:
         attempts, name = self.attempts(cell), cell.cell_id
         outcome = _outcome(cell, attempts, self.run.manifest.lost_jobs.get(cell.comparison_id))
         result = CellResult(cell, self._locations[name], outcome, cell.batch_size, assignments(cell.shape))
+        told = self._user_code[name]
+        stopped = list(dict.fromkeys(request for record in told for request in record.stopped))
+        files = next((record.files for record in told if record.files), None)
+        result = replace(result, protected=Protected(files, stopped or None))
         if not outcome.ok and not cell.untimed:
             return result
         pruned_only = self.run.audit_of.get(f"{cell.baseline_id}-sparse") if cell.is_pruned else None

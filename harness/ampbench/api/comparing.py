@@ -11,7 +11,6 @@ from ampbench.api.types import PathLike
 from ampbench.errors import UsageError
 from ampbench.options import spelling
 from ampbench.store import folder as folders
-from ampbench.store.folder import MANIFEST
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -104,8 +103,6 @@ def merge(
     """Does what `ampbench report` does with several runs. `price` is an hour's, by run or device."""
     if not 1 <= len(runs) <= MAX_RUNS:
         raise UsageError(f"A report takes 1 to {MAX_RUNS} runs.")
-    if out and Path(out, MANIFEST).expanduser().exists():
-        raise UsageError(f"{out} holds a run, whose own report would be overwritten.")
     from ampbench.report.overview.machines import Source, read_prices
     from ampbench.report.overview.page import write_overview
 
@@ -116,9 +113,9 @@ def merge(
     sources = [Source(number, run.view) for number, run in enumerate(opened, start=1)]
     prices = read_prices(price or {}, sources)
     sources = [Source(source.number, source.view, prices) for source in sources]
-    return Merged(
-        write_overview(sources, Path(out).expanduser() if out else folders.new_folder("merged")), sources
-    )
+    folder = Path(out).expanduser() if out else folders.new_folder("merged")
+    folders.claim_for_a_report(folder)
+    return Merged(write_overview(sources, folder), sources)
 
 
 def _opened(run: Run | PathLike) -> Run:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ampbench.api.types import PathLike
 from ampbench.errors import UsageError
-from ampbench.store.folder import MANIFEST
+from ampbench.store.folder import claim_for_a_report
 from ampbench.studies import studies
 
 if TYPE_CHECKING:
@@ -104,13 +104,13 @@ class Run:
     def report(self, out: PathLike | None = None) -> Path:
         """Writes summary.csv, the plots and report.html, and returns the page's path."""
         from ampbench.report.files import write_report
+        from ampbench.store.secrets import remove_secrets
 
         target = Path(out).expanduser() if out else self.folder
-        if (target / MANIFEST).exists() and (self._partial or not target.samefile(self.folder)):
-            whose = "a run, whose whole" if self._partial else "another run, whose"
-            raise UsageError(
-                f"{target} holds {whose} report would be overwritten. Choose a folder with --out."
-            )
+        if self._partial or not (target.exists() and target.samefile(self.folder)):
+            claim_for_a_report(target)
+        else:
+            remove_secrets(target)
         return write_report(self.view, target)
 
     def _repr_html_(self) -> str:

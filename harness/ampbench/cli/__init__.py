@@ -13,6 +13,7 @@ from ampbench.cli.list import list_command
 from ampbench.cli.report import report_command
 from ampbench.cli.study_commands import command_for, parser_for
 from ampbench.errors import UsageError
+from ampbench.masking import masked
 from ampbench.studies import studies
 from ampbench.text import printable
 from ampbench.version import __version__
@@ -53,5 +54,5 @@ def main() -> None:
     try:
         app(prog_name="ampbench")
     except (UsageError, OSError) as error:
-        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        print(f"Error: {printable(masked(str(error)))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)

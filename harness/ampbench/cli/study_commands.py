@@ -14,6 +14,7 @@ from typer.core import TyperCommand
 
 from ampbench import api
 from ampbench.cli.options import DryRun, Json, flag_for
+from ampbench.masking import masked_words
 from ampbench.options.folder import OUT, RESUME
 from ampbench.options.kinds import SWITCH
 from ampbench.options.scripts import MODULE
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 
 INTERRUPTED = 130
 RETRY = (
-    "A worker was killed, timed out or ran out of memory. If other work on this machine was the cause, "
+    "A worker was killed, timed out, or ran out of memory or disk. If the cause has passed, "
     "this tries it again and keeps the finished rounds"
 )
 
@@ -94,7 +95,7 @@ def _carry_out(study: Study, positional: list[str], flags: dict[str, Any], as_js
         words = [
             "ampbench",
             study.name,
-            *(positional if study.argument.required else ()),
+            *(masked_words(positional) if study.argument.required else ()),
             "--resume",
             f"--out={folder}",
         ]

@@ -19,8 +19,6 @@ NATIVE_FLAGS = {
 }
 WITHOUT_16_BITS = ("SSE41", "AVX", "AVX2", "AVX2_VNNI", "AVX512_CORE", "AVX512_CORE_VNNI")
 
-# Otherwise glibc returns and re-maps large buffers every step, which doubles the spread between runs.
-STEADY_MALLOC = {"MALLOC_TRIM_THRESHOLD_": str(2**40), "MALLOC_MMAP_MAX_": "0"}
 MEMORY_LIMITS = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -40,7 +38,7 @@ class CpuVendor:
             memory_bytes=min(psutil.virtual_memory().total, _container_memory()),
             formats=FORMATS,
             facts={"cores": str(cores)},
-            variables={"CUDA_VISIBLE_DEVICES": "", **STEADY_MALLOC},
+            variables={"CUDA_VISIBLE_DEVICES": ""},
             caveats=dict.fromkeys(emulated, "this CPU has no instructions for the format and emulates it"),
             native_formats=native,
         )

@@ -12,7 +12,8 @@ from ampbench.protocols.precision import FORMATS
 from ampbench.runner import diagnosis
 from ampbench.runner.processes.commands import command
 from ampbench.runner.processes.launcher import START_SECONDS, Launcher
-from ampbench.runner.processes.process import WorkerFailure, log_tail
+from ampbench.runner.processes.logs import log_tail
+from ampbench.runner.processes.process import WorkerFailure
 from ampbench.runner.progress import Progress
 from ampbench.text import listed
 from ampbench.worker.experiments.commands import try_operations

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ampbench.messages.faults import Raised
+from ampbench.messages.protection import FULL_DISK
 from ampbench.protocols.finding import Finding
 
 
@@ -19,6 +20,10 @@ class Outcome:
     @property
     def ok(self) -> bool:
         return self.status == "ok"
+
+    @property
+    def met_a_full_disk(self) -> bool:
+        return any(words in (self.reason or "") for words in (FULL_DISK, "Disk quota exceeded"))
 
 
 STATUS_WORDS = {

@@ -8,6 +8,6 @@ OUT = Option(
 )
 RESUME = Option(
     "resume", kinds.SWITCH, "Finish the run in --out, or else the newest unfinished one in results/. "
-    "Tries again what was killed, timed out or ran out of memory.",
+    "Tries again what was killed, timed out or ran out of memory or disk.",
     see="../tasks/troubleshooting.md#resuming",
 )  # fmt: skip

@@ -1,6 +1,7 @@
 """The types of options. Each reads a value, whether it comes from a flag, a suite file or Python."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -67,6 +68,15 @@ def _switch(flag: str, typed: object) -> bool:
     return meanings[word]
 
 
+def _bytes(flag: str, typed: object) -> int:
+    if match := re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?(?:([kmgt])(i?)(b?))?", str(typed).strip().lower()):
+        base = 1000 if match[4] and not match[3] else 1024
+        if (size := round(float(match[1]) * base ** " kmgt".index(match[2] or " "))) >= 2**24:
+            return int(size)
+    raise UsageError(f"{flag} must be a size of 16 MiB or more, such as 4GiB, not {str(typed)!r}.")
+
+
+SIZE = Kind(_bytes, "SIZE", "int | str")
 SWITCH = Kind(_switch, "", "bool")
 NAME = Kind(lambda _, typed: str(typed), "NAME")
 SECONDS = Kind(partial(spelling.duration, most=MAX_SECONDS), "S", "float")

@@ -36,6 +36,7 @@ class Option(Generic[Value]):
     in_suites: bool = True
     per_workload: bool = False  # a suite may override it for one workload, and exclude by it
     private: bool = False  # a run stores it without the user's and the host's names
+    may_hold_secrets: bool = False  # they are masked as soon as it is read
     trailing: bool = False  # in a command, its values come last, after --
     ignored: bool = False  # Python callers and suites may give it, and it has no effect
     handed_on: bool = True  # to the commands that an answer suggests for some of the run's cells

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from ampbench.errors import UnknownOption
+from ampbench.masking import masked_value
 from ampbench.options.option import Option
 from ampbench.text import anonymous
 
@@ -43,6 +44,7 @@ class Request:
         for name, typed in values.items():
             option = self._option(name)
             value = None if typed is None else option.kind.read(option.flag, typed)
+            value = masked_value(name, value) if option.may_hold_secrets else value
             given[name] = None if option.ignored or value is False or value == () else value
         return replace(
             self, given={name: given[name] for name in self.options if given.get(name) is not None}

@@ -5,7 +5,6 @@ import re
 from typing import Any
 
 from ampbench.errors import UsageError
-from ampbench.options import kinds
 from ampbench.options.declared.work import DOTTED, TARGETS
 from ampbench.options.kinds import Kind
 from ampbench.options.option import Option
@@ -36,12 +35,9 @@ MODULE = Option(
 SCRIPT_ARGS = Option(
     "script_args", Kind(_arguments, "ARG", "Sequence[object]", repeats=True, words=list),
     "An argument for the script. Everything after -- is one.", see=PAGE, in_suites=False, trailing=True,
-    handed_on=False,
+    handed_on=False, may_hold_secrets=True,
 )  # fmt: skip
-ALLOW_WRITES = Option(
-    "allow_writes", kinds.SWITCH, "Let a script change your files.", see=f"{PAGE}#your-files", in_suites=False
-)
-SCRIPT_OPTIONS = (MODULE, SCRIPT_ARGS, ALLOW_WRITES)
+SCRIPT_OPTIONS = (MODULE, SCRIPT_ARGS)
 SCRIPT_TARGETS = TARGETS.changed(
     help=f"{TARGETS.help} Or an unmodified script.py, with its arguments after --."
 )

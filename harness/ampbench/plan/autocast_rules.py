@@ -50,7 +50,7 @@ def _cell_under(cell: Cell, plan: Plan, rules: str) -> Cell:
     return replace(cell, unsupported=cell.unsupported or reason)
 
 
-AS = Option(
+AS: Option[str] = Option(
     "as_",
     Kind(lambda flag, typed: spelling.choose(flag, read_devices(flag, typed), ("cpu", "cuda")), "cuda"),
     "On a CPU, follow CUDA's autocast rules, to get a GPU's verdict.",

@@ -179,6 +179,9 @@ class Plan:
     cell_seconds: float = 0.0
     left_out: list[str] = field(default_factory=list)  # usual precisions that the CPU only emulates
     formats: dict[str, Format] = field(default_factory=dict)  # those that its frameworks brought with them
+    allow_writes: bool = False  # to the user's code
+    allow_network: bool = False
+    write_limit: int | None = None  # in bytes, for each worker
 
     @cached_property
     def cell(self) -> dict[str, Cell]:

@@ -14,7 +14,7 @@ from ampbench.protocols.device import Device
 from ampbench.protocols.framework import Framework
 from ampbench.protocols.precision import Format, Precision
 from ampbench.protocols.ranks import UNCOMPRESSED
-from ampbench.protocols.speed_options import ACCELERATOR_ONLY, SPEED_OPTIONS
+from ampbench.protocols.speed_options import ACCELERATOR_ONLY, PROCESS_OPTIONS, SPEED_OPTIONS
 from ampbench.protocols.workload import ShapeValue, Size
 from ampbench.text import anonymous, listed, slug
 
@@ -225,7 +225,8 @@ def _why_unsupported(
         return "--ranks is for training. To run a model on each device at once, use --concurrent."
     for name, value in comparison.options.items():
         flag = f"--{name.replace('_', '-')} {value}"
-        if name in SPEED_OPTIONS and not framework.takes_onnx and value not in framework.paths.get(name, ()):
+        is_the_frameworks = name in SPEED_OPTIONS and name not in PROCESS_OPTIONS and not framework.takes_onnx
+        if is_the_frameworks and value not in framework.paths.get(name, ()):
             return f"ampbench has no {flag} for {framework.title}."
         if (name, value) in ACCELERATOR_ONLY and any(each.on_host for each in placement.devices):
             return f"{flag} is for GPUs."

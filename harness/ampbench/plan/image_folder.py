@@ -4,17 +4,24 @@ import hashlib
 import json
 import os
 import random
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from ampbench.errors import UsageError
 from ampbench.plan.cell import ImageFolder
-from ampbench.text import without_home
+from ampbench.text import listed, without_home
 
 # What all four frameworks' decoders read.
 SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png")
-HELD_OUT_NAMES = ("val", "valid", "validation", "test")
+# Such as Training, train_set, seg_train and train2017.
+SPLIT = r"(?:[a-z0-9]+[-_ .])?(?:{})(?:[-_ .]?(?:set|split|data(?:set)?|images?|imgs?|dir|folder|\d+))*"
+TRAINING_NAME = re.compile(SPLIT.format("train|training|trn"), re.IGNORECASE)
+HELD_OUT_NAMES = [
+    re.compile(SPLIT.format(names), re.IGNORECASE)
+    for names in ("val|valid|validation|validate|dev|eval|evaluation", "test|testing|tests|holdout")
+]
 MAX_IMAGES = 2_000_000
 CHECKED_FIRST = 500
 
@@ -29,10 +36,19 @@ def split_folders(source: str) -> tuple[Path, Path | None]:
     root = Path(source).expanduser()
     if not root.is_dir():
         raise UsageError(f"--data: there is no folder {source}.")
-    parts = {folder.name.lower(): folder for folder in _subfolders(root)}
-    held_out = next((parts[name] for name in HELD_OUT_NAMES if name in parts and "train" in parts), None)
-    only_train = len(parts) == 1 and "train" in parts and _subfolders(parts["train"])
-    return parts["train"] if held_out or only_train else root, held_out
+    folders = _subfolders(root)
+    training = [folder for folder in folders if TRAINING_NAME.fullmatch(folder.name)]
+    held_out = [folder for name in HELD_OUT_NAMES for folder in folders if name.fullmatch(folder.name)]
+    named = [*training, *held_out]
+    # A class may be called `train` too, but it holds its images itself.
+    if not any(map(_subfolders, named)) and len(named) < max(len(folders), 2):
+        return root, None
+    if len(training) != 1 or not _subfolders(training[0]) or (len(folders) > 1 and not held_out):
+        raise UsageError(
+            f"--data: {listed(folder.name for folder in named)} in {source} may be splits or classes. Name "
+            "the folder that has a subfolder for each class of the training images, or rename such classes."
+        )
+    return training[0], next(filter(_subfolders, held_out), None)
 
 
 def find_classes(folder: Path, suffixes: tuple[str, ...], most: int) -> Classes:

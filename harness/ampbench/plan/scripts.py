@@ -13,14 +13,16 @@ from ampbench.errors import UsageError
 from ampbench.messages.scripts import OWN, ScriptSurvey
 from ampbench.options import spelling
 from ampbench.options.declared import serving, speed, work
+from ampbench.options.declared.your_code import ALLOW_WRITES
 from ampbench.options.option import Group
 from ampbench.options.request import Request
-from ampbench.options.scripts import ALLOW_WRITES, MODULE, SCRIPT_ARGS, SCRIPT_OPTIONS
+from ampbench.options.scripts import MODULE, SCRIPT_ARGS, SCRIPT_OPTIONS
 from ampbench.plan import targets
 from ampbench.plan.cell import MAIN, Cell, Plan
 from ampbench.plan.interpreters import frameworks_asked
 from ampbench.plan.placement import check_one_device
 from ampbench.protocols.precision import SERVING_PRECISIONS
+from ampbench.protocols.speed_options import PROCESS_OPTIONS
 from ampbench.protocols.workload import Size, Workload
 from ampbench.text import without_home
 
@@ -57,13 +59,13 @@ def chosen_targets(request: Request) -> list[targets.Target]:
 
 
 def without_own(request: Request) -> Request:
-    """A script's own AMP is measured whenever it has any, so naming it adds nothing."""
+    """Its configuration is added once the script has been looked at."""
     typed = request[work.PRECISION] or ()
     others = [each for each in typed if spelling.canonical(each) != OWN]
     return request.changed(precision=others or ["fp32"]) if len(others) < len(typed) else request
 
 
-def with_survey(plan: Plan, comparison_id: str, survey: ScriptSurvey) -> Plan:
+def with_survey(plan: Plan, comparison_id: str, survey: ScriptSurvey, own_is_named: bool) -> Plan:
     """With what the script's first steps showed: its mode, its batch size and its own AMP."""
     own = plan.comparisons()[comparison_id]
     learnt: dict[str, int | float | str] = {
@@ -74,12 +76,13 @@ def with_survey(plan: Plan, comparison_id: str, survey: ScriptSurvey) -> Plan:
         replace(cell, mode=survey.mode, batch_size=survey.batch_size or 1, arguments=cell.arguments | learnt)
         for cell in own
     ]
-    if survey.own_format:
+    if survey.own_format or own_is_named:
         reference_id = next((cell.cell_id for cell in cells if cell.role == "reference"), None)
         as_written = replace(
             cells[0], cell_id=f"{comparison_id}-{OWN}", role="candidate", reference_id=reference_id
         )
-        cells.append(replace(as_written, precision=OWN, runs_as=OWN, format=survey.own_format))
+        # If it has shown no AMP, either 16-bit type will count as some.
+        cells.append(replace(as_written, precision=OWN, runs_as=OWN, format=survey.own_format or "bf16"))
     return with_cells(plan, own, cells)
 
 
@@ -108,11 +111,8 @@ def _target(name: str, source: str, tree: ast.Module | None, request: Request) -
     used = targets.frameworks_among(packages)
     if (used and FRAMEWORK not in used) or set(frameworks_asked(request)) - {FRAMEWORK}:
         raise UsageError(USE_WATCH)
-    arguments = {
-        "command_line": shlex.join(request[SCRIPT_ARGS] or ()),
-        "allow_writes": bool(request[ALLOW_WRITES]),
-    }
-    workload = Workload(name, {FRAMEWORK: f"{source}:{MAIN}"}, Size(1), Size(1), arguments)  # type: ignore[arg-type]
+    arguments = {"command_line": shlex.join(request[SCRIPT_ARGS] or ())}
+    workload = Workload(name, {FRAMEWORK: f"{source}:{MAIN}"}, Size(1), Size(1), arguments)
     return targets.Target(name, workload, own_file=True, is_script=True)
 
 
@@ -126,7 +126,8 @@ def _does_anything(tree: ast.Module) -> bool:
 def _check_options(request: Request) -> None:
     check_one_device("A script", request)
     for option, _ in request.items():
-        if option.name in FROM_THE_SCRIPT or option.group in (Group.SPEED, Group.DATA):
+        is_in_its_code = option.group in (Group.SPEED, Group.DATA) and option.name not in PROCESS_OPTIONS
+        if option.name in FROM_THE_SCRIPT or is_in_its_code:
             raise UsageError(
                 f"A script decides that itself, so it cannot take {option.flag}. Its own arguments go after "
                 "--."
@@ -141,8 +142,7 @@ def _check_options(request: Request) -> None:
 @cache
 def can_protect_files() -> bool:
     """Tried in a process of its own, since it cannot be undone."""
-    module = Path(__file__).parents[1] / "worker/scripts/protection.py"
+    harness = str(Path(__file__).parents[2])
+    probe = [sys.executable, "-m", "ampbench.worker.protection.kernel"]
     with tempfile.TemporaryDirectory(prefix="ampbench-") as scratch:
-        return bool(
-            subprocess.run([sys.executable, "-I", module, scratch], capture_output=True).stdout.strip()
-        )
+        return bool(subprocess.run([*probe, scratch], cwd=harness, capture_output=True).stdout.strip())

@@ -126,10 +126,12 @@ def file_digest(builder: str) -> str:
     """Empty if the builder has no file here."""
     if not (path := source_file(builder)):
         return ""
-    if builder.endswith(GRAPH):
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    return hashlib.sha256(_read(path)).hexdigest()
+    return digest_of(path) if builder.endswith(GRAPH) else hashlib.sha256(_read(path)).hexdigest()
+
+
+def digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _read(path: Path) -> bytes:

@@ -9,10 +9,9 @@ import pandas as pd
 
 from ampbench.analysis.summary import rows
 from ampbench.report.plots.style import Plot
-from ampbench.store.folder import write_whole
+from ampbench.store.folder import MARKDOWN, PAGE, SUMMARY, write_whole
 from ampbench.text import anonymous, printable
 
-PAGE, MARKDOWN = "report.html", "report.md"
 FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -27,7 +26,7 @@ def summary_csv(summary: pd.DataFrame) -> str:
 def write_files(out: Path, summary: pd.DataFrame, plots: list[Plot], page: str, markdown: str) -> Path:
     """Returns the page's path."""
     (out / "plots").mkdir(parents=True, exist_ok=True)
-    write_whole(out / "summary.csv", summary_csv(summary).encode())
+    write_whole(out / SUMMARY, summary_csv(summary).encode())
     for plot in plots:
         write_whole(out / "plots" / f"{plot.name}.png", plot.png)
     write_whole(out / MARKDOWN, markdown.encode())

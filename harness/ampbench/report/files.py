@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from ampbench.report.export import PAGE, write_files
+from ampbench.report.export import write_files
 from ampbench.report.markdown import render_markdown
 from ampbench.report.overview.machines import Source
 from ampbench.report.overview.page import write_overview
@@ -13,6 +13,7 @@ from ampbench.report.plots import bars, measures, numerics, scaling, serving, ti
 from ampbench.report.plots.style import Plot, styled
 from ampbench.report.view import View
 from ampbench.report.wording.notices import failures
+from ampbench.store.folder import PAGE
 
 MOST_DRAWN = 12  # comparisons; a run with more gets the overview
 SECONDARY = ("throughput", "memory")  # plots that a page of many comparisons folds away

@@ -124,7 +124,11 @@ class View:
 
     def notes(self, results: list[CellResult]) -> list[str]:
         remarks = ((each, note) for each in results for note in self.cell_notes(each))
-        return notes.shared_lines(remarks) + notes.missed_width(results, self.plan)
+        return [
+            *notes.on_protection(results),
+            *notes.shared_lines(remarks),
+            *notes.missed_width(results, self.plan),
+        ]
 
     def cell_notes(self, result: CellResult) -> Iterator[str]:
         return notes.cell_notes(result)

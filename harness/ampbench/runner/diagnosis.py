@@ -10,11 +10,12 @@ from ampbench import plugins
 from ampbench.devices import host
 from ampbench.devices.selection import discover_all
 from ampbench.errors import Unsupported
+from ampbench.masking import masked
 from ampbench.messages.outcome import Outcome
 from ampbench.messages.timing import Inventory
 from ampbench.protocols.device import Build, Device, Examiner
 from ampbench.protocols.finding import Finding
-from ampbench.runner.processes.process import last_words, log_tail
+from ampbench.runner.processes.logs import last_words, log_tail
 from ampbench.text import anonymous
 from ampbench.worker.failure import SEE_THE_LOG
 
@@ -39,12 +40,8 @@ FAILED_ALLOCATION = re.compile(
 
 def diagnosed(failure: Outcome, log: Path, kind: str, known: Sequence[Finding], capped: bool) -> Outcome:
     """A worker's failure as a run stores it. `capped` says that the worker ran under --memory-cap."""
-    reason, traceback = anonymous(failure.reason or ""), failure.traceback and anonymous(failure.traceback)
-    reason = (
-        anonymous(reason.replace(f" {SEE_THE_LOG}", last_words(log)))
-        if reason.endswith(SEE_THE_LOG)
-        else reason
-    )
+    reason = anonymous(masked(failure.reason or "").replace(f" {SEE_THE_LOG}", last_words(log)))
+    traceback = failure.traceback and anonymous(masked(failure.traceback))
     said = f"{reason}\n{'' if traceback else log_tail(log, 20_000)}"
     if capped and failure.status == "failed" and FAILED_ALLOCATION.search(said):
         return Outcome("oom", f"Out of memory, under --memory-cap. {reason}")

@@ -1,7 +1,6 @@
 """Makes a comparison's engines ready before its first round, and audits them."""
 
 import shutil
-import tempfile
 from pathlib import Path
 
 from ampbench import plugins
@@ -52,7 +51,7 @@ def prepare_engines(current: Round) -> dict[str, Outcome]:
 def audit_engines(current: Round) -> None:
     for cell in current.cells:
         with (
-            tempfile.TemporaryDirectory(prefix="ampbench-") as folder,
+            current.launcher.shared_folder() as folder,
             running_workers(current._replace(cells=[cell])) as (runner,),
         ):
             runner.configure()

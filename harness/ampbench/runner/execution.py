@@ -18,7 +18,7 @@ from ampbench.runner.procedure import Procedure
 from ampbench.runner.processes.launcher import Launcher, launching
 from ampbench.runner.processes.nodes import JobNode
 from ampbench.runner.progress import Progress
-from ampbench.runner.resume_checks import check_same_builds, check_same_machine
+from ampbench.runner.resume_checks import check_same_builds, check_same_imports, check_same_machine
 from ampbench.runner.survey import Survey
 from ampbench.store.ledger import Ledger
 from ampbench.store.manifest import Manifest, write_manifest
@@ -59,6 +59,7 @@ def resume(manifest: Manifest, procedure: Procedure, folder: Path, progress: Pro
         progress.say(f"{folder} is already complete.")
         return
     check_same_machine(manifest, describe_machine())
+    check_same_imports(ledger.sources)
     progress.say(f"Resuming {folder}")
     with launching(manifest.plan) as launcher:
         check_same_builds(manifest, describe_environments(launcher, folder, progress))
@@ -76,6 +77,7 @@ def _run_rounds(
 ) -> None:
     while True:
         for number, cells in ledger.pending():
+            check_same_imports(ledger.sources)
             progress.begin_round(ledger, number, cells[0])
             started = time.monotonic()
             raised = ledger.raised_beside(cells) if number == AUDIT else []

@@ -1,9 +1,11 @@
 """Refuses to mix a stored run's rounds with rounds of something else."""
 
+from pathlib import Path
+
 from ampbench.devices.selection import select_device
 from ampbench.errors import UsageError
 from ampbench.plan.cell import Plan
-from ampbench.plan.targets import file_digest
+from ampbench.plan.targets import digest_of, file_digest
 from ampbench.store.manifest import Environment, Manifest
 
 START_AFRESH = "Rounds from before and after would not be comparable, so start a new run."
@@ -28,6 +30,14 @@ def check_same_files(plan: Plan) -> None:
             raise UsageError("This run was of a Python object, so it cannot be resumed. Start it again.")
         if file_digest(builder) != digest:
             raise UsageError(f"{builder.rpartition(':')[0]} has changed since the run began. {START_AFRESH}")
+
+
+def check_same_imports(sources: dict[str, str]) -> None:
+    for name, digest in sources.items():
+        if not (path := Path(name).expanduser()).is_file() or digest_of(path) != digest:
+            raise UsageError(
+                f"{name} has changed since the run began. {START_AFRESH} Or undo the change, and --resume."
+            )
 
 
 def check_same_builds(manifest: Manifest, environments: dict[str, Environment]) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ampbench.messages.scripts import OWN
+from ampbench.options import spelling
 from ampbench.options.declared.work import MODE, PRECISION
 from ampbench.plan.cell import Cell, Plan
 from ampbench.plan.scripts import with_cells, with_survey
@@ -62,7 +63,10 @@ class Survey:
             runner.configure(mode=first.mode if MODE.name in self.manifest.request else "")
             survey = runner.ask(command(survey_script), "looking for its first steps")
         if survey:
-            return with_survey(plan, first.comparison_id, survey)
+            typed = map(spelling.canonical, self.manifest.request.get(PRECISION.name, ()))
+            return with_survey(plan, first.comparison_id, survey, own_is_named=OWN in typed)
+        if runner.outcome.met_a_full_disk:  # a plan would keep this failure for good
+            raise OSError(runner.outcome.reason)
         return with_cells(plan, cells, [replace(cell, failure=runner.outcome) for cell in cells])
 
     def _with_model(self, plan: Plan, cells: list[Cell]) -> Plan:

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -15,6 +16,8 @@ from ampbench.text import slug
 RESULTS = Path("results")
 MANIFEST = "run.json"
 LOCK = ".lock"
+PAGE, MARKDOWN, SUMMARY = "report.html", "report.md", "summary.csv"
+REPORT_MARK = ".ampbench-report"
 LOGS = "logs"
 JOBS = "jobs"
 COMMAND = f"{LOGS}/command.txt"
@@ -60,7 +63,13 @@ def start_command(folder: Path) -> str | None:
 
 def is_unused(folder: Path) -> bool:
     """Logs alone are left by a run that was stopped before it had anything to store."""
-    return not folder.is_dir() or all(path.name in (LOCK, LOGS) for path in folder.iterdir())
+    names = {path.name for path in folder.iterdir()} if folder.is_dir() else set()
+    has_others_logs = LOGS in names and any((folder / LOGS).iterdir()) and not _holds_a_command(folder)
+    return names <= {LOCK, LOGS} and not has_others_logs
+
+
+def _holds_a_command(folder: Path) -> bool:
+    return (start_command(folder) or "").startswith("ampbench ")
 
 
 def check_unused(folder: Path) -> None:
@@ -68,6 +77,27 @@ def check_unused(folder: Path) -> None:
         raise UsageError(f"{folder} already holds a run. Choose another --out, or finish it with --resume.")
     if not is_unused(folder):
         raise UsageError(f"{folder} is not empty. --out takes a new or empty folder.")
+
+
+def check_holds_no_report(folder: Path) -> None:
+    """Of a new run. A watched command may have written files of these names there."""
+    if taken := [name for name in (PAGE, MARKDOWN, SUMMARY) if (folder / name).exists()]:
+        raise UsageError(
+            f"What was measured wrote its own {folder / taken[0]}, which the report would replace. The run "
+            f"is stored. For its report: ampbench report {shlex.quote(str(folder))} --out ANOTHER_FOLDER"
+        )
+
+
+def claim_for_a_report(folder: Path) -> None:
+    """For a report outside its run's folder. It may replace an earlier one, and nothing else."""
+    if (folder / MANIFEST).exists():
+        raise UsageError(
+            f"{folder} holds a run, whose own report would be overwritten. Choose another --out."
+        )
+    if folder.is_dir() and any(folder.iterdir()) and not (folder / REPORT_MARK).exists():
+        raise UsageError(f"{folder} is not empty. --out takes a new or empty folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / REPORT_MARK).touch()
 
 
 @contextmanager

@@ -27,6 +27,9 @@ class Ledger:
     took_part: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
     to_retry: dict[str, set[int]] = field(default_factory=dict)
     raised: set[str] = field(default_factory=set)  # the cells that dropped out with an exception
+    sources: dict[str, str] = field(
+        default_factory=dict
+    )  # the digests of the files that the user's code imported
 
     @classmethod
     def read(cls, folder: Path, plan: Plan) -> "Ledger":
@@ -40,6 +43,9 @@ class Ledger:
             self.seconds.setdefault(record["comparison_id"], {})[record["round"]] = record["seconds"]
             return
         cell_id, number = record["cell_id"], record["round"]
+        if record["kind"] == "user_code":
+            self.sources = record["sources"] | self.sources
+            return
         self.took_part[cell_id].add(number)
         if record["kind"] in ("worker", "audit") and not (outcome := decode(record, Outcome)).ok:
             if number != AUDIT:
@@ -55,7 +61,7 @@ class Ledger:
         return [cell for cell in others if cell.cell_id in self.raised and not cell.devices]
 
     def reopened(self) -> "Ledger":
-        """Lets the cells that were killed, timed out or ran out of memory back in, where they left."""
+        """Lets the cells that were killed, timed out or ran out of room back in, where they left."""
         for cell_id, numbers in self.to_retry.items():
             self.dropped.pop(cell_id, None)
             self.took_part[cell_id] -= numbers
@@ -108,7 +114,7 @@ class Ledger:
 
 def _may_pass(failure: Outcome, cell: Cell) -> bool:
     """Whether the failure need not happen again."""
-    if failure.signal in STOP_SIGNALS:
+    if failure.signal in STOP_SIGNALS or failure.met_a_full_disk:
         return True
     seeks_a_limit = cell.stage == SEARCH and cell.series  # reaching it is then the result
     return not seeks_a_limit and (failure.status in ("oom", "timeout") or failure.signal == KILL_SIGNAL)

@@ -10,6 +10,7 @@ from ampbench.errors import UsageError
 from ampbench.messages.outcome import Outcome
 from ampbench.plan.cell import Cell, Plan
 from ampbench.store.folder import MANIFEST, write_whole
+from ampbench.store.secrets import without_secrets
 
 FORMAT_VERSION = 4
 
@@ -65,7 +66,7 @@ def read_manifest(folder: Path) -> Manifest:
     if not path.is_file():
         raise UsageError(f"{folder} is not a run folder: it has no {MANIFEST}.")
     try:
-        stored = json.loads(path.read_bytes())
+        stored = without_secrets(json.loads(path.read_bytes()))
         version = stored.pop("format_version")
         if version <= FORMAT_VERSION:
             stored["plan"].setdefault("fork", False)  # version 1 never forked

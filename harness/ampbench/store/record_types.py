@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from ampbench.messages.audits import Census, GradientExchange, HeldChoices, HeldLayers, Kernels, Numerics
 from ampbench.messages.faults import Remedy, Watched
 from ampbench.messages.outcome import Outcome
+from ampbench.messages.protection import UserCode
 from ampbench.messages.scripts import ScriptAudit, UpdateSize
 from ampbench.messages.serving import EngineTimes
 from ampbench.messages.timing import Block, Built, Calls, MemoryPeaks, WarmUp
@@ -52,6 +53,11 @@ class ExchangeRecord(Stamp, GradientExchange):
     """The audit of the gradients that a cell's ranks exchange."""
 
     failures: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class UserCodeRecord(Stamp, UserCode):
+    pass
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,6 +12,7 @@ from typing import Any
 from ampbench.errors import UsageError
 from ampbench.plan.cell import Cell
 from ampbench.store.folder import LOGS
+from ampbench.store.secrets import masked_record
 
 RECORDS = "records"
 ATTEMPT = "-attempt-"
@@ -61,7 +62,7 @@ class RoundWriter:
         self._file.close()
 
     def _append(self, kind: str, fields: Record) -> None:
-        record = {"kind": kind, "round": self.number, "time": round(time.time(), 3), **fields}
+        record = masked_record({"kind": kind, "round": self.number, "time": round(time.time(), 3), **fields})
         finite = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in record.items()}
         self._file.write(json.dumps(finite, separators=(",", ":"), default=float) + "\n")
         self._note(record)
@@ -103,4 +104,4 @@ def _parse(line: bytes, path: Path, number: int) -> Record:
         raise UsageError(
             f"{path} is damaged at line {number}. Delete that file, and --resume repeats its round."
         )
-    return record
+    return masked_record(record)

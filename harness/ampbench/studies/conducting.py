@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ampbench.errors import Interrupted
+from ampbench.masking import secrets_in
 from ampbench.options.request import Request
 from ampbench.options.suite import apply_suite
 from ampbench.plan.cell import Plan
@@ -41,6 +42,7 @@ def conduct(
         folders.check_unused(folder)
     procedure = study.procedure_for(request)
     with procedure.prepared(stored.plan if stored else study.plan(request)) as plan:
+        secrets_in((plan.cells, request.given))  # before any work, since this raises if one is missing
         folder = folder or folders.new_folder(plan.cells[0].workload)
         with _resumable(folder), folders.claimed(folder):
             with Progress(quiet) as progress:
@@ -48,6 +50,7 @@ def conduct(
                     _resume(study, procedure, stored, folder, progress)
                 else:
                     _start(study, procedure, plan, folder, progress)
+                    folders.check_holds_no_report(folder)
             return report(folder)
 
 

@@ -13,6 +13,7 @@ import sys
 import threading
 import traceback
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
@@ -24,6 +25,7 @@ from ampbench.worker.session import Session
 
 def main() -> None:
     session = Session()
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]  # as at a terminal
     if sys.argv[1] == "module":  # as `python -m`, without the current folder on the path
         del sys.argv[:2]
         runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
@@ -78,6 +80,14 @@ def _answer(session: Session, commands: TextIO, replies: TextIO) -> bool:
     except BaseException as error:  # a workload may call sys.exit
         if not str(error).endswith(SEE_THE_LOG):  # whose last line must stay the script's
             traceback.print_exc()
-        reply = {"failure": describe_failure(error, session.adapter_type)}
+        failure = describe_failure(error, session.adapter_type)
+        if session.protection and failure.status == "failed":
+            failure = replace(failure, reason=session.protection.explained(str(failure.reason)))
+        reply = {"failure": failure}
+    if session.protection:
+        session.protection.note_imports()
+    for stream in (sys.__stdout__, sys.__stderr__):  # so that the log is whole when the reply is read
+        with suppress(AttributeError, OSError, ValueError):
+            stream.flush()  # type: ignore[union-attr]
     print(json.dumps(reply, default=vars), file=replies, flush=True)
     return True

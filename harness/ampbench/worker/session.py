@@ -13,17 +13,20 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, TypeVar, cast
 
+from ampbench.messages.protection import Guard, Workspace
 from ampbench.messages.timing import Inventory
 from ampbench.protocols.framework import Adapter, Facts, Setting
 from ampbench.worker.limits import cap_memory
 from ampbench.worker.loading import import_builder, seed_python
 from ampbench.worker.model_builder import ModelBuilder
+from ampbench.worker.protection import Protection
 
 Held = TypeVar("Held")
 
 
 class Session:
     adapter_type: type[Adapter] | None = None
+    protection: Protection | None = None
     adapter: Adapter
     setting: Setting
     builder: ModelBuilder
@@ -51,10 +54,17 @@ class Session:
         return resolve_name(name)(self, **arguments)
 
     def load(self, adapter: str) -> None:
-        gc.disable()  # a framework's import makes a great many objects and no garbage
-        self.adapter_type = resolve_name(adapter)
-        gc.freeze()
-        gc.enable()
+        if not self.adapter_type:  # or it was forked from a process that had it
+            gc.disable()  # a framework's import makes a great many objects and no garbage
+            self.adapter_type = resolve_name(adapter)
+            gc.enable()
+            gc.collect()  # so that they are in the oldest generation, as they would be by now
+
+    def start(self, adapter: str, workspace: dict[str, Any]) -> None:
+        """The protection comes first, since it covers only the threads that start after it."""
+        guard = workspace.pop("guard")
+        self.protection = Protection(Workspace(**workspace, guard=Guard(**guard) if guard else None))
+        self.load(adapter)
 
     def inventory(self, module: str) -> Inventory:
         """What is installed, without importing it."""

@@ -1,6 +1,5 @@
 """The one timed loop, for every framework and workload."""
 
-import gc
 import math
 from collections.abc import Callable
 from time import perf_counter
@@ -50,9 +49,6 @@ class TimedLoop:
         started = perf_counter()
         first = self.block(1)
         input_shape = self._health.input_shape
-        # A full collection of the framework's many objects would otherwise land in some block.
-        gc.collect()
-        gc.freeze()
         steps, skipped = 1, first.skipped_steps
         clean_steps, steady_seconds = 1 - skipped, 0.0
         while True:

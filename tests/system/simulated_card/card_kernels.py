@@ -86,6 +86,9 @@ def _int_mm(operator, left, right, **kwargs):
 
 ADAPTED = {
     "_int_mm": _int_mm,
+    "histc": lambda operator, values, *args: operator(values.float(), *args).to(
+        values.dtype
+    ),  # takes integers
     **dict.fromkeys(PRODUCTS, _product),
     **dict.fromkeys(("_softmax", "_log_softmax"), _softmax),
     **dict.fromkeys(("_softmax_backward_data", "_log_softmax_backward_data"), _softmax_backward),

@@ -1,6 +1,12 @@
 """A sparse system, solved to float64 accuracy from a factorisation in fp32."""
 
+import builtins
+import bz2
+import codecs
+import gzip
+import re
 from collections.abc import Mapping
+from io import BytesIO
 from pathlib import Path
 
 from ampbench import Size, Workload
@@ -9,6 +15,14 @@ from ampbench.protocols.workload import ShapeValue
 
 GRID, MAX_GRID = 24, 100
 MAX_ENTRIES = 50_000_000
+HEADER_BYTES = 2**20
+
+
+def matrix_market(path: Path, most: int = -1) -> bytes:
+    """The file as SciPy's reader takes it: with no byte-order mark, and `real` for the field `double`."""
+    with {".gz": gzip, ".bz2": bz2}.get(path.suffix, builtins).open(path, "rb") as file:
+        banner = file.readline(HEADER_BYTES).removeprefix(codecs.BOM_UTF8)
+        return re.sub(rb"(?i)\bdouble\b", b"real", banner) + bytes(file.read(most))
 
 
 def _check(shape: Mapping[str, ShapeValue]) -> str | None:
@@ -21,7 +35,7 @@ def _check(shape: Mapping[str, ShapeValue]) -> str | None:
     if not (path := Path(str(shape["matrix"])).expanduser()).is_file():
         return f"there is no file {path}"
     try:
-        rows, columns, entries, _, field, _ = mminfo(path)
+        rows, columns, entries, _, field, _ = mminfo(BytesIO(matrix_market(path, HEADER_BYTES)))
     except (ValueError, OSError, EOFError) as error:
         return f"{path} is no Matrix Market file ({str(error).rstrip('.')})"
     if rows != columns or field not in ("real", "integer"):

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from scipy.sparse.linalg import splu
 from ampbench.errors import TaskError
 from ampbench.protocols.task import Health
 from ampbench_workloads.refinement import Array, Solve, Solver, System
-from ampbench_workloads.sparse_solve import GRID
+from ampbench_workloads.sparse_solve import GRID, matrix_market
 
 WIND = 0.3  # which makes the built-in matrix unsymmetric, as a problem for LU should be
 INDEX_BYTES = 4
@@ -85,10 +86,11 @@ def convection_diffusion(grid: int) -> Any:
 
 
 def read_matrix(path: Path) -> Any:
+    content = matrix_market(path)
     try:
         # mmread would take 3,5 for 3 and 1D-1 for 1, so every value must first parse as a whole.
-        np.loadtxt(path, comments="%", usecols=-1, encoding="latin-1")
-        return io.mmread(path)
+        np.loadtxt(BytesIO(content), comments="%", usecols=-1, encoding="latin-1")
+        return io.mmread(BytesIO(content))
     except ValueError as error:
         raise TaskError(f"{path.name} cannot be read: {error}") from None
 

@@ -81,5 +81,5 @@ TIME = Option(
 )  # fmt: skip
 SBATCH = Option(
     "sbatch", Kind(_sbatch, "OPTION=VALUE", "Mapping[str, object] | Names", repeats=True, words=list),
-    "Any other option of sbatch, as in account=lab.", Group.CLUSTER,
+    "Any other option of sbatch, as in account=lab.", Group.CLUSTER, may_hold_secrets=True,
 )  # fmt: skip

@@ -154,7 +154,7 @@ _SHAPES = "Mapping[str, ShapeValue | Sequence[ShapeValue]] | Names"
 SHAPE = Option(
     "shape", Kind(_shapes, "KEY=VALUE,...", _SHAPES, repeats=True, words=_shape_words),
     "Change a size that ampbench list shows. Give several, as in image_size=128,224, to run each.",
-    Group.WORK, per_workload=True,
+    Group.WORK, per_workload=True, may_hold_secrets=True,
 )  # fmt: skip
 CONTROL = Option(
     "control", kinds.SWITCH, "Also time fp32 against itself, to show the noise.", Group.WORK, handed_on=False

@@ -155,6 +155,8 @@ def _remedy(result: CellResult) -> str | None:
         return on_trials(result.trials, cell.precision) or usual
     if not result.did_not_engage or cell.role != "candidate":
         return None
+    if result.used_no_amp:
+        return "Find why the script does not reach torch.autocast with enabled=True for this device."
     if cell.is_for_serving:
         is_torchao = (cell.framework, cell.format) == ("torch", "int8")
         limits = "torchao quantises only linear layers, and on a GPU only calls with more than 16 rows."

@@ -7,8 +7,11 @@ from ampbench.analysis.result import CellResult, Timing
 from ampbench.analysis.steadiness import widest
 from ampbench.figures import percent, ratio_with_interval, size
 from ampbench.messages.outcome import STATUS_WORDS
+from ampbench.messages.protection import BY_PYTHON
 from ampbench.plan.cell import Plan
 from ampbench.text import counted, listed
+
+MOST_REQUESTS = 5  # that are named
 
 
 def shared_lines(remarks: Iterable[tuple[CellResult, str | None]]) -> list[str]:
@@ -18,6 +21,23 @@ def shared_lines(remarks: Iterable[tuple[CellResult, str | None]]) -> list[str]:
         if remark:
             shared.setdefault(remark, []).append(result.label)
     return [f"{listed(labels)}: {remark}" for remark, labels in shared.items()]
+
+
+def on_protection(results: list[CellResult]) -> Iterator[str]:
+    stopped = dict.fromkeys(request for each in results for request in each.protected.stopped_requests or ())
+    if requests := list(stopped):
+        requests[MOST_REQUESTS:] = (
+            [f"{len(stopped) - MOST_REQUESTS} more"] if len(stopped) > MOST_REQUESTS else []
+        )
+        yield (
+            f"ampbench kept your code from changing things over the network. It stopped {listed(requests)}. "
+            "To let such requests through, pass --allow-network."
+        )
+    if any(each.protected.file_protection == BY_PYTHON for each in results):
+        yield (
+            "This machine's kernel cannot protect your files, so ampbench threw away only the writes that "
+            "Python could see. Those of child processes and of most native code were real."
+        )
 
 
 def cell_notes(result: CellResult) -> Iterator[str]:

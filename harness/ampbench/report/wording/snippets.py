@@ -2,6 +2,7 @@
 
 from ampbench.plan.cell import Cell
 from ampbench.protocols.recipe import LOSS
+from ampbench.protocols.speed_options import PROCESS_OPTIONS
 
 DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
 EXPORT = 'torch.onnx.export(model.eval(), (example_input,), "model.onnx")'
@@ -25,7 +26,10 @@ def snippet(cell: Cell, device: str) -> str | None:
         "onnxruntime": _onnx_runtime,
         "tensorrt": _tensorrt,
     }
-    return writers[cell.framework](cell, device) if cell.framework in writers else None
+    code = writers[cell.framework](cell, device) if cell.framework in writers else None
+    on = (variables for name, variables in PROCESS_OPTIONS.items() if cell.options.get(name) == "on")
+    settings = " ".join(f"{name}={value}" for variables in on for name, value in variables.items())
+    return f"# Start Python with {settings}\n{code}" if code and settings else code
 
 
 def keeping_in_fp32(precision: str, layers: list[str]) -> str:

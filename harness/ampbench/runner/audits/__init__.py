@@ -1,6 +1,5 @@
 """The audit of one comparison: the baseline writes a reference, and the other cells read it."""
 
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from ampbench.worker.timed_model import Rank
 def audit_comparison(current: Round, afterwards: Callable[[WorkerRunner], None]) -> None:
     """Each cell is audited in one worker. Compression shows nothing there, so ranks audit that themselves."""
     singly = [cell.in_one_worker() for cell in current.cells if not cell.uncompressed_id]
-    with tempfile.TemporaryDirectory(prefix="ampbench-audit-") as directory:
+    with current.launcher.shared_folder() as directory:
         with running_workers(current._replace(cells=singly)) as audited:
             baseline = _audit_each(audited, str(Path(directory, "reference.pickle")), afterwards)
         # The second audit and the remedies are for autocast.

@@ -88,5 +88,4 @@ class ScriptAudit:
             return runner.ask(asked, CLOSER)
 
     def _path(self, cell: Cell) -> str:
-        """In the one folder to which a script's worker may write."""
         return str(Path(str(self._round.launcher.setting(cell).scratch), "recording.pickle"))

@@ -14,18 +14,18 @@ from pathlib import Path
 from ampbench.collectors.process import descendants
 from ampbench.collectors.sampler import Sampler
 from ampbench.decoding import decode
+from ampbench.masking import revealed
 from ampbench.messages.outcome import Outcome
 from ampbench.messages.timing import Block
 from ampbench.plan.cell import Cell
 from ampbench.runner import diagnosis
 from ampbench.runner.cells.base import CellRunner, Phase, Round
 from ampbench.runner.processes.guardian import Guardian
+from ampbench.runner.processes.logs import Log, last_words, log_tail
 from ampbench.runner.processes.process import (
     MORE_TIME,
     TICK_SECONDS,
     kill_all,
-    last_words,
-    log_tail,
     signal_name,
 )
 from ampbench.text import anonymous
@@ -65,14 +65,14 @@ class CommandRunner(CellRunner):
 
     def _run(self, more_variables: dict[str, str]) -> float:
         """Gives its seconds."""
-        with closing(Guardian()) as guardian, self._log.open("ab") as output:
+        with closing(Log(self._log)) as log, closing(Guardian()) as guardian:
             started = time.perf_counter()
             process = subprocess.Popen(
-                self._command,
+                revealed(self._command),
                 shell=True,
                 stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
+                stdout=log.descriptor,
+                stderr=log.descriptor,
                 env=os.environ | self._variables | more_variables,
                 process_group=guardian.group,
             )

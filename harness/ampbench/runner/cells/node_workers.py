@@ -10,14 +10,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ampbench import plugins
 from ampbench.collectors.sampler import Sampler
 from ampbench.messages.outcome import Outcome
 from ampbench.plan.cell import Cell
 from ampbench.runner.diagnosis import diagnosed
+from ampbench.runner.processes.commands import command
 from ampbench.runner.processes.launcher import START_SECONDS, Launcher
 from ampbench.runner.processes.process import MORE_TIME, TICK_SECONDS, WorkerFailure, WorkerProcess
+from ampbench.runner.processes.workspaces import WorkerFolder
 from ampbench.runner.progress import Progress
 from ampbench.store.records import Record
+from ampbench.worker.session import Session
 
 # After one worker fails, the others get this long to say whether theirs was the first fault.
 GRACE_SECONDS = 1.0
@@ -45,6 +49,7 @@ class NodeWorkers:
         }
         self._devices = {rank: launcher.plan.devices[member.device] for rank, member in self._members.items()}
         self._workers: dict[int, WorkerProcess] = {}
+        self._folders: dict[int, WorkerFolder] = {}
         self.samplers: dict[int, Sampler] = {}
         self._importing: list[int] = []
         self._log, self._port = "", 0
@@ -52,6 +57,9 @@ class NodeWorkers:
 
     def carry_out(self, verb: str, **details: Any) -> NodeAnswer:
         getattr(self, f"_{verb}")(**details)
+        for rank, folder in self._folders.items():
+            if news := folder.news():
+                self._record(rank, "user_code", asdict(news))
         answer, self._answer = self._answer, NodeAnswer()
         if answer.failures:
             self.close()  # which ends other nodes' wait for these ranks
@@ -59,7 +67,7 @@ class NodeWorkers:
 
     def close(self) -> None:
         self._cleanup.close()
-        self._workers = {}
+        self._workers, self._folders = {}, {}
 
     def log_name(self, cells_log: str, rank: int) -> str:
         return f"{cells_log.removesuffix('.log')}.rank-{rank}.log" if self._cell.devices else cells_log
@@ -70,16 +78,23 @@ class NodeWorkers:
         for path in paths:
             path.touch()
         launcher, progress, devices = self._launcher, self._progress, list(self._devices.values())
+        adapter = plugins.frameworks[self._cell.framework].adapter
+        for rank, member in self._members.items():
+            self._folders[rank] = self._cleanup.enter_context(closing(launcher.folder_for(member)))
         if self._cell.ranks > 1:
             self._cleanup.enter_context(launcher.ranks.holding(port))
             started = launcher.start_ranks(self._members[self._first], devices, port, paths, progress)
         else:
-            started = map(partial(launcher.start, progress=progress), self._members.values(), paths)
+            started = map(
+                partial(launcher.start, progress=progress, load=False), self._members.values(), paths
+            )
         try:
             for rank, worker in zip(self._members, started, strict=True):
                 self._workers[rank] = worker
                 self._importing.append(rank)
                 self._cleanup.callback(worker.kill)
+                workspace = asdict(self._folders[rank].workspace)
+                worker.send(command(Session.start, adapter=adapter, workspace=workspace).message)
                 if timed:
                     sampler = Sampler(worker.pid, self._devices[rank], partial(self._record, rank))
                     self.samplers[rank] = self._cleanup.enter_context(closing(sampler))

@@ -3,7 +3,6 @@
 import math
 import re
 import secrets
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -116,7 +115,7 @@ class WorkerRunner(CellRunner):
 
     def measure(self, phase: Phase, seconds: float) -> None:
         is_own = phase == next(iter(self.timed_seconds))
-        with tempfile.TemporaryDirectory(prefix="ampbench-") as signals:
+        with self.round.launcher.shared_folder() as signals:
             timing = command(
                 timed_model.TimedModel.measure, phase=phase.name, seconds=seconds, signals=signals
             )

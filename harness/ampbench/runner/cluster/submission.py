@@ -1,6 +1,7 @@
 """Submits a job for each comparison that has no results, and follows the jobs to their ends."""
 
 import hashlib
+import os
 import shutil
 import time
 from dataclasses import asdict, replace
@@ -10,6 +11,7 @@ from typing import Any
 from ampbench import plugins
 from ampbench.devices import slurm
 from ampbench.errors import UsageError
+from ampbench.masking import secrets_in
 from ampbench.options.declared.cluster import GPUS, PARTITION, SBATCH, TIME
 from ampbench.options.request import Request
 from ampbench.plan.cell import Cell, Plan
@@ -19,7 +21,7 @@ from ampbench.runner.cluster.gathering import gather
 from ampbench.runner.cluster.job import FAILURE, NODES, RUN, run_job
 from ampbench.runner.probe import hardest_cells
 from ampbench.runner.progress import Progress
-from ampbench.runner.resume_checks import check_same_files
+from ampbench.runner.resume_checks import check_same_files, check_same_imports
 from ampbench.store.folder import JOBS, MANIFEST
 from ampbench.store.ledger import Ledger
 from ampbench.store.manifest import Manifest, write_manifest
@@ -52,10 +54,11 @@ def start(manifest: Manifest, request: Request, procedure: str, folder: Path, pr
 
 
 def resume(manifest: Manifest, request: Request, procedure: str, folder: Path, progress: Progress) -> None:
-    if Ledger.read(folder, manifest.plan).reopened().complete:
+    if (ledger := Ledger.read(folder, manifest.plan).reopened()).complete:
         progress.say(f"{folder} is already complete.")
         return
     check_same_files(manifest.plan)
+    check_same_imports(ledger.sources)
     progress.say(f"Resuming {folder}")
     _Jobs(manifest, procedure, folder, progress).complete(request)
 
@@ -110,6 +113,7 @@ class _Jobs:
         executor.update_parameters(job_name=self._name, **_resources(cell, plan, request))
         cells = tuple(replace(each, nodes=[]) for each in plan.comparisons()[cell.comparison_id])
         part = replace(plan, cells=cells, launcher="local", no_accelerator="")
+        os.environ.update(secrets_in(part))  # a job inherits these, and nothing stores them
         try:
             job = executor.submit(run_job, asdict(part), self._procedure, str(jobs))
         except submitit.core.utils.FailedJobError as error:

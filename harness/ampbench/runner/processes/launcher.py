@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import shlex
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ampbench import plugins
+from ampbench.masking import masked_value, revealed
 from ampbench.messages.serving import EngineTimes
 from ampbench.plan import image_folder
 from ampbench.plan.cell import Cell, Plan
@@ -18,12 +20,14 @@ from ampbench.protocols.device import Device, showing
 from ampbench.protocols.finding import Finding
 from ampbench.protocols.framework import Setting, Variables
 from ampbench.protocols.ranks import Rendezvous
+from ampbench.protocols.speed_options import PROCESS_OPTIONS
 from ampbench.runner import environments
 from ampbench.runner.processes.commands import Command, command
 from ampbench.runner.processes.nodes import JobNode
 from ampbench.runner.processes.process import Start, WorkerFailure, WorkerProcess, afresh
 from ampbench.runner.processes.rank_templates import RankPool, RankTemplates
 from ampbench.runner.processes.template import Template
+from ampbench.runner.processes.workspaces import WorkerFolder
 from ampbench.runner.progress import Progress
 from ampbench.text import anonymous
 from ampbench.worker.engines.commands import open_engine
@@ -81,6 +85,13 @@ class Launcher:
     def python(self, cell: Cell) -> str:
         return self._installations[cell.environment].python
 
+    def shared_folder(self) -> "tempfile.TemporaryDirectory[str]":
+        """To which even a worker that runs the user's code may write."""
+        return tempfile.TemporaryDirectory(dir=self._stage)
+
+    def folder_for(self, cell: Cell) -> WorkerFolder:
+        return WorkerFolder(self._stage, cell, self.plan)
+
     def export_folder(self, cell: Cell) -> Path:
         """For the graph that its comparison's engines share."""
         return self._stage / SCRATCH / f"{cell.comparison_id}.export"
@@ -110,17 +121,9 @@ class Launcher:
         """`changes` are to the cell's Setting."""
         setting = replace(self.setting(cell), **changes)
         if cell.is_script:
-            command_line, allow_writes = (
-                str(cell.arguments["command_line"]),
-                bool(cell.arguments["allow_writes"]),
-            )
-            source = cell.builder.rpartition(":")[0]
+            arguments = list(map(revealed, shlex.split(str(cell.arguments["command_line"]))))
             return command(
-                open_script,
-                setting=setting,
-                source=source,
-                command_line=command_line,
-                allow_writes=allow_writes,
+                open_script, setting=setting, source=cell.builder.rpartition(":")[0], arguments=arguments
             )
         if plugins.frameworks[cell.framework].takes_onnx:
             export, cap = str(self.export_folder(cell)), self.plan.memory_cap
@@ -134,7 +137,10 @@ class Launcher:
             setting=setting,
             builder=cell.builder,
             batch_size=batch_size or cell.batch_size,
-            arguments=cell.arguments | cell.shape,
+            arguments={
+                name: revealed(value) if isinstance(value, str) else value
+                for name, value in (cell.arguments | cell.shape).items()
+            },
             images=images,
             memory_cap=self.plan.memory_cap,
         )
@@ -147,8 +153,14 @@ class Launcher:
         return _shareable(self._rank_variables(cell, devices))
 
     def _variables(self, cell: Cell, shown: Sequence[Device]) -> Variables:
+        own: dict[str, str | None] = {}
+        for option, variables in PROCESS_OPTIONS.items():
+            if choice := cell.options.get(option):
+                own |= {name: value if choice == "on" else None for name, value in variables.items()}
+            else:  # the user's own, which are passed on so that they are recorded
+                own |= {name: os.environ[name] for name in variables if name in os.environ}
         return {
-            "PYTHONUNBUFFERED": "1",  # or a crash loses the end of the log
+            **own,
             **showing(shown or [self.plan.devices[cell.device]]),
             **plugins.frameworks[cell.framework].variables(self.setting(cell)),
         }
@@ -165,7 +177,7 @@ class Launcher:
     def start(
         self, cell: Cell, log: Path, progress: Progress, load: bool = True, shown: Sequence[Device] = ()
     ) -> WorkerProcess:
-        """Starts a worker on importing its framework, and does not wait for its reply."""
+        """With `load`, the worker starts on importing its framework. This does not wait for its reply."""
         framework = plugins.frameworks[cell.framework]
         program, variables = self._invocation(cell, self._variables(cell, shown))
         start = afresh(program, variables)
@@ -198,7 +210,7 @@ class Launcher:
         except (OSError, ValueError) as error:
             raise WorkerFailure("failed", f"The ranks could not be started: {error}.") from None
         for rank, log in enumerate(logs):
-            yield _started(templates[port].start(rank), log, framework.adapter)
+            yield _started(templates[port].start(rank), log, None)
 
     def _invocation(self, cell: Cell, own: Variables) -> tuple[list[str], dict[str, str]]:
         installation = self._installations[cell.environment]
@@ -234,6 +246,7 @@ def launching(plan: Plan, node: JobNode | None = None) -> Iterator[Launcher]:
     with ExitStack() as cleanup:
         stage = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="ampbench-")))
         (stage / ENTRY).write_text(ENTRY_SOURCE)
+        (stage / SCRATCH).mkdir()
         for source in _plugin_sources(plan):
             (stage / source.name).symlink_to(source)
         if plan.images:
@@ -253,7 +266,7 @@ def _started(start: Start, log: Path, adapter: str | None) -> WorkerProcess:
 
 def _shareable(variables: Variables) -> Variables:
     """The user's own values may hold paths, and run folders get shared."""
-    return {name: value and anonymous(value) for name, value in variables.items()}
+    return {name: value and anonymous(masked_value(name, value)) for name, value in variables.items()}
 
 
 def _search_path(variable: str) -> list[str]:

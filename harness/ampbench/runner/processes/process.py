@@ -19,6 +19,7 @@ from ampbench.collectors.process import descendants
 from ampbench.messages.outcome import Outcome
 from ampbench.runner.processes.commands import Command, Reply
 from ampbench.runner.processes.guardian import Guardian
+from ampbench.runner.processes.logs import Log, last_words
 
 TICK_SECONDS = 0.2
 EXIT_SECONDS = 3.0
@@ -67,14 +68,13 @@ class WorkerProcess:
     def __init__(self, start: Start, log: Path) -> None:
         self._oom_kills = _oom_kills()
         self._guardian = Guardian()
-        self._log = log
+        self._log = Log(log)
         command_reader, command_writer = os.pipe()
         reply_reader, reply_writer = os.pipe()
         self._commands = os.fdopen(command_writer, "wb", buffering=0)
         self._replies = os.fdopen(reply_reader, "rb", buffering=0)
         try:
-            with log.open("ab") as output:
-                self._process = start(self._guardian.group, (command_reader, reply_writer, output.fileno()))
+            self._process = start(self._guardian.group, (command_reader, reply_writer, self._log.descriptor))
         except BaseException:
             self._release()
             raise
@@ -120,6 +120,7 @@ class WorkerProcess:
                 tick()
         reply = json.loads(received)
         if "failure" in reply:
+            self._log.settle()
             raise WorkerFailure(**reply["failure"])
         return reply["result"]
 
@@ -143,6 +144,7 @@ class WorkerProcess:
         self._commands.close()
         self._replies.close()
         self._guardian.close()
+        self._log.close()
 
     def _descendants(self) -> list[psutil.Process]:
         return [] if self.ended else descendants(self.pid)
@@ -154,6 +156,7 @@ class WorkerProcess:
     def _timed_out(self, stage: str, limit: float) -> WorkerFailure:
         self.write_stack()
         time.sleep(TICK_SECONDS)
+        self._log.settle()
         return WorkerFailure("timeout", f"The worker was still {stage} after {limit:g} s. {MORE_TIME}")
 
     def _ended(self, stage: str) -> WorkerFailure:
@@ -161,9 +164,10 @@ class WorkerProcess:
             code = self._process.wait(EXIT_SECONDS)
         except subprocess.TimeoutExpired:
             return WorkerFailure("failed", f"The worker closed its pipe while {stage}.")
+        self._log.settle()
         if code >= 0:
             return WorkerFailure(
-                "failed", f"The worker exited with status {code} while {stage}.{last_words(self._log)}"
+                "failed", f"The worker exited with status {code} while {stage}.{last_words(self._log.path)}"
             )
         if -code == signal.SIGKILL and _oom_kills() > self._oom_kills:
             return WorkerFailure(
@@ -190,17 +194,6 @@ def readable(channel: socket.socket, limit: float, tick: Callable[[], None]) -> 
             return False
         tick()
     return True
-
-
-def log_tail(log: Path, size: int = 4000) -> str:
-    with log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - size))
-        return file.read().decode(errors="replace").strip()
-
-
-def last_words(log: Path) -> str:
-    last_line = log_tail(log, 300).rpartition("\n")[2]
-    return f" Its log ends: {last_line}" if last_line else ""
 
 
 def kill_all(processes: Iterable[psutil.Process]) -> None:

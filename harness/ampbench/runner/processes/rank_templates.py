@@ -13,7 +13,8 @@ from pathlib import Path
 
 from ampbench.collectors.process import descendants
 from ampbench.runner.processes.guardian import Guardian
-from ampbench.runner.processes.process import Start, WorkerFailure, kill_all, last_words, readable
+from ampbench.runner.processes.logs import Log, last_words
+from ampbench.runner.processes.process import Start, WorkerFailure, kill_all, readable
 from ampbench.runner.processes.template import Forker
 
 
@@ -28,9 +29,9 @@ class RankTemplates:
     ) -> None:
         """With no `adapter`, the templates import nothing, and each worker does so itself."""
         self.retired = False
-        self._log = log
         self._forkers: dict[int, Forker] = {}
-        with ExitStack() as cleanup, log.open("ab") as output:
+        with ExitStack() as cleanup:
+            self._log = cleanup.enter_context(closing(Log(log)))
             address = f"{cleanup.enter_context(tempfile.TemporaryDirectory(prefix='ampbench-'))}/ranks"
             self._listener = cleanup.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
             self._listener.bind(address)
@@ -39,8 +40,8 @@ class RankTemplates:
             self._process = subprocess.Popen(
                 [*command, "module", *launcher, command[-1], "rank", adapter, address],
                 stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
+                stdout=self._log.descriptor,
+                stderr=self._log.descriptor,
                 env=variables,
                 process_group=self._guardian.group,
             )
@@ -49,8 +50,9 @@ class RankTemplates:
     def await_ranks(self, count: int, limit: float, tick: Callable[[], None]) -> None:
         def waiting() -> None:
             if (code := self._process.poll()) is not None:
+                self._log.settle()
                 raise WorkerFailure(
-                    "failed", f"The ranks' launcher exited with status {code}.{last_words(self._log)}"
+                    "failed", f"The ranks' launcher exited with status {code}.{last_words(self._log.path)}"
                 )
             tick()
 

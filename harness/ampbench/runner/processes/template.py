@@ -13,6 +13,7 @@ from typing import Any
 import psutil
 
 from ampbench.runner.processes.guardian import Guardian
+from ampbench.runner.processes.logs import Log
 from ampbench.runner.processes.process import readable
 
 ANSWER_SECONDS = 30.0
@@ -55,12 +56,13 @@ class Template(Forker):
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         super().__init__(ours)
         self._process: subprocess.Popen[bytes] | None = None
-        with theirs, log.open("ab") as output, suppress(OSError):
+        self._log = Log(log)
+        with theirs, suppress(OSError):
             self._process = subprocess.Popen(
                 [*command, "template", adapter, str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
+                stdout=self._log.descriptor,
+                stderr=self._log.descriptor,
                 env=variables,
                 pass_fds=[theirs.fileno()],
                 process_group=self._guardian.group,
@@ -75,6 +77,7 @@ class Template(Forker):
         self._guardian.close()
         if self._process:
             self._process.wait()
+        self._log.close()
 
 
 class Forked:

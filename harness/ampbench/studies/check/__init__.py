@@ -21,7 +21,7 @@ _TIMING = [
 VERDICTS = ("broken", "drift", "not-engaged", "inconclusive")
 FAIL_ON = Option(
     "fail_on", replace(kinds.several(kinds.choice((*VERDICTS, *FINDING_IDS))), metavar="WHAT,..."),
-    "Exit with 1 on these too: drift, not-engaged, inconclusive, or a finding's id.",
+    "Exit with 1 on these too: not-engaged, inconclusive, or a finding's id.",
     see="../tasks/comparing-runs.md#checking-a-model-in-ci",
 )  # fmt: skip
 
@@ -31,7 +31,7 @@ STUDY = Study(
     select(*Group, *_TIMING, AS, FAIL_ON, SUITE, *SCRIPT_OPTIONS, SPARSITY, NEW_TOKENS),
     SCRIPT_TARGETS,
     position=2,
-    fails_if="a precision is broken, or --fail-on names its verdict or one of its findings",
+    fails_if="a precision is broken or drifts, or --fail-on names its verdict or one of its findings",
     procedure=f"{__name__}.conduct:CheckProcedure",
     analysis=f"{__name__}.view:CheckAnalysis",
     view=f"{__name__}.view:CheckView",

@@ -1,5 +1,6 @@
 """A check's cells stand or fall with their audits, and its answer is their verdicts."""
 
+from ampbench.analysis.engagement import ENGAGED_SHARE, executed_share
 from ampbench.analysis.result import CellResult
 from ampbench.analysis.results import Analysis
 from ampbench.plan.cell import Cell
@@ -18,14 +19,15 @@ class CheckAnalysis(Analysis):
     @property
     def failed(self) -> bool:
         return super().failed or any(
-            each.verdict.is_broken or self.tripped(each) for each in self.results.values()
+            _is_unusable(each) or self.tripped(each) for each in self.results.values()
         )
 
     def tripped(self, result: CellResult) -> list[str]:
         """The gates of --fail-on that this cell trips."""
         shown = [result.verdict.numerics, *(finding.id for finding in result.findings)]
-        if result.did_not_engage:
-            shown.append("not-engaged")
+        # A gate passes only on evidence, so it also trips on a precision that could not be checked.
+        shown += [] if result.verdict.numerics else ["inconclusive"]
+        shown += [] if _engaged(result) else ["not-engaged"]
         return [gate for gate in self.plan.study_options.get(FAIL_ON.name, ()) if gate in shown]
 
 
@@ -37,15 +39,13 @@ class CheckView(View):
         return []
 
     def conclude(self, results: list[CellResult]) -> Conclusion:
+        if any(each.used_no_amp for each in results) and len(results) == 2:
+            return Conclusion(f"The script used no AMP.{self._on_gates(results)}", "problem", [])
         judged, sound = [each for each in results[1:] if each.ran] or results[:1], _sound(results)
         sentences = []
         if sound and (len(results) == 1 or sound[0] is not results[0]):  # the baseline is no news
             sentences.append(f"{listed(each.label for each in sound)} passed the check.")
-        if unusable := [
-            each.label
-            for each in results
-            if each.verdict.numerics in ("broken", "drift") or (each.findings and not each.ran)
-        ]:
+        if unusable := [each.label for each in results if _is_unusable(each)]:
             sentences.append(
                 f"Do not use {listed(unusable, 'or')} as {'they are' if len(unusable) > 1 else 'it is'}."
             )
@@ -55,9 +55,12 @@ class CheckView(View):
             sentences.append(f"The check of {listed(unsure)} is inconclusive.")
         if lost := fates([each for each in results if not each.ran and not each.findings]):
             sentences.append(f"{'; '.join(lost)}.")
-        if gates := dict.fromkeys(gate for each in results for gate in self.analysis.tripped(each)):
-            sentences.append(f"That trips --fail-on {','.join(gates)}.")
-        return Conclusion(" ".join(sentences), "gain" if len(sound) == len(judged) else "neutral", [])
+        tone = "gain" if len(sound) == len(judged) else "neutral"
+        return Conclusion(" ".join(sentences) + self._on_gates(results), tone, [])
+
+    def _on_gates(self, results: list[CellResult]) -> str:
+        gates = dict.fromkeys(gate for each in results for gate in self.analysis.tripped(each))
+        return f" That trips --fail-on {','.join(gates)}." if gates else ""
 
     def next_steps(self, results: list[CellResult]) -> list[Step]:
         steps = [
@@ -84,6 +87,17 @@ class CheckView(View):
         if any(cell.framework == "torch" for cell in self.plan.cells):
             return f"{caveat} PyTorch's autocast has other rules on a GPU; --as cuda follows them."
         return caveat
+
+
+def _is_unusable(result: CellResult) -> bool:
+    return result.verdict.numerics in ("broken", "drift") or bool(result.findings and not result.ran)
+
+
+def _engaged(result: CellResult) -> bool:
+    if result.cell.role in ("baseline", "control"):
+        return not result.did_not_engage
+    share = executed_share(result.engagement) if result.engagement.upcast_share else 1
+    return bool(result.engagement.engaged) and (share or 0) >= ENGAGED_SHARE
 
 
 def _sound(results: list[CellResult]) -> list[CellResult]:

@@ -14,7 +14,7 @@ from ampbench.plan import targets
 from ampbench.plan.cell import SEARCH, SPLIT, Cell, Plan
 from ampbench.plan.comparison import regrouped
 from ampbench.plan.planner import check_size
-from ampbench.protocols.speed_options import ACCELERATOR_ONLY
+from ampbench.protocols.speed_options import ACCELERATOR_ONLY, PROCESS_OPTIONS, SWITCH
 from ampbench.text import anonymous, slug
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ ORDER = {
     "fused_optimizer": "other paths",
     "fused_attention": "other paths",
     "pinned": "other paths",
+    "keep_freed_memory": "other paths",
     BATCH: "batch size",
     "compile": "compilation",
 }
@@ -89,12 +90,13 @@ def _changes(cell: Cell, plan: Plan, request: Request) -> Iterator[tuple[str, st
     target = next(
         targets.resolve(name) for name in request.value(TARGETS) if anonymous(name) == cell.workload
     )
-    offered = plugins.frameworks[cell.framework].paths
+    offered = {**plugins.frameworks[cell.framework].paths, **dict.fromkeys(PROCESS_OPTIONS, SWITCH)}
     useless = {
         "layout": not (target.workload.takes_images or target.workload.takes_name or target.own_file),
         "fused_optimizer": cell.mode != "train",
         "fused_attention": not (target.workload.attends or target.own_file),
         "pinned": not target.own_file,
+        "keep_freed_memory": not plan.devices[cell.device].on_host,
     }
     for name in ORDER:
         if name == BATCH and not request[BATCH_SIZE]:

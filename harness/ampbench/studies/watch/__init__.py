@@ -11,6 +11,7 @@ from ampbench.studies.study import Study
 COMMANDS: Option[tuple[str, ...]] = Option(
     "commands", Kind(lambda _, typed: tuple(map(str, typed)), "COMMAND...", repeats=True, words=list),
     "Shell commands, each in quotes. The first is the baseline.", required=True, private=True,
+    may_hold_secrets=True,
 )  # fmt: skip
 
 STUDY = Study(

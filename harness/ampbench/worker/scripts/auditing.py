@@ -62,6 +62,7 @@ def record_script(session: Session, path: str, wanted: list[int] | None, bits: i
         ):
             break
     script.require(1)
+    Path(path).parent.mkdir(exist_ok=True)
     Path(path).write_bytes(pickle.dumps(recording))
     late, is_training = steps[SETTLING_STEPS:], session.setting.mode == "train"
     return Recorded(

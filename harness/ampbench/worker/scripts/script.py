@@ -1,15 +1,12 @@
 """A user's script, as something that takes steps when it is told to."""
 
-import shlex
-from pathlib import Path
-
 from ampbench.errors import TaskError, Unsupported
 from ampbench.messages.faults import FORWARD, Place, Raised
 from ampbench.protocols.framework import Setting
 from ampbench.text import counted
 from ampbench.worker.diagnosis.frames import line_of_error
 from ampbench.worker.diagnosis.tracker import FaultTracker
-from ampbench.worker.failure import ADVICE, RAISED, SEE_THE_LOG
+from ampbench.worker.failure import RAISED, SEE_THE_LOG
 from ampbench.worker.scripts.clock import Step, StepClock
 from ampbench.worker.scripts.process import ScriptProcess
 from ampbench.worker.scripts.protocols import Recording, RunsScripts
@@ -40,7 +37,6 @@ class Script:
                 f"{SEE_THE_LOG}"
             )
         if error:
-            vars(error)[ADVICE] = self.process.advice(error)
             vars(error)[RAISED] = Raised(FORWARD, Place(None, None, *line_of_error(error, users_first=True)))
             raise error
         return taken
@@ -66,14 +62,7 @@ class Script:
         )
 
 
-def open_script(
-    session: Session, setting: Setting, source: str, command_line: str, allow_writes: bool
-) -> None:
-    """Protects the user's files, opens the device, and hands the main thread over.
-
-    The script starts at its first step.
-    """
-    process = ScriptProcess(source, shlex.split(command_line), Path(str(setting.scratch)), allow_writes)
-    process.protect_files()
+def open_script(session: Session, setting: Setting, source: str, arguments: list[str]) -> None:
+    """Opens the device, and hands the main thread over. The script starts at its first step."""
     session.open(setting)
-    session.main_thread_job = session.hold(process).run
+    session.main_thread_job = session.hold(ScriptProcess(source, arguments)).run
