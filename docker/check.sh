@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-frameworks=${FRAMEWORKS:-jax}
+frameworks=${FRAMEWORKS:-torch,onnxruntime}
 image=localhost/ampbench-check
 scratch=$(mktemp -d)
 caller=$(id -u):$(id -g)
@@ -41,9 +41,11 @@ else
 fi
 
 inside doctor -f "$frameworks"
-inside run cnn -f "$frameworks" --rounds 2 --seconds 0.5
-grep -q 'cnn training' "$scratch"/results/*/report.html
-grep -q ',ok,' "$scratch"/results/*/summary.csv
+inside run cnn -f "$frameworks" --mode infer -p fp32 --rounds 2 --seconds 0.5
+grep -q 'cnn inference' "$scratch"/results/*/report.html
+for framework in ${frameworks//,/ }; do
+    [ "$framework" = all ] || grep -q ",$framework,.*,ok," "$scratch"/results/*/summary.csv
+done
 test -s "$scratch"/results/*/plots/speedup.png
 test -z "$(find "$scratch/results" ! -uid "${caller%:*}")"
 if inside run cnn --device cuda 2>"$scratch/refusal"; then exit 1; fi

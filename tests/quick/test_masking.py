@@ -98,3 +98,8 @@ def test_an_old_runs_secrets_go_when_its_report_is_rebuilt():
     assert not holders("elsewhere") and len(holders("run")) == 3
     assert cli("report", "run", "--json").stdout == before.stdout and not holders("run")
     assert Path("run/logs/old.log").read_text() == "first line\nusing <secret:TOKEN>\n"
+
+
+def test_a_log_holds_no_home_folder():
+    cli("watch", "echo /home/ada/data", "--rounds", 1, "--out", "run")
+    assert next(Path("run/logs").glob("*round*")).read_text() == "~/data\n"

@@ -12,7 +12,7 @@ from ampbench.plan.cell import Cell, Plan
 from ampbench.store.folder import MANIFEST, write_whole
 from ampbench.store.secrets import without_secrets
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 
 @dataclass(frozen=True)

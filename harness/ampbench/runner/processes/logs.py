@@ -1,4 +1,4 @@
-"""A process's output, stored without its secrets and within a size."""
+"""A process's output, stored within a size, and without secrets or the user's and the host's names."""
 
 import os
 import select
@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ampbench.figures import size
 from ampbench.masking import masked
+from ampbench.text import anonymous
 
 KEPT_BYTES = 2**19  # of the output's start, and as many of its end
 LINE_ENDS = b"\n\r"
@@ -66,9 +67,8 @@ class Log:
             self._left_out += excess
 
     def _store(self, count: int) -> None:
-        self._write(
-            masked(self._held[:count].decode(errors="surrogateescape")).encode(errors="surrogateescape")
-        )
+        text = self._held[:count].decode(errors="surrogateescape")
+        self._write(anonymous(masked(text)).encode(errors="surrogateescape"))
         self._room = max(self._room - count, 0)
         del self._held[:count]
 
