@@ -100,7 +100,7 @@ def test_a_function_that_needs_the_real_answer_is_told_how_to_get_it():
 )
 def test_sql_that_writes_is_told_from_sql_that_reads(query, writes):
     stopped = []
-    assert (clients._sql(stopped.append, lambda *_: "rows", None, query) is None) == bool(stopped) == writes
+    assert (clients._sql(stopped.append, lambda *_: "rows", None, query) != "rows") == bool(stopped) == writes
 
 
 @pytest.mark.parametrize(

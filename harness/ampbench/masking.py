@@ -28,17 +28,19 @@ WORD_OF_A_TEXT = re.compile(
 NO_VALUE = re.compile(
     r"true|false|none|null|yes|no|on|off|auto|\**|[-$<{\[].*|[~.]?/[\w./-]*\.\w+", re.I | re.S
 )
-VALUE = r"""(?:\\?"(?P<double>[^"\\\n]*)|'(?P<single>[^'\n]*)|(?P<bare>[^\s'"&;,)\]}\\]+))"""
+VALUE = re.compile(r"""\\?"([^"\\\n]{1,4096})|'([^'\n]{1,4096})|([^\s'"&;,)\]}\\]{1,4096})""")
+# Each is a name, and the form of the value that follows it.
 NAMED = [
-    re.compile(rf"(?<![\w-])--?(?P<name>[A-Za-z][\w.-]{{0,60}})[ ]+(?={VALUE})"),
-    re.compile(rf"""(?<![\w.-])-{{0,2}}(?P<name>[A-Za-z_][\w.-]{{0,60}})(?:=|\\?["']: ?)(?={VALUE})"""),
-    # As in YAML or an HTTP header. In prose, a plain word may follow.
-    re.compile(
-        r"(?<![\w.-])(?P<name>[A-Za-z_][\w.-]{0,60}): (?:Bearer |Basic )?(?=(?P<bare>(?=\S*\d)[^\s'\",]{8,}))"
+    (re.compile(r"(?<![\w-])--?([A-Za-z][\w.-]{0,60}) +"), VALUE),
+    (re.compile(r"""(?<![\w.-])-{0,2}([A-Za-z_][\w.-]{0,60})(?:=|\\?["']: ?)"""), VALUE),
+    # As in YAML or an HTTP header. In prose a plain word may follow, so the value must have a digit.
+    (
+        re.compile(r"(?<![\w.-])([A-Za-z_][\w.-]{0,60}): (?:Bearer |Basic )?"),
+        re.compile(r"(?=\S{0,99}\d)([^\s'\",]{8,4096})"),
     ),
 ]
 SHAPES = {
-    "PASSWORD": re.compile(r"://[^\s/:@]*:(?!<secret:)([^\s/]+)@"),
+    "PASSWORD": re.compile(r"://[^\s/:@]{0,99}:(?!<secret:)([^\s/]{1,500})@"),
     "TOKEN": re.compile(
         r"(?<![\w-])(hf_[A-Za-z0-9]{30,}|sk-[\w-]{20,}|gh[pousr]_\w{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}"
         r"|xox[abprs]-[\w-]{10,}|A[KS]IA[A-Z0-9]{16}|AIza[\w-]{35}|wandb_v1_\w{30,}|eyJ[\w-]{8,}\.eyJ[\w-]+\.[\w-]+"
@@ -54,12 +56,13 @@ def masked(text: str) -> str:
     for name, value in _known().items():
         if len(value) >= SHORTEST_SOUGHT and value in text:
             text = _outside_marks(text, value, _mark(name, value))
-    spans = [
-        (*match.span(match.lastgroup or 0), match["name"])
-        for pattern in NAMED
-        for match in pattern.finditer(text)
-        if _is_secret(match["name"], match[match.lastgroup or 0])
-    ]
+    spans = []
+    for names, values in NAMED:
+        for named in (named for named in names.finditer(text) if _may_be_secret(named[1])):
+            if (found := values.match(text, named.end())) and _is_secret(
+                named[1], found[found.lastindex or 0]
+            ):
+                spans.append((*found.span(found.lastindex or 0), named[1]))
     spans += [(*match.span(1), name) for name, shape in SHAPES.items() for match in shape.finditer(text)]
     parts, done = [], 0
     for start, end, name in sorted(spans):
@@ -116,7 +119,8 @@ def _value_of(name: str) -> str:
 
 def _known() -> dict[str, str]:
     """The longest first, since one may hold another."""
-    found = {name: value for name, value in os.environ.items() if _is_secret(name, value)} | _values
+    names = filter(_may_be_secret, os.environ)
+    found = {name: os.environ[name] for name in names if _is_secret(name, os.environ[name])} | _values
     return dict(sorted(found.items(), key=lambda item: -len(item[1])))
 
 
@@ -136,9 +140,13 @@ def _mark(name: str, value: str) -> str:
     return f"<secret:{chosen}>"
 
 
-@lru_cache(maxsize=4096)
 def _words(name: str) -> str:
     return "_".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)).lower()
+
+
+@lru_cache(maxsize=4096)
+def _may_be_secret(name: str) -> bool:
+    return any(pattern.search(_words(name)) for pattern in (PASSWORD, TOKEN, MAYBE_TOKEN))
 
 
 def _is_secret(name: str, value: str) -> bool:

@@ -4,8 +4,10 @@ import re
 import shlex
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import nullcontext
 from functools import partial
 from pathlib import PurePath
+from types import SimpleNamespace
 from typing import Any
 
 from ampbench.worker.protection.http import IS_A_READ, Note
@@ -18,7 +20,7 @@ SQL_WRITE = re.compile(
     re.I | re.S,
 )
 SQL_CURSORS = {
-    "psycopg": "Cursor.execute Cursor.executemany AsyncCursor.execute AsyncCursor.executemany",
+    "psycopg": "Cursor.execute Cursor.executemany AsyncCursor.execute AsyncCursor.executemany Cursor.copy",
     "pymysql.cursors": "Cursor.execute",
     "MySQLdb.cursors": "BaseCursor.execute BaseCursor.executemany",
     "mysql.connector.cursor": "MySQLCursor.execute",
@@ -27,6 +29,7 @@ SQL_CURSORS = {
         f"Connection.{name}" for name in ("execute", "executemany", "fetch", "fetchrow", "fetchval")
     ),
 }
+_NO_COPY = nullcontext(SimpleNamespace(**dict.fromkeys(("write", "write_row", "set_types"), lambda _: None)))
 REDIS_READ = re.compile(
     r"(JSON\.)?[HM]?GET(ALL|RANGE|BIT)?|[HSZ]?SCAN|H?(EXISTS|KEYS|VALS)|(STR|[HLX])LEN|[LXZ](REV)?RANGE\w*|LINDEX"
     r"|S(IS)?MEMBERS?|[SZ]CARD|Z(SCORE|COUNT|RANK)|[HSZ]?RAND\w+|XREAD|P?TTL|TYPE|DBSIZE|PING|INFO|TIME|SELECT"
@@ -42,6 +45,7 @@ WRITERS = {
     "pymongo.database:Database": "create_collection drop_collection",
     "pymongo:MongoClient": "drop_database bulk_write",
     "paramiko.sftp_client:SFTPClient": "put putfo remove unlink rename posix_rename mkdir rmdir truncate",
+    "asyncpg.connection:Connection": "copy_to_table copy_records_to_table",
     "ftplib:FTP": "storbinary storlines delete rename mkd rmd",
     "smtplib:SMTP": "sendmail",
 }
@@ -89,7 +93,8 @@ def _sql(note: Note, original: Any, cursor: Any, *args: Any, **kwargs: Any) -> A
         query = query.as_string(cursor)
     text = query.decode(errors="replace") if isinstance(query, (bytes, bytearray)) else str(query)
     if write := SQL_WRITE.search(SQL_TEXT.sub(" ", text)):
-        return note(f"SQL {write[1].upper()}")
+        note(f"SQL {write[1].upper()}")
+        return _NO_COPY if original.__name__ == "copy" else 0  # rows
     return original(cursor, *args, **kwargs)
 
 
