@@ -39,17 +39,11 @@ def test_an_option_reaches_flags_python_suites_and_the_repeat_command(copy):
 
 def test_a_study_gets_a_command_columns_and_its_part_of_the_page(copy):
     shutil.copytree(ADDITIONS / "loops", "copy/ampbench/studies/loops")
-    block = """echo '{{"steps": 2, "samples": {}, "seconds": 0.5}}' >> "$AMPBENCH_BLOCKS" """.format
-    done = cli(
-        "loops", block(50), block(150), "true", "--goal", 200, "--json", "--out", "run", env=copy, status=1
-    )
+    done = cli("loops", "sleep 2", "true", "false", "--goal", 1, "--json", "--out", "run", env=copy, status=1)
     rows = json.loads(done.stdout)
-    assert [row["throughput"] for row in rows] == [pytest.approx(100), pytest.approx(300), None]
     assert [row["reaches_goal"] for row in rows] == [False, True, False]
-    assert (rows[1]["speedup"], rows[2]["reason"]) == (
-        pytest.approx(3),
-        "The command reported no timed block.",
-    )
+    assert rows[1]["speedup"] == pytest.approx(rows[1]["throughput"] / rows[0]["throughput"])
+    assert (rows[2]["throughput"], rows[2]["reason"]) == (None, "The command exited with status 1.")
     assert ">reached</td>" in Path("run/report.html").read_text()
     assert "a command that this ampbench does not have" in cli("report", "run", status=2).stderr
 

@@ -78,5 +78,5 @@ def test_kernels_on_tensor_cores_are_told_by_name():
 def test_fused_layers_and_fast_paths_are_counted(model, shape, macs, mode):
     adapter = TorchAdapter(Setting("cpu", None, mode, "fp32", "fp32", seed=0))
     task = Task(model, [(torch.randn(3, *shape), None)], loss=lambda outputs, _: outputs[0].sum())
-    subject = adapter.subject(task, mode)
+    subject = adapter.auditable(task, mode)
     assert engagement.census(subject, subject.next_batch())[0].macs == macs

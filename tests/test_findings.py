@@ -42,7 +42,9 @@ def ids(row):
 def test_a_fault_is_traced_to_its_line_and_its_twin_has_none(
     name, precision, found, layer, operator, says, remedy
 ):
-    faulty, mended = checked(name, precision, {"mended": [0, 1]})
+    # CUDA's autocast, whose rules are the default, computes these two in fp32.
+    device = "cpu" if operator in ("exp", "rsqrt") else None
+    faulty, mended = checked(name, precision, {"mended": [0, 1]}, device=device)
     first = faulty["findings"][0]
     assert (first["id"], *first["where"].values()) == (
         found,
@@ -123,7 +125,7 @@ def test_a_cell_that_raises_while_it_is_timed_is_explained_with_no_traceback():
 
 @pytest.mark.parametrize(("name", "kept"), [("large_constant", "1"), ("overflow_in_loss", "(loss)")])
 def test_tune_searches_past_an_exception_and_into_the_loss(name, kept):
-    found = ampbench.tune(f"{FAULTS}:{name}", objective="coverage", quiet=True).tuning
+    found = ampbench.tune(f"{FAULTS}:{name}", objective="coverage", device="cpu", quiet=True).tuning
     assert (found["outcome"], found["kept_fp32"]) == ("recipe", [kept])
 
 
@@ -132,7 +134,8 @@ def test_gates_can_be_set_and_check_gives_the_next_step():
         [f"{FAULTS}:huge_loss", "-p", "fp16"],
         [f"{ROOT}/tests/models/torch_cases.py:autocast_off", "-p", "bf16"],
     )
-    assert "Next step:    To fix fp16" in cli("check", *drifts, "--fail-on", "overflow,inconclusive").stdout
+    untripped = cli("check", *drifts, "--fail-on", "overflow,inconclusive", status=1).stdout
+    assert "Next step:    To fix fp16" in untripped and "trips" not in untripped
     assert (
         "trips --fail-on scale-collapsed"
         in cli("check", *drifts, "--fail-on", "scale-collapsed", status=1).stdout

@@ -34,7 +34,7 @@ def test_a_workload_from_another_package_runs_in_a_managed_environment():
     assert "autoencoder" in cli("list", env=env).stdout
     row = by_precision(cli("run", "autoencoder", *BRIEF, "-p", "bf16", "--json", env=env))["bf16"]
     assert (row["framework"], row["shape"], row["low_precision_share"]) == ("jax", "features=128", 1)
-    assert "XLA upcasts" in row["engagement_notes"][0]
+    assert row["upcast_share"] > 0.5
 
 
 def test_mxnet_says_why_its_amp_cannot_run_and_gets_its_own_numpy():

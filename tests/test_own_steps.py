@@ -103,7 +103,7 @@ def test_a_misfit_is_told_once_with_only_the_users_frames():
 
 
 def test_arithmetic_and_weights_in_the_loss_count():
-    done = cli("check", f"{STEPS}:head_in_loss", "-p", "bf16", "--json")
+    done = cli("check", f"{STEPS}:head_in_loss", "-p", "bf16", "--device", "cpu", "--json")
     row, lead = (
         by_precision(done)["bf16"],
         dict(line.partition(":")[::2] for line in done.stderr.splitlines()),

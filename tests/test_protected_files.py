@@ -41,7 +41,7 @@ def contents():
 
 
 def on(kernel, *arguments, status=0, **variables):
-    command = [sys.executable, ROOT / "tests/kernels.py", kernel, *COMMAND, *map(str, arguments)]
+    command = [sys.executable, ROOT / "tests/lesser_kernel.py", kernel, *COMMAND, *map(str, arguments)]
     done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
     if done.returncode == 77:
         pytest.skip("This machine has no user namespaces.")

@@ -14,6 +14,7 @@ from support import BRIEF, COMMAND, ROOT, alive, by_precision, cli, eventually
 
 MODELS = ROOT / "tests/models/data_parallel.py"
 TWO = [*BRIEF, "--ranks", 2, "--json", "--out", "run"]
+WITH_FILES = [*TWO, "--allow-writes"]  # through which the models tell the tests what they did
 
 
 def by_label(done):
@@ -31,7 +32,7 @@ def nothing_is_left():
 
 
 def test_averaged_gradients_are_a_single_processs_on_the_whole_batch():
-    cli("run", f"{MODELS}:recorded", "-p", "bf16", "-b", 8, "--no-audit", *TWO)
+    cli("run", f"{MODELS}:recorded", "-p", "bf16", "-b", 8, "--no-audit", *WITH_FILES)
     updates = [torch.load(path) for path in Path().glob("update-*.pt")]
     tolerances = {torch.float32: 1e-6, torch.bfloat16: 1e-2}
     assert {(each["dtype"], each["rank"]) for each in updates} == {
@@ -112,7 +113,7 @@ def test_a_straggler_is_named():
 )
 def test_a_lost_rank_costs_only_its_cell_and_leaves_nothing_behind(fault, status, reason):
     arguments = [f"{MODELS}:faulty", "--shape", f"fault={fault}", "-p", "bf16", "--timeout", 10, "--no-audit"]
-    rows = by_precision(cli("run", *arguments, *TWO, status=1))
+    rows = by_precision(cli("run", *arguments, *WITH_FILES, status=1))
     assert (rows["fp32"]["status"], rows["bf16"]["status"], rows["bf16"]["throughput"]) == (
         "ok",
         status,
@@ -125,7 +126,7 @@ def test_a_lost_rank_costs_only_its_cell_and_leaves_nothing_behind(fault, status
 
 def test_killing_the_harness_ends_even_a_stopped_rank():
     arguments = ["run", f"{MODELS}:faulty", "--shape", "fault=wait", "-p", "fp32", *TWO]
-    with subprocess.Popen([*COMMAND, *map(str, arguments)]) as harness:
+    with subprocess.Popen([*COMMAND, *map(str, arguments), "--allow-writes"]) as harness:
         eventually(Path("struck").exists, seconds=120)
         harness.send_signal(signal.SIGKILL)
     nothing_is_left()

@@ -22,7 +22,7 @@ def test_the_report_is_rebuilt_from_the_folder_alone(tmp_path):
 
 def test_a_report_does_not_overwrite_another_runs(tmp_path):
     first, second = card_run(tmp_path / "first"), card_run(tmp_path / "second")
-    with pytest.raises(ampbench.UsageError, match="holds another run"):
+    with pytest.raises(ampbench.UsageError, match="holds a run, whose own report would be overwritten"):
         first.report(second.folder)
 
 

@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import pytest
 import torch
 import torchvision
@@ -8,6 +11,7 @@ from ampbench.errors import TaskError
 from ampbench.protocols.framework import Setting
 from ampbench.worker.frameworks.torch.adapter import TorchAdapter
 from ampbench_workloads.resnet.torch import Residual, build
+from support import cli
 
 
 def adapter(precision, mode="train"):
@@ -102,3 +106,13 @@ def test_resnets_are_torchvisions(depth, parameters, macs):
             logits = ours(image)
         torch.testing.assert_close(logits, theirs(image))
     assert counter.get_total_flops() == 2 * macs
+
+
+def test_a_pytorch_that_lacks_a_private_name_is_refused_with_that_name():
+    Path("sitecustomize.py").write_text(
+        "import sys\nif 'ampbench_worker' in ' '.join(sys.orig_argv):\n"
+        "    import torch._dynamo\n    del torch._C._current_autograd_node\n"
+    )
+    path = os.pathsep.join([str(Path.cwd()), os.environ.get("PYTHONPATH", "")])
+    said = " ".join(cli("check", "cnn", "-p", "fp32", env={"PYTHONPATH": path}, status=1).stdout.split())
+    assert "lacks a private name that ampbench needs" in said and "_current_autograd_node" in said

@@ -36,7 +36,7 @@ TREE = Tree([name[:end] for name in LEAVES for end in (1, 3, 5)], dict.fromkeys(
     ],
 )
 def test_the_search_finds_what_exhaustive_search_does(layout, mode, expected):
-    subject = TorchAdapter(Setting("cpu", None, mode, "fp16", "fp16", 0)).subject(
+    subject = TorchAdapter(Setting("cpu", None, mode, "fp16", "fp16", 0)).auditable(
         planted_layers.build(8, layout), mode
     )
     tuning = Tuning(subject, "fp16", iter(()), None)

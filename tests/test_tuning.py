@@ -159,7 +159,14 @@ def test_the_search_keeps_what_wins_for_each_precision_and_chains_the_steps():
         for cell in plan.cells
         if cell.stage == "search" and cell.precision == "bf16" and cell.variant
     ]
-    assert tried == ["layout=nhwc", "fused_optimizer=on", "batch 32", "batch 64", "compile=on"]
+    assert tried == [
+        "layout=nhwc",
+        "fused_optimizer=on",
+        "keep_freed_memory=on",
+        "batch 32",
+        "batch 64",
+        "compile=on",
+    ]
     assert [(cell.batch_size, cell.options) for cell in plan.cells if cell.stage == "tuned"] == [
         (16, {"compile": "on"}),
         (32, {"layout": "nhwc", "compile": "on"}),

@@ -45,7 +45,7 @@ def test_the_home_folder_is_run_but_not_stored(tmp_path, monkeypatch):
     page = Path("run/report.html").read_text()
     assert str(tmp_path) not in page + Path("run/run.json").read_text()
     assert "<b>" not in page
-    assert "command 1 takes" in run.answers[0].verdict
+    assert "command 1 takes" in run.answers[0].lead.advice
 
 
 def test_resuming_needs_the_same_commands():

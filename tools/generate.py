@@ -35,7 +35,7 @@ def stub() -> str:
         if not parameters[0].startswith("*"):
             parameters.insert(1, "*")
         unbroken = ", ".join(each.replace(" ", "\0") for each in parameters)
-        arguments = textwrap.indent(textwrap.fill(unbroken, 106), "    ").replace("\0", " ")
+        arguments = textwrap.indent(textwrap.fill(unbroken, 105), "    ").replace("\0", " ")
         summary = textwrap.indent(textwrap.fill(f'"""{function.__doc__.splitlines()[0]}"""', 106), "    ")
         parts.append(f"def {name}(\n{arguments},\n) -> Run:\n{summary}\n")
     return "\n".join(parts)

@@ -16,7 +16,7 @@ task = Task(model, [(np.ones((2, 4), "float32"), np.ones(2, "float32"))], mx.glu
 gradients = []
 for compile in ("off", "on"):
     setting = Setting("cpu", None, "train", "fp32", "fp32", 0, options={"compile": compile})
-    subject, observer = MXNetAdapter(setting).subject(task, "train"), mock.Mock()
+    subject, observer = MXNetAdapter(setting).auditable(task, "train"), mock.Mock()
     with mock.patch.object(model, "_call_cached_op", wraps=model._call_cached_op) as hybridised:
         subject.evaluate(subject.next_batch(), observer, 1.0)
     gradients.append(np.concatenate([call.args[1].ravel() for call in observer.gradient.call_args_list]))

@@ -69,7 +69,7 @@ def open_workload(name, batch_size, shape, mode):
     workload = WORKLOADS[name]
     task = resolve_name(workload.builders[framework])(batch_size, **workload.arguments, **shape)
     task.data = task.data[:1]
-    return adapter.subject(task, mode)
+    return adapter.auditable(task, mode)
 
 
 def count(name):

@@ -12,6 +12,6 @@ adapter = TensorFlowAdapter(Setting("cpu", None, "infer", "fp32", "fp32", seed=0
 found = []
 for rewrite in (False, True):
     tf.config.optimizer.set_experimental_options({"auto_mixed_precision_onednn_bfloat16": rewrite})
-    subject = adapter.subject(build(2, image_size=8, width=8, classes=8), "infer")
+    subject = adapter.auditable(build(2, image_size=8, width=8, classes=8), "infer")
     found.append({each.layer: each.dtype for each in subject.trace(subject.next_batch()).operators})
 print(json.dumps(found))

@@ -22,7 +22,7 @@ class Probe(keras.Layer):
 def subject(layer, compile="on", precision="fp32"):
     setting = Setting("cpu", None, "infer", precision, precision[:4], 0, options={"compile": compile})
     task = Task(keras.Sequential([layer]), [(np.ones((2, 3, 4), "float32"), np.ones(2))])
-    return TensorFlowAdapter(setting).subject(task, "infer")
+    return TensorFlowAdapter(setting).auditable(task, "infer")
 
 
 def refusal(*arguments, **keywords):

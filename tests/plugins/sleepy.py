@@ -46,7 +46,7 @@ class Adapter:
     def settings(self):
         return {"visible": os.environ["CUDA_VISIBLE_DEVICES"]}
 
-    def lab(self):
+    def operator_tools(self):
         return OperatorTools()
 
     def reset_memory_peaks(self):

@@ -63,7 +63,7 @@ def test_a_very_wide_interval_is_written_roughly(estimate, written):
 
 def test_the_answer_gives_speed_memory_and_the_gain_over_tf32(tmp_path):
     (answer,) = card_run(tmp_path).answers
-    assert answer.verdict == (
+    assert answer.lead.advice == (
         "Use bf16. It trains at 2.1x the speed of fp32 (95% interval 2.0 to 2.2), with 46% less memory, "
         "and at 1.40x (1.35 to 1.45) the speed of tf32."
     )
@@ -83,14 +83,14 @@ def test_the_answer_gives_speed_memory_and_the_gain_over_tf32(tmp_path):
     ],
 )
 def test_the_answer_claims_only_what_the_rounds_show(tmp_path, bf16, verdict):
-    assert made_up_run(tmp_path, {"fp32": [100] * len(bf16), "bf16": bf16}).answers[0].verdict == verdict
+    assert made_up_run(tmp_path, {"fp32": [100] * len(bf16), "bf16": bf16}).answers[0].lead.advice == verdict
 
 
 @pytest.mark.parametrize(("block", "note"), [({"finite": False}, "NaN"), ({"skipped_steps": 9}, "18 of 20")])
 def test_a_fast_cell_that_did_no_useful_work_is_not_the_answer(tmp_path, block, note):
     throughputs = {"fp32": [100, 100], "fp16": [900, 901], "bf16": [200, 201]}
     (answer,) = made_up_run(tmp_path, throughputs, blocks={"fp16": block}).answers
-    assert answer.verdict.startswith("Use bf16. It trains at 2.0")
+    assert answer.lead.advice.startswith("Use bf16. It trains at 2.0")
     assert answer.others == []
     assert answer.notes[0].startswith("fp16") and note in answer.notes[0]
 
@@ -99,14 +99,14 @@ def test_a_baseline_that_does_not_fit_leaves_throughput_but_no_speed_up(tmp_path
     failure = {"fp32": {"status": "oom", "reason": "Out of memory."}}
     run = made_up_run(tmp_path, {"fp32": [1, 1], "bf16": [200, 200]}, workers=failure)
     assert (row(run, "fp32")["throughput"], row(run, "bf16")["speedup"]) == (None, None)
-    assert run.answers[0].verdict == (
+    assert run.answers[0].lead.advice == (
         "There is no speed-up to give: bf16 trains at 200 samples/s; fp32 ran out of memory."
     )
 
 
 def test_a_control_that_differs_is_a_warning_and_never_the_answer(tmp_path):
     (answer,) = made_up_run(tmp_path, {"fp32": [100] * 3, "control": [120, 121, 122]}).answers
-    assert "no speed-up" in answer.verdict
+    assert "no speed-up" in answer.lead.advice
     assert "differs from itself" in answer.notes[0]
 
 

@@ -6,6 +6,8 @@ import shlex
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 import ampbench
@@ -75,6 +77,8 @@ EXAMPLES = {
     "fused_optimizer": "on",
     "fused_attention": "on",
     "pinned": "on",
+    "keep_freed_memory": "on",
+    "write_limit": "1GiB",
     "partition": "main",
     "fail_on": "drift,overflow",
     "sparsity": "2:4",
@@ -83,25 +87,70 @@ EXAMPLES = {
 }
 
 
-@pytest.mark.parametrize("study", studies().values(), ids=lambda study: study.name)
-def test_the_repeat_command_gives_the_command_line_the_same_request(study, monkeypatch):
-    values = {
-        each.name: True if each.kind.annotation == "bool" else EXAMPLES.get(each.name, "3")
-        for each in study.options
-    }
-    asked, received = study.request(["cnn"], **values), []
+def parsed(command):
+    """The request that the command line makes of it."""
+    received = []
 
     def carry_out(study, positional, flags, as_json):
         flags.pop("resume")
         received.append(study.request(positional, **flags))
         return 0
 
-    monkeypatch.setattr("ampbench.cli.study_commands._carry_out", carry_out)
-    done = CliRunner().invoke(app, shlex.split(asked.command(study.name))[1:])
-    assert (done.exit_code, received) == (0, [asked]), done.output
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("ampbench.cli.study_commands._carry_out", carry_out)
+        done = CliRunner().invoke(app, shlex.split(command)[1:])
+    assert done.exit_code == 0, f"{command} {done.output} {done.exception!r}"
+    return received[0]
+
+
+@pytest.mark.parametrize("study", studies().values(), ids=lambda study: study.name)
+def test_the_repeat_command_gives_the_command_line_the_same_request(study):
+    values = {
+        each.name: True if each.kind.annotation == "bool" else EXAMPLES.get(each.name, "3")
+        for each in study.options
+    }
+    asked = study.request(["cnn"], **values)
+    assert parsed(asked.command(study.name)) == asked
     assert set(asked.given) - {study.argument.name} < set(
         inspect.signature(getattr(ampbench, study.name)).parameters
     )
+
+
+WORD = st.text(st.characters(exclude_characters="\0", exclude_categories=["Cs"]), max_size=12)
+FILE = st.from_regex(r"[a-z $'\";*é=,]{1,8}", fullmatch=True).map("a{}z".format)
+FREE = {
+    "script_args": st.lists(WORD | st.sampled_from(["--", "--rounds", "-p", "--out=a b"]), max_size=4),
+    "recipe": FILE,
+    "data": FILE,
+    "suite": FILE,
+    "seconds": st.floats(1e-3, 1e4),
+    "timeout": st.floats(1e-3, 1e4),
+    "tolerance": st.floats(1e-9, 0.9),
+    "batch_size": st.lists(st.integers(1, 2**20), min_size=1, max_size=3),
+    "shape": st.dictionaries(
+        st.sampled_from(["width", "size"]),
+        st.integers(0, 10**6)
+        | st.floats(0, 1)
+        | st.booleans()
+        | st.lists(st.integers(1, 999), min_size=2, max_size=3),
+        min_size=1,
+    ),
+}
+
+
+@given(st.sampled_from(list(studies().values())), st.data())
+def test_any_request_is_the_same_once_it_is_printed_and_parsed(study, data):
+    values = {}
+    for option in data.draw(st.lists(st.sampled_from(study.options), unique=True, max_size=8)):
+        usual = st.just(True if option.kind.annotation == "bool" else EXAMPLES.get(option.name, "3"))
+        values[option.name] = data.draw(FREE.get(option.name, usual))
+    positional = data.draw(st.lists(FILE, min_size=1, max_size=2 if study.argument.kind.repeats else 1))
+    if study.name != "watch":
+        positional = [
+            f"{name}.py" if values.get("script_args") else f"{name}.py:build" for name in positional
+        ]
+    asked = study.request(positional, **values)
+    assert parsed(asked.command(study.name)) == asked
 
 
 def test_explain_takes_the_options_of_run_that_do_not_search():

@@ -61,7 +61,7 @@ def test_the_command_keeps_a_hostile_name_as_one_word():
     asked = request("$(rm x); 'a'.py:build", precision="bf16", shape={"n": 2}, control=True, seconds=0.5)
     assert shlex.split(asked.command("run")) == [
         *["ampbench", "run", "$(rm x); 'a'.py:build"],
-        *["--precision", "bf16", "--shape", "n=2", "--control", "--seconds", "0.5"],
+        *["-p", "bf16", "--shape", "n=2", "--control", "--seconds", "0.5"],
     ]
 
 

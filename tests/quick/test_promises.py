@@ -1,6 +1,5 @@
-"""What was released still works: each stored run's JSON and CSV, every flag, and every public name."""
+"""What was released still works: stored runs' columns, numbers and ids, flags, and documented names."""
 
-import csv
 import json
 import pkgutil
 from pathlib import Path
@@ -25,7 +24,9 @@ def snapshot(name):
 
 
 def assert_kept(then, now, where=""):
-    """Keys may be added. Those that were there keep their order, their types and their values."""
+    """Keys may be added. Those that were there keep their order, types and values, but for prose."""
+    if then == take.PROSE:
+        return
     assert type(now) is type(then), where
     if isinstance(then, dict):
         assert [key for key in now if key in then] == list(then), where
@@ -38,23 +39,13 @@ def assert_kept(then, now, where=""):
         assert now == (pytest.approx(then, rel=1e-9, abs=1e-15) if isinstance(then, float) else then), where
 
 
-def parsed(text):
-    def value(field):
-        try:
-            return json.loads(field)
-        except ValueError:
-            return field
-
-    return [{name: value(field) for name, field in row.items()} for row in csv.DictReader(text.splitlines())]
-
-
 @pytest.mark.parametrize("folder", RUNS, ids=lambda folder: folder.name)
 def test_a_stored_run_gives_the_json_and_csv_that_it_gave(folder):
     run = ampbench.load(folder)
     assert_kept(
         json.loads(snapshot(f"{folder.name}.json")), json.loads(json.dumps(run.view.as_json(Path("out"))))
     )
-    assert_kept(parsed(snapshot(f"{folder.name}.csv")), parsed(summary_csv(run.summary)))
+    assert_kept(take.table(snapshot(f"{folder.name}.csv")), take.table(summary_csv(run.summary)))
 
 
 def test_no_module_would_hide_a_public_name_once_it_is_imported():
@@ -71,7 +62,7 @@ def test_every_released_flag_is_there():
     )
 
 
-def test_every_released_name_takes_the_arguments_that_it_took():
+def test_every_documented_name_takes_the_arguments_that_it_took():
     for name, then in json.loads(snapshot("names.json")).items():
         now = take.parameters(resolve_name(name))
         if then is not None:

@@ -79,7 +79,7 @@ def test_communication_that_eats_amps_gain_is_the_cause():
 )
 def test_amp_leads_the_answer_and_compression_is_advised_as_it_was_measured(gain, advice):
     (answer,) = ranks_run(compressed=gain, fp32=(100, (100, 100), 50), bf16=(20, (20, 20), 19)).answers
-    assert answer.verdict.partition(". ")[2].startswith("bf16")
+    assert answer.lead.advice.partition(". ")[2].startswith("bf16")
     assert "does not explain a small gain" in answer.conclusion and answer.reasons[0].remedy.startswith(
         advice
     )

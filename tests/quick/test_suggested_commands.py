@@ -142,3 +142,16 @@ def test_whole_trainings_are_suggested_only_where_converge_has_data(target, can_
     assert can_train_to_the_end(run.view.shown[1], run.view.plan) == can_train
     if can_train:
         assert "--shape" in accepted(comparing_trainings(run.view.shown[1], run.view.commands).code)
+
+
+def test_a_scripts_command_keeps_its_mode_and_its_arguments():
+    Path("train.py").write_text("import torch\ntorch.ones(1)\n")
+    run = stored("train.py", mode="infer", allow_writes=True, script_args=["--mode", "a b"])
+    expected = "ampbench check train.py -p bf16 --mode infer --device cpu --allow-writes -- --mode 'a b'"
+    assert run.view.commands.for_cells("check", run.view.shown[1:]) == expected
+
+
+def test_more_rounds_leave_a_watched_commands_own_flags_alone():
+    commands = ["echo train --rounds 5", "echo train --rounds 7"]
+    step = ampbench.watch(*commands, rounds=1, quiet=True).answers[0].lead.next_step
+    assert shlex.split(step.code) == ["ampbench", "watch", *commands, "--rounds", "8"]

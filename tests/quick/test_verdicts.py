@@ -41,7 +41,7 @@ def test_error_is_judged_against_the_models_own_sensitivity(tmp_path, measured, 
 
 def test_a_healthy_run_claims_only_the_steps_that_it_saw(tmp_path):
     _, answer = judged(tmp_path)
-    assert answer.verdict.startswith("Use fp16. It trains at 9.0")
+    assert answer.lead.advice.startswith("Use fp16. It trains at 9.0")
     assert "No problem showed in 10 steps" in answer.lead.numbers and "safe" not in answer.lead.numbers
 
 
@@ -52,9 +52,11 @@ def test_a_broken_cell_is_never_recommended(tmp_path):
         "layers": [layer("a"), layer("b", peak=83707)],
     }
     found, answer = judged(tmp_path, fp16=overflow)
-    assert answer.verdict.startswith("fp16 is broken: the layer b overflows, reaching 83,707")
-    assert "Use bf16. It trains" in answer.verdict
-    assert "fp16 trains" not in " ".join([answer.verdict, *answer.others])
+    assert answer.lead.numbers.startswith(
+        "Not everywhere. fp16 is broken: the layer b overflows, reaching 83,707"
+    )
+    assert answer.lead.advice.startswith("Use bf16. It trains") and answer.tone == "problem"
+    assert "fp16 trains" not in " ".join([answer.lead.advice, *answer.others])
     assert (found["fp16"]["headroom"], found["fp16"]["headroom_layer"]) == (65504 / 83707, "b")
 
 
@@ -75,7 +77,8 @@ def test_amp_is_not_blamed_for_a_baseline_that_gives_nan(tmp_path):
     ],
 )
 def test_tf32_in_the_wrong_cell_leads_the_answer(tmp_path, audits, start):
-    assert judged(tmp_path, **audits)[1].verdict.startswith(start)
+    answer = judged(tmp_path, **audits)[1]
+    assert answer.lead.engagement.startswith(f"Not everywhere. {start}") and answer.tone == "problem"
 
 
 def test_unreadable_operators_are_unknown_and_not_zero(tmp_path):

@@ -4,10 +4,13 @@ Usage: python tests/snapshots/take.py [RUN_FOLDER...]
 With no folder it records the interface, and should be run on the release itself. Existing files are kept.
 """
 
+import csv
 import importlib
 import inspect
+import io
 import json
 import pkgutil
+import re
 import shutil
 import subprocess
 import sys
@@ -21,6 +24,50 @@ import ampbench.protocols
 from ampbench.cli import app
 
 HERE = Path(__file__).parent
+PROSE = "..."  # in the place of sentences, which may change freely
+PROSE_KEYS = {"evidence", "expectation", "engagement_notes", "remedy", "verdict"}
+
+
+def without_prose(value, key=""):
+    if isinstance(value, dict):
+        return {name: without_prose(each, name) for name, each in value.items()}
+    if value and (key in PROSE_KEYS or (isinstance(value, str) and " " in value and value.endswith("."))):
+        return PROSE
+    return list(map(without_prose, value)) if isinstance(value, list) else value
+
+
+def table(text):
+    """A CSV's rows, with numbers and lists read."""
+
+    def value(field):
+        try:
+            return json.loads(field)
+        except ValueError:
+            return field
+
+    return [{name: value(field) for name, field in row.items()} for row in csv.DictReader(text.splitlines())]
+
+
+def csv_without_prose(text):
+    rows, written = without_prose(table(text)), io.StringIO()
+    writer = csv.DictWriter(written, rows[0], lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(
+        {key: each if isinstance(each, str) else json.dumps(each) for key, each in row.items()}
+        for row in rows
+    )
+    return written.getvalue()
+
+
+def is_documented(name):
+    """Whether the manual or an example shows it. An attribute needs its class shown too."""
+    root = HERE.parents[1]
+    pages = [root / "README.md", *root.glob("docs/*/*.md"), *root.glob("examples/**/*.py")]
+    code = " ".join(
+        " ".join(re.findall(r"`+[^`]+`+", page.read_text())) if page.suffix == ".md" else page.read_text()
+        for page in pages
+    )
+    return set(name.partition(":")[2].split(".")) <= set(re.findall(r"\w+", code))
 
 
 def flags(command=None, name="ampbench"):
@@ -57,7 +104,7 @@ def public_names():
     for name, value in list(found.items()):
         own = vars(value) if inspect.isclass(value) else {}
         found |= {f"{name}.{each}": getattr(value, each) for each in own if not each.startswith("_")}
-    return {name: parameters(value) for name, value in found.items() if "TYPE_CHECKING" not in name}
+    return {name: parameters(value) for name, value in found.items() if is_documented(name)}
 
 
 def keep(name, text):
@@ -82,5 +129,5 @@ if __name__ == "__main__":
             shutil.copytree(folder, Path(scratch, "run"))
             report = [sys.executable, "-m", "ampbench", "report", "run", "--out", "out", "--json"]
             printed = subprocess.run(report, cwd=scratch, capture_output=True, check=True).stdout
-            keep(f"{folder.name}.json", json.dumps(json.loads(printed)) + "\n")
-            keep(f"{folder.name}.csv", Path(scratch, "out/summary.csv").read_text())
+            keep(f"{folder.name}.json", json.dumps(without_prose(json.loads(printed))) + "\n")
+            keep(f"{folder.name}.csv", csv_without_prose(Path(scratch, "out/summary.csv").read_text()))

@@ -111,7 +111,7 @@ def test_two_nodes_train_one_model(env):
 
 
 def test_a_rank_that_dies_on_the_other_node_costs_only_its_cell(env):
-    model = [f"{ROOT}/tests/models/data_parallel.py:faulty", "--shape", "fault=die"]
+    model = [f"{ROOT}/tests/models/data_parallel.py:faulty", "--shape", "fault=die", "--allow-writes"]
     rows = by_precision(
         cli("run", *model, "--nodes", 2, "-p", "bf16", "--no-audit", *BRIEF, *SLURM, env=env, status=1)
     )

@@ -1,6 +1,5 @@
 """Did the requested precision run? Judges what the audit measured."""
 
-import re
 from collections import Counter
 from dataclasses import replace
 
@@ -17,9 +16,6 @@ MOST_FALLBACK = 0.05  # of an engine's arithmetic. A CPU is so much slower that 
 TF32_ERROR = 5e-5
 HEAVIEST, LAYERS_NAMED = 5, 3
 WORTH_NAMING = 0.01  # of the arithmetic
-UPCAST = re.compile(
-    r"XLA upcasts what was traced: (\d+) of the (\d+)"
-)  # every release has stored this as a note
 WIDE_DTYPES = ("float32", "float64")
 HALF_DTYPES = ("float16", "bfloat16")
 
@@ -98,12 +94,7 @@ def _with_shares(found: Engagement, audit: AuditRecord, wanted: str | None) -> E
     left: Counter[str] = Counter()
     for operator in (operator for operator in audit.operators if operator.dtype in WIDE_DTYPES):
         left[operator.layer] += operator.macs
-    counts = next(filter(None, map(UPCAST.search, audit.trace_notes)), None)
-    found = replace(
-        found,
-        engagement_notes=audit.trace_notes,
-        upcast_share=int(counts[1]) / int(counts[2]) if counts else None,
-    )
+    found = replace(found, engagement_notes=audit.trace_notes, upcast_share=audit.upcast_share)
     if wanted is None:
         return replace(found, stray_low_precision_share=(total - left.total()) / total)
     low = HALF_DTYPES if wanted in HALF_DTYPES else (wanted,)  # cuDNN's recurrent layers take fp16 for bf16

@@ -52,9 +52,6 @@ class Estimate:
         """Of a ratio's interval, as a fraction of the ratio."""
         return math.sqrt(self.high / self.low) - 1
 
-    def inverted(self) -> "Estimate":
-        return Estimate(1 / self.value, 1 / self.high, 1 / self.low)
-
     def shortfall(self) -> "Estimate":
         """How far a ratio lies under 1."""
         return Estimate(1 - self.value, 1 - self.high, 1 - self.low)

@@ -269,6 +269,12 @@ class CellResult:
         return self.engagement.engaged is False
 
     @property
+    def has_a_fault(self) -> bool:
+        """In its numbers or in its engagement."""
+        has_wrong_numbers = self.verdict.numerics in ("broken", "drift") or (self.findings and not self.ran)
+        return bool(has_wrong_numbers or self.did_not_engage)
+
+    @property
     def used_no_amp(self) -> bool:
         """Of a script that ran as it is written."""
         loop = self.audit.own_loop

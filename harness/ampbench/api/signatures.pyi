@@ -55,7 +55,8 @@ def converge(
     compile: Names | None = None, fused_optimizer: Names | None = None, fused_attention: Names | None = None,
     pinned: Names | None = None, keep_freed_memory: Names | None = None, data: PathLike | None = None,
     seeds: int | None = None, epochs: int | None = None, target: float | str | None = None,
-    learning_rate: float | None = None, out: PathLike | None = None, resume: bool = False, quiet: bool = False,
+    learning_rate: float | None = None, out: PathLike | None = None, resume: bool = False,
+    quiet: bool = False,
 ) -> Run:
     """Train to the end in each precision, and compare the results on held-out data. Does what `ampbench
     converge` does."""
@@ -105,10 +106,10 @@ def sweep(
     allow_network: bool = False, device: Names | None = None, rounds: int | None = None,
     seconds: float | None = None, warmup: float | None = None, no_audit: bool = False,
     layout: Names | None = None, compile: Names | None = None, fused_optimizer: Names | None = None,
-    fused_attention: Names | None = None, pinned: Names | None = None, keep_freed_memory: Names | None = None,
-    data: PathLike | None = None, workers: int | None = None, prefetch: int | None = None,
-    memory_cap: int | str | None = None, out: PathLike | None = None, resume: bool = False,
-    quiet: bool = False,
+    fused_attention: Names | None = None, pinned: Names | None = None,
+    keep_freed_memory: Names | None = None, data: PathLike | None = None, workers: int | None = None,
+    prefetch: int | None = None, memory_cap: int | str | None = None, out: PathLike | None = None,
+    resume: bool = False, quiet: bool = False,
 ) -> Run:
     """Find each precision's largest and fastest batch size, and the gain at equal and at best batch. Does
     what `ampbench sweep` does."""

@@ -57,7 +57,9 @@ class Run:
     def _show(self, results: "list[CellResult]") -> "View":
         from ampbench.report.wording.commands import Commands
 
-        commands = Commands(self.stored.manifest, {name: each.options for name, each in studies().items()})
+        commands = Commands(
+            self.stored.manifest, {name: (each.argument, *each.options) for name, each in studies().items()}
+        )
         return self._study.show(self.analysis, results, commands)
 
     @cached_property
@@ -67,7 +69,7 @@ class Run:
 
     @property
     def answers(self) -> "list[Answer]":
-        """One for each comparison; its `verdict` is the answer in a sentence."""
+        """One for each comparison; its `lead.advice` is the answer in a sentence."""
         return self.source.answers
 
     @cached_property

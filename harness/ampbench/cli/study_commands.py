@@ -1,7 +1,6 @@
 """Makes each study's command from its options, carries it out, and prints its run."""
 
 import json
-import shlex
 import sys
 from collections.abc import Callable
 from dataclasses import asdict
@@ -14,7 +13,6 @@ from typer.core import TyperCommand
 
 from ampbench import api
 from ampbench.cli.options import DryRun, Json, flag_for
-from ampbench.masking import masked_words
 from ampbench.options.folder import OUT, RESUME
 from ampbench.options.kinds import SWITCH
 from ampbench.options.scripts import MODULE
@@ -92,14 +90,9 @@ def _carry_out(study: Study, positional: list[str], flags: dict[str, Any], as_js
     """Gives the exit status."""
 
     def offer_resuming(why: str, folder: Path) -> None:
-        words = [
-            "ampbench",
-            study.name,
-            *(masked_words(positional) if study.argument.required else ()),
-            "--resume",
-            f"--out={folder}",
-        ]
-        print(f"{why}: {printable(shlex.join(words))}", file=sys.stderr)
+        request = study.request(positional if study.argument.required else ())
+        command = request.with_option(RESUME, True).with_option(OUT, str(folder)).command(study.name)
+        print(f"{why}: {printable(command)}", file=sys.stderr)
 
     try:
         run = api.conduct_study(study.name, positional, **flags)

@@ -37,6 +37,7 @@ class Census(BatchSeen):
     uncounted: list[Uncounted] = field(default_factory=list)
     misaligned: list[Misaligned] = field(default_factory=list)
     trace_notes: list[str] = field(default_factory=list)
+    upcast_share: float | None = None  # of a compiled program's products, that the compiler widened to fp32
     trace_error: str | None = None
     matmul_error: float | None = None  # against float64, in cells that do not use 16 bits
     convolution_error: float | None = None

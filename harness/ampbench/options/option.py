@@ -55,12 +55,11 @@ class Option(Generic[Value]):
         default = f"Default: {self.described_default}." if self.described_default else ""
         return " ".join(filter(None, [self.help, self.kind.limits, default]))
 
-    def words(self, value: Value, short: bool = False) -> list[str]:
-        """How a command gives this value, with the one-letter flag if `short` and there is one."""
+    def words(self, value: Value) -> list[str]:
+        """How a command gives this value."""
         if self.kind is SWITCH:
             return [self.flag]
-        flag = self.short if short and self.short else self.flag
-        return [word for each in self.kind.words(value) for word in (flag, each)]
+        return [word for each in self.kind.words(value) for word in (self.short or self.flag, each)]
 
     def changed(self, **changes: Any) -> "Option[Value]":
         """The same option as one study takes it, such as with another default."""

@@ -66,18 +66,22 @@ class Request:
         }
         return self.changed(**private)
 
+    def with_option(self, option: Option[Value], value: Value) -> "Request":
+        """For one that says how a request is carried out, such as --out, and so is not among its own."""
+        return replace(
+            self, options={**self.options, option.name: option}, given={**self.given, option.name: value}
+        )
+
     def command(self, study: str) -> str:
-        """The shell command that makes this request, without the user's and the host's names."""
-        words, argument = ["ampbench", study], next(iter(self.options))
-        last: list[str] = []
-        for option, value in self.shareable().items():
+        """The shell command that makes this request. Every command that ampbench shows is written here."""
+        argument = next(iter(self.options.values()))
+        words, last = ["ampbench", study, *argument.kind.words(self.given.get(argument.name, ()))], []
+        for option, value in self.items():
             if option.trailing:
                 last = ["--", *option.kind.words(value)]
-            elif option.name == argument:
-                words += option.kind.words(value)
-            else:
+            elif option is not argument:
                 words += option.words(value)
-        return anonymous(shlex.join([*words, *last]))
+        return shlex.join([*words, *last])
 
     def _option(self, name: str) -> Option[Any]:
         if name in self.options:

@@ -18,7 +18,7 @@ def under_rules(plan: Plan, rules: str) -> Plan:
 
 def for_a_gpu(plan: Plan, request: Request) -> Plan:
     """Whoever checks on a CPU for want of a card will most likely train on one."""
-    if not plan.no_accelerator or request[AS]:
+    if not plan.no_accelerator or AS.name in request.given:
         return plan
     cells = (
         replace(cell, autocast_rules="cuda") if can_imitate(cell, plan, "cuda") else cell
@@ -50,7 +50,7 @@ def _cell_under(cell: Cell, plan: Plan, rules: str) -> Cell:
     return replace(cell, unsupported=cell.unsupported or reason)
 
 
-AS: Option[str] = Option(
+AS = Option(
     "as_",
     Kind(lambda flag, typed: spelling.choose(flag, read_devices(flag, typed), ("cpu", "cuda")), "cuda"),
     "On a CPU, follow CUDA's autocast rules, to get a GPU's verdict.",

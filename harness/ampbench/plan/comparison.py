@@ -226,7 +226,7 @@ def _why_unsupported(
     for name, value in comparison.options.items():
         flag = f"--{name.replace('_', '-')} {value}"
         is_the_frameworks = name in SPEED_OPTIONS and name not in PROCESS_OPTIONS and not framework.takes_onnx
-        if is_the_frameworks and value not in framework.paths.get(name, ()):
+        if is_the_frameworks and value not in framework.speed_options.get(name, ()):
             return f"ampbench has no {flag} for {framework.title}."
         if (name, value) in ACCELERATOR_ONLY and any(each.on_host for each in placement.devices):
             return f"{flag} is for GPUs."

@@ -79,6 +79,7 @@ class Trace(NamedTuple):
     notes: tuple[str, ...] = ()  # what a reader must know about the count
     narrow_weights: tuple[str, ...] = ()  # the trainable ones that are held in 16 bits
     uncounted: tuple[Uncounted, ...] = ()
+    upcast_share: float | None = None  # of the compiled program's products, that the compiler widened to fp32
 
 
 class Observer(Protocol):

@@ -67,7 +67,7 @@ class Framework:
     wheels: Callable[[Device], Sequence[Wheels]] | None = None
     channels_last: bool = False  # how its image workloads lay out a batch
     # The values that it has for each speed option. The first is what runs when none is asked for.
-    paths: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    speed_options: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     forkable: bool = False  # a process that has only imported its adapter may be forked
     # From the folder of its first module and the packages beside it, without importing it.
     cuda_build: Callable[[Path, Mapping[str, str]], CudaBuild] | None = None
@@ -105,10 +105,10 @@ class Adapter(Protocol):
 
     def stepper(self, task: Task) -> Stepper: ...
 
-    def subject(self, task: Task, mode: str) -> AuditableTask:
+    def auditable(self, task: Task, mode: str) -> AuditableTask:
         """The task, opened for audits. May raise Unsupported."""
 
-    def lab(self) -> OperatorTools:
+    def operator_tools(self) -> OperatorTools:
         """For `doctor` and `explain`. May raise Unsupported."""
 
     def pipeline(self, source: ImageSource) -> Pipeline:

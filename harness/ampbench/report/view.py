@@ -71,7 +71,7 @@ class View:
         else:
             found = Conclusion(f"Nothing was measured. {reason}", "problem", [])
             cautions = [note for note in cautions if not note.endswith(reason)]
-        warnings, causes = evidence.problems(results), reasons.reasons(results)
+        causes = reasons.reasons(results)
         across = scaling.against_first_device(results, self.analysis.results)
         remarks = ((each, find(each)) for find in (evidence.findings, scaling.findings) for each in results)
         first, *later = self.next_steps(results)
@@ -80,8 +80,7 @@ class View:
             results=results,
             subject=self.title(results[0]),
             setting=self.setting(results),
-            verdict=" ".join(filter(None, [*warnings, found.verdict, scaling.headline(results), across])),
-            tone="problem" if warnings else found.tone,
+            tone="problem" if any(each.has_a_fault for each in results) else found.tone,
             lead=Lead(
                 found.verdict,
                 self.on_engagement(results, unchecked),

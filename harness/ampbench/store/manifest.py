@@ -11,6 +11,7 @@ from ampbench.messages.outcome import Outcome
 from ampbench.plan.cell import Cell, Plan
 from ampbench.store.folder import MANIFEST, write_whole
 from ampbench.store.secrets import without_secrets
+from ampbench.store.upgrade import upgraded_manifest
 
 FORMAT_VERSION = 5
 
@@ -69,8 +70,7 @@ def read_manifest(folder: Path) -> Manifest:
         stored = without_secrets(json.loads(path.read_bytes()))
         version = stored.pop("format_version")
         if version <= FORMAT_VERSION:
-            stored["plan"].setdefault("fork", False)  # version 1 never forked
-            return decode(stored, Manifest)
+            return decode(upgraded_manifest(stored), Manifest)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UsageError(f"{path} is damaged: {error!r}") from None
     raise UsageError(

@@ -13,6 +13,7 @@ from ampbench.errors import UsageError
 from ampbench.plan.cell import Cell
 from ampbench.store.folder import LOGS
 from ampbench.store.secrets import masked_record
+from ampbench.store.upgrade import upgraded_record
 
 RECORDS = "records"
 ATTEMPT = "-attempt-"
@@ -104,4 +105,4 @@ def _parse(line: bytes, path: Path, number: int) -> Record:
         raise UsageError(
             f"{path} is damaged at line {number}. Delete that file, and --resume repeats its round."
         )
-    return masked_record(record)
+    return masked_record(upgraded_record(record))

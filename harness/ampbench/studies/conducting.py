@@ -20,7 +20,7 @@ from ampbench.store.folder import MANIFEST
 from ampbench.store.manifest import Manifest
 from ampbench.studies import resuming
 from ampbench.studies.study import Study
-from ampbench.text import printable
+from ampbench.text import anonymous
 
 Reported = TypeVar("Reported")
 
@@ -57,8 +57,8 @@ def conduct(
 def _start(study: Study, procedure: Procedure, plan: Plan, folder: Path, progress: Progress) -> None:
     request = procedure.request
     folders.check_unused(folder)  # again, now that nobody else can take it
-    folders.write_whole(folder / folders.COMMAND, f"{printable(request.command(study.name))}\n".encode())
-    command = procedure.repeatable(plan).command(study.name)
+    folders.write_whole(folder / folders.COMMAND, f"{resuming.starting(study, request, folder)}\n".encode())
+    command = anonymous(procedure.repeatable(plan).shareable().command(study.name))
     manifest = execution.new_manifest(plan, command, dict(request.shareable().given))
     if plan.launcher == "slurm":
         submission.start(manifest, apply_suite(request), study.procedure, folder, progress)

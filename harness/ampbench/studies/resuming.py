@@ -1,6 +1,5 @@
 """Finds the run that --resume means."""
 
-import shlex
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -8,11 +7,18 @@ from pathlib import Path
 from ampbench.errors import UsageError
 from ampbench.options.declared.cluster import PARTITION, SBATCH, TIME
 from ampbench.options.declared.work import TIMEOUT
+from ampbench.options.folder import OUT
 from ampbench.options.request import Request
 from ampbench.store.folder import MANIFEST, RESULTS, begun_runs, is_unused, start_command
 from ampbench.store.ledger import Ledger
 from ampbench.store.manifest import Manifest, read_manifest
 from ampbench.studies.study import Study
+from ampbench.text import anonymous, printable
+
+
+def starting(study: Study, request: Request, folder: Path) -> str:
+    """The command that starts this run, as its folder keeps it."""
+    return printable(anonymous(request.shareable().with_option(OUT, str(folder)).command(study.name)))
 
 
 def find_unfinished(study: Study, request: Request) -> Path:
@@ -21,7 +27,7 @@ def find_unfinished(study: Study, request: Request) -> Path:
             if not (folder / MANIFEST).exists():
                 if not request.given and (start_command(folder) or "").startswith(f"ampbench {study.name}"):
                     return folder
-                if start_command(folder) == request.command(study.name):
+                if start_command(folder) == starting(study, request, folder):
                     return folder
             manifest = read_manifest(folder)
             check_same_request(manifest, study, request)
@@ -37,15 +43,11 @@ def find_unfinished(study: Study, request: Request) -> Path:
 def stored_manifest(folder: Path, study: Study, request: Request) -> Manifest:
     """With the plan as it is to be carried on."""
     if not (folder / MANIFEST).exists() and is_unused(folder):
-        command = start_command(folder) or request.command(study.name)
+        command = start_command(folder) or starting(study, request, folder)
         found = (
             "holds a run that was stopped before it stored anything" if folder.exists() else "does not exist"
         )
-        start, dashes, script_args = command.partition(" -- ")
-        raise UsageError(
-            f"{folder} {found}, so there is nothing to resume. "
-            f"Start it again: {start} {shlex.join(['--out', str(folder)])}{dashes}{script_args}"
-        )
+        raise UsageError(f"{folder} {found}, so there is nothing to resume. Start it again: {command}")
     manifest = read_manifest(folder)
     check_same_request(manifest, study, request)
     return replace(

@@ -65,10 +65,10 @@ class ModelBuilder:
         if train_first and mode != "train":
             weights = self._weights_for_inference(trainer or self.adapter)
         elif train_first and trainer:
-            weights = _after_first_steps(trainer.subject(self.task(), mode))
+            weights = _after_first_steps(trainer.auditable(self.task(), mode))
         task = self.task()
         gc.collect()  # a trained copy must not take the audited one's room
-        auditable = self.adapter.subject(task, mode)
+        auditable = self.adapter.auditable(task, mode)
         if train_first and mode == "train" and not trainer:
             weights = _after_first_steps(auditable)
         if weights is None:
@@ -79,7 +79,7 @@ class ModelBuilder:
         """Training needs many times the memory of inference. None if even a small batch does not fit."""
         small = replace(self, batch_size=min(self.batch_size, FRESH_BATCH_SIZE))
         try:
-            return _after_first_steps(trainer.subject(small.task(), "train"))
+            return _after_first_steps(trainer.auditable(small.task(), "train"))
         except Exception as error:
             if describe_failure(error, type(trainer)).status != "oom":
                 raise
@@ -90,7 +90,7 @@ class ModelBuilder:
         for seed in range(self.setting.seed + 1, self.setting.seed + 4):
             seed_python(seed)
             adapter = type(self.adapter)(replace(self.setting, seed=seed))
-            yield adapter.subject(self.task(), self.setting.mode).next_batch()
+            yield adapter.auditable(self.task(), self.setting.mode).next_batch()
 
 
 def _after_first_steps(auditable: AuditableTask) -> dict[str, Any]:

@@ -16,9 +16,7 @@ class LoopsProcedure(WatchProcedure):
 
     def conduct(self, current):
         cells = current.rotated(current.cells)
-        time_round(
-            [CommandRunner(cell, current, cell.options["command"], {}, reports_blocks=True) for cell in cells]
-        )
+        time_round([CommandRunner(cell, current, cell.options["command"], {}) for cell in cells])
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,7 @@ class Goal:
 
 class LoopsAnalysis(Analysis):
     def own_columns(self, result):
-        return Goal(result.throughput.value >= self.plan.study_options["goal"])
+        return Goal(result.ran and result.throughput.value >= self.plan.study_options["goal"])
 
 
 class LoopsView(View):

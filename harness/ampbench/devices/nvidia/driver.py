@@ -17,13 +17,7 @@ from ampbench.protocols.finding import Finding, Severity
 KERNEL_MODULE = Path("/proc/driver/nvidia/version")
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 DRIVER_SECONDS = 20
-STUB_LIBRARY, INSUFFICIENT_DRIVER, NO_DEVICE, DRIVER_MISMATCH, NO_FORWARD_COMPATIBILITY = (
-    34,
-    35,
-    100,
-    803,
-    804,
-)
+STUB_LIBRARY, NO_DEVICE, DRIVER_MISMATCH, NO_FORWARD_COMPATIBILITY = 34, 100, 803, 804
 PASS_THE_GPU = (
     "Start the container with docker run --gpus all, which needs the NVIDIA Container Toolkit on the "
     "host, and with NVIDIA_DRIVER_CAPABILITIES=compute,utility."

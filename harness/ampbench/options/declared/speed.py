@@ -23,9 +23,7 @@ COMPILE = _speed_option("compile", "Use torch.compile (graphs: with CUDA graphs)
 FUSED_OPTIMIZER = _speed_option("fused_optimizer", "Update the weights in one kernel.")
 FUSED_ATTENTION = _speed_option("fused_attention", "Compute attention in one kernel.")
 PINNED = _speed_option("pinned", "Copy live batches from pinned memory, without blocking.")
-KEEP_FREED_MEMORY = _speed_option(
-    "keep_freed_memory", "Have the C library keep the memory that a step frees."
-)
+KEEP_FREED_MEMORY = _speed_option("keep_freed_memory", "Have glibc keep the memory that a step frees.")
 TUNED = Option(
     "tuned", kinds.SWITCH,
     "Try the speed options and larger batches, and keep the fastest for each precision.",

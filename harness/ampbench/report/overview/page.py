@@ -115,7 +115,9 @@ def print_overview(console: Console, sources: Sequence[Source], page: str) -> No
         print_grid(console, grid)
     for source in sources:
         for answer in (answer for answer in source.view.answers if answer.tone == "problem"):
-            say(console, f"- {answer.subject}, {answer.setting}: {answer.verdict}")
+            lead = answer.lead
+            say(console, f"- {answer.subject}, {answer.setting}: {lead.advice}")
+            say(console, f"  AMP engaged: {lead.engagement} Numbers held: {lead.numbers}")
     for choice in choices(sources):
         say(console)
         say(console, f"{choice.subject}, {choice.setting}", "bold")

@@ -45,7 +45,6 @@ class Answer:
     results: list[CellResult]  # the baseline's is first
     subject: str  # what ran, in what
     setting: str  # at which size, on what
-    verdict: str  # any faults, and then the advice
     tone: str  # "gain", "loss", "neutral" or "problem"
     lead: Lead
     others: list[str] = field(default_factory=list)  # the cells that the verdict leaves out

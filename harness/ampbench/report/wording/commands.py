@@ -9,6 +9,7 @@ from typing import Any
 from ampbench.analysis.result import CellResult
 from ampbench.options.declared.devices import RANKS
 from ampbench.options.option import Group, Option
+from ampbench.options.request import Request
 from ampbench.options.spelling import split
 from ampbench.plan.cell import CONCURRENT, Cell
 from ampbench.plan.live_targets import PREFIX
@@ -25,7 +26,7 @@ class Commands:
     """A command keeps each option that the run was given, as far as its study takes that option."""
 
     manifest: Manifest
-    options_by_study: Mapping[str, Sequence[Option[Any]]]
+    options_by_study: Mapping[str, Sequence[Option[Any]]]  # the positional argument first
     recipe: str | None = None  # the file that holds the cells' recipe, if the run itself wrote it
 
     def for_cells(self, study: str, results: list[CellResult], **changes: object) -> str:
@@ -41,15 +42,14 @@ class Commands:
             values["precision"] = cells[-1].runs_as
         for name, value in self._handed_on.items():
             values.setdefault(name, value)
-        if not cell.is_script:
-            return self._written(study, [cell.workload], values)
-        target = [cell.workload] if cell.workload.endswith(".py") else ["--module", cell.workload]
-        command, own = self._written(study, target, values), cell.arguments.get("command_line")
-        return f"{command} -- {own}" if own else command
+        is_a_module = cell.is_script and not cell.workload.endswith(".py")
+        values |= {"module": cell.workload, "targets": None} if is_a_module else {"targets": [cell.workload]}
+        return self._written(
+            study, values | {"script_args": shlex.split(str(cell.arguments.get("command_line", "")))}
+        )
 
     def for_the_whole_run(self, **changes: object) -> str:
-        asked = self.manifest.request
-        return self._written(self.manifest.plan.study, asked.get("targets") or [], asked | changes)
+        return self._written(self.manifest.plan.study, self.manifest.request | changes)
 
     @property
     def repeat(self) -> str:
@@ -73,11 +73,12 @@ class Commands:
     def _work(self, cells: list[Cell]) -> dict[str, object]:
         cell, asked, images = cells[0], self.manifest.request, self.manifest.plan.images
         is_varied = asked.get("suite") or cell.stage  # so that the request does not say what this cell had
+        has_its_own_mode = cell.is_script and not asked.get("mode")
         frameworks = ",".join(dict.fromkeys(each.framework for each in cells))
         return {
             "precision": ",".join(dict.fromkeys(each.runs_as for each in cells)),
             "framework": frameworks if frameworks != "torch" else None,
-            "mode": cell.mode if cell.mode not in ("train", "solve") and not cell.is_script else None,
+            "mode": cell.mode if cell.mode not in ("train", "solve") and not has_its_own_mode else None,
             "batch_size": cell.batch_size if asked.get("batch_size") or is_varied else None,
             "shape": cell.shape if asked.get("shape") or is_varied else None,
             **{name: value for name, value in cell.options.items() if name in SPEED_OPTIONS},
@@ -116,14 +117,14 @@ class Commands:
             if name in used and each.source == "named"
         ]
 
-    def _written(self, study: str, targets: Sequence[str], values: Mapping[str, Any]) -> str:
+    def _written(self, study: str, values: Mapping[str, Any]) -> str:
+        """The values are not read again, since a report may be made where their files do not exist."""
         taken = self._taken_by(study)
         given = {name: value for name, value in values.items() if name in taken and _is_set(value)}
-        if targets and targets[0].startswith(PREFIX):
-            arguments = ["task", *(f"{name}={value!r}" for name, value in given.items())]
-            return f"ampbench.{study}({', '.join(arguments)})"
-        flags = (word for name, value in given.items() for word in taken[name].words(value, short=True))
-        return shlex.join(["ampbench", study, *targets, *flags])
+        if not any(target.startswith(PREFIX) for target in given.get("targets", ())):
+            return Request(taken, given).command(study)
+        keywords = (f"{name}={value!r}" for name, value in given.items() if name != "targets")
+        return f"ampbench.{study}({', '.join(['task', *keywords])})"
 
 
 def _is_set(value: object) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 
-from ampbench.analysis.engagement import UPCAST, engagement_problem, share_in_format
+from ampbench.analysis.engagement import engagement_problem, share_in_format
 from ampbench.analysis.findings import DISCRETE_CHOICE, FP16_UNDER_BF16
 from ampbench.analysis.findings.places import layer_words
 from ampbench.analysis.result import CellResult
@@ -13,18 +13,6 @@ from ampbench.text import counted, listed
 
 NEARLY_ALL = 0.95  # of the arithmetic. Under it, the layers that stayed in fp32 are named
 OPERATORS_NAMED = 3
-
-
-def problems(results: list[CellResult]) -> list[str]:
-    """What must be said before anything about speed."""
-    found = [engagement_problem(each, each.label) for each in results]
-    found += [
-        each.message
-        for result in results
-        for each in result.findings
-        if each.id == "forward-outside-autocast" and result.verdict.numerics == "ok"
-    ]
-    return list(filter(None, [*found, *map(_numerics_problem, results), *map(_under_cuda_rules, results)]))
 
 
 def on_engagement(results: list[CellResult], unchecked: str) -> str:
@@ -83,9 +71,7 @@ def findings(result: CellResult) -> str | None:
     found, reason = result.engagement, result.verdict.numerics_reason or ""
     if result.verdict.numerics is None or result.cell.stage == CONCURRENT:
         return None
-    sentences = (
-        [note for note in found.engagement_notes or () if not UPCAST.search(note)] if found.macs else []
-    )
+    sentences = list(found.engagement_notes or ()) if found.macs else []
     if found.engaged and (found.low_precision_share or 1) < NEARLY_ALL:
         sentences.insert(0, share_in_format(found))
     sentences += [each.message for each in result.findings if each.id == DISCRETE_CHOICE]

@@ -1,6 +1,5 @@
 """What the terminal and the page both say about a run as a whole."""
 
-import re
 from typing import NamedTuple
 
 from ampbench.plan.cell import SEARCH, Cell
@@ -22,7 +21,7 @@ def notices(run: StoredRun, cpu_caveat: str) -> list[str]:
     found = []
     began = run.has("worker") or run.has("audit")
     if began and not any(device.accelerator for device in plan.devices.values()):
-        why = re.sub(r" \[[\w-]+\]$", "", plan.no_accelerator)  # earlier releases stored an id after it
+        why = plan.no_accelerator
         if any(cell.autocast_rules for cell in plan.cells):
             cpu_caveat = (
                 "This ran on the CPU under CUDA's autocast rules. A GPU's kernels may still round "

@@ -33,7 +33,9 @@ def size(results: list[CellResult], plan: Plan) -> list[str]:
     ran = [each for each in results if each.ran] or results[:1]
     first, cell = ran[0], ran[0].cell
     parts = [f"batch {first.batch_size} a rank" if cell.ranks > 1 else f"batch {first.batch_size}"]
-    if (cell.is_script and not (first.ran and first.batch_size)) or (cell.mode == "solve" and cell.batch_size == 1):
+    if (cell.is_script and not (first.ran and first.batch_size)) or (
+        cell.mode == "solve" and cell.batch_size == 1
+    ):
         parts = []
     if len({each.cell.batch_size for each in ran}) > 1 and not cell.is_supporting:
         parts = ["batch " + listed(f"{each.batch_size} in {each.label}" for each in ran)]

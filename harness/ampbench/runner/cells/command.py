@@ -1,19 +1,15 @@
 """Runs a cell as a process that owns its own loop, timing it and sampling it from outside."""
 
-import json
 import os
 import signal
 import subprocess
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
-from pathlib import Path
 
 from ampbench.collectors.process import descendants
 from ampbench.collectors.sampler import Sampler
-from ampbench.decoding import decode
 from ampbench.masking import revealed
 from ampbench.messages.outcome import Outcome
 from ampbench.messages.timing import Block
@@ -31,39 +27,24 @@ from ampbench.runner.processes.process import (
 from ampbench.text import anonymous
 
 SHELL_SIGNAL_BASE = 128  # a shell exits with this plus the signal that ended its command
-BLOCKS_FILE = "AMPBENCH_BLOCKS"
 
 
 class CommandRunner(CellRunner):
-    """The shell command's whole life is one block, unless it `reports_blocks`.
+    """The shell command's whole life is one block."""
 
-    It then appends each Block, as a line of JSON, to the file that AMPBENCH_BLOCKS names.
-    """
-
-    def __init__(
-        self, cell: Cell, current: Round, command: str, variables: Mapping[str, str], reports_blocks: bool
-    ):
+    def __init__(self, cell: Cell, current: Round, command: str, variables: Mapping[str, str]) -> None:
         super().__init__(cell, current)
-        self._command, self._variables, self._reports_blocks = command, dict(variables), reports_blocks
+        self._command, self._variables = command, dict(variables)
         self._log = current.writer.folder / current.writer.log_name(cell)
         self.note({"variables": self._variables, "settings": {}})
 
     def measure(self, phase: Phase, seconds: float) -> None:
         self.round.progress.doing(f"{self.cell.label} is running")
-        with tempfile.NamedTemporaryFile(prefix="ampbench-") as reports:
-            lifetime = self._run({BLOCKS_FILE: reports.name} if self._reports_blocks else {})
-            lines = Path(reports.name).read_bytes().splitlines()
-        if not self.running:
-            return
-        if self._reports_blocks and not lines:
-            self.outcome = Outcome("failed", "The command reported no timed block.", log=self.outcome.log)
-            return
-        for block in [decode(json.loads(line), Block) for line in lines] or [
-            Block(steps=1, samples=1, seconds=lifetime)
-        ]:
-            self.write("block", block)
+        lifetime = self._run()
+        if self.running:
+            self.write("block", Block(steps=1, samples=1, seconds=lifetime))
 
-    def _run(self, more_variables: dict[str, str]) -> float:
+    def _run(self) -> float:
         """Gives its seconds."""
         with closing(Log(self._log)) as log, closing(Guardian()) as guardian:
             started = time.perf_counter()
@@ -73,7 +54,7 @@ class CommandRunner(CellRunner):
                 stdin=subprocess.DEVNULL,
                 stdout=log.descriptor,
                 stderr=log.descriptor,
-                env=os.environ | self._variables | more_variables,
+                env=os.environ | self._variables,
                 process_group=guardian.group,
             )
             try:

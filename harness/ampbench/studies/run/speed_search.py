@@ -90,7 +90,7 @@ def _changes(cell: Cell, plan: Plan, request: Request) -> Iterator[tuple[str, st
     target = next(
         targets.resolve(name) for name in request.value(TARGETS) if anonymous(name) == cell.workload
     )
-    offered = {**plugins.frameworks[cell.framework].paths, **dict.fromkeys(PROCESS_OPTIONS, SWITCH)}
+    offered = {**plugins.frameworks[cell.framework].speed_options, **dict.fromkeys(PROCESS_OPTIONS, SWITCH)}
     useless = {
         "layout": not (target.workload.takes_images or target.workload.takes_name or target.own_file),
         "fused_optimizer": cell.mode != "train",

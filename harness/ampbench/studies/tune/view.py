@@ -55,7 +55,6 @@ class TuneView(View):
             results,
             f"{self.subject(results[0])}, the search",
             self.setting(results),
-            found.verdict,
             tone,
             lead,
             notes=notes,

@@ -58,12 +58,7 @@ class WatchProcedure(Procedure):
             plan.study_options["variables"],
         )
         cells = current.rotated(current.cells)
-        time_round(
-            [
-                CommandRunner(cell, current, commands[cell.cell_id], variables, reports_blocks=False)
-                for cell in cells
-            ]
-        )
+        time_round([CommandRunner(cell, current, commands[cell.cell_id], variables) for cell in cells])
 
     def extend(self, plan: Plan, folder: Path) -> Plan:
         return within.extend(plan, folder)

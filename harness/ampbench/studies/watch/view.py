@@ -1,6 +1,5 @@
 """Watched commands, shown by their wall time."""
 
-import re
 from collections.abc import Iterator
 from functools import partial
 
@@ -37,10 +36,7 @@ class WatchView(View):
         if not all(each.ran for each in results):
             return [Step("Fix the command that failed, and run again:", self.manifest.command)]
         if recommend(results).decision == UNSURE:
-            command = re.sub(r" --rounds \d+", "", self.manifest.command)
-            more = command.replace(
-                "ampbench watch", f"ampbench watch --rounds {max(4 * self.plan.rounds, 8)}", 1
-            )
+            more = self.commands.for_the_whole_run(rounds=max(4 * self.plan.rounds, 8))
             return [Step("To settle it, run more rounds:", more)]
         return [
             Step(

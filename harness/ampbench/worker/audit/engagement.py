@@ -64,6 +64,7 @@ def census_of(trace: Trace, samples: int) -> Census:
         ],
         uncounted=list(trace.uncounted),
         misaligned=misaligned(forward),
+        upcast_share=trace.upcast_share,
         trace_notes=list(trace.notes),
         narrow_weights=len(trace.narrow_weights),
     )

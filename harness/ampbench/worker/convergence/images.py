@@ -24,7 +24,7 @@ class ImageLearner(Learner):
         self._data = {path.stem: np.load(path, mmap_mode="r") for path in folder.glob("*.npy")}
         self._batch_size, self._channels_last = batch_size, channels_last
         self._steps = len(self._data["train_labels"]) // batch_size
-        super().__init__(adapter.subject(replace(task, data=self._shuffled(seed)), "train"), self._steps)
+        super().__init__(adapter.auditable(replace(task, data=self._shuffled(seed)), "train"), self._steps)
 
     def _shuffled(self, seed: int) -> Iterator[tuple[Array, Array]]:
         random, labels = np.random.default_rng(seed), self._data["train_labels"]

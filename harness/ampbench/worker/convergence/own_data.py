@@ -25,7 +25,7 @@ class OwnLearner(Learner):
     def __init__(self, session: Session, task: Task) -> None:
         if isinstance(task.data, Sized) or not hasattr(task.data, "train_dataloader"):
             task = _with_held_out(task, session.setting.seed)
-        auditable = session.adapter.subject(task, "train")
+        auditable = session.adapter.auditable(task, "train")
         feed = getattr(auditable.stepper, "feed", None)
         if not isinstance(auditable, Assessable) or not isinstance(feed, Feed):
             raise Unsupported("This framework's adapter cannot test a model on held-out batches.")

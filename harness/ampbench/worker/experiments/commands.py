@@ -19,7 +19,7 @@ from ampbench.worker.timed_model import TimedModel
 
 
 def try_operations(session: Session) -> dict[str, float]:
-    return kernels.try_operations(session.adapter.lab())
+    return kernels.try_operations(session.adapter.operator_tools())
 
 
 def time_copies(session: Session, source: int | None, target: int | None, size: int) -> list[float]:
@@ -39,7 +39,7 @@ def experiment(session: Session, which: str, seconds: float) -> Experiment:
 
 
 def _make(session: Session, which: str, seconds: float) -> Experiment:
-    tools = session.adapter.lab()
+    tools = session.adapter.operator_tools()
     if which == "peaks":
         return kernels.peak_rates(tools, seconds)
     if session.main_thread_job:  # a script

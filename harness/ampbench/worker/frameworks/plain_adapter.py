@@ -24,10 +24,10 @@ class PlainAdapter:
     def stepper(self, task: Task) -> Stepper:
         raise Unsupported(f"{self.title} cannot run a Task.")
 
-    def subject(self, task: Task, mode: str) -> AuditableTask:
+    def auditable(self, task: Task, mode: str) -> AuditableTask:
         raise Unsupported(f"{self.title} cannot run a Task.")
 
-    def lab(self) -> OperatorTools:
+    def operator_tools(self) -> OperatorTools:
         raise Unsupported(f"ampbench cannot time single operators in {self.title}.")
 
     def pipeline(self, source: ImageSource) -> Pipeline:

@@ -45,7 +45,12 @@ JAX = Framework(
     precisions=STANDARD_PRECISIONS,
     variables=_variables,
     wheels=_wheels,
-    paths={"layout": ("nhwc",), "compile": ("on",), "fused_optimizer": ("on",), "fused_attention": ("off",)},
+    speed_options={
+        "layout": ("nhwc",),
+        "compile": ("on",),
+        "fused_optimizer": ("on",),
+        "fused_attention": ("off",),
+    },
     forkable=True,
     cuda_build=_cuda_build,
     channels_last=True,

@@ -63,10 +63,10 @@ class JaxAdapter:
         self._stepper = JaxStepper(task, self._setting, self._setting.mode)
         return self._stepper
 
-    def subject(self, task: Task, mode: str) -> AuditableTask:
+    def auditable(self, task: Task, mode: str) -> AuditableTask:
         return JaxAuditableTask(JaxStepper(task, self._setting, mode))
 
-    def lab(self) -> OperatorTools:
+    def operator_tools(self) -> OperatorTools:
         return JaxOperatorTools(self._setting.format)
 
     def pipeline(self, source: ImageSource) -> Pipeline:

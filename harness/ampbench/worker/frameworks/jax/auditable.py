@@ -78,7 +78,7 @@ class JaxAuditableTask:
 
     def trace(self, batch: Batch) -> Trace:
         found = trace_function(self._named_pass, (self._stepper.carry, *batch[:3], 1.0))
-        return Trace(found.operators, (*self._stepper.task.notes, *found.notes))
+        return found._replace(notes=(*self._stepper.task.notes, *found.notes))
 
     def watch(self, batch: Batch, loss_scale: float, tracker: FaultTracker) -> None:
         carry = self._stepper.carry._replace(key=jax.random.key(0), optimizer_state=None, scaler=None)

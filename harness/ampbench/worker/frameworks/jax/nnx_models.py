@@ -2,11 +2,11 @@
 
 from contextlib import ExitStack, nullcontext
 from typing import Any
-from unittest import mock
 
 from flax import nnx
 
 from ampbench.worker.frameworks.jax.models import Around, PureModel, mode_flags
+from ampbench.worker.replacing import replaced
 
 
 def from_nnx(model: Any) -> PureModel:
@@ -47,5 +47,5 @@ def _around_nnx_layers(model: Any, around: Around) -> ExitStack:
     originals = {type(layer): type(layer).__call__ for _, layer in layers}
     stack = ExitStack()
     for kind, original in originals.items():
-        stack.enter_context(mock.patch.object(kind, "__call__", wrap(original)))
+        stack.enter_context(replaced(kind, __call__=wrap(original)))
     return stack

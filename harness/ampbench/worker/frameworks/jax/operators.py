@@ -36,11 +36,11 @@ def trace_function(function: Any, arguments: tuple[Any, ...]) -> Trace:
     traced = jax.jit(function).trace(*arguments)
     notes: set[str] = set()
     operators = list(_walk(traced.jaxpr.jaxpr, "(model)", 1, notes))
+    upcast = None
     for dtype in HLO_TYPES.keys() & {operator.dtype for operator in operators}:
         traced_narrow = sum(operator.dtype == dtype for operator in operators) / len(operators)
-        if note := _upcast_note(traced.lower().compile().as_text(), HLO_TYPES[dtype], traced_narrow):
-            notes.add(note)
-    return Trace(operators, tuple(sorted(notes)))
+        upcast = _upcast_share(traced.lower().compile().as_text(), HLO_TYPES[dtype], traced_narrow) or upcast
+    return Trace(operators, tuple(sorted(notes)), upcast_share=upcast)
 
 
 def _walk(
@@ -85,14 +85,11 @@ def _geometry(equation: Any, macs: int) -> Geometry | None:
     return Geometry.of(macs, inputs, outputs, tuple(window))
 
 
-def _upcast_note(program: str, narrow_type: str, traced_narrow: float) -> str | None:
+def _upcast_share(program: str, narrow_type: str, traced_narrow: float) -> float | None:
     types = dict(HLO_VALUE.findall(program))
     compiled = [types.get(operand) for operand in HLO_HEAVY.findall(program)]
     narrow = compiled.count(narrow_type)
     # Fusion merges and splits operators, so only a clear fall is reported.
     if not compiled or narrow / len(compiled) >= traced_narrow / 2:
         return None
-    return (
-        f"XLA upcasts what was traced: {len(compiled) - narrow} of the {len(compiled)} matmuls and "
-        "convolutions in the compiled program have fp32 operands, so expect no gain."
-    )
+    return (len(compiled) - narrow) / len(compiled)

@@ -79,6 +79,6 @@ MXNET = Framework(
     precisions=STANDARD_PRECISIONS,
     variables=_variables,
     wheels=_wheels,
-    paths={"layout": ("nchw",), "compile": ("off", "on")},
+    speed_options={"layout": ("nchw",), "compile": ("off", "on")},
     cuda_build=_cuda_build,
 )

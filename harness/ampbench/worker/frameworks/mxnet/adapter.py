@@ -59,10 +59,10 @@ class MXNetAdapter:
     def stepper(self, task: Task) -> Stepper:
         return GluonStepper(task, self._setting, self._setting.mode, self._context)
 
-    def subject(self, task: Task, mode: str) -> AuditableTask:
+    def auditable(self, task: Task, mode: str) -> AuditableTask:
         return GluonAuditableTask(GluonStepper(task, self._setting, mode, self._context))
 
-    def lab(self) -> OperatorTools:
+    def operator_tools(self) -> OperatorTools:
         return MXNetOperatorTools(self._context, self._amp_dtype)
 
     def pipeline(self, source: ImageSource) -> Pipeline:

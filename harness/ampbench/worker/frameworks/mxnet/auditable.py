@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
-from unittest import mock
 
 import mxnet as mx
 import numpy as np
@@ -16,6 +15,7 @@ from ampbench.worker.data.nesting import arrays_in
 from ampbench.worker.frameworks.mxnet.operators import dtype_name, operator_outputs, trace_block
 from ampbench.worker.frameworks.mxnet.stepper import GluonStepper, to_numpy
 from ampbench.worker.metric import targets_of
+from ampbench.worker.replacing import replaced
 
 
 def named_layers(block: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -75,7 +75,7 @@ class GluonAuditableTask:
             stack.callback(stepper.hybridise)  # which also forgets the graph that has no dropout
             for block in self._layers.values():
                 for rate in {"_rate", "_dropout"} & vars(block).keys():
-                    stack.enter_context(mock.patch.dict(vars(block), {rate: 0}))
+                    stack.enter_context(replaced(block, **{rate: 0}))
             # A hybridised block calls no hooks. AMP casts the same operators either way.
             self._model.hybridize(False)
             with ExitStack() as hooks:

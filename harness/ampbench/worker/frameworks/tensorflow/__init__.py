@@ -78,7 +78,7 @@ TENSORFLOW = Framework(
     precisions=(*STANDARD_PRECISIONS, GRAPH_REWRITE),
     variables=_variables,
     wheels=_wheels,
-    paths={
+    speed_options={
         "layout": ("nhwc",),
         "compile": ("off", "on"),
         "fused_optimizer": ("off",),

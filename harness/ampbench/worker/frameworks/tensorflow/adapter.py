@@ -71,10 +71,10 @@ class TensorFlowAdapter:
     def stepper(self, task: Task) -> Stepper:
         return KerasStepper(task, self._setting, self._setting.mode, self._device)
 
-    def subject(self, task: Task, mode: str) -> AuditableTask:
+    def auditable(self, task: Task, mode: str) -> AuditableTask:
         return KerasAuditableTask(KerasStepper(task, self._setting, mode, self._device))
 
-    def lab(self) -> OperatorTools:
+    def operator_tools(self) -> OperatorTools:
         return TensorFlowOperatorTools(self._device, self._setting.format)
 
     def pipeline(self, source: ImageSource) -> Pipeline:

@@ -7,7 +7,6 @@ import functools
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
-from unittest import mock
 
 import keras
 import numpy as np
@@ -23,6 +22,7 @@ from ampbench.worker.frameworks.tensorflow.operators import trace_function
 from ampbench.worker.frameworks.tensorflow.stepper import KerasStepper, widened
 from ampbench.worker.frameworks.tensorflow.watching import watch_graph
 from ampbench.worker.metric import targets_of
+from ampbench.worker.replacing import replaced
 
 Around = Callable[[str, Callable[[], Any]], Any]
 # Their masks depend on the dtype. Keras's own dropout ends in the first.
@@ -61,7 +61,7 @@ def _around_layers(model: Any, around: Around) -> Iterator[None]:
     layers = {id(layer): (name, layer) for name, layer in named_layers(model)}
     with ExitStack() as stack:
         for name, layer in layers.values():
-            stack.enter_context(mock.patch.dict(vars(layer), call=_wrapped(name, layer.call, around)))
+            stack.enter_context(replaced(layer, call=_wrapped(name, layer.call, around)))
         yield
 
 
@@ -69,7 +69,7 @@ def _around_layers(model: Any, around: Around) -> Iterator[None]:
 def _without_dropout() -> Iterator[None]:
     with ExitStack() as stack:
         for module, name in DROPOUTS:
-            stack.enter_context(mock.patch.object(module, name, lambda x, *_, **__: x))
+            stack.enter_context(replaced(module, **{name: lambda x, *_, **__: x}))
         yield
 
 
@@ -185,7 +185,7 @@ class KerasAuditableTask:
         stepper = self._stepper
         with (
             self._last_output() as seen,
-            mock.patch.dict(vars(self._model), call=_in_inference(self._model.call)),
+            replaced(self._model, call=_in_inference(self._model.call)),
         ):
             returned = stepper.forward(batch.args, batch.kwargs, training=False)
         loss = float(stepper.loss(returned, batch.targets)) if stepper.training else None
@@ -200,7 +200,7 @@ class KerasAuditableTask:
             seen.append(call())
             return seen[-1]
 
-        with mock.patch.dict(vars(self._model), call=_wrapped("", self._model.call, keep)):
+        with replaced(self._model, call=_wrapped("", self._model.call, keep)):
             yield seen
 
     def multiply(self, left: Array, right: Array) -> Array:

@@ -3,7 +3,6 @@
 import functools
 import inspect
 from typing import Any
-from unittest import mock
 
 import keras
 import numpy as np
@@ -17,6 +16,7 @@ from ampbench.worker.data.feed import Feed, Loading
 from ampbench.worker.data.nesting import map_arrays
 from ampbench.worker.frameworks import MOMENTUM, check_single_step, wrong_model
 from ampbench.worker.frameworks.tensorflow import models
+from ampbench.worker.replacing import replaced
 
 # tf.data does not tell how far ahead it reads.
 ASSUMED_PREFETCH = 4
@@ -89,7 +89,7 @@ class KerasStepper:
     def forward(self, args: Any, kwargs: Any, training: bool) -> Any:
         """Keras takes several inputs as one list or dict, unless `call` names them one by one."""
         if callable(step := self.task.step):
-            with mock.patch.dict(vars(self.model), call=_widening(self.model.call)):
+            with replaced(self.model, call=_widening(self.model.call)):
                 return step(self.model, *args)
         if _takes_one_input(self.model) and (kwargs or len(args) > 1):
             args, kwargs = [kwargs or list(args)], {}

@@ -86,7 +86,7 @@ TORCH = Framework(
     precisions=(*STANDARD_PRECISIONS, FP8, FP16_PURE, BF16_PURE, replace(INT8, packages=TORCHAO)),
     modes=MODES,
     export_packages=("onnx==1.21.0", "onnxscript==0.7.2"),
-    paths=SPEED_OPTIONS | {"fused_attention": ("on", "off")},
+    speed_options=SPEED_OPTIONS | {"fused_attention": ("on", "off")},
     variables=_variables,
     wheels=_wheels,
     forkable=True,

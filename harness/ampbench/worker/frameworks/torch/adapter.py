@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torch._dynamo  # optimisers import it on first use; here it is done once for all workers
 
 from ampbench.errors import TaskError, Unsupported
 from ampbench.messages.scripts import OWN
@@ -77,7 +76,7 @@ class TorchAdapter:
     def stepper(self, task: Task) -> Stepper:
         return STEPPERS[self._setting.mode](task, self._setting)
 
-    def subject(self, task: Task, mode: str) -> AuditableTask:
+    def auditable(self, task: Task, mode: str) -> AuditableTask:
         setting = self._setting
         if mode != setting.mode:  # a few steps before the audit, which are not worth compiling
             setting = replace(setting, options={**setting.options, "compile": "off"})
@@ -100,7 +99,7 @@ class TorchAdapter:
     ) -> ScriptHooks:
         return TorchScriptHooks(self, self._setting, clock, recording, tracker)
 
-    def lab(self) -> OperatorTools:
+    def operator_tools(self) -> OperatorTools:
         return TorchOperatorTools(self._device, self._setting.format)
 
     def pipeline(self, source: ImageSource) -> Pipeline:

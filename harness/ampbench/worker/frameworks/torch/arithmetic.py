@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ampbench.protocols.auditable import Geometry
+from ampbench.worker.frameworks.torch import internals
 
 # In these, an operator's name tells what it does. Any other library's operator may hide a matmul.
 KNOWN_NAMESPACES = re.compile(
@@ -65,7 +66,7 @@ def _product(first: int, has_one_weight: bool = False) -> Formula:
 
     def work(call: Call) -> Work:
         left, right = call.args[first : first + 2]
-        rows = left.numel() if left.layout == torch.strided else left._nnz()
+        rows = left.numel() if left.layout == torch.strided else internals.stored_count(left)
         macs = rows * (right.size(-1) if right.dim() > 1 else 1)
         return Work(macs, [left, right], Geometry.of(macs, *right.shape) if has_one_weight else None)
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
-from unittest import mock
 
 import torch
 from torch.profiler import ProfilerActivity, profile
@@ -14,7 +13,7 @@ from ampbench.protocols.framework import Setting
 from ampbench.protocols.recipe import LOSS, WHOLE_MODEL
 from ampbench.protocols.task import Stepper
 from ampbench.worker.data.nesting import arrays_in, converted, map_arrays
-from ampbench.worker.frameworks.torch import optimizers, recipes
+from ampbench.worker.frameworks.torch import internals, optimizers, recipes
 from ampbench.worker.frameworks.torch.models import evaluating
 from ampbench.worker.frameworks.torch.operators import OperatorLog, around_layers, dtype_name
 from ampbench.worker.frameworks.torch.outputs import floats_in, model_outputs, outputs_to_compare
@@ -24,6 +23,7 @@ from ampbench.worker.frameworks.torch.serving.steppers import InferenceStepper
 from ampbench.worker.frameworks.torch.steppers import TrainingStepper
 from ampbench.worker.frameworks.torch.widening import NARROW, WidenedProducts
 from ampbench.worker.metric import targets_of
+from ampbench.worker.replacing import replaced
 
 PROFILED_STEPS = 3
 
@@ -58,7 +58,7 @@ class TorchAuditableTask:
             return
         with (
             optimizers.at_full_rate(self._trainer.optimizers),
-            mock.patch.object(self._trainer, "schedulers", []),
+            replaced(self._trainer, schedulers=[]),
         ):
             yield
 
@@ -138,8 +138,8 @@ class TorchAuditableTask:
         is_all = WHOLE_MODEL in names and self._stepper.task.step
         loss_too = self._stepper.loss_in_fp32 or any(name.startswith((LOSS, WHOLE_MODEL)) for name in names)
         with (
-            mock.patch.object(self._stepper, "dtype", None) if is_all else recipes.kept(self._model, names),
-            mock.patch.object(self._stepper, "loss_in_fp32", loss_too),
+            replaced(self._stepper, dtype=None) if is_all else recipes.kept(self._model, names),
+            replaced(self._stepper, loss_in_fp32=loss_too),
         ):
             yield
 
@@ -158,7 +158,7 @@ class TorchAuditableTask:
         assert trainer
 
         def keep(tensor: torch.Tensor) -> torch.Tensor:
-            whole = tensor if tensor._base is None else tensor._base
+            whole = internals.viewed(tensor)
             kept[whole.data_ptr()] = whole
             return tensor
 
@@ -232,10 +232,7 @@ class TorchAuditableTask:
     def _backward(self, loss: torch.Tensor) -> None:
         for parameter in self._parameters().values():
             parameter.grad = None
-        # Below the function mode, where checkpointed layers are run again without dropout too.
-        torch.autograd.graph._engine_run_backward(
-            (loss,), (torch.ones_like(loss),), False, False, (), allow_unreachable=True, accumulate_grad=True
-        )
+        internals.backward_below_function_modes(loss)
 
     def _show_gradients(self, number: int, observer: Observer) -> None:
         """Those that the step with this number is for."""

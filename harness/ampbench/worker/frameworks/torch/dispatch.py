@@ -1,16 +1,19 @@
 """The base of every dispatch mode that ampbench puts over a model. It keeps the model on its own kernels."""
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import torch
-from torch._ops import HigherOrderOperator, OperatorBase
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
-Key = torch._C.DispatchKey
-BELOW_MODES = torch._C._dispatch_keyset_full_after(Key.Python)
+from ampbench.worker.frameworks.torch import internals
+from ampbench.worker.frameworks.torch.internals import (
+    HigherOrderOperator,
+    Key,
+    OperatorBase,
+    TorchDispatchMode,
+    tree_leaves,
+)
+
 PLAIN = (torch.Tensor, torch.nn.Parameter)
 # Their functions are the model's own code. Those of other higher-order operators become part of a kernel.
 CONTROL_FLOW = ("cond", "switch", "while_loop", "scan", "map_impl")
@@ -48,7 +51,7 @@ class OperatorMode(TorchDispatchMode):
             if not _arrived_whole(func, args, kwargs):
                 return self.run(func, args, kwargs)
             with self:  # not `decompose`, which prefers the compiler's versions, such as an unfused LSTM
-                return func._op_dk(Key.CompositeImplicitAutograd, *args, **kwargs)
+                return internals.kernel_of(func, Key.CompositeImplicitAutograd)(*args, **kwargs)
         if func.name() == "out_dtype":  # it chooses between an integer matmul and casts
             return self._watching(func.py_kernels[Key.CompositeExplicitAutograd])(*args, **kwargs)
         if func.name() in CONTROL_FLOW:
@@ -74,27 +77,18 @@ def tensors_in(*trees: Any) -> list[torch.Tensor]:
 
 def _keys(args: Any, kwargs: Any) -> Any:
     """The dispatch keys that are left once the modes have had their turn."""
-    keys = torch._C.DispatchKeySet(Key.Undefined)
+    keys = internals.KeySet(Key.Undefined)
     for tensor in tensors_in(args, kwargs):
-        keys = keys | torch._C._dispatch_keys(tensor)
-    return keys & BELOW_MODES
+        keys = keys | internals.keys_of(tensor)
+    return keys & internals.KEYS_BELOW_MODES
 
 
 def _arrived_whole(operator: Any, args: Any, kwargs: Any) -> bool:
     """Autograd splits an operator such as `linear` into its parts, and inference mode skips autograd."""
     return (
-        _has_kernel(operator, Key.CompositeImplicitAutograd)
+        internals.has_kernel(operator, Key.CompositeImplicitAutograd)
         and all(type(tensor) in PLAIN and not tensor.is_nested for tensor in tensors_in(args, kwargs))
-        and not _has_kernel(operator, _keys(args, kwargs).highestPriorityTypeId())
-    )
-
-
-@cache
-def _has_kernel(operator: Any, key: Any) -> bool:
-    """Operators that only ask a tensor for its size or its device are unknown to the dispatcher."""
-    name = operator.name()
-    return bool(
-        torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(name, key)
+        and not internals.has_kernel(operator, _keys(args, kwargs).highestPriorityTypeId())
     )
 
 

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._C._profiler import _ExperimentalConfig
 from torch.profiler import ProfilerActivity, profile
 
 from ampbench.errors import Unsupported
@@ -14,6 +13,7 @@ from ampbench.protocols.auditable import Array
 from ampbench.protocols.operator_tools import Kind, OperatorTime
 from ampbench.protocols.task import Stepper
 from ampbench.worker.audit.engagement import PROFILER_OVERHEAD
+from ampbench.worker.frameworks.torch import internals
 
 DTYPES = {
     "fp64": torch.float64,
@@ -59,7 +59,7 @@ class TorchOperatorTools:
         activities = [ProfilerActivity.CPU, ProfilerActivity.CUDA] if on_card else [ProfilerActivity.CPU]
         # A script runs on the main thread, and the commands on another.
         is_script = threading.current_thread() is not threading.main_thread()
-        config = _ExperimentalConfig(profile_all_threads=True) if is_script else None
+        config = internals.ProfilerConfig(profile_all_threads=True) if is_script else None
         with profile(activities=activities, experimental_config=config) as profiler:
             run()
         found = []

@@ -4,17 +4,17 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
-from unittest import mock
 
 import torch
 from torch import Tensor
 from torch.nn.modules import module as modules
-from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from ampbench.protocols.auditable import Operator, Trace, Uncounted
 from ampbench.protocols.recipe import WHOLE_MODEL
+from ampbench.worker.frameworks.torch import internals
 from ampbench.worker.frameworks.torch.arithmetic import Call, formula_for, may_multiply, name_of
 from ampbench.worker.frameworks.torch.dispatch import PLAIN, OperatorMode, tensors_in
+from ampbench.worker.replacing import replaced
 
 if TYPE_CHECKING:
     from ampbench.worker.frameworks.torch.places import Places
@@ -52,8 +52,7 @@ class OperatorLog(OperatorMode):
         self._places.note(operator)
         name = name_of(operator)
         if formula_for(name):
-            names = [argument.name for argument in operator._schema.arguments]
-            return self._counted(operator, args, kwargs, names)
+            return self._counted(operator, args, kwargs, internals.named_arguments(operator, args, kwargs))
         if not may_multiply(name) or not tensors_in(args, kwargs):
             return operator(*args, **kwargs)
         before = len(self._operators)
@@ -65,11 +64,13 @@ class OperatorLog(OperatorMode):
     def run_higher_order(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         self._places.note(operator)
         if formula_for(operator.name()):
-            return self._counted(operator, args, kwargs, ["query", "key", "value"])
+            return self._counted(
+                operator, args, kwargs, dict(zip(("query", "key", "value"), args, strict=False))
+            )
         self._note_uncounted(operator.name(), tensors_in(args, kwargs))
         return operator(*args, **kwargs)
 
-    def _counted(self, operator: Any, args: Any, kwargs: dict[str, Any], names: list[str]) -> Any:
+    def _counted(self, operator: Any, args: Any, kwargs: dict[str, Any], named: dict[str, Any]) -> Any:
         name = name_of(operator)
         try:
             output = operator(*args, **kwargs)
@@ -80,9 +81,7 @@ class OperatorLog(OperatorMode):
         formula, layer = formula_for(name), self._places.here(None).layer or WHOLE_MODEL
         assert formula
         try:
-            macs, operands, geometry = formula(
-                Call(args, dict(zip(names, args, strict=False)) | kwargs, output)
-            )
+            macs, operands, geometry = formula(Call(args, named, output))
         except RuntimeError:  # a nested tensor has no one size
             self._note_uncounted(name, tensors_in(args, kwargs))
         else:
@@ -92,7 +91,7 @@ class OperatorLog(OperatorMode):
         return output
 
     def _note_triton_kernel(self, name: str, tensors: list[Tensor]) -> None:
-        if self in _get_current_dispatch_mode_stack():  # and not inside an operator that has been counted
+        if self in internals.dispatch_modes():  # and not inside an operator that has been counted
             self._note_uncounted(f"triton::{name}", tensors)
 
     def _note_uncounted(self, name: str, tensors: list[Tensor]) -> None:
@@ -104,15 +103,15 @@ class OperatorLog(OperatorMode):
 
 def _computes_by_itself(tensor: Tensor) -> bool:
     """A quantised, sparse or jagged tensor claims a type or a size that its kernels do not have."""
-    has_own_kernels = type(tensor) not in PLAIN and torch._C._dispatch_keys(tensor).has(
-        torch._C.DispatchKey.Python
-    )
-    return has_own_kernels and not hasattr(tensor, "_data")
+    has_own_kernels = type(tensor) not in PLAIN and internals.keys_of(tensor).has(internals.Key.Python)
+    return has_own_kernels and internals.fp8_data(tensor) is None
 
 
 def _widest(operands: list[Tensor]) -> str:
-    # torchao wraps fp8 data in a tensor that claims the dtype it came from.
-    widest = max((getattr(operand, "_data", operand) for operand in operands), key=Tensor.element_size)
+    widest = max(
+        (operand if (data := internals.fp8_data(operand)) is None else data for operand in operands),
+        key=Tensor.element_size,
+    )
     return SAME_FORMAT.get(dtype_name(widest), dtype_name(widest))
 
 
@@ -134,7 +133,7 @@ def _before_triton_kernels(note: Callable[[str, list[Tensor]], None]) -> Iterato
 
         return launch
 
-    with mock.patch.object(jit.KernelInterface, "__getitem__", noting):
+    with replaced(jit.KernelInterface, __getitem__=noting):
         yield
 
 

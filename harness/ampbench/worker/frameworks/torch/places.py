@@ -10,6 +10,7 @@ import torch
 
 from ampbench.messages.faults import BACKWARD, FORWARD, OPTIMIZER, Place
 from ampbench.worker.diagnosis.frames import current_line
+from ampbench.worker.frameworks.torch import internals
 from ampbench.worker.frameworks.torch.operators import around_layers
 
 OPERATOR_NAMES = {"_to_copy": "cast", "copy": "cast", "_local_scalar_dense": "item"}
@@ -30,7 +31,7 @@ class Places:
         self._names, self._with_lines = names, with_lines
         self.layers = [outside]
         self._by_node: dict[int, Place] = {}  # where each autograd node was made
-        self._last_number = torch._C._autograd._get_sequence_nr() - 1
+        self._last_number = internals.next_node_number() - 1
 
     @contextmanager
     def following(self) -> Iterator[None]:
@@ -39,24 +40,24 @@ class Places:
 
     def note(self, func: Any) -> None:
         """Must be called for every operator of the forward pass, so that the backward pass can be placed."""
-        number = torch._C._autograd._get_sequence_nr() - 1
-        if number > self._last_number and torch._C._current_autograd_node() is None:
+        number = internals.next_node_number() - 1
+        if number > self._last_number and internals.running_node() is None:
             # A custom Function's node is made before its first operator's.
             self._by_node |= dict.fromkeys(range(self._last_number + 1, number + 1), self.here(func))
             self._last_number = number
 
     def here(self, func: Any) -> Place:
-        if (node := torch._C._current_autograd_node()) is not None and not torch.is_grad_enabled():
+        if (node := internals.running_node()) is not None and not torch.is_grad_enabled():
             return self.of_node(node)
         name = operator_name(func) if func else None
         return Place(self.layers[-1], name, *(current_line() if self._with_lines else (None, None)))
 
     def of_node(self, node: Any) -> Place:
-        return self._by_node.get(node._sequence_nr(), Place())
+        return self._by_node.get(internals.node_number(node), Place())
 
     @property
     def is_backward(self) -> bool:
-        return torch._C._current_autograd_node() is not None
+        return internals.running_node() is not None
 
     def phase(self) -> str:
         if self.is_backward:

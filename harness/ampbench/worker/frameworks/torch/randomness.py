@@ -7,13 +7,13 @@ import inspect
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
-from unittest import mock
 
 import torch
 from torch.overrides import TorchFunctionMode
 
 from ampbench.worker.frameworks.torch.widening import NARROW
 from ampbench.worker.loading import seed_python
+from ampbench.worker.replacing import replaced
 
 DRAWS = {"rand_like", "randn_like", "bernoulli_", "normal_", "uniform_"}
 DRAWS_OF_A_DTYPE = {"rand", "randn"}
@@ -49,6 +49,6 @@ def same_randomness(model: torch.nn.Module) -> Iterator[None]:
     with ExitStack() as stack:
         for module in model.modules():
             if isinstance(module, torch.nn.RNNBase):
-                stack.enter_context(mock.patch.object(module, "dropout", 0.0))
+                stack.enter_context(replaced(module, dropout=0.0))
         stack.enter_context(SameDraws())
         yield

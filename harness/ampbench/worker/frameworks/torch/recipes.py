@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 import torch
 from torch import nn
-from torch.utils._pytree import tree_map_only
 
 from ampbench.errors import UsageError
 from ampbench.protocols.recipe import LOSS, WHOLE_MODEL, Source, read_recipe
+from ampbench.worker.frameworks.torch.internals import tree_map_only
 
 Model = TypeVar("Model", bound=nn.Module)
 

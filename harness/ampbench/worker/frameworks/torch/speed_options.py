@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from ampbench.errors import Unsupported
+from ampbench.worker.frameworks.torch import internals
 
 FP8_MULTIPLE = 16
 
@@ -26,9 +27,9 @@ def compiled(model: nn.Module, options: Mapping[str, str], training: bool) -> Ca
     how = options.get("compile", "off")
     if how == "off":
         return model
-    from torch._inductor import config
-
-    config.freezing = not training  # folds batch norm into the weights, and packs them once
+    internals.inductor_config.freezing = (
+        not training
+    )  # folds batch norm into the weights, and packs them once
     return torch.compile(model, mode="reduce-overhead" if how == "graphs" else None)
 
 
@@ -40,7 +41,7 @@ def set_fusion(optimizer: torch.optim.Optimizer, fused: bool) -> None:
     if "fused" not in optimizer.defaults:
         raise Unsupported(f"{kind.__name__} has no fused form.")
     groups = [group | {"fused": fused, "foreach": None} for group in optimizer.param_groups]
-    vars(optimizer).pop("_step_supports_amp_scaling", None)
+    vars(optimizer).pop(internals.UNSCALES_BY_ITSELF, None)
     vars(optimizer).update(vars(kind(groups, fused=fused)))
     if isinstance(optimizer, torch.optim.SGD):
         # Fused SGD makes its momentum in its first step, and leaves it unset if the scaler skips that step.

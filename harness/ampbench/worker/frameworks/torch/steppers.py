@@ -19,7 +19,7 @@ from ampbench.text import listed
 from ampbench.worker.data.feed import Feed, Loading
 from ampbench.worker.failure import advise_on_misfit
 from ampbench.worker.frameworks import as_list, check_task
-from ampbench.worker.frameworks.torch import losses, models, optimizers, recipes, speed_options
+from ampbench.worker.frameworks.torch import internals, losses, models, optimizers, recipes, speed_options
 from ampbench.worker.frameworks.torch.diagnosis.remedies import LineInFp32, enlarge_eps
 from ampbench.worker.frameworks.torch.lightning import with_lightning
 from ampbench.worker.frameworks.torch.widening import NARROW
@@ -56,7 +56,7 @@ class TorchStepper:
         recipes.keep(self.model, setting.keep_fp32)
         self._options = options = setting.options
         if options.get("layout") == "nhwc":
-            self.model._apply(speed_options.channels_last)
+            internals.convert_tensors(self.model, speed_options.channels_last)
         if "fused_attention" in options:
             speed_options.set_attention(options["fused_attention"] == "on")
         if "pinned" in options and isinstance(task.data, torch.utils.data.DataLoader):

@@ -7,9 +7,10 @@ rounding its result gives the same, many times faster than the CPU's emulation.
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
 
+from ampbench.worker.frameworks.torch import internals
 from ampbench.worker.frameworks.torch.dispatch import OperatorMode
+from ampbench.worker.frameworks.torch.internals import tree_leaves, tree_map_only
 
 NARROW = (torch.float16, torch.bfloat16)
 ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
@@ -40,7 +41,7 @@ def in_fp32(operator: Any, args: Any, kwargs: Any, dtype: torch.dtype) -> Any:
 class WidenedProducts(OperatorMode):
     def run(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         name = operator.overloadpacket.__name__
-        if name in PRODUCTS and operator._overloadname == "default":
+        if name in PRODUCTS and internals.is_default_overload(operator):
             operands = args[:3] if name.startswith(ATTENTION) else args
             dtypes = {each.dtype for each in tree_leaves(operands) if isinstance(each, torch.Tensor)}
             # Operands of mixed types must still raise their error.

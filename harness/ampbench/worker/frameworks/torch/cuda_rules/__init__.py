@@ -10,13 +10,14 @@ from functools import cache, partial
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 
+from ampbench.worker.frameworks.torch import internals
 from ampbench.worker.frameworks.torch.cuda_rules import libraries
 from ampbench.worker.frameworks.torch.cuda_rules.casts import as_cuda_casts
 from ampbench.worker.frameworks.torch.cuda_rules.switches import share_switches
+from ampbench.worker.frameworks.torch.internals import tree_map_only
 
-AUTOCAST_KEY = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCPU)
+AUTOCAST_KEY = internals.KeySet(internals.Key.AutocastCPU)
 # CUDA's rule for these is on cuDNN's own operator, which a CPU never reaches.
 RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 
@@ -43,7 +44,7 @@ def follow_cuda_rules() -> torch.library.Library:
 
 
 def _with_a_rule(key: str) -> list[Any]:
-    names = torch._C._dispatch_get_registrations_for_dispatch_key(key)
+    names = internals.operators_with_key(key)
     parts = (name.removeprefix("aten::").partition(".") for name in names if name.startswith("aten::"))
     return [getattr(getattr(torch.ops.aten, name), overload or "default") for name, _, overload in parts]
 
@@ -51,12 +52,12 @@ def _with_a_rule(key: str) -> list[Any]:
 def _overloads(names: Iterable[str]) -> list[Any]:
     packets = [getattr(torch.ops.aten, name) for name in names]
     overloads = [getattr(packet, overload) for packet in packets for overload in packet.overloads()]
-    return [each for each in overloads if torch._C._dispatch_has_kernel(each.name())]
+    return [each for each in overloads if internals.is_dispatched(each.name())]
 
 
 def _below_autocast(rule: Callable[..., Any], operator: Any, /, *args: Any, **kwargs: Any) -> Any:
     """As in PyTorch, an operator that has a rule runs its parts without autocast."""
-    with torch._C._ExcludeDispatchKeyGuard(AUTOCAST_KEY):
+    with internals.without_keys(AUTOCAST_KEY):
         return rule(operator, args, kwargs)
 
 

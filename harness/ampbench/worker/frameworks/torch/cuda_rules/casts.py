@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_map_only
+
+from ampbench.worker.frameworks.torch import internals
+from ampbench.worker.frameworks.torch.internals import tree_map_only
 
 Call = tuple[Any, Any, Any]  # an operator, its arguments and its keywords
 
@@ -23,7 +24,7 @@ class _Placeholder(torch.Tensor):
     @staticmethod
     def __new__(cls: Any, original: torch.Tensor, dtype: torch.dtype | None = None) -> Any:
         shape = (1,) * original.dim()  # no rule looks at sizes
-        made: Any = torch.Tensor._make_wrapper_subclass(
+        made: Any = internals.tensor_without_memory(
             cls, shape, dtype=dtype or original.dtype, device=torch.device("cuda", 0)
         )
         made.original = original
@@ -40,7 +41,7 @@ def as_cuda_casts(operator: Any, args: Any, kwargs: Any, dtype: torch.dtype) -> 
     """The call with CUDA's casts made. Raises PyTorch's own error if CUDA's autocast bans the operator."""
     try:
         # In inference mode an operator arrives whole, where autograd would first split it into its parts.
-        with torch.inference_mode(), _disable_current_modes(), _cuda_autocast(dtype):
+        with torch.inference_mode(), internals.without_modes(), _cuda_autocast(dtype):
             placed_args, placed_kwargs = tree_map_only(torch.Tensor, _Placeholder, (args, kwargs))
             operator(*placed_args, **placed_kwargs)
     except _Reached as reached:
@@ -54,7 +55,7 @@ def _cuda_autocast(dtype: torch.dtype) -> Iterator[None]:
     torch.set_autocast_dtype("cuda", dtype)
     torch.set_autocast_enabled("cuda", True)
     try:
-        with torch._C.DisableTorchFunction():
+        with internals.without_function_modes():
             yield
     finally:
         torch.set_autocast_enabled("cuda", False)

@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
+from ampbench.worker.frameworks.torch import internals
+from ampbench.worker.frameworks.torch.internals import tree_leaves
 from ampbench.worker.frameworks.torch.widening import NARROW, in_fp32
 
 _LINALG = (
@@ -43,8 +44,7 @@ def run_or_refuse(operator: Any, args: Any, kwargs: Any) -> Any:
     if name in REFUSED or (name in TRANSFORMS and not has_transforms):
         raise RuntimeError(f"CUDA has no {typed} kernel for {name}. {remedy}")
     if name in TRANSFORMS:
-        names = (argument.name for argument in operator._schema.arguments)
-        lengths = _signal_lengths(name, dict(zip(names, args, strict=False)) | kwargs)
+        lengths = _signal_lengths(name, internals.named_arguments(operator, args, kwargs))
         if odd := [length for length in lengths if length & (length - 1)]:
             raise RuntimeError(
                 f"cuFFT takes {typed} only at powers of two, and {name} got a length of {odd[0]}. {remedy}"

@@ -10,13 +10,15 @@ from typing import Any
 import torch
 from torch.amp import autocast_mode
 
+from ampbench.worker.frameworks.torch import internals
+
 
 def _on_cpu(device_type: str) -> str:
     return "cpu" if device_type == "cuda" else device_type
 
 
 def share_switches() -> None:
-    start_autocast, cast_inputs = torch.autocast.__init__, autocast_mode._cast
+    start_autocast, cast_inputs = torch.autocast.__init__, internals.cast_for_custom_fwd
     is_enabled, get_dtype = torch.is_autocast_enabled, torch.get_autocast_dtype
 
     @wraps(start_autocast)
@@ -25,7 +27,9 @@ def share_switches() -> None:
 
     replacements: dict[tuple[object, str], Any] = {
         (torch.autocast, "__init__"): start,
-        (autocast_mode, "_cast"): lambda value, kind, dtype: cast_inputs(value, _on_cpu(kind), dtype),
+        (autocast_mode, internals.CAST_FOR_CUSTOM_FWD): lambda value, kind, dtype: cast_inputs(
+            value, _on_cpu(kind), dtype
+        ),
         (torch, "is_autocast_enabled"): lambda device_type="cuda": is_enabled(_on_cpu(device_type)),
         (torch, "get_autocast_dtype"): lambda device_type: get_dtype(_on_cpu(device_type)),
         (torch, "get_autocast_gpu_dtype"): lambda: get_dtype("cpu"),

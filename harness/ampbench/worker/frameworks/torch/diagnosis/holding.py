@@ -13,6 +13,7 @@ from ampbench.worker.audit.distance import rounded
 from ampbench.worker.audit.observation import MASKED
 from ampbench.worker.data.nesting import map_arrays
 from ampbench.worker.diagnosis.frames import current_line
+from ampbench.worker.frameworks.torch import internals
 from ampbench.worker.frameworks.torch.dispatch import OperatorMode
 from ampbench.worker.frameworks.torch.outputs import floats_in
 from ampbench.worker.frameworks.torch.places import Places, operator_name
@@ -94,9 +95,8 @@ class TorchHolder(OperatorMode):
         totals[0] += int((own != held).sum()) if own.shape == held.shape else abs(own.numel() - held.numel())
         totals[1] += max(own.numel(), held.numel())
         if name not in SELECTIONS:
-            return output.copy_(held) if operator._schema.is_mutable else held
-        names = [argument.name for argument in operator._schema.arguments]
-        axis = (dict(zip(names, args, strict=False)) | kwargs).get("dim", -1)
+            return output.copy_(held) if internals.works_in_place(operator) else held
+        axis = internals.named_arguments(operator, args, kwargs).get("dim", -1)
         positions = held if held.dim() == args[0].dim() else held.unsqueeze(axis)
         return args[0].gather(axis, positions).reshape(held.shape), held
 

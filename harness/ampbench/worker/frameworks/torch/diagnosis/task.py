@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from unittest import mock
 
 import torch
 
@@ -16,6 +15,7 @@ from ampbench.worker.frameworks.torch.diagnosis.holding import TorchHolder
 from ampbench.worker.frameworks.torch.diagnosis.watching import ErrorWatch, OperatorWatch
 from ampbench.worker.frameworks.torch.randomness import same_randomness
 from ampbench.worker.frameworks.torch.widening import NARROW
+from ampbench.worker.replacing import replaced
 
 
 class TorchDiagnosableTask(TorchAuditableTask):
@@ -49,8 +49,8 @@ class TorchDiagnosableTask(TorchAuditableTask):
             tensor.data, tensor.grad = tensor.data.float(), None
         try:
             with (
-                mock.patch.object(self._stepper, "dtype", None),
-                mock.patch.object(self, "_input_dtypes", []),
+                replaced(self._stepper, dtype=None),
+                replaced(self, _input_dtypes=[]),
             ):
                 yield
         finally:
@@ -75,5 +75,5 @@ class TorchDiagnosableTask(TorchAuditableTask):
     @contextmanager
     def _uncompiled(self) -> Iterator[None]:
         passes = [type(each)(each.plain, each.plain) for each in self._stepper.passes]
-        with mock.patch.object(self._stepper, "passes", passes):
+        with replaced(self._stepper, passes=passes):
             yield

@@ -9,12 +9,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map
 
 from ampbench.messages.faults import BACKWARD, FORWARD, OPTIMIZER, Place, Raised
 from ampbench.worker.diagnosis.frames import line_of_error
 from ampbench.worker.diagnosis.tracker import FaultTracker, Result, Values
+from ampbench.worker.frameworks.torch import internals
 from ampbench.worker.frameworks.torch.dispatch import OperatorMode
+from ampbench.worker.frameworks.torch.internals import tree_leaves, tree_map
 from ampbench.worker.frameworks.torch.places import Places, operator_name
 from ampbench.worker.frameworks.torch.widening import NARROW
 
@@ -89,7 +90,7 @@ class ErrorWatch(OperatorMode):
             (each for each in contexts if isinstance(each, torch.autograd.function.BackwardCFunction)), None
         )
         last = self._last or Raised(FORWARD, Place())
-        in_backward = any(frame.f_code.co_name == "_engine_run_backward" for frame in frames)
+        in_backward = any(frame.f_code.co_name == internals.BACKWARD_FRAME for frame in frames)
         phase = BACKWARD if in_backward else FORWARD if self._error is not error else last.phase
         layer = self._places.layers[-1]
         if in_backward:

@@ -10,9 +10,10 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
-from torch.utils._pytree import tree_map
 
 from ampbench.errors import Unsupported
+from ampbench.worker.frameworks.torch import internals
+from ampbench.worker.frameworks.torch.internals import tree_map
 from ampbench.worker.scripts.process import Refusal
 
 Inputs = tuple[tuple[Any, ...], dict[str, Any]]
@@ -115,10 +116,9 @@ class Events:
 
         @wraps(compiled)
         def call(*args: Any, **kwargs: Any) -> Any:
-            is_eager = torch._dynamo.eval_frame._stance.stance == "force_eager"
             if (
                 torch.compiler.is_compiling()
-                or is_eager
+                or internals.compiling_is_off()
                 or self.in_a_model
                 or self._stepping
                 or self._is_elsewhere()
@@ -137,12 +137,8 @@ class Events:
         self.in_backward = True
         try:
             is_plain = isinstance(loss, torch.Tensor) and not args and kwargs.keys() <= {"retain_graph"}
-            if is_plain and torch._C._len_torch_function_stack() and loss.numel() == 1:
-                # Below an audit's function mode, where checkpointed layers run again without dropout too.
-                torch.autograd.graph._engine_run_backward(
-                    (loss,), (torch.ones_like(loss),), bool(kwargs.get("retain_graph")), False, (),
-                    allow_unreachable=True, accumulate_grad=True,
-                )  # fmt: skip
+            if is_plain and internals.function_mode_count() and loss.numel() == 1:
+                internals.backward_below_function_modes(loss, bool(kwargs.get("retain_graph")))
             else:
                 original(loss, *args, **kwargs)
         finally:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from ampbench.worker.data.nesting import map_arrays
+from ampbench.worker.frameworks.torch import internals
 from ampbench.worker.frameworks.torch.models import convert_narrow_weights
 from ampbench.worker.frameworks.torch.optimizers import parameters_of
 from ampbench.worker.frameworks.torch.recipes import call_in_fp32
@@ -94,7 +95,7 @@ class OutsideAutocast(Listener):
 
         In the backward pass, PyTorch restores the forward pass's state.
         """
-        is_fp32_part = self._is_on and not context._enabled
+        is_fp32_part = self._is_on and not internals.is_on(context)
         self._ignored.append(not is_fp32_part and not self._events.in_backward)
         return context if self._ignored[-1] else original(context)
 
@@ -114,7 +115,7 @@ class OutsideAutocast(Listener):
 
 def _switched_off(original: Any, scaler: Any, *args: Any, **kwargs: Any) -> None:
     original(scaler, *args, **kwargs)
-    scaler._enabled = False
+    internals.switch_off(scaler)
 
 
 class OutsideScaler(Listener):
@@ -129,7 +130,7 @@ class OutsideScaler(Listener):
 
     def starting_backward(self, loss: Any) -> Any:
         if earlier := [gradient for _, gradients in self._gradients() for gradient in gradients]:
-            torch._foreach_mul_(earlier, self.scale)  # so that they add up with the new ones
+            internals.multiply_each(earlier, self.scale)  # so that they add up with the new ones
         return map_arrays(lambda each: each * self.scale, loss)
 
     def finished_backward(self) -> None:
@@ -137,7 +138,7 @@ class OutsideScaler(Listener):
         for owner, gradients in self._gradients():
             found = self._overflowed.setdefault(owner, torch.zeros((), device=gradients[0].device))
             inverse = torch.full_like(found, 1 / self.scale)
-            torch._amp_foreach_non_finite_check_and_unscale_(gradients, found, inverse)
+            internals.unscale_each(gradients, found, inverse)
 
     def skips(self, optimizer: Optimizer) -> bool:
         if not self._overflowed.pop(optimizer, None):
@@ -167,7 +168,7 @@ class OutsideScaler(Listener):
             (
                 owner,
                 [
-                    each.grad._values() if each.grad.is_sparse else each.grad
+                    internals.stored_values(each.grad) if each.grad.is_sparse else each.grad
                     for each in parameters
                     if each.grad is not None
                 ],

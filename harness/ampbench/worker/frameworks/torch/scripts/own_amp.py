@@ -9,6 +9,7 @@ from torch.optim import Optimizer
 from ampbench.messages.faults import Place
 from ampbench.messages.scripts import OwnLoop
 from ampbench.worker.diagnosis.frames import current_line
+from ampbench.worker.frameworks.torch import internals
 from ampbench.worker.frameworks.torch.optimizers import parameters_of
 from ampbench.worker.frameworks.torch.scripts.events import Events, Inputs, Listener, patch
 from ampbench.worker.frameworks.torch.widening import NARROW
@@ -42,7 +43,7 @@ class OwnAmp(Listener):
             patch(scaler, "__init__", self._made_scaler)
             patch(scaler, "unscale_", self._unscale)
             patch(scaler, "update", self._update)
-            patch(nn.Module, "_apply", self._converting)
+            patch(nn.Module, internals.CONVERT_TENSORS, self._converting)
             for name in ("clip_grad_norm_", "clip_grad_value_"):
                 patch(nn.utils, name, self._clip)
 
@@ -92,7 +93,7 @@ class OwnAmp(Listener):
         self, original: Any, context: Any, device_type: str, *args: Any, **kwargs: Any
     ) -> None:
         original(context, device_type, *args, **kwargs)
-        if context._enabled and context.device == self._device and not self._events.in_backward:
+        if internals.is_on(context) and context.device == self._device and not self._events.in_backward:
             self._seen["opened_autocast"], self.dtype = True, context.fast_dtype
             self._opened = self._events.in_a_model  # Accelerate opens it inside the model's call
         elif context.device != self._device and kwargs.get("enabled", args[1] if len(args) > 1 else True):

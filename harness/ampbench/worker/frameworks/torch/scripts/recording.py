@@ -19,6 +19,7 @@ from ampbench.worker.audit.distance import rounded
 from ampbench.worker.audit.observation import Recorder
 from ampbench.worker.data.nesting import arrays_in, map_arrays
 from ampbench.worker.diagnosis.tracker import FaultTracker
+from ampbench.worker.frameworks.torch import internals
 from ampbench.worker.frameworks.torch.diagnosis.watching import OperatorWatch
 from ampbench.worker.frameworks.torch.operators import OperatorLog, around_layers, dtype_name
 from ampbench.worker.frameworks.torch.optimizers import parameters_of
@@ -166,7 +167,7 @@ class StepRecorder(Listener):
         """From a model call to the end of its backward pass. The script's other work is left alone."""
 
         def observe(name: str, output: Any) -> None:
-            for tensor in floats_in(output)[:1] if torch._C._current_autograd_node() is None else ():
+            for tensor in floats_in(output)[:1] if internals.running_node() is None else ():
                 self._recorder.layer(name, dtype_name(tensor), tensor)
 
         modes = ExitStack()

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from typing import Any
-from unittest import mock
 
 import torch
 
@@ -14,6 +13,7 @@ from ampbench.worker.frameworks.torch.serving.arrival import arrival_of, dequant
 from ampbench.worker.frameworks.torch.serving.compression import Compression
 from ampbench.worker.frameworks.torch.serving.generation import Decoder
 from ampbench.worker.frameworks.torch.steppers import ForwardPass, TorchStepper
+from ampbench.worker.replacing import replaced
 
 
 class InferenceStepper(TorchStepper):
@@ -86,7 +86,7 @@ class GeneratingStepper(InferenceStepper):
         return samples
 
     def first_token(self) -> None:
-        with mock.patch.object(self.decoder, "new_tokens", 1):
+        with replaced(self.decoder, new_tokens=1):
             super().step()
 
     def with_own_tokens(self, batch: Batch) -> Batch:

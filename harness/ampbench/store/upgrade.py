@@ -1,0 +1,23 @@
+"""Brings what earlier releases stored to today's form, as it is read. The files stay as they are."""
+
+import re
+from typing import Any
+
+Stored = dict[str, Any]
+# Before format 5, this note was the only place that held the share.
+UPCAST_NOTE = re.compile(r"XLA upcasts what was traced: (\d+) of the (\d+)")
+
+
+def upgraded_manifest(manifest: Stored) -> Stored:
+    plan = manifest["plan"]
+    plan.setdefault("fork", False)  # format 1 never forked
+    plan["no_accelerator"] = re.sub(r" \[[\w-]+\]$", "", plan.get("no_accelerator", ""))  # a finding's id
+    return manifest
+
+
+def upgraded_record(record: Stored) -> Stored:
+    for note in record.get("trace_notes", ()):
+        if counts := UPCAST_NOTE.match(note):
+            record["upcast_share"] = int(counts[1]) / int(counts[2])
+            record["trace_notes"] = [other for other in record["trace_notes"] if other != note]
+    return record

@@ -1,0 +1,127 @@
+"""Every private name of PyTorch's that ampbench uses. A release that lacks one is refused at once."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ampbench.errors import Unsupported
+
+try:
+    import torch._dynamo  # optimizers import it on first use; here it is done once for all workers
+    from torch._C._profiler import _ExperimentalConfig as ProfilerConfig
+    from torch._inductor import config as inductor_config
+    from torch._ops import HigherOrderOperator, OperatorBase
+    from torch.utils._python_dispatch import TorchDispatchMode
+    from torch.utils._python_dispatch import _disable_current_modes as without_modes
+    from torch.utils._python_dispatch import _get_current_dispatch_mode_stack as dispatch_modes
+    from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+
+    Key, KeySet = torch._C.DispatchKey, torch._C.DispatchKeySet
+    KEYS_BELOW_MODES = torch._C._dispatch_keyset_full_after(Key.Python)
+    keys_of, without_keys = torch._C._dispatch_keys, torch._C._ExcludeDispatchKeyGuard
+    operators_with_key = torch._C._dispatch_get_registrations_for_dispatch_key
+    is_dispatched, _has_kernel = torch._C._dispatch_has_kernel, torch._C._dispatch_has_kernel_for_dispatch_key
+    function_mode_count, without_function_modes = (
+        torch._C._len_torch_function_stack,
+        torch._C.DisableTorchFunction,
+    )
+    running_node, next_node_number = torch._C._current_autograd_node, torch._C._autograd._get_sequence_nr
+    _run_backward = torch.autograd.graph._engine_run_backward
+    multiply_each, unscale_each = torch._foreach_mul_, torch._amp_foreach_non_finite_check_and_unscale_
+    tensor_without_memory = Tensor._make_wrapper_subclass
+    cast_for_custom_fwd = torch.amp.autocast_mode._cast
+    stored_count, stored_values = Tensor._nnz, Tensor._values  # of a sparse tensor
+    # These are read from an object each time, so here it is only made sure that they exist.
+    _operator, _autocast = torch.ops.aten.mm.default, torch.autocast("cpu", enabled=False)
+    _PRESENT = (
+        *(
+            _operator._schema,
+            _operator._op_dk,
+            _operator._overloadname,
+            torch.autograd.graph.Node._sequence_nr,
+        ),
+        *(_autocast._enabled, torch.amp.GradScaler("cpu", enabled=False)._enabled),
+        *(Tensor._base, torch.nn.Module._apply, torch._dynamo.eval_frame._stance),
+    )
+except (ImportError, AttributeError) as error:
+    raise Unsupported(
+        f"PyTorch {torch.__version__} lacks a private name that ampbench needs ({error}). ampbench is tested "
+        "with PyTorch 2.11 and 2.14, so use one of those, or a later ampbench."
+    ) from None
+
+__all__ = [
+    "HigherOrderOperator",
+    "OperatorBase",
+    "ProfilerConfig",
+    "TorchDispatchMode",
+    "dispatch_modes",
+    "inductor_config",
+    "tree_leaves",
+    "tree_map",
+    "tree_map_only",
+    "without_modes",
+]
+# For code that replaces them: a module's method, a function of autocast's, and an optimizer's flag.
+CONVERT_TENSORS, CAST_FOR_CUSTOM_FWD, UNSCALES_BY_ITSELF = "_apply", "_cast", "_step_supports_amp_scaling"
+BACKWARD_FRAME = _run_backward.__name__
+
+
+@cache
+def has_kernel(operator: Any, key: Any) -> bool:
+    """Operators that only ask a tensor for its size or its device are unknown to the dispatcher."""
+    return bool(is_dispatched(operator.name()) and _has_kernel(operator.name(), key))
+
+
+def kernel_of(operator: Any, key: Any) -> Callable[..., Any]:
+    return lambda *args, **kwargs: operator._op_dk(key, *args, **kwargs)
+
+
+def named_arguments(operator: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    return dict(zip((argument.name for argument in operator._schema.arguments), args, strict=False)) | kwargs
+
+
+def works_in_place(operator: Any) -> bool:
+    return bool(operator._schema.is_mutable)
+
+
+def is_default_overload(operator: Any) -> bool:
+    return bool(operator._overloadname == "default")
+
+
+def node_number(node: Any) -> int:
+    return int(node._sequence_nr())
+
+
+def convert_tensors(model: torch.nn.Module, convert: Callable[[Tensor], Tensor]) -> None:
+    model._apply(convert)
+
+
+def viewed(tensor: Tensor) -> Tensor:
+    """The tensor of which this one is a view, or else itself."""
+    return tensor if tensor._base is None else tensor._base
+
+
+def fp8_data(tensor: Tensor) -> Tensor | None:
+    """torchao wraps fp8 data in a tensor that claims the dtype it came from."""
+    return getattr(tensor, "_data", None)
+
+
+def backward_below_function_modes(loss: Tensor, retain_graph: bool = False) -> None:
+    """`loss.backward()` would switch those modes off, also for the checkpointed layers that run again."""
+    gradient = torch.ones_like(loss)
+    _run_backward((loss,), (gradient,), retain_graph, False, (), allow_unreachable=True, accumulate_grad=True)
+
+
+def compiling_is_off() -> bool:
+    return torch._dynamo.eval_frame._stance.stance == "force_eager"
+
+
+def is_on(autocast: Any) -> bool:
+    return bool(autocast._enabled)
+
+
+def switch_off(scaler: Any) -> None:
+    scaler._enabled = False
