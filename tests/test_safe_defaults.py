@@ -103,3 +103,16 @@ def test_the_users_code_is_timed_in_the_process_that_it_would_have_had():
     assert described("plain", "train.py", "model.py:build") == [json.loads(alone)] * 2
     off, on = described("kept", "train.py", "--keep-freed-memory", "off,on")
     assert off == json.loads(alone) and on["MALLOC_MMAP_MAX_"] == "0"
+
+
+def test_an_autocast_in_compiled_code_is_off_in_fp32_and_no_cache_is_shared():
+    compiled = (
+        "import os, torch\n@torch.compile(backend='aot_eager')\ndef product(x):\n"
+        "    with torch.autocast('cpu', torch.bfloat16):\n        return x @ x\n"
+        "print(product(torch.ones(2, 2)).dtype, os.environ['TORCHINDUCTOR_CACHE_DIR'])\n"
+    )
+    Path("train.py").write_text(compiled + LOOP)
+    run = ["run", "train.py", "-p", "own", *BRIEF, "--no-audit", "--json", "--out", "run"]
+    rows = json.loads(cli(*run, env={"TORCHINDUCTOR_CACHE_DIR": "mine"}).stdout)
+    dtypes, caches = zip(*(Path("run", row["log"]).read_text().split()[-2:] for row in rows), strict=True)
+    assert dtypes == ("torch.float32", "torch.bfloat16") and len({*caches, "mine"}) == 3

@@ -114,6 +114,7 @@ def _value_of(name: str) -> str:
             f"ampbench stores no secrets. Type the real value in the place of <secret:{name}>, or set the "
             f"environment variable {name} to it."
         )
+    _values[name] = value  # so that it is masked again, whatever its name
     return value
 
 

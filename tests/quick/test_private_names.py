@@ -6,7 +6,8 @@ import re
 from support import ROOT
 
 SOURCE = [*ROOT.glob("harness/**/*.py"), *ROOT.glob("workloads/**/*.py")]
-OUR_OWN = {"_replace", "_asdict", "_state", "_trainer"}  # a named tuple's, a base class's, and Lightning's
+# A named tuple's, a base class's, Lightning's, Transformers' and Python's.
+NOT_PYTORCHS = {"_replace", "_asdict", "_state", "_trainer", "_model_mapping", "_getframe"}
 
 
 def private_names(path):
@@ -19,7 +20,7 @@ def private_names(path):
 
 def test_only_one_module_uses_them():
     with_torch = [path for path in SOURCE if re.search(r"^ *(import|from) torch\b", path.read_text(), re.M)]
-    users = {path.name: set(private_names(path)) - OUR_OWN for path in with_torch}
+    users = {path.name: set(private_names(path)) - NOT_PYTORCHS for path in with_torch}
     assert [name for name, found in users.items() if found] == ["internals.py"], users
 
 

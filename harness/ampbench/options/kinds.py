@@ -16,7 +16,7 @@ Value = TypeVar("Value")
 
 
 def _with_commas(value: object) -> list[str]:
-    return [",".join(spelling.split(f"{value:g}" if isinstance(value, float) else value))]
+    return [",".join(spelling.split(repr(value).removesuffix(".0") if isinstance(value, float) else value))]
 
 
 @dataclass(frozen=True)

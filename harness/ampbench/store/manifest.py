@@ -56,7 +56,7 @@ class Manifest:
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    text = json.dumps({"format_version": FORMAT_VERSION, **asdict(manifest)}, indent=1)
+    text = json.dumps({"format_version": FORMAT_VERSION, **without_secrets(asdict(manifest))}, indent=1)
     path, content = folder / MANIFEST, f"{text}\n".encode()
     if not path.is_file() or path.read_bytes() != content:
         write_whole(path, content)

@@ -12,6 +12,7 @@ FREE_TEXT = {
     *("command", "command_line", "commands", "script_args", "sbatch", "shape", "variables"),
     *("reason", "traceback", "failure", "failures", "trace_error", "lost_jobs"),
 }
+FIRST_MASKED_FORMAT = 5
 LARGEST_LOG = 2**26  # bytes that are masked at once
 
 
@@ -22,7 +23,7 @@ def without_secrets(stored: Any) -> Any:
             key: masked_value(key, value) if key in FREE_TEXT else without_secrets(value)
             for key, value in stored.items()
         }
-    return list(map(without_secrets, stored)) if isinstance(stored, list) else stored
+    return list(map(without_secrets, stored)) if isinstance(stored, (list, tuple)) else stored
 
 
 def masked_record(record: dict[str, Any]) -> dict[str, Any]:
@@ -31,16 +32,19 @@ def masked_record(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def remove_secrets(folder: Path) -> None:
-    """Changes only the files that have any."""
+    """From a folder of an earlier format. Changes only the files that have any."""
     manifest = json.loads((folder / MANIFEST).read_bytes())
-    if (clean := without_secrets(manifest)) != manifest:
-        write_whole(folder / MANIFEST, f"{json.dumps(clean, indent=1)}\n".encode())
+    if manifest["format_version"] >= FIRST_MASKED_FORMAT:
+        return
+    clean = without_secrets(manifest)
     for path in folder.glob("records/*/*.jsonl"):
         lines = path.read_bytes().split(b"\n")
         if (changed := list(map(_record_without_secrets, lines))) != lines:
             write_whole(path, b"\n".join(changed))
     for path in (folder / LOGS).glob("*"):
         _mask_log(path)
+    if clean != manifest:  # last, since it tells which values are secrets
+        write_whole(folder / MANIFEST, f"{json.dumps(clean, indent=1)}\n".encode())
 
 
 def _record_without_secrets(line: bytes) -> bytes:

@@ -18,6 +18,7 @@ from ampbench.runner.progress import Progress
 from ampbench.store import folder as folders
 from ampbench.store.folder import MANIFEST
 from ampbench.store.manifest import Manifest
+from ampbench.store.secrets import remove_secrets
 from ampbench.studies import resuming
 from ampbench.studies.study import Study
 from ampbench.text import anonymous
@@ -67,6 +68,7 @@ def _start(study: Study, procedure: Procedure, plan: Plan, folder: Path, progres
 
 
 def _resume(study: Study, procedure: Procedure, stored: Manifest, folder: Path, progress: Progress) -> None:
+    remove_secrets(folder)
     if stored.plan.launcher == "slurm":
         request = apply_suite(study.stored_request(stored.request).changed(**procedure.request.given))
         submission.resume(stored, request, study.procedure, folder, progress)

@@ -16,6 +16,7 @@ from ampbench.report.tables.meanings import MEANINGS
 from ampbench.report.view import View
 from ampbench.report.wording.answer import Answer, Lead, Step
 from ampbench.report.wording.next_steps import after_timing, device_kind
+from ampbench.report.wording.notes import on_protection
 from ampbench.report.wording.snippets import snippet
 from ampbench.store.folder import write_whole
 from ampbench.studies.tune.plots import search_plots
@@ -48,7 +49,7 @@ class TuneView(View):
         if results[0].cell.stage != SEARCH:
             return super().answer(results)
         found, choice, cell = self.analysis, self.analysis.choice, results[0].cell
-        tone, notes = TONES.get(found.outcome, "problem"), cautions(choice)
+        tone, notes = TONES.get(found.outcome, "problem"), [*on_protection(results), *cautions(choice)]
         lines = lead_lines(found.outcome, choice, cell.precision, found.goal.tolerance, found.verdict)
         lead = Lead(*lines, self._after_the_search(results[0]))
         return Answer(

@@ -35,7 +35,6 @@ NO_TRACKERS = {
 MOST_NAMED = 20  # of the requests that were stopped
 NEARLY_FULL = 2**20  # bytes free
 LONGEST_TMPDIR = 75  # so that multiprocessing's sockets fit in it
-OWN_CODE = tuple(f"{Path(__file__).parents[3] / name}/" for name in ("ampbench", "ampbench_workloads"))
 
 
 class Protection:
@@ -61,7 +60,7 @@ class Protection:
         if self._guard and (names := sys.modules.keys() - self._modules):
             self._modules |= names
             files = (getattr(sys.modules.get(name), "__dict__", {}).get("__file__") for name in names)
-            not_own = (*self._generated, *OWN_CODE, f"{Path(os.__file__).parent}/")
+            not_own = (*self._generated, f"{Path(os.__file__).parent}/")
             for file in (file for file in files if isinstance(file, str) and "-packages/" not in file):
                 if not file.startswith(not_own):
                     self._write(source=file)

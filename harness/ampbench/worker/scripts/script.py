@@ -1,5 +1,7 @@
 """A user's script, as something that takes steps when it is told to."""
 
+import os
+
 from ampbench.errors import TaskError, Unsupported
 from ampbench.messages.faults import FORWARD, Place, Raised
 from ampbench.protocols.framework import Setting
@@ -64,5 +66,7 @@ class Script:
 
 def open_script(session: Session, setting: Setting, source: str, arguments: list[str]) -> None:
     """Opens the device, and hands the main thread over. The script starts at its first step."""
+    # Its autocast is switched off inside compiled code too, which no other precision or real run may reuse.
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{setting.scratch}/compiled"
     session.open(setting)
     session.main_thread_job = session.hold(ScriptProcess(source, arguments)).run
