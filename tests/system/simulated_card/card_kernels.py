@@ -157,7 +157,11 @@ def _lstm_cell(from_input, from_hidden, cell, input_bias=None, hidden_bias=None)
 
 
 # In place of kernels that only CUDA has. Autograd goes through their parts.
-COMPOSED = {"scaled_dot_product_attention": _attention, "_thnn_fused_lstm_cell": _lstm_cell}
+COMPOSED = {
+    "scaled_dot_product_attention": _attention,
+    "_thnn_fused_lstm_cell": _lstm_cell,
+    "mm.dtype": lambda left, right, dtype: left.to(dtype) @ right.to(dtype),
+}
 
 
 def _operators():
