@@ -175,7 +175,7 @@ class Analysis:
         trials = [
             trial_of(each.remedy, each, baseline, cell, self.plan) for each in self._remedies[cell.cell_id]
         ]
-        tried = on_trials(trials, cell.precision)
+        tried = on_trials(trials, cell.format)
         findings = [
             replace(each, remedy=f"{each.remedy} {tried}".strip()) if each in judged.faults else each
             for each in judged.findings

@@ -35,7 +35,7 @@ def _shortfall(trial: Trial) -> str:
     return "that left no arithmetic in 16 bits" if trial.low_precision_share == 0 else "that was not enough"
 
 
-def on_trials(trials: list[Trial], precision: str) -> str:
+def on_trials(trials: list[Trial], format_name: str) -> str:
     worked = [each for each in trials if each.worked]
     if not worked:
         return " ".join(
@@ -44,5 +44,5 @@ def on_trials(trials: list[Trial], precision: str) -> str:
     first, *others = worked
     text = f"ampbench tried {remedy_words(first.remedy)}, and that worked"
     if first.remedy.kind in ("line", "layer") and first.low_precision_share:
-        text += f", with {percent(first.low_precision_share)} of the arithmetic still in {precision}"
+        text += f", with {percent(first.low_precision_share)} of the arithmetic still in {format_name}"
     return f"{text}." + "".join(f" So did {remedy_words(each.remedy)}." for each in others)

@@ -93,7 +93,8 @@ def tune(
     layout: Names | None = None, fused_optimizer: Names | None = None, fused_attention: Names | None = None,
     pinned: Names | None = None, keep_freed_memory: Names | None = None, data: PathLike | None = None,
     workers: int | None = None, prefetch: int | None = None, as_: str | None = None,
-    out: PathLike | None = None, resume: bool = False, quiet: bool = False,
+    module: str | None = None, script_args: Sequence[object] | None = None, out: PathLike | None = None,
+    resume: bool = False, quiet: bool = False,
 ) -> Run:
     """Find which layers to keep in fp32, and write a recipe. Does what `ampbench tune` does."""
 

@@ -1,6 +1,6 @@
 """What a worker learns of a user's script."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ampbench.messages.faults import Place
 
@@ -15,6 +15,8 @@ class ScriptSurvey:
     own_format: str | None  # of its own AMP, if it has any
     batch_size: int | None  # None if its samples cannot be counted
     idle_autocast: str | None = None  # the kind of device that its autocast is for, if not the one in use
+    other_models: list[str] = field(default_factory=list)  # how the names of their layers start
+    applies_a_recipe: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

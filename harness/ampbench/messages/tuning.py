@@ -21,3 +21,12 @@ class ChoiceErrors:
     headroom: float | None
     headroom_layer: str | None
     raised: bool = False  # an exception, in the layer that `suspicion` names
+
+
+@dataclass(frozen=True)
+class ScriptChoice:
+    """What one run of a script showed of a choice."""
+
+    found: ChoiceErrors
+    share: float = 0.0  # of the arithmetic, in low precision
+    overflowed: bool = False  # the loss scale was too high for one of the batches

@@ -27,13 +27,7 @@ from ampbench.protocols.workload import Size, Workload
 from ampbench.text import without_home
 
 FRAMEWORK = "torch"
-FROM_THE_SCRIPT = (
-    work.BATCH_SIZE.name,
-    work.SHAPE.name,
-    work.RECIPE.name,
-    serving.SPARSITY.name,
-    speed.TUNED.name,
-)
+FROM_THE_SCRIPT = (work.BATCH_SIZE.name, work.SHAPE.name, serving.SPARSITY.name, speed.TUNED.name)
 USE_WATCH = (
     "Only PyTorch scripts can be measured step by step. To time any other command, use ampbench watch."
 )
@@ -71,12 +65,14 @@ def with_survey(plan: Plan, comparison_id: str, survey: ScriptSurvey, own_is_nam
     learnt: dict[str, int | float | str] = {
         "counts_steps": not survey.batch_size,
         "idle_autocast": survey.idle_autocast or "",
+        "other_models": " ".join(survey.other_models),
+        "applies_a_recipe": survey.applies_a_recipe,
     }
     cells = [
         replace(cell, mode=survey.mode, batch_size=survey.batch_size or 1, arguments=cell.arguments | learnt)
         for cell in own
     ]
-    if survey.own_format or own_is_named:
+    if (survey.own_format or own_is_named) and not cells[0].stage:
         reference_id = next((cell.cell_id for cell in cells if cell.role == "reference"), None)
         as_written = replace(
             cells[0], cell_id=f"{comparison_id}-{OWN}", role="candidate", reference_id=reference_id
@@ -120,7 +116,20 @@ def _does_anything(tree: ast.Module) -> bool:
     """Whether running it would do more than define things, such as a function that makes a Task."""
     statements = [each for each in tree.body if not isinstance(each, (ast.FunctionDef, ast.ClassDef))]
     calls = any(isinstance(node, ast.Call) for each in statements for node in ast.walk(each))
-    return calls and "ampbench" not in targets.imported_packages(tree)
+    return calls and _names_from_ampbench(tree) <= {"apply"}
+
+
+def _names_from_ampbench(tree: ast.Module) -> set[str]:
+    nodes = list(ast.walk(tree))
+    imports = (alias for node in nodes if isinstance(node, ast.Import) for alias in node.names)
+    package = {alias.asname or alias.name for alias in imports if alias.name == "ampbench"}
+    names = {
+        node.attr for node in nodes if isinstance(node, ast.Attribute) and ast.unparse(node.value) in package
+    }
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom) and (node.module or "").partition(".")[0] == "ampbench":
+            names |= {alias.name for alias in node.names}
+    return names
 
 
 def _check_options(request: Request) -> None:

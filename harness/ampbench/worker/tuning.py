@@ -1,30 +1,32 @@
-"""Measures one choice of fp32 layers for `tune`: its error on some batches, its coverage, and its speed."""
+"""Measures one choice of a Task's fp32 layers for `tune`: its errors, its coverage and its speed."""
 
 import hashlib
 import itertools
-import math
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
 
-from ampbench.errors import TaskError, Unsupported
+from ampbench.errors import Unsupported
 from ampbench.messages.timing import BatchSeen
 from ampbench.messages.tuning import ChoiceErrors, ModelOutline
 from ampbench.protocols.auditable import Batch, Tunable, untimed
 from ampbench.protocols.precision import FORMATS
-from ampbench.protocols.recipe import LOSS, WHOLE_MODEL
+from ampbench.protocols.recipe import WHOLE_MODEL
 from ampbench.protocols.task import Stepper
 from ampbench.worker.audit import numerics
-from ampbench.worker.audit.distance import Distance, newly_non_finite
+from ampbench.worker.audit.choices import (
+    MOST_BATCHES,
+    check_reference,
+    choice_errors,
+    macs_by_layer,
+    share_in,
+)
 from ampbench.worker.audit.observation import Observation
 from ampbench.worker.data.nesting import arrays_in, converted
 from ampbench.worker.diagnosis.protocols import Eager
 from ampbench.worker.experiments.pace import Side, take_turns
 from ampbench.worker.session import Session
 from ampbench.worker.timing import TimedLoop
-
-MOST_BATCHES = 8
 
 
 class Tuning:
@@ -51,25 +53,15 @@ class Tuning:
         self._batches = list(distinct.values())[:MOST_BATCHES]
 
     def describe(self, settings: dict[str, str]) -> ModelOutline:
-        reference = self._reference(0)
-        if any(digest.invalid for digest in reference.outputs) or not reference.gradients_are_finite:
-            raise TaskError(
-                "The model gives NaN or infinity in fp32 too, so no choice of precisions can mend it."
-            )
-        if not any(digest.peak for digest in reference.outputs):
-            raise TaskError("The model gives no floating-point output, or only zeros, to compare.")
-        macs: Counter[str] = Counter()
+        check_reference(self._reference(0))
         with self._auditable.kept([WHOLE_MODEL]):
-            for operator in self._auditable.trace(self._placed(0)).operators:
-                macs[operator.layer] += operator.macs
+            macs = macs_by_layer(self._auditable.trace(self._placed(0)))
         seen = BatchSeen(batch_size=self._batches[0].samples, input_shape=self._batches[0].sample_shape)
         layers = self._auditable.called_layers(self._placed(0))
         return ModelOutline(len(self._batches), layers, macs, seen, settings)
 
     def evaluate(self, kept: list[str], batches: list[int]) -> ChoiceErrors:
-        errors: list[float] = []
-        suspicion: dict[str, float] = {}
-        peaks = [(0.0, "")]
+        pairs = []
         for index in batches:
             reference = self._reference(index)
             with self._auditable.kept(kept), untimed(self._auditable):
@@ -81,29 +73,12 @@ class Tuning:
                     if not (layer := self._layer_that_raises(error, index)):
                         raise
                     return ChoiceErrors([None] * len(batches), {layer: 1.0}, None, None, raised=True)
-            moved = Distance()
-            moved.add(seen, reference)
-            finite = numerics.finiteness([seen], [reference])
-            sound = (
-                finite.outputs_finite and not finite.non_finite_gradient and moved.output_error is not None
-            )
-            errors.append(max(moved.output_error or 0, moved.gradients.error or 0) if sound else math.inf)
-            for name, score in self._suspects(seen, reference, moved).items():
-                suspicion[name] = max(score, suspicion.get(name, 0))
-            peaks += [
-                (digest.peak, key[0])
-                for key, digest in reference.layers.items()
-                if seen.dtypes.get(key) == self._format.dtype
-            ]
-        peak, layer = max(peaks, key=lambda each: each[0])  # the first, since later layers pass it on
-        known = [error if error < math.inf else None for error in errors]
-        return ChoiceErrors(known, suspicion, self._format.largest / peak if peak else None, layer or None)
+            pairs.append((seen, reference))
+        return choice_errors(pairs, self._format)
 
     def coverage(self, kept: list[str]) -> float:
         with self._auditable.kept(kept), untimed(self._auditable):
-            operators = self._auditable.trace(self._placed(0)).operators
-        narrow = sum(each.macs for each in operators if each.dtype == self._format.dtype)
-        return narrow / max(sum(each.macs for each in operators), 1)
+            return share_in(self._format, self._auditable.trace(self._placed(0)))
 
     def race(self, kept: list[str], other: list[str], seconds: float) -> float:
         """How many times as fast the other choice is. The whole model in fp32 needs no loss scaling."""
@@ -139,23 +114,6 @@ class Tuning:
                     self._auditable, self._weights, self._batches[index]
                 )
         return self._references[index]
-
-    def _suspects(self, seen: Observation, reference: Observation, moved: Distance) -> dict[str, float]:
-        """The error that each layer adds to the largest before it; 1 for one that overflows."""
-        worst, finite = 0.0, True
-        scores: dict[str, float] = {}
-        for key, digest in seen.layers.items():
-            name, theirs = key[0], reference.layers.get(key)
-            overflows = (
-                theirs and seen.dtypes[key] == self._format.dtype and theirs.peak > self._format.largest
-            )
-            broke = finite and newly_non_finite(digest, theirs)
-            error = (moved.layers[name].error or 0) if finite else 0
-            scores[name] = max(scores.get(name, 0), 1.0 if overflows or broke else min(error - worst, 1))
-            worst, finite = max(worst, error), finite and not broke
-        if finite and not math.isfinite(seen.loss or 0):
-            scores[LOSS] = 1.0
-        return scores
 
 
 def start_tuning(session: Session, train_first: bool) -> ModelOutline:

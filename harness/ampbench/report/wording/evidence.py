@@ -7,6 +7,7 @@ from ampbench.analysis.findings import DISCRETE_CHOICE, FP16_UNDER_BF16
 from ampbench.analysis.findings.places import layer_words
 from ampbench.analysis.result import CellResult
 from ampbench.figures import percent
+from ampbench.messages.scripts import OWN
 from ampbench.plan.cell import CONCURRENT
 from ampbench.report.wording.notes import shared_lines
 from ampbench.text import counted, listed
@@ -143,7 +144,8 @@ def _numerics_problem(result: CellResult) -> str | None:
         words, reason = "fails", result.findings[0].message
     # It becomes the second half of a sentence, but a layer's name keeps its case.
     continued = reason[0].lower() + reason[1:] if reason.startswith(("The ", "Of ", "Line ")) else reason
-    return f"{result.label} {words}: {continued}" if words else None
+    subject = "The script's AMP" if result.cell.runs_as == OWN else result.label  # a format keeps its case
+    return f"{subject} {words}: {continued}" if words else None
 
 
 def _only_disengaged(result: CellResult) -> bool:

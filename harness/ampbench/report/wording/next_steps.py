@@ -116,7 +116,7 @@ def remedies(results: list[CellResult], commands: Commands) -> Iterator[Step]:
         kept = [str(each.place.layer) for each in worked if each.kind == "layer"]
         if kept and first.cell.framework == "torch" and not kept[0].startswith("("):
             layers = [*(first.cell.keep_fp32 or ()), *kept]
-            yield Step(f"To fix {names}: {text}", snippets.keeping_in_fp32(first.cell.runs_as, layers))
+            yield Step(f"To fix {names}: {text}", snippets.keeping_in_fp32(first.cell, layers))
         elif first.cell.format == "int8" and not first.cell.is_pruned:
             yield _after_int8(first, text, commands)
         elif not worked and _can_be_tuned(first) and not first.did_not_engage:
@@ -137,7 +137,7 @@ def _after_int8(result: CellResult, remedy: str, commands: Commands) -> Step:
 def _can_be_tuned(result: CellResult) -> bool:
     cell = result.cell
     is_autocast = cell.runs_as in ("fp16", "bf16") and not cell.is_for_serving
-    return cell.framework == "torch" and is_autocast and cell.audited and not cell.is_script
+    return cell.framework == "torch" and is_autocast and cell.audited
 
 
 def _remedy(result: CellResult) -> str | None:
@@ -152,7 +152,7 @@ def _remedy(result: CellResult) -> str | None:
             if result.verdict.first_bad_layer
             else "Use a more precise format."
         )
-        return on_trials(result.trials, cell.precision) or usual
+        return on_trials(result.trials, cell.format) or usual
     if not result.did_not_engage or cell.role != "candidate":
         return None
     if result.used_no_amp:

@@ -1,7 +1,7 @@
 """The code with which a user gets, in their own program, the precision that a cell measured."""
 
 from ampbench.plan.cell import Cell
-from ampbench.protocols.recipe import LOSS
+from ampbench.protocols.recipe import LOSS, WHOLE_MODEL
 from ampbench.protocols.speed_options import PROCESS_OPTIONS
 
 DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
@@ -32,14 +32,26 @@ def snippet(cell: Cell, device: str) -> str | None:
     return f"# Start Python with {settings}\n{code}" if code and settings else code
 
 
-def keeping_in_fp32(precision: str, layers: list[str]) -> str:
-    recipe = {"precision": precision, "keep_fp32": layers}
-    return f"ampbench.apply(model, {recipe!r})"
+def keeping_in_fp32(cell: Cell, layers: list[str]) -> str:
+    """A line for each model, since a script may have several."""
+    others = str(cell.arguments.get("other_models", "")).split()
+    by_model: dict[str, list[str]] = {"": []} | {prefix: [] for prefix in others}
+    for name in layers:
+        first, _, rest = name.partition(".")
+        prefix, within = (first, rest or WHOLE_MODEL) if first in others else ("", name)
+        by_model[prefix].append(within)
+    lines = []
+    for number, (prefix, names) in enumerate(by_model.items(), start=1):
+        recipe = {"precision": cell.format, "keep_fp32": names}
+        kind = f", a {prefix.removesuffix(str(number))}" if prefix else ""
+        which = f"  # model {number} in the order in which the script calls them{kind}" if others else ""
+        lines += [f"ampbench.apply(model, {recipe!r}){which}"] if names else []
+    return "\n".join(lines)
 
 
 def _torch(cell: Cell, device: str) -> str | None:
     if layers := [name for name in cell.keep_fp32 or () if name != LOSS]:
-        return f"{keeping_in_fp32(cell.runs_as, layers)}\n{_autocast(cell, device)}"
+        return f"{keeping_in_fp32(cell, layers)}\n{_autocast(cell, device)}"
     if cell.runs_as in DTYPES:
         return _autocast(cell, device)
     if cell.runs_as.endswith("-pure"):

@@ -8,6 +8,7 @@ from ampbench.options.declared.timing import MAX_ROUNDS, ROUNDS
 from ampbench.options.declared.work import CONTROL, PRECISION, RECIPE, TARGETS
 from ampbench.options.kinds import Kind
 from ampbench.options.option import Group, Option
+from ampbench.options.scripts import SCRIPT_OPTIONS
 from ampbench.plan.autocast_rules import AS
 from ampbench.studies.study import Study
 
@@ -40,8 +41,11 @@ _SHARED = Group.WORK, _PRECISION, ONE_DEVICE, Group.TIMING, _ROUNDS, Group.SPEED
 STUDY = Study(
     "tune",
     "Find which layers to keep in fp32, and write a recipe.",
-    select(TOLERANCE, OBJECTIVE, EVALUATIONS, *_SHARED, without=[CONTROL, RECIPE, COMPILE]),
-    TARGETS.only_once(help="A PyTorch workload, or your own file.py:function.", required=True),
+    select(TOLERANCE, OBJECTIVE, EVALUATIONS, *_SHARED, *SCRIPT_OPTIONS, without=[CONTROL, RECIPE, COMPILE]),
+    TARGETS.only_once(
+        help="A PyTorch workload, your own file.py:function, or a script.py with its arguments after --.",
+        default_text="",
+    ),
     position=5,
     fails_if="it finds no recipe",
     procedure=f"{__name__}.conduct:TuneProcedure",

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from ampbench.decoding import decode
 from ampbench.errors import UsageError
+from ampbench.options.declared.work import TARGETS
+from ampbench.options.scripts import MODULE
 from ampbench.plan.autocast_rules import for_a_gpu
 from ampbench.plan.cell import SEARCH, Plan
 from ampbench.plan.comparison import regrouped, with_recipe
@@ -22,6 +24,8 @@ from ampbench.studies.tune.searching import search_in
 class TuneProcedure(Procedure):
     def plan(self) -> Plan:
         request = self.request
+        if TARGETS.name not in request.given and not request[MODULE]:
+            raise UsageError("Name the model or the script to tune, as in ampbench tune train.py.")
         check_one_device("ampbench tune", request)
         plan = make_plan(request)
         if request[OBJECTIVE] != "speed":  # which is timed, and so is always the real device's
@@ -56,7 +60,11 @@ class TuneProcedure(Procedure):
             (decode(each, Choice).kept_fp32 for each in finished_records(folder) if each["kind"] == "worker"),
             None,
         )
-        cells = [] if kept is None else Goal.of(plan).cells
+        searched = plan.cells[0]  # a script's mode and batch size were learnt after the goal was set
+        cells = [
+            replace(cell, mode=searched.mode, batch_size=searched.batch_size, arguments=searched.arguments)
+            for cell in (() if kept is None else Goal.of(plan).cells)
+        ]
         if kept and kept != [WHOLE_MODEL]:
             cells.append(with_recipe(cells[1], kept))
         return replace(plan, cells=(*plan.cells, *cells), growing=False)

@@ -1,28 +1,20 @@
-"""Carries a search out in one worker, records each evaluation, and validates the result on unseen batches."""
+"""Carries a search out, records each evaluation, and validates the result on unseen batches."""
 
 from dataclasses import replace
 
 from ampbench.messages.timing import Built
-from ampbench.messages.tuning import ChoiceErrors
 from ampbench.protocols.recipe import LEAST_HEADROOM
 from ampbench.runner.cells.workers import WorkerRunner
-from ampbench.runner.processes.commands import Command, Reply, command
+from ampbench.studies.tune.measuring import WorkerGone, choices_of
 from ampbench.studies.tune.records import Choice, Evaluation, Goal
 from ampbench.studies.tune.search import EVERYTHING, OutOfBudget, Search, Verdict
 from ampbench.studies.tune.tree import Kept, Tree
 from ampbench.text import counted
-from ampbench.worker.tuning import Tuning, start_tuning
 
 SEARCHED_BATCHES = 2
-RACE_SECONDS = 1.0
-
-
-class WorkerGone(Exception):
-    pass
 
 
 def search_in(runner: WorkerRunner) -> None:
-    runner.configure()
     try:
         runner.note(_Searcher(runner).run())
     except WorkerGone:
@@ -34,7 +26,8 @@ class _Searcher:
     def __init__(self, runner: WorkerRunner) -> None:
         self._runner, self._goal = runner, Goal.of(runner.plan)
         self._spent, self._out_of_budget, self._plain_raises = 0, False, False
-        model = self._ask(command(start_tuning, train_first=runner.cell.fresh), "building the model")
+        self._choices = choices_of(runner)
+        model = self._choices.outline()
         runner.note(model.seen)
         runner.note(Built(settings=model.settings))
         self._tree = Tree(model.layers, model.macs)
@@ -51,7 +44,7 @@ class _Searcher:
             search.for_headroom()
             if self._goal.objective == "speed":
                 search.for_speed(self._race)
-            checked = self._measure(search.kept, self._unseen or self._seen, "being validated")
+            checked = self._choices.errors(sorted(search.kept), self._unseen or self._seen, "being validated")
             failed = [
                 index
                 for index, error in zip(self._unseen, checked.errors, strict=False)
@@ -68,7 +61,7 @@ class _Searcher:
             kept_shares=[1 - self._tree.coverage(frozenset([name])) for name in kept],
             needed_fp32=self._tree.in_order(accurate),
             needed_share=self._tree.coverage(accurate),
-            low_precision_share=self._ask(command(Tuning.coverage, kept=kept), "being validated"),
+            low_precision_share=self._choices.share(kept),
             plain_error=self._errors.get(frozenset()),
             plain_raises=self._plain_raises,
             search_error=self._errors[search.kept],
@@ -80,14 +73,6 @@ class _Searcher:
             search_batches=len(self._seen),
             validation_batches=len(self._unseen),
         )
-
-    def _ask(self, asked: Command[Reply], stage: str) -> Reply:
-        if (reply := self._runner.ask(asked, stage)) is None:
-            raise WorkerGone
-        return reply
-
-    def _measure(self, kept: Kept, batches: list[int], stage: str) -> ChoiceErrors:
-        return self._ask(command(Tuning.evaluate, kept=sorted(kept), batches=batches), stage)
 
     def _within(self, error: float | None) -> bool:
         return error is not None and error <= self._goal.tolerance
@@ -114,7 +99,7 @@ class _Searcher:
 
     def _evaluate(self, kept: Kept) -> Verdict:
         self._spend(reserved=self._goal.objective == "speed")  # for the race against all of fp32
-        found = self._measure(kept, self._seen, "being evaluated")
+        found = self._choices.errors(sorted(kept), self._seen, "being evaluated")
         error = self._errors[kept] = _worst(found.errors)
         self._plain_raises |= found.raised and not kept
         self._record(replace(self._trial(kept), error=error, passes=self._within(error), raised=found.raised))
@@ -128,8 +113,7 @@ class _Searcher:
             self._spent += 1
         else:
             self._spend(reserved=1)
-        race = command(Tuning.race, kept=sorted(kept), other=sorted(other), seconds=RACE_SECONDS)
-        gain = self._ask(race, "being timed")
+        gain = self._choices.gain(sorted(kept), sorted(other))
         self._record(replace(self._trial(other), gain=gain))
         return gain
 

@@ -90,9 +90,7 @@ def cautions(choice: Choice) -> list[str]:
         return []
     notes = []
     if not choice.validation_batches:
-        notes.append(
-            "The task gives only one batch, so nothing was validated on unseen inputs. Give it more."
-        )
+        notes.append("The model got only one batch, so nothing was validated on unseen inputs. Give it more.")
     if LOSS in choice.kept_fp32:
         notes.append(
             "ampbench.apply() cannot reach your loss. Call that outside autocast, on outputs with .float()."

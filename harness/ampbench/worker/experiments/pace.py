@@ -29,14 +29,14 @@ class Side:
 
     def __init__(
         self,
-        stepper: Stepper | Repeated,
+        stepper: Stepper | Repeated | TimedLoop,
         arranged: Callable[[], AbstractContextManager[object]] = nullcontext,
         warmup_steps: int = 1,
     ) -> None:
         self._arranged = arranged
         self.seconds, self.steps, self.samples = 0.0, 0, 0
         with arranged():
-            self._loop = TimedLoop(stepper)
+            self._loop = stepper if isinstance(stepper, TimedLoop) else TimedLoop(stepper)
             self._loop.block(warmup_steps)
             self._step_seconds: float = self._loop.block(1).seconds
 

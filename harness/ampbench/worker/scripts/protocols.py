@@ -1,14 +1,18 @@
 """What an adapter may add, so that it can run a user's script."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
 from ampbench.messages.audits import Census
 from ampbench.messages.scripts import OwnLoop, ScriptSurvey
+from ampbench.protocols.auditable import Trace
 from ampbench.protocols.task import Health
 from ampbench.worker.audit.observation import Observation
 from ampbench.worker.diagnosis.tracker import FaultTracker
 from ampbench.worker.scripts.clock import StepClock
+
+FIRST_SCALE = 2.0**16  # GradScaler's default
 
 
 @dataclass
@@ -19,6 +23,8 @@ class Recording:
         None  # the steps to record, from 1; None for the first that are not skipped
     )
     bits: int | None = None  # to which weights and inputs are rounded, for the model's sensitivity
+    first_scale: float = FIRST_SCALE  # of the loss scaling that ampbench adds for fp16
+    input_hashes: dict[int, bytes] | None = None  # by step; None if they are not wanted
     seen: dict[int, Observation] = field(default_factory=dict)
     update_norms: dict[int, float] = field(default_factory=dict)
     moved_shares: dict[str, float] = field(default_factory=dict)
@@ -45,9 +51,15 @@ class ScriptHooks(Protocol):
     def install(self) -> None:
         """On the script's thread, before it starts."""
 
+    def keep(self, names: Sequence[str]) -> None:
+        """Between steps: keeps these layers in fp32, in place of those that were kept before."""
+
     def health(self) -> Health: ...
 
     def survey(self) -> ScriptSurvey: ...
+
+    def trace(self) -> Trace:
+        """Of the last step that was recorded."""
 
     def census(self) -> Census: ...
 

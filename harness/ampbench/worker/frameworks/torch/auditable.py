@@ -137,8 +137,9 @@ class TorchAuditableTask:
         """The whole model includes whatever the user's step does outside its layers."""
         is_all = WHOLE_MODEL in names and self._stepper.task.step
         loss_too = self._stepper.loss_in_fp32 or any(name.startswith((LOSS, WHOLE_MODEL)) for name in names)
+        layers = recipes.layers_of(self._model)
         with (
-            replaced(self._stepper, dtype=None) if is_all else recipes.kept(self._model, names),
+            replaced(self._stepper, dtype=None) if is_all else recipes.kept(layers, names),
             replaced(self._stepper, loss_in_fp32=loss_too),
         ):
             yield

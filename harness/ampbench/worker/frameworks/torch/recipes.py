@@ -2,7 +2,7 @@
 
 import difflib
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
@@ -60,7 +60,10 @@ def apply(model: Model, recipe: Source) -> Model:
 
     Raises UsageError, having changed nothing, if the model lacks any of them.
     """
-    keep(model, names := read_recipe(recipe).keep_fp32)
+    names = read_recipe(recipe).keep_fp32
+    if not isinstance(model, nn.Module):
+        raise UsageError(f"A recipe is for a torch.nn.Module, not {type(model).__name__}.")
+    keep(layers_of(model), names)
     if LOSS in names:
         warnings.warn(
             "This recipe also needs the loss in fp32: call it outside autocast, on .float() outputs.",
@@ -69,13 +72,25 @@ def apply(model: Model, recipe: Source) -> Model:
     return model
 
 
-def keep(model: nn.Module, names: Iterable[str]) -> list[nn.Module]:
-    """Returns the layers that were not kept already."""
-    if not isinstance(model, nn.Module):
-        raise UsageError(f"A recipe is for a torch.nn.Module, not {type(model).__name__}.")
+def unwrapped(model: nn.Module) -> nn.Module:
+    """Without the wrappers that compiling it or training it on several ranks puts round it."""
     while isinstance(model, nn.parallel.DistributedDataParallel) or hasattr(model, "_orig_mod"):
         model = next(model.children())
-    layers = {name or WHOLE_MODEL: layer for name, layer in model.named_modules(remove_duplicate=False)}
+    return model
+
+
+def layers_of(model: nn.Module, prefix: str = "") -> dict[str, nn.Module]:
+    """By the names that a recipe gives them."""
+    named = unwrapped(model).named_modules(prefix=prefix, remove_duplicate=False)
+    return {name or WHOLE_MODEL: layer for name, layer in named}
+
+
+def has_kept_layers(model: nn.Module) -> bool:
+    return any(isinstance(layer.forward, _InFp32) for layer in model.modules())
+
+
+def keep(layers: Mapping[str, nn.Module], names: Iterable[str]) -> list[nn.Module]:
+    """Keeps the named layers in fp32, and returns those that were not kept already."""
     names = [name for name in names if not name.startswith(LOSS)]  # which is no part of the model
     if missing := [name for name in names if name not in layers]:
         near = difflib.get_close_matches(missing[0], layers, n=1)
@@ -96,8 +111,8 @@ def keep(model: nn.Module, names: Iterable[str]) -> list[nn.Module]:
 
 
 @contextmanager
-def kept(model: nn.Module, names: Iterable[str]) -> Iterator[None]:
-    changed = keep(model, names)
+def kept(layers: Mapping[str, nn.Module], names: Iterable[str]) -> Iterator[None]:
+    changed = keep(layers, names)
     try:
         yield
     finally:

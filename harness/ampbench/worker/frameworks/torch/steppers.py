@@ -53,7 +53,7 @@ class TorchStepper:
         self._held_dtype = torch.float32 if self._remedy == "master-weights" else self.dtype or torch.float32
         self.loss_in_fp32 = any(name.startswith(LOSS) for name in setting.keep_fp32)
         self.prepare_weights(setting)
-        recipes.keep(self.model, setting.keep_fp32)
+        recipes.keep(recipes.layers_of(self.model), setting.keep_fp32)
         self._options = options = setting.options
         if options.get("layout") == "nhwc":
             internals.convert_tensors(self.model, speed_options.channels_last)

@@ -14,6 +14,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from ampbench.errors import Unsupported
 from ampbench.worker.frameworks.torch import internals
 from ampbench.worker.frameworks.torch.internals import tree_map
+from ampbench.worker.frameworks.torch.recipes import unwrapped
 from ampbench.worker.scripts.process import Refusal
 
 Inputs = tuple[tuple[Any, ...], dict[str, Any]]
@@ -83,6 +84,11 @@ class Events:
         patch(torch.distributed, "init_process_group", _only_one_rank)
         for name in ("spawn", "start_processes"):
             patch(torch.multiprocessing, name, _refuse_ranks)
+
+    def prefix_of(self, model: nn.Module) -> str:
+        """The first model's layers have their own names. Another's start with its class and number."""
+        earlier = [*self.models, model].index(model)
+        return f"{type(unwrapped(model)).__name__}{earlier + 1}" if earlier else ""
 
     def skipped_by_the_script(self, optimizer: Optimizer) -> None:
         """Its own scaler then calls no optimizer."""

@@ -1,5 +1,6 @@
 """Puts together the listeners that a cell needs, and answers the worker's questions about the script."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,22 +10,26 @@ from torch import nn
 from ampbench.errors import TaskError
 from ampbench.messages.audits import Census
 from ampbench.messages.scripts import OWN, OwnLoop, ScriptSurvey
-from ampbench.protocols.auditable import Array
+from ampbench.protocols.auditable import Array, Trace
 from ampbench.protocols.framework import Adapter, Setting
+from ampbench.protocols.recipe import LOSS, WHOLE_MODEL
 from ampbench.protocols.task import Health
 from ampbench.worker.audit.engagement import census_of, with_float32_errors
 from ampbench.worker.data.nesting import outputs_are_finite
 from ampbench.worker.diagnosis.tracker import FaultTracker
+from ampbench.worker.frameworks.torch.diagnosis.remedies import LineInFp32
 from ampbench.worker.frameworks.torch.outputs import floats_in
+from ampbench.worker.frameworks.torch.recipes import has_kept_layers
 from ampbench.worker.frameworks.torch.scripts.counting import StepFinder
 from ampbench.worker.frameworks.torch.scripts.events import Events, Inputs, Listener, patch
+from ampbench.worker.frameworks.torch.scripts.kept_layers import KeptLayers
 from ampbench.worker.frameworks.torch.scripts.outside_amp import OutsideAutocast, OutsideScaler
 from ampbench.worker.frameworks.torch.scripts.own_amp import OwnAmp
 from ampbench.worker.frameworks.torch.scripts.recording import StepRecorder
 from ampbench.worker.frameworks.torch.steppers import AUTOCAST_DTYPES, FORMAT_NAMES
 from ampbench.worker.scripts.clock import StepClock
 from ampbench.worker.scripts.process import Refusal
-from ampbench.worker.scripts.protocols import Recording
+from ampbench.worker.scripts.protocols import FIRST_SCALE, Recording
 
 
 class TorchScriptHooks(Listener):
@@ -47,15 +52,23 @@ class TorchScriptHooks(Listener):
             self._autocast = OutsideAutocast(
                 events, device, AUTOCAST_DTYPES.get(setting.format), adapter.enforce_precision
             )
-            self._scaler = (
-                OutsideScaler(events) if (setting.format, setting.mode) == ("fp16", "train") else None
-            )
+            if (setting.format, setting.mode) == ("fp16", "train"):
+                self._scaler = OutsideScaler(events, recording.first_scale if recording else FIRST_SCALE)
         if recording:
-            self._recorder = StepRecorder(recording, self._finder, clock, setting, tracker)
-        # The finder is the last to hear of a step's end, since it may pause the script there.
-        listeners = self, self._finder, self._own, self._autocast, self._recorder, self._scaler
-        events.listeners = [listener for listener in listeners if listener]
+            self._recorder = StepRecorder(recording, events, self._finder, clock, setting, tracker)
+        self._kept = KeptLayers(events)
         self._compiles = self._differentiates = False
+        self.keep(setting.keep_fp32)
+
+    def keep(self, names: Sequence[str]) -> None:
+        self._kept.choose(names)
+        if self._autocast:
+            self._autocast.covers_the_models = WHOLE_MODEL not in names
+            self._autocast.covers_the_loss = not any(name.startswith(LOSS) for name in names)
+        scaler = None if WHOLE_MODEL in names else self._scaler
+        # The finder is the last to hear of a step's end, since it may pause the script there.
+        listeners = self, self._finder, self._own, self._autocast, self._kept, self._recorder, scaler
+        self._events.listeners = [listener for listener in listeners if listener]
 
     @property
     def has_optimizer(self) -> bool:
@@ -80,6 +93,9 @@ class TorchScriptHooks(Listener):
         self._finder.install()
         if amp := self._own or self._autocast:
             amp.install()
+        if self._setting.remedy.get("kind") == "line":
+            place = self._setting.remedy["place"]
+            LineInFp32(place["file"], place["line"]).__enter__()  # for as long as the script runs
         if self._recording or self._setting.format == OWN:
             torch.compiler.set_stance("force_eager")  # hooks cannot see into compiled code
             patch(torch, "compile", self._noting_compile)
@@ -98,6 +114,8 @@ class TorchScriptHooks(Listener):
         self._differentiates = True
 
     def health(self) -> Health:
+        if self._finder.calls:
+            self._kept.require_all()
         result, count = self._finder.last_result, self._finder.count
         shape = count.sample_shape if count else ()
         if not self._finder.is_training:
@@ -116,7 +134,13 @@ class TorchScriptHooks(Listener):
             FORMAT_NAMES.get(dtype) if dtype and dtype in AUTOCAST_DTYPES.values() else None,
             (count and count.samples) or None,
             own.idle_autocast if own else None,
+            [self._events.prefix_of(model) for model in list(self._events.models)[1:]],
+            any(map(has_kept_layers, self._events.models)),
         )
+
+    def trace(self) -> Trace:
+        assert self._recorder
+        return self._recorder.trace
 
     def census(self) -> Census:
         assert self._recorder and self._recording

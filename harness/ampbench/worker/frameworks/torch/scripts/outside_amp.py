@@ -15,7 +15,7 @@ from ampbench.worker.frameworks.torch.recipes import call_in_fp32
 from ampbench.worker.frameworks.torch.scripts.events import Events, Inputs, Listener, patch
 from ampbench.worker.frameworks.torch.widening import NARROW
 
-FIRST_SCALE, GROWTH_STEPS = 2.0**16, 2000  # GradScaler's defaults
+GROWTH_STEPS = 2000  # GradScaler's default
 
 
 def _widened(value: Any) -> Any:
@@ -35,6 +35,7 @@ class OutsideAutocast(Listener):
     ) -> None:
         self._events, self._device, self._dtype, self._enforce = events, device, dtype, enforce
         self._is_on = self._stays_on = False
+        self.covers_the_models = self.covers_the_loss = True
         self._ignored: list[bool] = []
         self.widened_weights = self.kept_bce_in_fp32 = False
 
@@ -48,8 +49,9 @@ class OutsideAutocast(Listener):
         if model not in self._events.models:
             self._enforce()  # the script may have switched TF32 on
             self.widened_weights |= model is not None and self._give_master_weights(model)
-        if self._dtype:
-            self._stays_on = self._is_on or (torch.is_grad_enabled() and bool(self._events.optimizers))
+        if self._dtype and self.covers_the_models:
+            is_training = torch.is_grad_enabled() and bool(self._events.optimizers)
+            self._stays_on = self._is_on or (is_training and self.covers_the_loss)
             self._switch(True)
         return _widened(inputs) if self.widened_weights else inputs
 
@@ -121,9 +123,9 @@ def _switched_off(original: Any, scaler: Any, *args: Any, **kwargs: Any) -> None
 class OutsideScaler(Listener):
     """Loss scaling that the script cannot see: its gradients are unscaled after every backward pass."""
 
-    def __init__(self, events: Events) -> None:
+    def __init__(self, events: Events, first_scale: float) -> None:
         self._events = events
-        self.scale, self._clean_steps = FIRST_SCALE, 0
+        self.scale, self._clean_steps = first_scale, 0
         self._overflowed: dict[Optimizer | None, Tensor] = {}
         self._groups: dict[Optimizer | None, list[Tensor]] = {}  # None has the parameters of no optimizer
         self._known = (0, 0)

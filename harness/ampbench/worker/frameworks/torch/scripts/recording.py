@@ -3,6 +3,7 @@
 While steps are recorded, every update is undone. Each precision then meets the same weights and batches.
 """
 
+import hashlib
 import math
 from collections import ChainMap
 from contextlib import ExitStack
@@ -26,8 +27,9 @@ from ampbench.worker.frameworks.torch.optimizers import parameters_of
 from ampbench.worker.frameworks.torch.outputs import floats_in, outputs_to_compare
 from ampbench.worker.frameworks.torch.places import Places
 from ampbench.worker.frameworks.torch.randomness import SameDraws
+from ampbench.worker.frameworks.torch.recipes import unwrapped
 from ampbench.worker.frameworks.torch.scripts.counting import StepFinder
-from ampbench.worker.frameworks.torch.scripts.events import Inputs, Listener
+from ampbench.worker.frameworks.torch.scripts.events import Events, Inputs, Listener
 from ampbench.worker.frameworks.torch.widening import NARROW, WidenedProducts
 from ampbench.worker.scripts.clock import StepClock
 from ampbench.worker.scripts.protocols import Recording
@@ -44,12 +46,14 @@ class StepRecorder(Listener):
     def __init__(
         self,
         recording: Recording,
+        events: Events,
         finder: StepFinder,
         clock: StepClock,
         setting: Setting,
         tracker: FaultTracker | None,
     ) -> None:
         self._recording, self._finder, self._clock, self._tracker = recording, finder, clock, tracker
+        self._events = events
         self._widens = setting.format_is_emulated or bool(setting.autocast_rules)
         self._is_training = setting.mode == "train"
         self._layers: dict[nn.Module, str] = {}
@@ -67,6 +71,13 @@ class StepRecorder(Listener):
         if self._modes is None:
             self._modes = self._entered_modes(is_a_step=torch.is_grad_enabled() or not self._is_training)
             self._closes_with_the_call = not (torch.is_grad_enabled() and self._is_training)
+        if (hashes := self._recording.input_hashes) is not None:
+            contents = [
+                to_host(each.to_dense()).tobytes() for each in arrays_in(inputs) if torch.is_tensor(each)
+            ]
+            hashes[self._number] = hashlib.sha256(
+                b"".join([hashes.get(self._number, b""), *contents])
+            ).digest()
         if bits := self._recording.bits:
             return map_arrays(lambda each: _rounded(each, bits), inputs)  # type: ignore[no-any-return]
         return inputs
@@ -150,15 +161,14 @@ class StepRecorder(Listener):
         self._start_step()
 
     def _meet(self, model: nn.Module) -> None:
-        """The first model's layers have their own names. Another's start with its class's."""
-        prefix = f"{type(model).__name__}{len(self._models) + 1}" if self._models else ""
+        prefix = self._events.prefix_of(model)
         self._models[model] = prefix or WHOLE_MODEL
-        for name, layer in getattr(model, "_orig_mod", model).named_modules(prefix=prefix):
+        for name, layer in unwrapped(model).named_modules(prefix=prefix):
             if name != prefix:
                 self._layers.setdefault(layer, name)
             if isinstance(layer, nn.RNNBase):
                 layer.dropout = 0.0
-        for name, parameter in getattr(model, "_orig_mod", model).named_parameters(prefix):
+        for name, parameter in unwrapped(model).named_parameters(prefix):
             self._parameters.setdefault(parameter, name)
             if self._recording.bits:
                 parameter.detach().copy_(_rounded(parameter.detach(), self._recording.bits))
