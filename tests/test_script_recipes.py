@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+import shlex
 
 import pytest
 
@@ -83,6 +84,13 @@ def test_a_search_for_speed_races_choices_and_times_the_scripts_own_mode_and_bat
 def test_only_steps_with_other_inputs_count_as_validation(arguments, unseen):
     _, found = tuned(*arguments)
     assert (found["kept_fp32"], found["validation_batches"]) == (["loud"], unseen)
+
+
+def test_the_command_that_follows_a_failed_search_runs_as_it_is_printed():
+    run, found = tuned("--infer", tolerance=1e-9, evaluations=2)
+    assert found["outcome"] == "out-of-budget"
+    again = cli(*shlex.split(run.answers[0].lead.next_step.code)[1:], status=1)
+    assert "of at most 6:" in again.stderr
 
 
 def test_a_recipe_for_another_model_is_refused_with_the_nearest_name(tmp_path):

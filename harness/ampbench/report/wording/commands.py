@@ -72,7 +72,8 @@ class Commands:
 
     def _work(self, cells: list[Cell]) -> dict[str, object]:
         cell, asked, images = cells[0], self.manifest.request, self.manifest.plan.images
-        is_varied = asked.get("suite") or cell.stage  # so that the request does not say what this cell had
+        # The request then does not say what size this cell had. A script chooses its own.
+        is_varied = (asked.get("suite") or cell.stage) and not cell.is_script
         has_its_own_mode = cell.is_script and not asked.get("mode")
         frameworks = ",".join(dict.fromkeys(each.framework for each in cells))
         return {
