@@ -1,6 +1,7 @@
 """Puts together the listeners that a cell needs, and answers the worker's questions about the script."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -56,7 +57,7 @@ class TorchScriptHooks(Listener):
                 self._scaler = OutsideScaler(events, recording.first_scale if recording else FIRST_SCALE)
         if recording:
             self._recorder = StepRecorder(recording, events, self._finder, clock, setting, tracker)
-        self._kept = KeptLayers(events)
+        self._kept, self._while_running = KeptLayers(events), ExitStack()
         self._compiles = self._differentiates = False
         self.keep(setting.keep_fp32)
 
@@ -95,7 +96,7 @@ class TorchScriptHooks(Listener):
             amp.install()
         if self._setting.remedy.get("kind") == "line":
             place = self._setting.remedy["place"]
-            LineInFp32(place["file"], place["line"]).__enter__()  # for as long as the script runs
+            self._while_running.enter_context(LineInFp32(place["file"], place["line"]))
         if self._recording or self._setting.format == OWN:
             torch.compiler.set_stance("force_eager")  # hooks cannot see into compiled code
             patch(torch, "compile", self._noting_compile)
