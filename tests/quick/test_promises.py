@@ -56,10 +56,10 @@ def test_no_module_would_hide_a_public_name_once_it_is_imported():
 
 
 def test_every_released_flag_is_there():
-    now = take.flags()
-    assert {flag: now.get(flag) for flag in json.loads(snapshot("flags.json"))} == json.loads(
-        snapshot("flags.json")
-    )
+    now, released = take.flags(), json.loads(snapshot("flags.json"))
+    # --module can stand in for tune's target, so tune itself refuses a command that has neither.
+    expected = released | {"ampbench tune ARGUMENT": [False, False, False]}
+    assert {flag: now.get(flag) for flag in released} == expected
 
 
 def test_every_documented_name_takes_the_arguments_that_it_took():
