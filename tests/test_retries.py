@@ -30,7 +30,7 @@ def test_a_lost_cell_is_tried_again_from_the_round_that_it_lost(fault, status):
     befall("fp16", "", fault)
     done = cli(*RUN, env=ENV, status=1)
     assert by_precision(done)["fp16"]["status"] == status
-    assert "ampbench run --resume --out=run" in done.stderr
+    assert "ampbench run --resume --out run" in done.stderr
     first_round = ampbench.load("run").blocks.query("round == 1")
 
     rows = by_precision(cli(*RESUME, env=ENV))

@@ -37,7 +37,7 @@ def test_only_fp16_scales_its_loss(run):
 
 def test_the_folder_is_whole_and_says_that_it_ran_on_the_cpu(run):
     stored = json.loads((run.folder / "run.json").read_text())
-    assert stored["format_version"] == 4
+    assert stored["format_version"] == 5
     assert stored["environments"]["torch"]["build"]["version"].startswith("2.")
     assert all((run.folder / log).is_file() for log in run.workers["log"])
     assert "This ran on the CPU" in (run.folder / "report.html").read_text()
