@@ -2,6 +2,7 @@
 # Builds the CPU image, runs a benchmark in it with no network, and checks the report on the host.
 # Uses Docker or, with no engine, buildah and debootstrap as root. FRAMEWORKS and BASE may be set.
 set -euo pipefail
+trap 'echo "Line $LINENO of $0 failed: $BASH_COMMAND" >&2' ERR
 cd "$(dirname "$0")/.."
 
 frameworks=${FRAMEWORKS:-torch,onnxruntime}
@@ -49,5 +50,5 @@ done
 test -s "$scratch"/results/*/plots/speedup.png
 test -z "$(find "$scratch/results" ! -uid "${caller%:*}")"
 if inside run cnn --device cuda 2>"$scratch/refusal"; then exit 1; fi
-grep -E '\[no-(driver|gpu-in-container)\]' "$scratch/refusal"
+grep 'No NVIDIA GPU can be used.*--gpus all' "$scratch/refusal"
 echo "The image ran a benchmark, and its report is on the host."
