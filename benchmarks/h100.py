@@ -8,8 +8,8 @@ import sys
 from collections.abc import Iterator
 
 import ampbench
-from ampbench.analysis.summary import Row, rows
 from ampbench.devices.selection import select_device
+from ampbench.report.summary import Row, rows
 
 Figure = tuple[str, float | None, float]  # what it is, what was measured, and the target
 

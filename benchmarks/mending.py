@@ -8,8 +8,8 @@ import time
 
 import ampbench
 from ampbench.analysis.estimate import Estimate
-from ampbench.analysis.summary import rows
 from ampbench.figures import ratio_with_interval
+from ampbench.report.summary import rows
 
 
 def t5() -> None:

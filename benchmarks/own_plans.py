@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import ampbench
-from ampbench.analysis.summary import Row, rows
 from ampbench.plan.cell import Plan
+from ampbench.report.summary import Row, rows
 from ampbench.runner import execution
 from ampbench.runner.progress import Progress
 from ampbench.store.folder import claimed

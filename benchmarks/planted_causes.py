@@ -15,8 +15,8 @@ from pathlib import Path
 from own_plans import RUN, run_cells
 
 import ampbench
-from ampbench.analysis.summary import Row, rows
 from ampbench.plan.planner import make_plan
+from ampbench.report.summary import Row, rows
 
 MODEL = f"{Path(__file__).with_name('planted_models.py')}:build"
 # The plant, the cause that it must show, a word of the evidence, and the same model without it.

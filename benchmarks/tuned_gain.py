@@ -10,7 +10,7 @@ from against_bare import against_bare
 from own_plans import RUN
 
 import ampbench
-from ampbench.analysis.summary import rows
+from ampbench.report.summary import rows
 
 TARGETS = {"train": 1.15, "infer": 1.3}
 ROUNDS = 4

@@ -15,9 +15,9 @@ import psutil
 
 import ampbench
 import forked_command
-from ampbench.analysis.summary import rows
 from ampbench.plan.planner import make_plan
 from ampbench.protocols.device import Device
+from ampbench.report.summary import rows
 from ampbench.store.manifest import Environment, Manifest, write_manifest
 from ampbench.store.records import AUDIT, RoundWriter
 from ampbench.studies import studies

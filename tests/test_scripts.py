@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import ampbench
-from ampbench.analysis import summary
+from ampbench.report import summary
 from support import BRIEF, ROOT, by_precision, cli
 
 SCRIPTS = ROOT / "tests/scripts"

@@ -13,10 +13,10 @@ from ampbench.analysis import steadiness
 from ampbench.analysis.engagement import engagement
 from ampbench.analysis.estimate import Estimate, geometric_mean
 from ampbench.analysis.result import CellResult, Timing
-from ampbench.analysis.summary import rows
 from ampbench.messages.outcome import Outcome
 from ampbench.plan.planner import make_plan
 from ampbench.protocols.framework import Setting
+from ampbench.report.summary import rows
 from ampbench.store.record_types import AuditRecord, BlockRecord
 from ampbench.studies import studies, within
 from ampbench.studies.run import speed_search

@@ -8,7 +8,7 @@ from scipy import stats
 
 from ampbench import figures
 from ampbench.analysis.estimate import Estimate, paired_ratio
-from ampbench.analysis.summary import rows
+from ampbench.report.summary import rows
 from support import card_run, card_samples, made_up_run
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from ampbench.analysis.summary import rows
+from ampbench.report.summary import rows
 from ampbench.report.wording.reasons import CAUSES
 from support import card_samples, made_up_run
 

@@ -10,8 +10,8 @@ import pytest
 import ampbench
 from ampbench.analysis import result
 from ampbench.analysis.estimate import Estimate
-from ampbench.analysis.summary import rows
 from ampbench.plan.planner import make_plan
+from ampbench.report.summary import rows
 from ampbench.report.wording.scaling import losses
 from ampbench.store.manifest import Manifest, write_manifest
 from ampbench.store.records import RoundWriter

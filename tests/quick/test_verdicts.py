@@ -3,7 +3,7 @@
 import pytest
 
 from ampbench import figures
-from ampbench.analysis.summary import rows
+from ampbench.report.summary import rows
 from support import layer, made_up_run
 
 SPEEDS = {"fp32": [100, 101], "tf32": [150, 151], "fp16": [900, 905], "bf16": [200, 201]}

@@ -83,7 +83,7 @@ def compare(
         else spelling.percentage("--fail-memory", fail_memory, may_be_zero=True, below=10_000)
     )
     from ampbench.analysis import changes
-    from ampbench.analysis.summary import change_row
+    from ampbench.report.summary import change_row
 
     before, after = _opened(base), _opened(new)
     for run in (before, after):

@@ -39,10 +39,10 @@ def report_command(
         return show(run.view, run.report(out), as_json)
     if only:
         raise UsageError("--only takes one run, and no --price.")
-    from ampbench.analysis.summary import rows
     from ampbench.api.comparing import merge
     from ampbench.report.console import make_console
     from ampbench.report.overview.page import print_overview
+    from ampbench.report.summary import rows
 
     merged = merge(
         *folders,

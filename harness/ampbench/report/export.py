@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from ampbench.analysis.summary import rows
 from ampbench.report.plots.style import Plot
+from ampbench.report.summary import rows
 from ampbench.store.folder import MARKDOWN, PAGE, SUMMARY, write_whole
 from ampbench.text import anonymous, printable
 

@@ -8,10 +8,10 @@ import pandas as pd
 
 from ampbench.analysis.result import CellResult
 from ampbench.analysis.results import Analysis
-from ampbench.analysis.summary import rows, summarise
 from ampbench.plan.cell import SEARCH
 from ampbench.report.console import Grid, Search, Table
 from ampbench.report.plots.style import Plot
+from ampbench.report.summary import rows, summarise
 from ampbench.report.tables import comparison
 from ampbench.report.tables.meanings import MEANINGS
 from ampbench.report.wording import (

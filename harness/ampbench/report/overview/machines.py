@@ -13,9 +13,9 @@ import pandas as pd
 from ampbench.analysis.changes import ACCELERATOR_DRIFT, CPU_DRIFT
 from ampbench.analysis.location import device_names
 from ampbench.analysis.result import CellResult
-from ampbench.analysis.summary import rows
 from ampbench.errors import UsageError
 from ampbench.options import spelling
+from ampbench.report.summary import rows
 from ampbench.report.view import View
 from ampbench.report.wording.answer import Answer
 from ampbench.report.wording.setting import activity, joined
