@@ -8,6 +8,7 @@ import pytest
 import ampbench
 from support import BRIEF, ROOT, by_precision, cli, in_framework, installed
 
+pytestmark = pytest.mark.other_frameworks
 MODELS = ROOT / "tests/models"
 
 

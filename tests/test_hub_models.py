@@ -36,6 +36,7 @@ def test_a_misspelt_timm_model_names_the_nearest():
         timm_models.build(1, "resnet5O")
 
 
+@pytest.mark.other_frameworks
 def test_a_language_model_gets_real_text_and_its_true_targets():
     task = huggingface.build(2, "google/flan-t5-small", length=12)
     inputs, targets = task.data[0]
@@ -54,6 +55,7 @@ def test_a_models_own_code_is_never_run(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.other_frameworks
 def test_tune_mends_flan_t5():
     flags = {"mode": "infer", "objective": "coverage", "device": "cpu", "quiet": True}
     found = ampbench.tune("hf:google/flan-t5-small", **flags).tuning

@@ -25,7 +25,7 @@ def test_the_matrix_has_its_condition_number_and_is_past_fp16s_range():
 
 
 @pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning")
-@pytest.mark.parametrize("framework", ["torch", "jax"])
+@pytest.mark.parametrize("framework", ["torch", pytest.param("jax", marks=pytest.mark.other_frameworks)])
 def test_it_matches_scipy_when_it_can_and_says_when_it_cannot(framework):
     found = json.loads(in_framework(framework, "lu_solve.py", framework, str(SIZE), "1e2", "1e4", "1e15"))
     for key, solve in found.items():

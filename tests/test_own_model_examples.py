@@ -38,11 +38,17 @@ def weights(task):
     return {name: each.detach().clone() for name, each in model.named_parameters() if each.requires_grad}
 
 
+def downloading(*case):
+    return pytest.param(*case, marks=pytest.mark.other_frameworks)
+
+
 @pytest.mark.parametrize(
     ("name", "precision"),
     [
-        *((name, precision) for name in (*SMALL, "fine_tune", "lora") for precision in ("fp32", "bf16")),
-        *((name, "fp16") for name in ("gan", "lightning_module", "fine_tune")),
+        *((name, precision) for name in SMALL for precision in ("fp32", "bf16")),
+        *((name, "fp16") for name in ("gan", "lightning_module")),
+        *(downloading(name, precision) for name in ("fine_tune", "lora") for precision in ("fp32", "bf16")),
+        downloading("fine_tune", "fp16"),
     ],
 )
 def test_the_steps_give_the_weights_of_a_hand_written_loop(name, precision):
@@ -59,6 +65,7 @@ def test_the_steps_give_the_weights_of_a_hand_written_loop(name, precision):
     assert any(not torch.equal(before[key], value) for key, value in weights(ours).items())
 
 
+@pytest.mark.other_frameworks
 def test_a_loaded_keras_model_trains_as_keras_trains_it_and_engages():
     found = json.loads(
         in_framework("tensorflow", "keras_loaded.py", EXAMPLES / "loaded_keras.py").splitlines()[-1]
@@ -77,6 +84,7 @@ def test_the_small_examples_pass_check():
     assert [(row["numerics"], row["engaged"], row["batch_size"]) for row in rows] == [("ok", True, 8)] * 6
 
 
+@pytest.mark.other_frameworks
 def test_lora_on_a_16_bit_base_gets_a_true_fp32_baseline():
     rows = by_precision(cli("check", f"{EXAMPLES}/lora.py:build", "-b", "1", "-p", "bf16", "--json"))
     assert (rows["fp32"]["stray_low_precision_share"], rows["bf16"]["numerics"]) == (0, "ok")

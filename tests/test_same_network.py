@@ -18,6 +18,7 @@ SIZES = {
     "gpt2": (124_439_808, 16_114_089_984),
 }
 TOLERANCE = 1e-4
+OTHERS = [pytest.param(name, marks=pytest.mark.other_frameworks) for name in ("tensorflow", "mxnet", "jax")]
 
 
 def inspected(framework, folder):
@@ -37,7 +38,7 @@ def torch_results(folder):
     return inspected("torch", folder)
 
 
-@pytest.fixture(scope="module", params=["torch", "tensorflow", "mxnet", "jax"])
+@pytest.fixture(scope="module", params=["torch", *OTHERS])
 def results(request, folder, torch_results):
     return inspected(request.param, folder)
 
@@ -52,7 +53,7 @@ def test_the_built_model_has_the_reference_size(results, workload):
 
 
 @pytest.mark.parametrize("workload", SIZES)
-@pytest.mark.parametrize("framework", ["tensorflow", "mxnet", "jax"])
+@pytest.mark.parametrize("framework", OTHERS)
 def test_logits_and_the_loss_after_a_step_agree_with_pytorch(folder, torch_results, framework, workload):
     ours, theirs = inspected(framework, folder)[workload], torch_results[workload]
     assert logit_error(ours, theirs) < TOLERANCE
