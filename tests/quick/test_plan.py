@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from ampbench.plan.planner import make_plan
+from ampbench.studies import studies
 from support import cli, request
 
 
@@ -71,3 +72,23 @@ def test_list_shows_workloads_with_both_sizes_and_the_cpu():
     assert resnet50["standard"]["shape"]["image_size"] == 224
     assert "cpu" in [device["id"] for device in found["devices"]]
     assert "ResNet-50 v1.5" in cli("list").stdout
+
+
+@pytest.mark.parametrize(
+    ("named", "options", "abilities"),
+    [
+        ("cnn", {}, set()),
+        ("model.py:build", {}, {"is_in_python_file"}),
+        ("train.py", {"allow_writes": True}, {"owns_loop", "is_in_python_file"}),
+        ((), {"module": "train", "allow_writes": True}, {"owns_loop", "runs_as_module"}),
+        ("model.onnx", {}, {"is_exported"}),
+        ("true", {"study": "watch"}, {"owns_loop"}),
+    ],
+)
+def test_a_target_says_what_it_can_do(named, options, abilities):
+    for name, text in {"model.py": "def build(): ...", "train.py": "print()", "model.onnx": ""}.items():
+        Path(name).write_text(text)
+    asked = request(*filter(None, [named]), device="cpu", **options)
+    target = studies()[options.get("study", "run")].plan(asked).cells[0].target
+    known = ("owns_loop", "is_exported", "is_in_python_file", "runs_as_module", "is_temporary")
+    assert {name for name in known if getattr(target, name)} == abilities

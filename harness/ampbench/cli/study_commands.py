@@ -16,7 +16,7 @@ from ampbench.cli.options import DryRun, Json, flag_for
 from ampbench.options.folder import OUT, RESUME
 from ampbench.options.kinds import SWITCH
 from ampbench.options.scripts import MODULE
-from ampbench.plan.cell import SEARCH, Cell
+from ampbench.plan.cell import Cell
 from ampbench.studies.study import Study
 from ampbench.text import assignments, counted, printable
 
@@ -131,7 +131,7 @@ def _list_cells(cells: tuple[Cell, ...], as_json: bool) -> None:
         return
     console, headings = make_console(), ["Workload", "Framework", "Device", "Mode", "Batch", "Precision", ""]
     print_grid(console, Grid(headings, list(map(_line, cells))), numbers=False)
-    more = ", and those that the search goes on to" if any(cell.stage == SEARCH for cell in cells) else ""
+    more = ", and those that the search goes on to" if any(cell.guides_search for cell in cells) else ""
     say(console, f"{counted(len(cells), 'configuration')}{more}.")
 
 

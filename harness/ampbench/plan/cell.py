@@ -13,14 +13,57 @@ from ampbench.protocols.workload import ShapeValue
 from ampbench.text import slug
 
 Role = Literal["baseline", "control", "reference", "candidate"]
-SEARCH = "search"  # the stage of a cell that gets one round and no audit, and only guides the plan
-SPLIT = (
-    "split"  # the stage of a cell that is timed, and not audited, to split another cell's gain into factors
-)
-CONCURRENT = "concurrent"  # the stage of a cell that runs a model on each of its devices at once
-MAIN = "__main__"  # in the place of a builder's function, if the target is a script
-GRAPH = "__onnx__"  # likewise, if the target is an ONNX file
+# These are the stages that shared code knows. A study may name others.
+SEARCH = "search"  # gets one round and no audit, and only guides the plan
+SPLIT = "split"  # is timed, and not audited, to split another cell's gain into factors
+CONCURRENT = "concurrent"  # runs a model on each of its devices at once
+MAIN, GRAPH = "__main__", "__onnx__"  # stand in the place of a function, for a script and for an ONNX file
 CLASSIFIER_SIZES = {"image_size", "classes"}  # a workload that has these can train on any labelled images
+
+
+@dataclass(frozen=True)
+class Target:
+    """What is measured: a model, a script, a graph or a command. Ask what it can do, not which it is."""
+
+    source: str  # a file or a module; empty for a command
+    function: str  # that builds the model; MAIN for a script or a command, and GRAPH for a graph
+
+    @classmethod
+    def of(cls, builder: str) -> "Target":
+        source, _, function = builder.rpartition(":")
+        return cls(source, function)
+
+    @property
+    def owns_loop(self) -> bool:
+        """Whether its own code takes the steps, and so chooses the batch size and the mode."""
+        return self.function == MAIN
+
+    @property
+    def shows_its_steps(self) -> bool:
+        """Whether its own loop is seen from inside, step by step. A command is seen only as a whole."""
+        return self.owns_loop and bool(self.source)
+
+    @property
+    def is_exported(self) -> bool:
+        """Whether an engine can take it as it is. It then comes in the one precision that it was saved in."""
+        return self.function == GRAPH
+
+    @property
+    def is_in_python_file(self) -> bool:
+        return self.source.endswith(".py")
+
+    @property
+    def runs_as_module(self) -> bool:
+        """Whether it starts as with `python -m`."""
+        return self.shows_its_steps and not self.is_in_python_file
+
+    @property
+    def is_temporary(self) -> bool:
+        """Whether it is a Python object, which lasts only as long as the call that was given it."""
+        return self.source.endswith(".pickle")
+
+
+COMMAND = Target("", MAIN)
 
 
 @dataclass(frozen=True)
@@ -52,9 +95,7 @@ class Cell:
     audited: bool = True
     keep_fp32: list[str] | None = None  # a recipe's layers
     variant: str = ""  # tells it from a cell of the same precision in its comparison
-    devices: list[str] = field(
-        default_factory=list
-    )  # each worker's, if it has several; `device` is the first
+    devices: list[str] = field(default_factory=list)  # of its several workers; `device` is the first
     ranks: int = 1  # over all its nodes
     comm_precision: str = ""  # of the gradients that its ranks exchange
     uncompressed_id: str | None = None  # the same cell, with its gradients sent as they are
@@ -64,13 +105,17 @@ class Cell:
     untimed: str | None = None  # why it is only audited
 
     @property
+    def target(self) -> Target:
+        return Target.of(self.builder) if self.framework else COMMAND
+
+    @property
     def device_id(self) -> str:
         """`device` is a key of the plan's, which on a cluster names the node too."""
         return self.device.partition(" ")[0]
 
     @property
     def label(self) -> str:
-        """What tells it from the other cells of its comparison."""
+        """This tells it from the other cells of its comparison."""
         if self.precision == OWN:
             return "the script's AMP"
         if self.variant and self.variant == self.framework:
@@ -97,12 +142,27 @@ class Cell:
     def is_for_serving(self) -> bool:
         """Whether its weights are changed for deployment, or another framework runs them."""
         is_elsewhere = bool(self.variant) and self.variant == self.framework
-        return self.runs_as in SERVING_PRECISIONS or self.is_pruned or is_elsewhere or self.is_onnx_file
+        return self.runs_as in SERVING_PRECISIONS or self.is_pruned or is_elsewhere or self.target.is_exported
 
     @property
     def unit(self) -> str:
         """What its throughput counts."""
-        return "steps" if self.is_script and self.arguments.get("counts_steps") else "samples"
+        return "steps" if self.arguments.get("counts_steps") else "samples"
+
+    @property
+    def guides_search(self) -> bool:
+        """Whether it gets one round, whose result only tells its study what to plan next."""
+        return self.stage == SEARCH
+
+    @property
+    def is_concurrent(self) -> bool:
+        """Whether it runs a separate model on each of its devices at once."""
+        return self.stage == CONCURRENT
+
+    @property
+    def chosen_as(self) -> str:
+        """The stage, such as "best batch", for which a study chose its size or options. Else it is empty."""
+        return "" if self.is_concurrent else self.stage
 
     @property
     def is_supporting(self) -> bool:
@@ -122,7 +182,7 @@ class Cell:
         """The progress bar's label for this cell's comparison."""
         details = [self.environment, self.mode]
         if self.stage:
-            details.append(f"batch {self.batch_size}" if self.stage == SEARCH else self.stage)
+            details.append(f"batch {self.batch_size}" if self.guides_search else self.stage)
         if self.ranks > 1:
             details.append(f"{self.ranks} ranks")
         if not self.devices and self.comparison_id.endswith(slug(self.device)):
@@ -188,7 +248,7 @@ class Plan:
         return {cell.cell_id: cell for cell in self.cells}
 
     def devices_of(self, cell: Cell) -> list[Device]:
-        """One for each of its workers."""
+        """Gives one for each of the cell's workers."""
         return [self.devices[name] for name in cell.devices or [cell.device]]
 
     def format_of(self, cell: Cell) -> Format:

@@ -9,7 +9,7 @@ from ampbench.errors import Unsupported
 from ampbench.plan.cell import CONCURRENT, Cell, Interpreter, Plan, Role
 from ampbench.plan.interpreters import why_not_installable
 from ampbench.plan.placement import Placement
-from ampbench.plan.targets import Target
+from ampbench.plan.targets import ChosenTarget
 from ampbench.protocols.device import Device
 from ampbench.protocols.framework import Framework
 from ampbench.protocols.precision import Format, Precision
@@ -36,7 +36,7 @@ class Runtime(NamedTuple):
 class Comparison:
     """What the cells of one comparison have in common."""
 
-    target: Target
+    target: ChosenTarget
     runtimes: tuple[Runtime, ...]  # several if engines share a baseline
     baseline_runtime: Runtime  # among them, unless all are measured against another framework
     placement: Placement

@@ -19,7 +19,7 @@ from ampbench.plan.interpreters import choose_interpreters, frameworks_asked
 from ampbench.plan.placement import Placement, choose_placements
 from ampbench.plan.serving import pruned
 from ampbench.plan.sizes import check_shape_keys, shape_axes, sizes_for, usual_size
-from ampbench.plan.targets import Target
+from ampbench.plan.targets import ChosenTarget
 from ampbench.protocols.device import Device
 from ampbench.protocols.precision import SERVING_PRECISIONS, Precision
 from ampbench.protocols.recipe import Recipe, read_recipe
@@ -37,7 +37,7 @@ SENSOR_LAGS = 5  # the least that a cell is timed for, in its sensors' averaging
 def make_plan(request: Request, for_speed: bool = False) -> Plan:
     """`for_speed` chooses the default size and precisions by what the CPU has instructions for."""
     chosen = scripts.chosen_targets(request)
-    if any(target.is_script for target in chosen):
+    if any(target.owns_loop for target in chosen):
         request = scripts.without_own(request)
     asked = {target.name: request.for_workload(target.name) for target in chosen}
     for target in chosen:
@@ -113,7 +113,9 @@ def _without_exclusions(comparisons: list[Comparison], request: Request) -> Iter
             yield replace(comparison, runtimes=tuple(kept))
 
 
-def _on_the_cpu_if_it_must(request: Request, chosen: list[Target], asked: dict[str, Request]) -> Request:
+def _on_the_cpu_if_it_must(
+    request: Request, chosen: list[ChosenTarget], asked: dict[str, Request]
+) -> Request:
     names = {
         name for each in chosen for name in frameworks_asked(asked[each.name]) or [each.default_framework]
     }
@@ -121,7 +123,7 @@ def _on_the_cpu_if_it_must(request: Request, chosen: list[Target], asked: dict[s
     return request.changed(device="cpu") if must and not request[devices.DEVICE] else request
 
 
-def _check_own(target: Target, request: Request) -> None:
+def _check_own(target: ChosenTarget, request: Request) -> None:
     name = target.name
     if name.startswith(live_targets.PREFIX):
         if request[work.PYTHON] or request[cluster.LAUNCHER] == "slurm":
@@ -132,15 +134,11 @@ def _check_own(target: Target, request: Request) -> None:
             raise UsageError(
                 "A Task's data is already made. To vary it, give a function that makes the Task."
             )
-    elif target.own_file and not request[work.PYTHON] and not _has_a_file(target):
+    elif target.own_file and not request[work.PYTHON] and not targets.source_file(target.builder):
         raise UsageError(
             f"There is no module {name.partition(':')[0]} in this folder or this environment. "
             "If it is in another environment, name that with --python."
         )
-
-
-def _has_a_file(target: Target) -> bool:
-    return bool(targets.source_file(target.workload.builders[target.default_framework]))
 
 
 def _with_variants(
@@ -181,7 +179,7 @@ def _check_combinations(requests: list[Request]) -> None:
         )
 
 
-def _interpreters(chosen: list[Target], asked: dict[str, Request]) -> dict[str, Interpreter]:
+def _interpreters(chosen: list[ChosenTarget], asked: dict[str, Request]) -> dict[str, Interpreter]:
     needs: dict[str, set[str]] = {}
     for target in chosen:
         request = asked[target.name]
@@ -199,13 +197,13 @@ def _interpreters(chosen: list[Target], asked: dict[str, Request]) -> dict[str, 
     return interpreters
 
 
-def _baseline_of(framework: str, target: Target) -> str | None:
+def _baseline_of(framework: str, target: ChosenTarget) -> str | None:
     """The other framework that it is measured against. A target that only the engine runs has none."""
     baseline, builders = plugins.frameworks[framework].baseline, target.workload.builders
     return None if framework in builders and baseline not in builders else baseline
 
 
-def _usual_mode(request: Request, target: Target, wanted: list[Runtime]) -> str:
+def _usual_mode(request: Request, target: ChosenTarget, wanted: list[Runtime]) -> str:
     """The workload's first that suits most of what was asked for."""
     typed = {spelling.canonical(each) for each in request[work.PRECISION] or ()}
     only_infers = request[serving.SPARSITY] or typed & set(map(spelling.canonical, SERVING_PRECISIONS))
@@ -216,7 +214,7 @@ def _usual_mode(request: Request, target: Target, wanted: list[Runtime]) -> str:
 
 
 def _comparisons(
-    target: Target,
+    target: ChosenTarget,
     request: Request,
     interpreters: dict[str, Interpreter],
     placements: list[Placement],
@@ -257,7 +255,7 @@ def check_size(cells: int) -> None:
         raise UsageError(f"This makes over {MAX_CELLS:,} configurations, the most for one run. Split it.")
 
 
-def _images(request: Request, chosen: list[Target]) -> tuple[ImageFolder | None, dict[str, ShapeValue]]:
+def _images(request: Request, chosen: list[ChosenTarget]) -> tuple[ImageFolder | None, dict[str, ShapeValue]]:
     """What --data holds, and the options of its loader."""
     if (folder := request[data.DATA]) is None:
         if any(option.group is Group.DATA for option, _ in request.items()):

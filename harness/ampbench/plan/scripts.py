@@ -33,12 +33,12 @@ USE_WATCH = (
 )
 
 
-def chosen_targets(request: Request) -> list[targets.Target]:
+def chosen_targets(request: Request) -> list[targets.ChosenTarget]:
     module = request[MODULE]
     names = request.given.get(work.TARGETS.name, ()) if module else request.value(work.TARGETS)
     chosen = [_of_file(name, request) if name.endswith(".py") else targets.resolve(name) for name in names]
     chosen += [_of_module(module, request)] if module else []
-    if not any(target.is_script for target in chosen):
+    if not any(target.owns_loop for target in chosen):
         if given := [option.flag for option in SCRIPT_OPTIONS if option.name in request.given]:
             raise UsageError(f"{given[0]} is for a script, such as train.py, and none is given.")
         return chosen
@@ -72,7 +72,7 @@ def with_survey(plan: Plan, comparison_id: str, survey: ScriptSurvey, own_is_nam
         replace(cell, mode=survey.mode, batch_size=survey.batch_size or 1, arguments=cell.arguments | learnt)
         for cell in own
     ]
-    if (survey.own_format or own_is_named) and not cells[0].stage:
+    if (survey.own_format or own_is_named) and not cells[0].chosen_as:
         reference_id = next((cell.cell_id for cell in cells if cell.role == "reference"), None)
         as_written = replace(
             cells[0], cell_id=f"{comparison_id}-{OWN}", role="candidate", reference_id=reference_id
@@ -87,7 +87,7 @@ def with_cells(plan: Plan, old: list[Cell], new: list[Cell]) -> Plan:
     return replace(plan, cells=(*plan.cells[:first], *new, *plan.cells[first + len(old) :]))
 
 
-def _of_file(name: str, request: Request) -> targets.Target:
+def _of_file(name: str, request: Request) -> targets.ChosenTarget:
     path = Path(name).expanduser().absolute()
     tree = targets.parsed(path)
     if MODULE.name not in request.options or (tree and not _does_anything(tree)):
@@ -95,21 +95,21 @@ def _of_file(name: str, request: Request) -> targets.Target:
     return _target(name, without_home(str(path)), tree, request)
 
 
-def _of_module(name: str, request: Request) -> targets.Target:
+def _of_module(name: str, request: Request) -> targets.ChosenTarget:
     path = targets.source_file(f"{name}:{MAIN}")
     if not path and not request[work.PYTHON]:
         raise UsageError(f"There is no module {name} in this folder or this environment.")
     return _target(name, name, targets.parsed(path) if path else None, request)
 
 
-def _target(name: str, source: str, tree: ast.Module | None, request: Request) -> targets.Target:
+def _target(name: str, source: str, tree: ast.Module | None, request: Request) -> targets.ChosenTarget:
     packages = targets.imported_packages(tree) if tree else set()
     used = targets.frameworks_among(packages)
     if (used and FRAMEWORK not in used) or set(frameworks_asked(request)) - {FRAMEWORK}:
         raise UsageError(USE_WATCH)
     arguments = {"command_line": shlex.join(request[SCRIPT_ARGS] or ())}
     workload = Workload(name, {FRAMEWORK: f"{source}:{MAIN}"}, Size(1), Size(1), arguments)
-    return targets.Target(name, workload, own_file=True, is_script=True)
+    return targets.ChosenTarget(name, workload, own_file=True)
 
 
 def _does_anything(tree: ast.Module) -> bool:

@@ -9,12 +9,12 @@ from ampbench.options.declared.work import BATCH_SIZE, MAX_BATCH_SIZE, PRECISION
 from ampbench.options.kinds import SWITCH
 from ampbench.options.request import Request
 from ampbench.plan.cell import ImageFolder
-from ampbench.plan.targets import Target
+from ampbench.plan.targets import ChosenTarget
 from ampbench.protocols.device import Device
 from ampbench.protocols.workload import ShapeValue, Size, Workload
 
 
-def check_shape_keys(keys: Iterable[str], chosen: list[Target]) -> None:
+def check_shape_keys(keys: Iterable[str], chosen: list[ChosenTarget]) -> None:
     if any(target.own_file for target in chosen):
         return
     known = dict.fromkeys(
@@ -42,7 +42,7 @@ def usual_size(request: Request, workload: Workload, devices: list[Device], for_
     return workload.medium if workload.medium and for_speed and quick else workload.small
 
 
-def sizes_for(request: Request, target: Target, size: Size, images: ImageFolder | None) -> list[Size]:
+def sizes_for(request: Request, target: ChosenTarget, size: Size, images: ImageFolder | None) -> list[Size]:
     examples = {**target.workload.optional_shape, **size.shape}
     axes = {
         key: values if target.own_file else [_like(examples[key], key, value) for value in values]

@@ -9,7 +9,7 @@ from pathlib import Path
 from ampbench import plugins
 from ampbench.errors import UsageError
 from ampbench.plan import live_targets
-from ampbench.plan.cell import GRAPH, MAIN
+from ampbench.plan.cell import GRAPH, MAIN, Target
 from ampbench.plan.interpreters import training_frameworks
 from ampbench.protocols.workload import SERVING_MODES, Size, Workload
 from ampbench.text import without_home
@@ -20,16 +20,25 @@ MAX_FILE_BYTES = 2**20
 
 
 @dataclass(frozen=True)
-class Target:
+class ChosenTarget:
+    """A target as the user named it, with what planning needs before it has any cell."""
+
     name: str
     workload: Workload
     own_file: bool = False  # its function takes whatever --shape gives
     default_framework: str = DEFAULT_FRAMEWORK
     batch_is_fixed: bool = False
-    is_script: bool = False
+
+    @property
+    def builder(self) -> str:
+        return self.workload.builders[self.default_framework]
+
+    @property
+    def owns_loop(self) -> bool:
+        return Target.of(self.builder).owns_loop
 
 
-def resolve(name: str) -> Target:
+def resolve(name: str) -> ChosenTarget:
     if name.lower().endswith(".onnx"):
         return _onnx_file(name)
     file, _, function = name.rpartition(":")
@@ -51,18 +60,18 @@ def resolve(name: str) -> Target:
         model = without_home(str(folder.absolute())) if folder.is_dir() else model
         workload = replace(workload, arguments={**workload.arguments, "name": model})
     written_for = list(workload.builders)
-    return Target(
+    return ChosenTarget(
         name, workload, False, DEFAULT_FRAMEWORK if DEFAULT_FRAMEWORK in written_for else written_for[0]
     )
 
 
-def _own(name: str, builder: str, packages: set[str], batch_size: int | None = None) -> Target:
+def _own(name: str, builder: str, packages: set[str], batch_size: int | None = None) -> ChosenTarget:
     """Its framework is the one among `packages`, if there is just one."""
     size, builders = Size(batch_size or FILE_BATCH_SIZE), dict.fromkeys(plugins.frameworks, builder)
     found = frameworks_among(packages)
     framework = found[0] if len(found) == 1 else DEFAULT_FRAMEWORK
     workload = Workload(name, builders, size, size, modes=("train", *SERVING_MODES))
-    return Target(name, workload, True, framework, batch_size is not None)
+    return ChosenTarget(name, workload, True, framework, batch_size is not None)
 
 
 def frameworks_among(packages: set[str]) -> list[str]:
@@ -70,12 +79,14 @@ def frameworks_among(packages: set[str]) -> list[str]:
     return [name for name in training_frameworks() if packages & set(plugins.frameworks[name].modules)]
 
 
-def _onnx_file(name: str) -> Target:
+def _onnx_file(name: str) -> ChosenTarget:
     if not (path := Path(name).expanduser().absolute()).is_file():
         raise UsageError(f"There is no file {name}.")
     engines = [engine for engine, each in plugins.frameworks.items() if each.takes_onnx]
     builders = dict.fromkeys(engines, f"{without_home(str(path))}:{GRAPH}")
-    return Target(name, Workload(name, builders, Size(1), Size(1), modes=("infer",)), True, ONNX_FRAMEWORK)
+    return ChosenTarget(
+        name, Workload(name, builders, Size(1), Size(1), modes=("infer",)), True, ONNX_FRAMEWORK
+    )
 
 
 def _inspect(path: Path, title: str, function: str) -> set[str]:
@@ -113,20 +124,20 @@ def module_file(module: str) -> Path | None:
 
 
 def source_file(builder: str) -> Path | None:
-    """Of the user's own builder."""
-    source, _, function = builder.rpartition(":")
-    if function == GRAPH:
-        return Path(source).expanduser()
-    if source.endswith((".py", ".pickle")):
-        return Path(source).expanduser() if source.endswith(".py") else None
-    return (function == MAIN and module_file(f"{source}.{MAIN}")) or module_file(source)
+    """Gives the file that holds the user's own builder."""
+    target = Target.of(builder)
+    if target.is_exported or target.is_in_python_file:
+        return Path(target.source).expanduser()
+    if target.is_temporary:
+        return None
+    return (target.runs_as_module and module_file(f"{target.source}.{MAIN}")) or module_file(target.source)
 
 
 def file_digest(builder: str) -> str:
-    """Empty if the builder has no file here."""
+    """The digest is empty if the builder has no file here."""
     if not (path := source_file(builder)):
         return ""
-    return digest_of(path) if builder.endswith(GRAPH) else hashlib.sha256(_read(path)).hexdigest()
+    return digest_of(path) if Target.of(builder).is_exported else hashlib.sha256(_read(path)).hexdigest()
 
 
 def digest_of(path: Path) -> str:

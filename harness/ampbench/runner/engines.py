@@ -83,8 +83,8 @@ def _export(current: Round, engines: list[Cell]) -> Outcome:
     folder.mkdir(parents=True)
     with running_workers(current._replace(cells=[baseline])) as (runner,):
         runner.configure()
-        if baseline.is_onnx_file:
-            path, shape = baseline.builder.rpartition(":")[0], baseline.shape
+        if baseline.target.is_exported:
+            path, shape = baseline.target.source, baseline.shape
             exporting = command(
                 Engine.take_file, path=path, batch_size=baseline.batch_size, shape=shape, widths=widths
             )

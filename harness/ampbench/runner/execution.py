@@ -112,7 +112,7 @@ def _one_round(current: Round, manifest: Manifest, procedure: Procedure) -> None
 
 
 def _audit(current: Round, procedure: Procedure) -> None:
-    if current.cells[0].is_script:
+    if current.cells[0].target.owns_loop:
         return ScriptAudit(current).conduct()
     if models := [cell for cell in current.cells if not is_engine(cell)]:
         audit_comparison(current._replace(cells=models), procedure.after_audit)

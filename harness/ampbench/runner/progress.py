@@ -9,7 +9,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from ampbench.plan.cell import SEARCH, Cell
+from ampbench.plan.cell import Cell
 from ampbench.store.ledger import Ledger
 from ampbench.store.records import AUDIT
 from ampbench.text import printable
@@ -66,9 +66,9 @@ class Progress:
         what = "Checks" if number == AUDIT else f"Round {number}"
         if number != AUDIT and not ledger.plan.within and not ledger.plan.cell_seconds:
             what += f" of {ledger.plan.rounds}"
-        self._round = f"{'Search' if cell.stage == SEARCH else what}, {cell.title}"
+        self._round = f"{'Search' if cell.guides_search else what}, {cell.title}"
         # Neither a search's length nor a command's can be guessed.
-        if ledger.plan.growing or cell.stage == SEARCH or not (ledger.plan.seconds or ledger.seconds):
+        if ledger.plan.growing or cell.guides_search or not (ledger.plan.seconds or ledger.seconds):
             self._ends = None
         if not self._console.is_terminal:
             self.say(f"{self._round}: {about(left)} left" if self._ends else self._round)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ampbench.devices.selection import select_device
 from ampbench.errors import UsageError
-from ampbench.plan.cell import Plan
+from ampbench.plan.cell import Plan, Target
 from ampbench.plan.targets import digest_of, file_digest
 from ampbench.store.manifest import Environment, Manifest
 
@@ -26,10 +26,10 @@ def check_same_machine(manifest: Manifest, machine: dict[str, str]) -> None:
 
 def check_same_files(plan: Plan) -> None:
     for builder, digest in plan.file_digests.items():
-        if builder.rpartition(":")[0].endswith(".pickle"):
+        if (target := Target.of(builder)).is_temporary:
             raise UsageError("This run was of a Python object, so it cannot be resumed. Start it again.")
         if file_digest(builder) != digest:
-            raise UsageError(f"{builder.rpartition(':')[0]} has changed since the run began. {START_AFRESH}")
+            raise UsageError(f"{target.source} has changed since the run began. {START_AFRESH}")
 
 
 def check_same_imports(sources: dict[str, str]) -> None:

@@ -49,9 +49,9 @@ class Survey:
                 and first.framework == "torch"
                 and first.mode in SERVING_MODES
             )
-            if first.is_script:
+            if first.target.owns_loop:
                 plan = self._with_script(plan, cells)
-            elif first.is_onnx_file or (
+            elif first.target.is_exported or (
                 is_own and may_add_precisions and PRECISION.name not in self.manifest.request
             ):
                 plan = self._with_model(plan, cells)
@@ -73,8 +73,8 @@ class Survey:
         """If this fails, so will the first round, which says why."""
         first = cells[0]
         looking = (
-            command(Engine.survey_file, path=first.builder.rpartition(":")[0])
-            if first.is_onnx_file
+            command(Engine.survey_file, path=first.target.source)
+            if first.target.is_exported
             else command(survey_model)
         )
         with self._worker(first.in_one_worker()) as runner:

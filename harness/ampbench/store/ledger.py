@@ -8,7 +8,7 @@ from statistics import median
 
 from ampbench.decoding import decode
 from ampbench.messages.outcome import Outcome
-from ampbench.plan.cell import SEARCH, Cell, Plan
+from ampbench.plan.cell import Cell, Plan
 from ampbench.store.records import AUDIT, Record, finished_records
 
 MOST_FITTED_ROUNDS = 40
@@ -27,9 +27,7 @@ class Ledger:
     took_part: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
     to_retry: dict[str, set[int]] = field(default_factory=dict)
     raised: set[str] = field(default_factory=set)  # the cells that dropped out with an exception
-    sources: dict[str, str] = field(
-        default_factory=dict
-    )  # the digests of the files that the user's code imported
+    sources: dict[str, str] = field(default_factory=dict)  # digests of what the user's code imported
 
     @classmethod
     def read(cls, folder: Path, plan: Plan) -> "Ledger":
@@ -71,7 +69,7 @@ class Ledger:
     def rounds_of(self, cells: list[Cell]) -> int:
         """With `cell_seconds`, the count goes by how long the first rounds took, never by their results."""
         comparison_id = cells[0].comparison_id
-        if cells[0].stage == SEARCH:
+        if cells[0].guides_search:
             return 1
         planned, spent = self.plan.rounds_of(comparison_id), self.seconds.get(comparison_id, {})
         first = [spent[number] for number in range(1, planned + 1) if number in spent]
@@ -102,7 +100,7 @@ class Ledger:
     @property
     def search_is_interrupted(self) -> bool:
         """If so, planning on from it would take an interruption for a result."""
-        return any(self.plan.cell[cell_id].stage == SEARCH for cell_id in self.to_retry)
+        return any(self.plan.cell[cell_id].guides_search for cell_id in self.to_retry)
 
     def _unfinished(self, number: int, comparisons: list[list[Cell]]) -> Iterator[tuple[int, list[Cell]]]:
         for cells in comparisons:
@@ -116,5 +114,5 @@ def _may_pass(failure: Outcome, cell: Cell) -> bool:
     """Whether the failure need not happen again."""
     if failure.signal in STOP_SIGNALS or failure.met_a_full_disk:
         return True
-    seeks_a_limit = cell.stage == SEARCH and cell.series  # reaching it is then the result
+    seeks_a_limit = cell.guides_search and cell.series  # reaching it is then the result
     return not seeks_a_limit and (failure.status in ("oom", "timeout") or failure.signal == KILL_SIGNAL)

@@ -81,7 +81,7 @@ class WorkerRunner(CellRunner):
         """Builds the model for timing, once."""
         self.configure()
         count = len(self._devices)
-        if self.cell.is_script:
+        if self.cell.target.owns_loop:
             return self.note(self.ask(command(prepare_script), "starting the script"))
         if self.cell.ranks == 1:
             commands = [command(timed_model.prepare, number=rank, count=count) for rank in range(count)]

@@ -120,11 +120,9 @@ class Launcher:
     def configuration(self, cell: Cell, batch_size: int | None = None, **changes: Any) -> Command[None]:
         """`changes` are to the cell's Setting."""
         setting = replace(self.setting(cell), **changes)
-        if cell.is_script:
+        if cell.target.owns_loop:
             arguments = list(map(revealed, shlex.split(str(cell.arguments["command_line"]))))
-            return command(
-                open_script, setting=setting, source=cell.builder.rpartition(":")[0], arguments=arguments
-            )
+            return command(open_script, setting=setting, source=cell.target.source, arguments=arguments)
         if plugins.frameworks[cell.framework].takes_onnx:
             export, cap = str(self.export_folder(cell)), self.plan.memory_cap
             return command(open_engine, setting=setting, export=export, memory_cap=cap)

@@ -48,11 +48,10 @@ class WorkerFolder:
 
 
 def _guard(cell: Cell, plan: Plan) -> Guard:
-    source = cell.builder.rpartition(":")[0]
-    own = Path(source).expanduser().parent if source.endswith(".py") else Path.cwd()
+    own = Path(cell.target.source).expanduser().parent if cell.target.is_in_python_file else Path.cwd()
     words = [*shlex.split(str(cell.arguments.get("command_line", ""))), *map(str, cell.shape.values())]
     # Where its arguments may tell it to write: for each path, the nearest folder that exists.
-    start = own if cell.is_script else Path.cwd()
+    start = own if cell.target.owns_loop else Path.cwd()
     paths = (start / os.path.expanduser(word.rpartition("=")[2]) for word in words if "/" in word)  # noqa: PTH111
     named = [next(filter(os.path.isdir, (path, *path.parents))) for path in paths]
     limit = plan.write_limit or round(WRITE_SHARE * select_device("cpu")[0].memory_bytes)
