@@ -1,6 +1,7 @@
 """What is known of one cell. Each part's fields are columns of the summary, and are None until measured."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from ampbench.analysis.estimate import UNKNOWN, Estimate
 from ampbench.messages.faults import Place, Remedy
@@ -190,14 +191,17 @@ class Scaling:
 
 @dataclass(frozen=True)
 class Cause:
+    """A cause of slowness. Its rule gives numbers and facts, and the sentences are made from those."""
+
     id: str
     confirmed: bool
-    evidence: str
-    remedy: str
+    evidence: str = ""
+    remedy: str = ""
     seconds: float | None = None  # that it costs a step
     expectation: str | None = None  # the next two, in words
     expected_gain: float | None = None  # this cell's throughput after the remedy, over its present one
     expected_speedup: float | None = None  # over the baseline, with the remedy applied to both
+    facts: dict[str, Any] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True)

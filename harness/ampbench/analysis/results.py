@@ -7,6 +7,7 @@ from typing import Any
 
 from ampbench.analysis import causes, scaling, timing
 from ampbench.analysis.causes.case import Case
+from ampbench.analysis.causes.wording import in_words
 from ampbench.analysis.engagement import engagement, with_inherited
 from ampbench.analysis.location import locations, work_of
 from ampbench.analysis.numerics import headroom, judge_measurements
@@ -113,7 +114,7 @@ class Analysis:
         ]
 
     def causes(self, case: Case) -> list[Cause]:
-        return causes.ranked([*causes.suggested(case), *causes.evident(case)])
+        return [in_words(cause, case.result) for cause in causes.find_causes(case)]
 
     def own_columns(self, result: CellResult) -> object:
         """A dataclass whose fields are this study's columns of the summary, or None."""

@@ -1,22 +1,37 @@
-"""Why is it no faster? Each rule reads one cell's case, and names a cause or nothing."""
+"""Why is it no faster? Each cause has one rule, which says what it can from the evidence at hand.
 
-from collections.abc import Iterable
+A rule confirms its cause where an experiment shows it. Where no experiment ran the step, as in a plain run,
+it may still find the cause possible from the run's own readings.
+"""
 
-from ampbench.analysis.causes.card import memory_spill
+from ampbench.analysis.causes import arithmetic, card, waiting
 from ampbench.analysis.causes.case import Case
-from ampbench.analysis.causes.communication import communication_bound
-from ampbench.analysis.causes.hints import suggested as suggested
 from ampbench.analysis.result import Cause
 
+FOR_ANY_CELL = (waiting.input_bound, waiting.host_bound, card.contended, card.throttled)
+FOR_AMP = (
+    arithmetic.not_engaged,
+    arithmetic.tf32_baseline,
+    arithmetic.no_fast_path,
+    arithmetic.slow_operator,
+    arithmetic.little_matmul,
+    arithmetic.misaligned,
+    arithmetic.costly_cast,
+    arithmetic.memory_not_activations,
+)
+NEEDING_NO_EXPERIMENT = (waiting.communication_bound, card.memory_spill)
+AS_SLOW_AS_THE_LOADER = 0.85
 
-def evident(case: Case) -> list[Cause]:
-    """The causes that any timed run can confirm, with no experiment."""
-    return [cause for cause in (communication_bound(case), memory_spill(case)) if cause]
 
-
-def ranked(causes: Iterable[Cause], *masking: str) -> list[Cause]:
-    """The costliest first, after any that mask the rest: until AMP engages, nothing else matters."""
-    leading = ("not-engaged", "memory-spill", *masking)
+def find_causes(case: Case) -> list[Cause]:
+    """Gives the costliest first, after any that mask the rest: until AMP engages, nothing else matters."""
+    masking = ["not-engaged", "memory-spill"]
+    # While the step waits for a loader that works ahead, no other remedy gains anything.
+    alone = case.own.typical.loader_throughput
+    if alone and case.result.throughput.value >= AS_SLOW_AS_THE_LOADER * alone:
+        masking.append("input-bound")
+    rules = (*FOR_ANY_CELL, *(FOR_AMP if case.amp else ()), *NEEDING_NO_EXPERIMENT)
+    found = [cause for rule in rules if (cause := rule(case))]
     return sorted(
-        causes, key=lambda cause: (not cause.confirmed, cause.id not in leading, -(cause.seconds or 0))
+        found, key=lambda cause: (not cause.confirmed, cause.id not in masking, -(cause.seconds or 0))
     )

@@ -1,19 +1,21 @@
-"""Causes in the card itself: clocks that are held back, and memory that spills to the host."""
+"""Causes in the device itself: clocks that are held back, other people's work, and memory that spills."""
 
-from ampbench.analysis.causes import remedies
+from statistics import fmean
+
 from ampbench.analysis.causes.case import Case
 from ampbench.analysis.result import Cause, Readings
-from ampbench.figures import percent, size, times
 
 POWER_CAP = "power cap"
 THROTTLED_SHARE = 0.25
 # Shares of the top clock. That is a ceiling which a loaded card need not reach: an RTX 3090's is 2100 MHz,
 # its rated boost 1695 and its base clock 1395.
 LOWERED_BY_HEAT, LOWERED_BY_POWER = 0.9, 0.6
+BUSY_CARD_PERCENT = 10
+BUSY_CORES_SHARE, CROWDED_SHARE = 0.25, 0.75  # that others take, and that all take together
 
 
 def clock_is_healthy(read: Readings) -> bool:
-    """For the throttle reasons that the card gave. False if its clocks could not be read."""
+    """Judges the clock by the throttle reasons that the card gave. It is false if there is no reading."""
     clock, top = read.sm_clock_mhz, read.max_sm_clock_mhz
     least = LOWERED_BY_POWER if read.throttle_reasons == POWER_CAP else LOWERED_BY_HEAT
     return bool(clock and top and clock >= least * top)
@@ -27,24 +29,35 @@ def was_held_back(read: Readings) -> bool:
 def throttled(case: Case) -> Cause | None:
     """A reason alone is common and harmless, so the clock must have fallen too."""
     read = case.result.readings
-    clock, top, share = read.sm_clock_mhz, read.max_sm_clock_mhz, read.throttled_share or 0
-    if share < THROTTLED_SHARE or clock_is_healthy(read):
+    if (read.throttled_share or 0) < THROTTLED_SHARE or clock_is_healthy(read):
         return None
-    evidence = f"The card reported {read.throttle_reasons} in {percent(share)} of its readings"
-    if not clock or not top:
-        return Cause("throttled", False, f"{evidence}; its clocks could not be read.", remedies.COOL)
-    evidence += f", and ran at {clock:,.0f} of {top:,.0f} MHz."
-    expectation = f"Up to {times(top / clock)} the throughput at full clocks."
-    lost = case.step_seconds * (1 - clock / top)
-    return Cause("throttled", True, evidence, remedies.COOL, lost, expectation, top / clock)
+    if not (clock := read.sm_clock_mhz) or not (top := read.max_sm_clock_mhz):
+        return case.cause("throttled", False)
+    lost = case.own.step_seconds * (1 - clock / top)
+    return case.cause("throttled", bool(case.records), lost, top / clock, clock=clock, top=top)
+
+
+def contended(case: Case) -> Cause | None:
+    """It is confirmed if others show while ampbench's workers wait, and on a CPU during the timing too."""
+    read, on_card = case.result.readings, case.device.accelerator
+    facts = {}
+    if on_card:
+        idle_loads, least, whole = case.own.by_round("idle_gpu_util"), float(BUSY_CARD_PERCENT), 100
+        shared = (read.other_processes or 0) >= 0.5 and case.result.timing.schedule == "alone"
+    else:
+        idle_loads, least = case.own.by_round("idle_others_cores"), BUSY_CORES_SHARE * case.cores
+        others, whole = (read.others_cpu_util or 0) / 100, case.cores
+        shared = others >= least and others + (read.cpu_util or 0) / 100 >= CROWDED_SHARE * case.cores
+        facts = {"cores": case.cores, "timed": others}
+    if idle_loads and min(idle_loads) >= least and (on_card or shared):
+        gain = 1 + fmean(idle_loads) / whole
+        lost = case.own.step_seconds * (1 - 1 / gain)
+        return case.cause("contended", True, lost, gain, idle=fmean(idle_loads), **facts)
+    return case.cause("contended", False, **facts) if shared and case.untested else None
 
 
 def memory_spill(case: Case) -> Cause | None:
     if not (spilled := case.result.readings.spilled_bytes):
         return None
     capacity = case.device.memory_bytes
-    evidence = (
-        f"It held {size(capacity + spilled)} on a card of {size(capacity)}, so the rest lay in the host's "
-        "memory."
-    )
-    return Cause("memory-spill", True, evidence, remedies.FIT_THE_CARD)
+    return case.cause("memory-spill", True, held=capacity + spilled, capacity=capacity)

@@ -1,6 +1,9 @@
-"""What to do about a cause, in each framework's own terms."""
+"""What to do about a cause of slowness, in each framework's own terms."""
 
-from ampbench.plan.cell import Cell
+from ampbench.analysis.causes.experiments import PARTS
+from ampbench.analysis.result import Cause, CellResult
+from ampbench.figures import times
+from ampbench.text import listed
 
 MORE_WORKERS = {
     "torch": "raise DataLoader's num_workers",
@@ -20,51 +23,82 @@ ENGAGE = {
     "mxnet": "Call amp.init() before building, and use operators that are on AMP's lists.",
     "jax": "Leave the layers' dtype unset, and do not mix fp32 constants into their inputs.",
 }
-PAD = "Make the sizes multiples of 8: pad the vocabulary, the classes or the channels."
-TRUE_BASELINE = "Nothing is broken. Judge AMP against TF32, which most fp32 code runs on this card already."
-COOL = "Improve the card's cooling or, if it is yours to set, raise its power limit."
-FIT_THE_CARD = "Lower --batch-size until every precision fits on the card, and measure again."
-SHRINK_STATE = (
-    "AMP shrinks only activations. To save more, use an optimizer with less state (8-bit, or factored), "
-    "shard it, or freeze layers."
+ALWAYS = {
+    "small-batch": "Use a larger batch.",
+    "misaligned": "Make the sizes multiples of 8: pad the vocabulary, the classes or the channels.",
+    "tf32-baseline": "Nothing is broken. Judge AMP against TF32, which most fp32 code runs on this "
+    "card already.",
+    "throttled": "Improve the card's cooling or, if it is yours to set, raise its power limit.",
+    "memory-spill": "Lower --batch-size until every precision fits on the card, and measure again.",
+    "memory-not-activations": "AMP shrinks only activations. To save more, use an optimizer with less state "
+    "(8-bit, or factored), shard it, or freeze layers.",
+}
+CAST_LESS = (
+    "Cast less: use a larger batch, keep runs of layers in one type, or for inference convert the weights "
+    "once."
 )
+COMMUNICATE_LESS = "Use a larger batch, accumulate gradients under no_sync(), or use a faster link."
 
 
-def loader(cell: Cell, decoding: bool | None, room: bool = True) -> str:
-    ours = "workers" in cell.options
-    more = "raise --workers" if ours else MORE_WORKERS.get(cell.framework, "add loader workers")
-    if decoding is None:
-        return f"If the loader is the limit, {more}."
-    if not decoding:
-        return f"Overlap the waiting: {more}, or move the data to a local disk."
+def remedy(cause: Cause, result: CellResult) -> str:
+    cell, baseline, on_card = result.cell, cause.facts["baseline"], cause.facts["on_card"]
+    more_workers = (
+        "raise --workers"
+        if "workers" in cell.options
+        else MORE_WORKERS.get(cell.framework, "add loader workers")
+    )
     cheaper = "store the data decoded and resized, or move the preprocessing to a GPU"
-    return (
-        f"Decode in parallel: {more}. Or {cheaper}."
-        if room
-        else f"No core is free for more workers, so {cheaper}."
-    )
+    match cause.id, cause.facts:
+        case "input-bound", {"decoding": True, "cores_are_full": True}:
+            return f"No core is free for more workers, so {cheaper}."
+        case "input-bound", {"decoding": True}:
+            return f"Decode in parallel: {more_workers}. Or {cheaper}."
+        case "input-bound", {"decoding": False}:
+            return f"Overlap the waiting: {more_workers}, or move the data to a local disk."
+        case "input-bound", _:
+            return f"If the loader is the limit, {more_workers}."
+        case "host-bound", {"better_threads": count}:
+            return f"Set OMP_NUM_THREADS={count}, and remove any call that sets the number of threads."
+        case "host-bound", _:
+            compiler = COMPILE.get(cell.framework, "a compiler or CUDA graphs")
+            cheaper_calls = f"cut the cost of each call with {compiler}"
+            return f"Use a larger batch, or {cheaper_calls}. Remove read-backs from the step."
+        case "communication-bound", _ if result.scaling.comm_bytes_saved:
+            return COMMUNICATE_LESS
+        case "communication-bound", {"compression_gains": gains}:
+            return f"{_on_compression(gains)} {COMMUNICATE_LESS}"
+        case "contended", _:
+            return f"Stop the other work, or use an idle {'card (see nvidia-smi)' if on_card else 'machine'}."
+        case "not-engaged", _ if cell.precision == "fp16-graph":
+            return "The rewrite needs a GPU from Volta on, and no XLA. Use the Keras policy instead: -p fp16."
+        case "not-engaged", _:
+            return ENGAGE.get(cell.framework, "Let those layers run in the format.")
+        case "no-fast-path", _:
+            cpu = "a GPU, or a CPU with instructions for the format, such as AMX, AVX512-BF16 or AVX512-FP16"
+            better = "a card with tensor cores for this format" if on_card else cpu
+            return f"Stay in {baseline} on this device. A gain needs {better}."
+        case "little-matmul", _:
+            compiler = COMPILE[cell.framework] if cell.framework in ("torch", "tensorflow") else "a compiler"
+            return (
+                f"Speed up the other operators instead: fuse them with {compiler}, or replace the heaviest."
+            )
+        case "slow-operator", {"slow": slow}:
+            names = [name for name, _, _ in slow if name != PARTS["cast"]]
+            keep = [f"Keep {listed(names)} in {baseline}, or try another layout or build."] if names else []
+            return " ".join([CAST_LESS, *keep] if len(names) < len(slow) else keep)
+        case "costly-cast", {"cast": cast} if cast.copies > 1:
+            call = ".to(torch.get_autocast_dtype(device))"
+            return f"Cast that tensor once yourself, with {call}, and use the copy."
+        case "costly-cast", _:
+            return "Cast the tensor before you expand it, or let the operator broadcast it."
+    return ALWAYS[cause.id]
 
 
-def overhead(framework: str) -> str:
-    compiler = COMPILE.get(framework, "a compiler or CUDA graphs")
-    return (
-        f"Use a larger batch, or cut the cost of each call with {compiler}. Remove read-backs from the step."
-    )
-
-
-def fuse(framework: str) -> str:
-    compiler = COMPILE.get(framework, "a compiler") if framework in ("torch", "tensorflow") else "a compiler"
-    return f"Speed up the other operators instead: fuse them with {compiler}, or replace the heaviest."
-
-
-def stay_in_baseline(baseline: str, accelerator: bool) -> str:
-    better = (
-        "a card with tensor cores for this format"
-        if accelerator
-        else "a GPU, or a CPU with instructions for the format, such as AMX, AVX512-BF16 or AVX512-FP16"
-    )
-    return f"Stay in {baseline} on this device. A gain needs {better}."
-
-
-def leave_alone(accelerator: bool) -> str:
-    return f"Stop the other work, or use an idle {'card (see nvidia-smi)' if accelerator else 'machine'}."
+def _on_compression(gains: dict[str, float] | None) -> str:
+    """`gains` has each format that was faster and sound. It is None if none was tried."""
+    if gains is None:
+        return "AMP does not shrink gradients, so compress them: try --comm-precision bf16."
+    if not gains:
+        return "Compression showed no sound gain."
+    best = max(gains, key=gains.__getitem__)
+    return f"Compress the gradients: {best} gave {times(gains[best])}."

@@ -1,0 +1,121 @@
+"""Causes that leave the device waiting: for the loader, for the host, or for other ranks."""
+
+from statistics import fmean, geometric_mean
+from typing import Any
+
+from ampbench.analysis.causes.case import NO_GAIN, Case
+from ampbench.analysis.result import Cause
+
+CLEAR_GAIN, ANY_GAIN = 1.2, 1.05  # over all rounds, and in each
+LOADER_ALONE_SHARE = 0.4  # of the time lost, that the loader alone must account for
+DECODING_SHARE = 0.5  # of its workers' time on a core
+FULL_CORES_SHARE, IDLE_CORES_SHARE, IDLE_CARD_PERCENT = 0.75, 0.6, 70
+FIXED_SHARE, LEAST_FIXED_SHARE = 0.6, 0.4  # of a step: over all rounds, and in each
+HOST_SHARE = 0.3
+COMMUNICATION_SHARE, LEAST_COMMUNICATION_SHARE = 0.25, 0.15  # of a step: over all rounds, and in each
+
+
+def input_bound(case: Case) -> Cause | None:
+    own, live, alone = case.own, case.result.throughput.value, case.own.typical.loader_throughput
+    if not alone or not (gain := _clear_gain(own.cached_gains)):
+        return _if_idle(case, "input-bound") if case.result.timing.live_data else None
+    if live / alone < LOADER_ALONE_SHARE * (1 - 1 / gain):
+        return None  # the machine sped up between the two, since the loader is too quick to be the cause
+    facts: dict[str, Any] = {"live": live, "cached": gain * live, "alone": alone}
+    if (cores := own.typical.loader_cores) is not None:
+        workers = min(own.typical.loader_workers or 1, case.cores)
+        # On a CPU, the step competes with the loader for the cores.
+        busy = cores if case.device.accelerator else (case.result.readings.cpu_util or 0) / 100
+        facts |= {"loader_cores": cores, "decoding": cores >= DECODING_SHARE * workers}
+        facts["cores_are_full"] = busy >= FULL_CORES_SHARE * case.cores
+    speedup = _speedup_after(case, gain, max(geometric_mean(case.before.cached_gains or [1]), 1))
+    return case.cause("input-bound", True, own.step_seconds - own.compute_seconds, gain, speedup, **facts)
+
+
+def host_bound(case: Case) -> Cause | None:
+    shown = filter(None, [_fixed_cost(case), _wrong_threads(case)])
+    return max(shown, key=lambda cause: cause.seconds or 0, default=_if_idle(case, "host-bound"))
+
+
+def communication_bound(case: Case) -> Cause | None:
+    """Every round tests this, by timing the same ranks without communication."""
+    own, before = case.result.scaling, case.baseline.scaling.comm_share
+    if not own.comm_share or (share := own.comm_share.value) < COMMUNICATION_SHARE:
+        return None
+    gain, in_every_round = 1 / (1 - share), (own.least_comm_share or 0) >= LEAST_COMMUNICATION_SHARE
+    compression_gains = {
+        other.cell.comm_precision: other.scaling.comm_speedup.value
+        for other in case.compressed
+        if other.trustworthy
+        and other.verdict.numerics != "drift"
+        and other.scaling.comm_speedup.is_clear_gain
+    }
+    return case.cause(
+        "communication-bound",
+        in_every_round and own.comm_share.is_above(0),
+        share * case.own.step_seconds,
+        gain,
+        case.speedup * gain * (1 - before.value) if case.amp and before else None,
+        in_every_round=in_every_round,
+        compression_gains=compression_gains if case.compressed else None,
+    )
+
+
+def _if_idle(case: Case, name: str) -> Cause | None:
+    """A slow loader and a slow host both leave the device idle, and only an experiment tells them apart."""
+    read = case.result.readings
+    if case.device.accelerator:
+        idle = read.gpu_util is not None and read.gpu_util < IDLE_CARD_PERCENT
+    else:
+        # Few programs fill a CPU, so this counts only where a gain is missing too.
+        idle = read.cpu_util is not None and read.cpu_util < 100 * IDLE_CORES_SHARE * case.cores
+        idle &= case.amp and 1 / NO_GAIN < case.speedup < NO_GAIN
+    if not idle or not case.untested:
+        return None
+    usual = case.baseline.readings if case.amp else None
+    return case.cause(name, False, usual=usual, cores=case.cores, live_data=case.result.timing.live_data)
+
+
+def _fixed_cost(case: Case) -> Cause | None:
+    own, shares, before = case.own, case.own.fixed_shares, case.before
+    if not shares or (share := fmean(shares)) < FIXED_SHARE or min(shares) < LEAST_FIXED_SHARE:
+        return None
+    gain, lost = own.step_gain(2 / (2 - share)), share * own.compute_seconds
+    baseline_gain = before.step_gain(2 / (2 - fmean(before.fixed_shares))) if before.fixed_shares else None
+    expected = gain, _speedup_after(case, gain, baseline_gain)
+    facts: dict[str, Any] = {"fixed_share": share, "step_ratio": own.typical.resized_step_ratio}
+    facts["doubled"] = own.by_round("batch_factor")[0] > 1
+    if not own.profiles:  # and so nothing tells the host's fixed cost from the device's
+        return case.cause("host-bound", False, lost, *expected, **facts)
+    if own.host_share < HOST_SHARE:
+        return case.cause("small-batch", True, lost, *expected, working_share=1 - own.host_share, **facts)
+    calls = fmean(sum(operator.calls for operator, _ in profile) for profile in own.profiles)
+    lost = min(lost, own.host_share * own.compute_seconds)
+    return case.cause("host-bound", True, lost, *expected, host_share=own.host_share, calls=calls, **facts)
+
+
+def _wrong_threads(case: Case) -> Cause | None:
+    own, before = case.own, case.before
+    if not (threads_gain := _clear_gain(own.by_round("threads_gain"))):
+        return None
+    gain, lost = own.step_gain(threads_gain), own.compute_seconds * (1 - 1 / threads_gain)
+    speedup = _speedup_after(
+        case, gain, before.step_gain(geometric_mean(before.by_round("threads_gain") or [1]))
+    )
+    counts = {
+        "threads": own.typical.threads,
+        "better_threads": own.typical.other_threads,
+        "cores": case.cores,
+    }
+    return case.cause("host-bound", True, lost, gain, speedup, threads_gain=threads_gain, **counts)
+
+
+def _clear_gain(gains: list[float]) -> float | None:
+    """The mean of the rounds' gains, if it is large and every round shows some."""
+    is_clear = gains and geometric_mean(gains) >= CLEAR_GAIN and min(gains) >= ANY_GAIN
+    return geometric_mean(gains) if is_clear else None
+
+
+def _speedup_after(case: Case, gain: float, baseline_gain: float | None) -> float | None:
+    """AMP's speed-up, once a remedy has sped the cell and its baseline up by these factors."""
+    return case.speedup * gain / baseline_gain if case.amp and baseline_gain else None
