@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from ampbench import Task
 from ampbench.protocols.framework import Setting
-from ampbench.worker.audit import engagement
+from ampbench.worker.audit import arithmetic
 from ampbench.worker.audit.distance import Distance, rounded, underflow
 from ampbench.worker.audit.observation import Recorder
 from ampbench.worker.frameworks.torch.adapter import TorchAdapter
@@ -29,7 +29,7 @@ def test_the_probe_tells_tf32_from_fp32():
         def convolve(self, images, kernels):
             return torch.conv2d(torch.tensor(images), torch.tensor(kernels)).numpy()
 
-    found = engagement.with_float32_errors(engagement.Census(), Tf32())
+    found = arithmetic.with_float32_errors(arithmetic.Arithmetic(), Tf32())
     assert 2e-4 < found.matmul_error < 4e-4
     assert 0 < found.convolution_error < 5e-6
 
@@ -57,8 +57,8 @@ def test_kernels_on_tensor_cores_are_told_by_name():
         "cudnn::bn_fw_tr_1C11_kernel_NCHW": 3,
         "Memcpy HtoD (Pageable -> Device)": 50,
     }
-    assert engagement.tensor_core_share(kernels) == 0.6
-    assert engagement.tensor_core_share({}) is None
+    assert arithmetic.tensor_core_share(kernels) == 0.6
+    assert arithmetic.tensor_core_share({}) is None
 
 
 @pytest.mark.parametrize("mode", ["train", "infer"])
@@ -79,4 +79,4 @@ def test_fused_layers_and_fast_paths_are_counted(model, shape, macs, mode):
     adapter = TorchAdapter(Setting("cpu", None, mode, "fp32", "fp32", seed=0))
     task = Task(model, [(torch.randn(3, *shape), None)], loss=lambda outputs, _: outputs[0].sum())
     subject = adapter.auditable(task, mode)
-    assert engagement.census(subject, subject.next_batch())[0].macs == macs
+    assert arithmetic.traced(subject, subject.next_batch())[0].macs == macs

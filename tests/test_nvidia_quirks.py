@@ -10,7 +10,7 @@ from torch.autograd.profiler_util import FunctionEvent
 
 from ampbench import plugins
 from ampbench.protocols.framework import Setting
-from ampbench.worker.audit.engagement import tensor_core_share
+from ampbench.worker.audit.arithmetic import tensor_core_share
 from ampbench.worker.failure import describe_failure
 from ampbench.worker.frameworks.torch import operator_tools
 from ampbench.worker.frameworks.torch.adapter import TorchAdapter

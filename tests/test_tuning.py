@@ -17,10 +17,10 @@ from ampbench.messages.outcome import Outcome
 from ampbench.plan.planner import make_plan
 from ampbench.protocols.framework import Setting
 from ampbench.report.summary import rows
-from ampbench.store.record_types import AuditRecord, BlockRecord
+from ampbench.store.record_types import BlockRecord
 from ampbench.studies import studies, within
 from ampbench.studies.run import speed_search
-from ampbench.worker.audit.engagement import census
+from ampbench.worker.audit.arithmetic import traced
 from ampbench.worker.frameworks.torch import speed_options
 from ampbench.worker.frameworks.torch.auditable import TorchAuditableTask
 from ampbench.worker.frameworks.torch.serving.steppers import InferenceStepper
@@ -127,9 +127,9 @@ def test_fp8_is_wired_through_torchaos_emulation(kind, monkeypatch):
         exact.predict(batch)
     )
     assert 0.008 < error < 0.2  # past bf16's rounding
-    audit = AuditRecord(**vars(replace(census(subject, batch)[0], parameters=1)))
+    counted = replace(traced(subject, batch)[0], parameters=1)
     plan = make_plan(request("gpt2", precision="fp8", device="cpu"))
-    share = engagement(audit, plan.cells[1], plan.format_of(plan.cells[1])).low_precision_share
+    share = engagement(counted, plan.cells[1], plan.format_of(plan.cells[1])).low_precision_share
     assert share == pytest.approx(12 * 64 / (12 * 64 + 2 * 16 + 32))  # all but attention and the tied head
     before = subject.weights()["blocks.0.expand.weight"]
     subject.stepper.step()

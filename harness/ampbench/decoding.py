@@ -1,5 +1,6 @@
 """Turns JSON values into dataclasses, in the harness's process. Workers do without it."""
 
+from dataclasses import fields, is_dataclass
 from typing import Any, TypeVar
 
 import cattrs
@@ -7,6 +8,7 @@ import cattrs
 from ampbench.protocols.workload import ShapeValue
 
 Decoded = TypeVar("Decoded")
+FLAT = {"flat": True}  # marks a field whose own fields are stored among those of its owner
 _converter = cattrs.Converter(detailed_validation=False)
 _converter.register_structure_hook(ShapeValue, lambda value, _: value)
 
@@ -24,4 +26,6 @@ _converter.register_structure_hook(float, _number)
 
 def decode(value: Any, kind: type[Decoded]) -> Decoded:
     """Keys that the dataclass lacks are passed over."""
+    if is_dataclass(kind):
+        value = {**value, **{field.name: value for field in fields(kind) if field.metadata == FLAT}}
     return _converter.structure(value, kind)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ampbench.analysis.estimate import UNKNOWN, Estimate, round_ratios, unpaired_ratio
-from ampbench.analysis.numerics import SEVERITY
+from ampbench.analysis.findings.finding import SEVERITY
 from ampbench.analysis.readings import ACCELERATOR_METERS, HOST_METERS
 from ampbench.analysis.result import CellResult
 from ampbench.analysis.results import Analysis
@@ -133,7 +133,7 @@ def _worse_numerics(base: CellResult | None, new: CellResult | None) -> str | No
     before, after = (side.verdict.numerics if side else None for side in (base, new))
     if not new or not before or not after or SEVERITY.index(after) >= SEVERITY.index(before):
         return None
-    return f"The numerics went from {before} to {after}. {new.verdict.numerics_reason}"
+    return f"The numerics went from {before} to {after}."
 
 
 def _fate(base: CellResult | None, new: CellResult | None) -> tuple[str, str] | None:
@@ -151,9 +151,7 @@ def _fate(base: CellResult | None, new: CellResult | None) -> tuple[str, str] | 
         return "failed" if newly else "not run", f"{new.outcome.status}: {new.outcome.reason}"
     sound_before = base is None or not worked or base.trustworthy
     if not new.trustworthy:
-        reason = (
-            new.verdict.numerics_reason if new.verdict.is_broken else "Its steps gave NaN or were skipped."
-        )
+        reason = "Its numbers are broken." if new.verdict.is_broken else "Its steps gave NaN or were skipped."
         return "broken" if sound_before else "still broken", str(reason)
     if base is None or not worked:
         return "new", "It did not run in the base run."

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from ampbench.analysis.result import CellResult, Engagement, LayerShare
 from ampbench.figures import percent
+from ampbench.messages.audits import Arithmetic
 from ampbench.plan.cell import Cell
 from ampbench.protocols.precision import Format
-from ampbench.store.record_types import AuditRecord
 from ampbench.text import listed
 
 ENGAGED_SHARE = 0.5
@@ -20,43 +20,47 @@ WIDE_DTYPES = ("float32", "float64")
 HALF_DTYPES = ("float16", "bfloat16")
 
 
-def engagement(audit: AuditRecord, cell: Cell, number_format: Format) -> Engagement:
-    compiled = None if cell.options.get("compile", "off") == "off" else audit.options is not None
-    if audit.parameters is None:  # it failed before its operators were counted
+def engagement(counted: Arithmetic, cell: Cell, number_format: Format) -> Engagement:
+    compiled = None if cell.options.get("compile", "off") == "off" else counted.options is not None
+    if counted.parameters is None:  # it failed before its operators were counted
         return Engagement(audited_compiled=compiled)
-    errors = [error for error in (audit.matmul_error, audit.convolution_error) if error is not None]
+    errors = [error for error in (counted.matmul_error, counted.convolution_error) if error is not None]
     found = Engagement(
-        parameters=audit.parameters,
-        macs=audit.macs,
-        tensor_core_share=audit.tensor_core_share,
+        parameters=counted.parameters,
+        macs=counted.macs,
+        tensor_core_share=counted.tensor_core_share,
         tf32_active=max(errors) > TF32_ERROR if errors else None,
-        matmul_error=audit.matmul_error,
-        convolution_error=audit.convolution_error,
+        matmul_error=counted.matmul_error,
+        convolution_error=counted.convolution_error,
         audited_compiled=compiled,
-        fallback_share=audit.fallback_share,
+        fallback_share=counted.fallback_share,
+        arithmetic=counted,
     )
-    found = _with_shares(found, audit, number_format.dtype)
-    return _with_uncounted(replace(found, engaged=_engaged(found, cell)), audit)
+    found = _with_shares(found, counted, number_format.dtype)
+    return _with_uncounted(replace(found, engaged=_engaged(found, cell)), counted)
 
 
 def with_inherited(own: Engagement, elsewhere: list[Engagement]) -> Engagement:
     """A cell does not engage if the same work did not where it was audited."""
-    for each in (each for each in elsewhere if each.engaged is False):
-        own = replace(
-            own, engaged=False, low_precision_share=each.low_precision_share, fp32_layers=each.fp32_layers
-        )
-        own = replace(own, stray_low_precision_share=each.stray_low_precision_share)
-    return own
+    if not (idle := [other for other in elsewhere if other.engaged is False]):
+        return own
+    shared = "engaged", "low_precision_share", "stray_low_precision_share", "fp32_layers"
+    return replace(own, **{name: getattr(idle[-1], name) for name in shared})
 
 
 def engagement_problem(result: CellResult, name: str) -> str | None:
     found, role = result.engagement, result.cell.role
-    if not result.did_not_engage:
+    if not result.did_not_engage and not found.upcast_share:
         return None
     if _fell_back(found):
         return (
             f"{name} did not engage: {percent(found.fallback_share or 0)} of its arithmetic fell back to the "
             "CPU."
+        )
+    if found.upcast_share:
+        return (
+            f"The model asked for {name}, but XLA ran {percent(found.upcast_share)} of its matmuls and "
+            "convolutions in fp32."
         )
     if result.used_no_amp:
         return "The script used no AMP: it never switched autocast on, and it has no 16-bit weights."
@@ -72,7 +76,7 @@ def engagement_problem(result: CellResult, name: str) -> str | None:
 
 
 def executed_share(found: Engagement) -> float | None:
-    """What really ran in low precision, which is less than what the model asked for if XLA widened it."""
+    """It differs from `low_precision_share` only in JAX's cells of a run that was stored up to format 4."""
     return found.low_precision_share if found.upcast_share is None else 1 - found.upcast_share
 
 
@@ -83,32 +87,29 @@ def share_in_format(found: Engagement) -> str:
     return f"{percent(found.low_precision_share or 0)} of the arithmetic ran in low precision{left}."
 
 
-def _with_shares(found: Engagement, audit: AuditRecord, wanted: str | None) -> Engagement:
-    if not (total := sum(operator.macs for operator in audit.operators)):
-        note = "The model has no matmul, convolution or attention for AMP to speed up."
-        if audit.uncounted:
-            note = "The model has no matmul, convolution or attention that ampbench can count."
-        if audit.trace_error:
-            note = f"Its operators could not be read: {audit.trace_error}."
-        return replace(found, engagement_notes=[note])
+def _with_shares(found: Engagement, counted: Arithmetic, wanted: str | None) -> Engagement:
+    if not (total := sum(operator.macs for operator in counted.operators)):
+        return found
     left: Counter[str] = Counter()
-    for operator in (operator for operator in audit.operators if operator.dtype in WIDE_DTYPES):
+    for operator in (operator for operator in counted.operators if operator.dtype in WIDE_DTYPES):
         left[operator.layer] += operator.macs
-    found = replace(found, engagement_notes=audit.trace_notes, upcast_share=audit.upcast_share)
+    found = replace(found, upcast_share=counted.upcast_share)
     if wanted is None:
         return replace(found, stray_low_precision_share=(total - left.total()) / total)
     low = HALF_DTYPES if wanted in HALF_DTYPES else (wanted,)  # cuDNN's recurrent layers take fp16 for bf16
-    share = sum(operator.macs for operator in audit.operators if operator.dtype in low) / total
+    share = sum(operator.macs for operator in counted.operators if operator.dtype in low) / total
+    if counted.upcast_share is not None and not counted.share_is_as_traced:
+        share = 1 - counted.upcast_share
     heaviest = [LayerShare(name, macs / total) for name, macs in left.most_common(HEAVIEST)]
     return replace(found, low_precision_share=share, fp32_layers=heaviest)
 
 
-def _with_uncounted(found: Engagement, audit: AuditRecord) -> Engagement:
+def _with_uncounted(found: Engagement, counted: Arithmetic) -> Engagement:
     """Where arithmetic of unknown size could overturn the answer, neither the answer nor the share stands."""
-    if not audit.uncounted:
+    if not counted.uncounted:
         return found
-    found = replace(found, uncounted_operators=list(audit.uncounted))
-    is_wide = {operator.dtype in WIDE_DTYPES for operator in audit.uncounted if operator.dtype}
+    found = replace(found, uncounted_operators=list(counted.uncounted))
+    is_wide = {operator.dtype in WIDE_DTYPES for operator in counted.uncounted if operator.dtype}
     if found.low_precision_share is None or found.engaged not in is_wide:
         return found
     return replace(found, engaged=None, low_precision_share=None, counted_share=found.low_precision_share)

@@ -4,7 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ampbench.analysis.estimate import UNKNOWN, Estimate
-from ampbench.messages.faults import Place, Remedy
+from ampbench.analysis.findings.finding import ModelFinding, Verdict
+from ampbench.messages.audits import Arithmetic
+from ampbench.messages.faults import Change
 from ampbench.messages.outcome import Outcome
 from ampbench.plan.cell import Cell
 from ampbench.protocols.auditable import Uncounted
@@ -111,25 +113,12 @@ class Engagement:
     tf32_active: bool | None = None
     matmul_error: float | None = None
     convolution_error: float | None = None
-    engagement_notes: list[str] | None = None
     audited_compiled: bool | None = None
     fallback_share: float | None = None
     upcast_share: float | None = None  # of a compiled program's products, that the compiler widened to fp32
     uncounted_operators: list[Uncounted] | None = None
-    counted_share: float | None = (
-        None  # in place of `low_precision_share`, if those operators may outweigh it
-    )
-
-
-@dataclass(frozen=True)
-class Verdict:
-    numerics: str | None = None  # "ok", "drift", "broken" or "inconclusive"
-    numerics_reason: str | None = None
-    first_bad_layer: str | None = None
-
-    @property
-    def is_broken(self) -> bool:
-        return self.numerics == "broken"
+    counted_share: float | None = None  # in place of `low_precision_share`, if those may outweigh it
+    arithmetic: Arithmetic = field(default_factory=Arithmetic, repr=False)  # that all this was judged from
 
 
 @dataclass(frozen=True)
@@ -140,12 +129,12 @@ class Headroom:
 
 @dataclass(frozen=True)
 class SecondAudit:
-    """Under CUDA's autocast rules, of a cell that showed a fault on a CPU."""
+    """A cell that showed a fault on a CPU is audited again, under CUDA's autocast rules."""
 
     fault_under_cuda: bool | None = None  # None if the audit cannot tell
     cuda_numerics: str | None = None
     cuda_engaged: bool | None = None
-    cuda_reason: str | None = None
+    reasons: tuple[ModelFinding, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)
@@ -205,20 +194,10 @@ class Cause:
 
 
 @dataclass(frozen=True)
-class ModelFinding:
-    """A fault of the model or of its training loop. The machine's are `Finding`s."""
-
-    id: str
-    message: str
-    remedy: str
-    where: Place
-
-
-@dataclass(frozen=True)
 class Trial:
     """A remedy that was tried."""
 
-    remedy: Remedy
+    remedy: Change
     worked: bool
     low_precision_share: float | None
 
@@ -273,10 +252,13 @@ class CellResult:
         return self.engagement.engaged is False
 
     @property
+    def has_wrong_numbers(self) -> bool:
+        """A cell that raises because of its precision counts too."""
+        return self.verdict.is_wrong or bool(self.findings and not self.ran)
+
+    @property
     def has_a_fault(self) -> bool:
-        """In its numbers or in its engagement."""
-        has_wrong_numbers = self.verdict.numerics in ("broken", "drift") or (self.findings and not self.ran)
-        return bool(has_wrong_numbers or self.did_not_engage)
+        return self.has_wrong_numbers or self.did_not_engage
 
     @property
     def used_no_amp(self) -> bool:

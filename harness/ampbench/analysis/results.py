@@ -5,19 +5,19 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from ampbench.analysis import causes, scaling, timing
+from ampbench.analysis import causes, scaling, timing, verdict
 from ampbench.analysis.causes.case import Case
 from ampbench.analysis.causes.wording import in_words
 from ampbench.analysis.engagement import engagement, with_inherited
+from ampbench.analysis.findings import judge
+from ampbench.analysis.findings.finding import Verdict
 from ampbench.analysis.location import locations, work_of
-from ampbench.analysis.numerics import headroom, judge_measurements
 from ampbench.analysis.readings import readings
+from ampbench.analysis.remedies import trial_of
 from ampbench.analysis.result import Cause, CellResult, Protected
-from ampbench.analysis.second_audit import judge_audit
 from ampbench.analysis.serving import serving
-from ampbench.analysis.trials import on_trials, trial_of
-from ampbench.analysis.verdict import Evidence, numerics_verdict
-from ampbench.messages.outcome import Outcome
+from ampbench.messages.outcome import NEVER_RAN, Outcome
+from ampbench.messages.timing import BatchSeen
 from ampbench.plan.cell import CONCURRENT, SEARCH, Cell
 from ampbench.store.record_types import (
     AuditRecord,
@@ -53,7 +53,7 @@ class Analysis:
         # In the plan's order, so that a cell can take over the verdict of an earlier one.
         for cell_id, result in found.items():
             first = first_of_work.setdefault(work_of(result.cell), result)
-            if result.ran or result.audit.compared:
+            if result.ran or result.audit.errors.compared:
                 found[cell_id] = self._judged(self._compared(result, first, found), found)
             found[cell_id] = self._with_findings(found[cell_id])
         return {cell_id: self._diagnosed(result, found) for cell_id, result in found.items()}
@@ -89,9 +89,9 @@ class Analysis:
         result = replace(
             result, serving=serving(self.workers[name], self.run.audit_of.get(name), pruned_only)
         )
-        if attempts and (shape := attempts[-1].input_shape) is not None:
+        if attempts and (shape := (seen := _batch_seen(attempts[-1])).input_shape) is not None:
             result = replace(
-                result, batch_size=attempts[-1].batch_size, shape=result.shape or "x".join(map(str, shape))
+                result, batch_size=seen.batch_size, shape=result.shape or "x".join(map(str, shape))
             )
         if blocks := self.blocks[name]:
             timed = timing.own_timing(cell, self.workers[name], blocks, self.plan.confidence)
@@ -100,9 +100,9 @@ class Analysis:
             result = replace(result, timing=timed, readings=read)
         if audit := self.run.audit_of.get(cell.uncompressed_id or name):
             number_format = self.plan.format_of(cell)
-            result = replace(result, engagement=engagement(audit, cell, number_format))
+            result = replace(result, engagement=engagement(audit.arithmetic, cell, number_format))
             if audit.ok:
-                result = replace(result, audit=audit, headroom=headroom(audit, number_format))
+                result = replace(result, audit=audit, headroom=verdict.headroom(audit, number_format))
         return result
 
     def audited_elsewhere(self, cell: Cell, found: Results) -> list[CellResult]:
@@ -127,9 +127,6 @@ class Analysis:
 
     def _compared(self, result: CellResult, first_of_work: CellResult, found: Results) -> CellResult:
         cell, name = result.cell, result.cell.cell_id
-        if second := self._second_audits[name]:
-            baseline = self.run.audit_of.get(cell.baseline_id)
-            result = replace(result, second_audit=judge_audit(cell, self.plan, second[-1], baseline))
         if not self.blocks[name]:
             return result
         result = replace(
@@ -150,40 +147,36 @@ class Analysis:
         )
 
     def _judged(self, result: CellResult, found: Results) -> CellResult:
-        cell, audits = result.cell, self.run.audit_of
-        elsewhere, audited_id = self.audited_elsewhere(cell, found), cell.uncompressed_id or cell.cell_id
-        evidence = Evidence(
-            number_format=self.plan.format_of(cell),
-            audit=audits.get(audited_id),
-            baseline_audit=audits.get(cell.baseline_id),
-            is_baseline=audited_id == cell.baseline_id,
-            timing=result.timing,
-            baseline=found[cell.baseline_id],
-            exchange=self._exchange(cell) if result.scaling.members else None,
-            comm_precision=cell.comm_precision,
-            inherited=[each.verdict for each in elsewhere],
-        )
-        engaged = with_inherited(result.engagement, [each.engagement for each in elsewhere if cell.devices])
-        return replace(result, verdict=numerics_verdict(evidence), engagement=engaged)
+        """A cell takes over the faults of those that were audited in its place."""
+        cell, elsewhere = result.cell, self.audited_elsewhere(result.cell, found)
+        judged = self._own_verdict(result, found[cell.baseline_id])
+        if wrong := [other.verdict for other in reversed(elsewhere) if other.verdict.is_wrong]:
+            judged = replace(max(wrong, key=lambda shared: shared.is_broken), first_bad_layer=None)
+        elif result.scaling.members and not judged.is_broken and (exchange := self._exchange(cell)):
+            judged = verdict.with_exchange(judged, exchange, cell.comm_precision)
+        engaged = with_inherited(result.engagement, [other.engagement for other in elsewhere if cell.devices])
+        return replace(result, verdict=judged, engagement=engaged)
+
+    def _own_verdict(self, result: CellResult, baseline: CellResult) -> Verdict:
+        cell = result.cell
+        audited_id = cell.uncompressed_id or cell.cell_id
+        if not (audit := self.run.audit_of.get(audited_id)):
+            return verdict.of_own_check(result.timing)
+        baseline_audit, is_baseline = self.run.audit_of.get(cell.baseline_id), audited_id == cell.baseline_id
+        judged = judge(audit, baseline_audit, self.plan.format_of(cell), is_baseline).verdict
+        untrained = (baseline_audit or audit).arithmetic.untrained
+        return verdict.with_the_rounds(judged, result.timing, None if is_baseline else baseline, untrained)
 
     def _with_findings(self, result: CellResult) -> CellResult:
-        """Of a cell that failed, too: its audit may have found why."""
-        cell, audits = result.cell, self.run.audit_of
+        """A cell that failed has them too, since its audit may have found why."""
+        cell, plan, audits = result.cell, self.plan, self.run.audit_of
         if not (audit := audits.get(cell.uncompressed_id or cell.cell_id)) or cell.role == "baseline":
             return result
-        baseline = audits.get(cell.baseline_id)
-        judged = judge_measurements(audit, baseline, False, self.plan.format_of(cell))
-        trials = [
-            trial_of(each.remedy, each, baseline, cell, self.plan) for each in self._remedies[cell.cell_id]
-        ]
-        tried = on_trials(trials, cell.format)
-        findings = [
-            replace(each, remedy=f"{each.remedy} {tried}".strip()) if each in judged.faults else each
-            for each in judged.findings
-        ]
-        if (second := self._second_audits[cell.cell_id]) and not result.ran:
-            result = replace(result, second_audit=judge_audit(cell, self.plan, second[-1], baseline))
-        return replace(result, findings=findings, trials=trials)
+        baseline, tried = audits.get(cell.baseline_id), self._remedies[cell.cell_id]
+        if second := self._second_audits[cell.cell_id]:
+            result = replace(result, second_audit=verdict.second_audit(cell, plan, second[-1], baseline))
+        trials = [trial_of(record.remedy, record, baseline, cell, plan) for record in tried]
+        return replace(result, findings=judge(audit, baseline, plan.format_of(cell)).findings, trials=trials)
 
     def _diagnosed(self, result: CellResult, found: Results) -> CellResult:
         cell = result.cell
@@ -202,13 +195,15 @@ class Analysis:
         return replace(result, timing=timing.with_flops(result), causes=self.causes(case))
 
 
+def _batch_seen(attempt: WorkerRecord | AuditRecord) -> BatchSeen:
+    return attempt.arithmetic if isinstance(attempt, AuditRecord) else attempt
+
+
 def _outcome(cell: Cell, attempts: Sequence[Outcome], lost_job: str | None) -> Outcome:
     if cell.unsupported:
         return Outcome("unsupported", cell.unsupported, finding=cell.finding)
     if cell.untimed and not attempts:
         return Outcome("unsupported", cell.untimed)
     if not attempts:
-        return Outcome(
-            "failed", lost_job or "The run stopped before the first round of this precision ended."
-        )
+        return Outcome("failed", lost_job or NEVER_RAN)
     return next((each for each in attempts if not each.ok), attempts[-1])

@@ -19,13 +19,13 @@ def serving(
         latency_p99_ms=_milliseconds(calls, 99),
         latency_calls=len(calls) or None,
         first_token_ms=_milliseconds([seconds for worker in workers for seconds in worker.first_tokens], 50),
-        weight_bytes=first.weight_bytes or (audit.weight_bytes if audit and calls else None),
+        weight_bytes=first.weight_bytes or (audit.arithmetic.weight_bytes if audit and calls else None),
         export_seconds=first.export_seconds,
         calibration_seconds=first.calibration_seconds,
         engine_build_seconds=first.engine_build_seconds,
         engine_cached=first.engine_cached,
-        pruning_error=pruned.output_error,
-        pruning_agreement=pruned.agreement,
+        pruning_error=pruned.errors.output_error,
+        pruning_agreement=pruned.predictions.agreement,
     )
 
 

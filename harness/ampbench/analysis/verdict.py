@@ -1,11 +1,13 @@
-"""Are the numbers still right? The one place where a cell's verdict is decided."""
+"""Are the numbers still right? A cell's verdict is its audit's, unless its rounds or its ranks show more."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from ampbench.analysis.engagement import ENGAGED_SHARE
-from ampbench.analysis.numerics import judge_measurements
-from ampbench.analysis.result import CellResult, Timing, Verdict
-from ampbench.figures import percent
+from ampbench.analysis.engagement import ENGAGED_SHARE, engagement
+from ampbench.analysis.findings import judge
+from ampbench.analysis.findings.finding import BROKEN, DRIFT, INCONCLUSIVE, OK, ModelFinding, Verdict, found
+from ampbench.analysis.result import CellResult, Headroom, SecondAudit, Timing
+from ampbench.messages.faults import FORWARD
+from ampbench.plan.cell import Cell, Plan
 from ampbench.protocols.precision import Format
 from ampbench.store.record_types import AuditRecord, ExchangeRecord
 
@@ -13,67 +15,68 @@ from ampbench.store.record_types import AuditRecord, ExchangeRecord
 DRIFTING_EXCHANGE, BROKEN_EXCHANGE = 0.05, 0.5
 
 
-@dataclass(frozen=True)
-class Evidence:
-    number_format: Format
-    audit: AuditRecord | None
-    baseline_audit: AuditRecord | None
-    is_baseline: bool
-    timing: Timing
-    baseline: CellResult
-    exchange: ExchangeRecord | None  # of the gradients that its ranks send in `comm_precision`
-    comm_precision: str
-    inherited: list[Verdict]  # of the cells that were audited in its place
-
-
-def numerics_verdict(evidence: Evidence) -> Verdict:
-    for fault in ("broken", "drift"):
-        if shared := [each for each in evidence.inherited if each.numerics == fault]:
-            return Verdict(fault, shared[-1].numerics_reason)
-    verdict = _from_audit(evidence, evidence.audit) if evidence.audit else _from_own_check(evidence.timing)
-    if evidence.exchange and not verdict.is_broken:
-        return _with_exchange(verdict, evidence.exchange, evidence.comm_precision)
-    return verdict
-
-
-def _from_own_check(timing: Timing) -> Verdict:
+def of_own_check(timing: Timing) -> Verdict:
+    """Some workloads check their own results, and are not audited."""
     if timing.own_failure:
-        return Verdict("broken", timing.own_failure)
-    return Verdict("ok", "It passed the workload's own check.") if timing.measures else Verdict()
+        return Verdict.of(found("failed", BROKEN, reason=timing.own_failure))
+    return Verdict.of(found("passed-own-check", OK)) if timing.measures else Verdict()
 
 
-def _from_audit(evidence: Evidence, audit: AuditRecord) -> Verdict:
-    verdict = judge_measurements(
-        audit, evidence.baseline_audit, evidence.is_baseline, evidence.number_format
-    ).verdict
-    baseline = evidence.baseline
-    # The timed rounds take far more steps than the audit.
-    if evidence.timing.finite is False and not verdict.is_broken:
-        comparable = evidence.is_baseline or baseline.timing.finite is not False
-        reason = "The result became NaN or infinite while it was timed."
-        return replace(verdict, numerics="broken" if comparable else "inconclusive", numerics_reason=reason)
-    if verdict.numerics != "ok":
+def with_the_rounds(
+    verdict: Verdict, timing: Timing, baseline: CellResult | None, untrained: bool
+) -> Verdict:
+    """The timed rounds take far more steps than the audit. The baseline itself is given no `baseline`."""
+    if timing.finite is False and not verdict.is_broken:
+        is_shared = baseline and baseline.timing.finite is False
+        return _overruled(verdict, found("not-finite/timed", INCONCLUSIVE if is_shared else BROKEN))
+    if verdict.numerics != OK:
         return verdict
-    if not evidence.is_baseline and (baseline.engagement.stray_low_precision_share or 0) >= ENGAGED_SHARE:
-        return Verdict(
-            "inconclusive", "The baseline ran in low precision too, so agreeing with it shows nothing."
-        )
-    if (evidence.baseline_audit or audit).untrained:
-        caveat = "No training step fitted in memory, so branches that start at zero carried no signal."
-        return Verdict("ok", f"{verdict.numerics_reason} {caveat}")
-    return verdict
+    if baseline and (baseline.engagement.stray_low_precision_share or 0) >= ENGAGED_SHARE:
+        return Verdict.of(found("baseline-in-low-precision", INCONCLUSIVE))
+    return Verdict.of(*verdict.reasons, found("untrained", OK)) if untrained else verdict
 
 
-def _with_exchange(verdict: Verdict, exchange: ExchangeRecord, comm_precision: str) -> Verdict:
-    sent, error = f"The gradients, once averaged in {comm_precision},", exchange.comm_error
+def with_exchange(verdict: Verdict, exchange: ExchangeRecord, sent_in: str) -> Verdict:
+    """`exchange` is the audit of the gradients that the cell's ranks send one another."""
+    error = exchange.comm_error
     if not exchange.comm_finite:
-        return replace(verdict, numerics="broken", numerics_reason=f"{sent} overflow.")
+        return _overruled(verdict, found("exchange/overflow", BROKEN, sent_in=sent_in))
     if error is not None and error > DRIFTING_EXCHANGE:
-        reason = f"{sent} are {percent(error)} off the ranks' exact mean."
-        return replace(
-            verdict, numerics="broken" if error > BROKEN_EXCHANGE else "drift", numerics_reason=reason
+        severity = BROKEN if error > BROKEN_EXCHANGE else DRIFT
+        return _overruled(verdict, found("exchange/error", severity, sent_in=sent_in, error=error))
+    if error is None and verdict.numerics == OK:
+        return Verdict.of(
+            found("exchange/not-checked", INCONCLUSIVE, reason=exchange.failures.get("gradients"))
         )
-    if error is None and verdict.numerics == "ok":
-        cause = exchange.failures.get("gradients", "No step gave finite gradients other than zero.")
-        return Verdict("inconclusive", f"The ranks' gradients could not be checked. {cause}")
     return verdict
+
+
+def _overruled(verdict: Verdict, finding: ModelFinding) -> Verdict:
+    return replace(verdict, numerics=finding.severity, reasons=(finding,))
+
+
+def second_audit(cell: Cell, plan: Plan, audit: AuditRecord, baseline: AuditRecord | None) -> SecondAudit:
+    """Judges an audit under CUDA's rules. The runner asks this of the first too, to see if one is due."""
+    if not audit.ok:
+        raised = audit.status == "failed" and audit.traceback is not None
+        return SecondAudit(raised or None, reasons=(found("failed", BROKEN, reason=audit.reason),))
+    verdict = judge(audit, baseline, plan.format_of(cell)).verdict
+    engaged = engagement(audit.arithmetic, cell, plan.format_of(cell)).engaged
+    if engaged is False and not verdict.is_wrong:
+        return SecondAudit(True, verdict.numerics, engaged, (found("not-engaged", OK),))
+    has_a_fault = None if verdict.numerics == INCONCLUSIVE else verdict.is_wrong
+    return SecondAudit(has_a_fault, verdict.numerics, engaged, verdict.reasons)
+
+
+def headroom(audit: AuditRecord, number_format: Format) -> Headroom:
+    """Only a layer whose output is held in the format can overflow it, though an operator inside may have."""
+    watched = audit.operators_watched
+    for fault in filter(None, (watched.forward_fault, *watched.silent_faults)):
+        if (fault.kind, fault.phase) == ("overflow", FORWARD):
+            room = number_format.largest / fault.value if fault.value else 1
+            return Headroom(room, fault.place.layer) if room < 1 else Headroom()
+    if watched.forward_fault or watched.backward_fault:
+        return Headroom()
+    held = [layer for layer in audit.errors.layers if layer.dtype == number_format.dtype and layer.peak]
+    tightest = max(held, key=lambda layer: layer.peak, default=None)
+    return Headroom(number_format.largest / tightest.peak, tightest.name) if tightest else Headroom()

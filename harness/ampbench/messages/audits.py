@@ -28,8 +28,8 @@ class Misaligned:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Census(BatchSeen):
-    """What arithmetic ran."""
+class Arithmetic(BatchSeen):
+    """What arithmetic ran, and on which weights."""
 
     parameters: int | None = None
     macs: int | None = None  # for one sample, in the forward pass
@@ -38,7 +38,9 @@ class Census(BatchSeen):
     misaligned: list[Misaligned] = field(default_factory=list)
     trace_notes: list[str] = field(default_factory=list)
     upcast_share: float | None = None  # of a compiled program's products, that the compiler widened to fp32
+    share_is_as_traced: bool = False  # up to format 4, the low-precision share included those products
     trace_error: str | None = None
+    tensor_core_share: float | None = None
     matmul_error: float | None = None  # against float64, in cells that do not use 16 bits
     convolution_error: float | None = None
     options: dict[str, str] | None = None  # the speed options that were audited; None before format 4
@@ -52,7 +54,7 @@ class Census(BatchSeen):
 
 @dataclass(frozen=True, kw_only=True)
 class Finiteness:
-    batches: int = 0
+    batches: int = 0  # that were evaluated apart from the real steps
     outputs_finite: bool = True
     non_finite_layer: str | None = None
     non_finite_gradient: str | None = None
@@ -67,6 +69,9 @@ class RealSteps:
     scale_settled: bool = True
     loss_scales: list[float] | None = None
     weights_moved: bool | None = None  # None in inference, and if the steps went wrong
+    compared_steps: tuple[int, ...] = ()  # the numbers of those that were recorded, in a script
+    late_steps: int = 0  # that a script took after its loss scale should have settled
+    late_skipped_steps: int = 0
 
 
 @dataclass(frozen=True)
@@ -83,7 +88,7 @@ class LayerRange:
 
 @dataclass(frozen=True, kw_only=True)
 class Errors:
-    """Against the baseline. A sensitivity is how far the baseline moves when only its inputs are rounded."""
+    """How far a cell is from the baseline. A sensitivity is how far rounding alone moves the baseline."""
 
     output_error: float | None = None
     output_sensitivity: float | None = None
@@ -101,7 +106,7 @@ class Errors:
 
 @dataclass(frozen=True, kw_only=True)
 class Predictions:
-    """Top-1 classes or tokens, or an integer output, against the baseline's."""
+    """How well the top-1 classes or tokens, or an integer output, match the baseline's."""
 
     predictions: int = 0
     agreement: float | None = None
@@ -113,33 +118,20 @@ class Predictions:
 
 @dataclass(frozen=True, kw_only=True)
 class Updates:
-    """Of trainable weights that are held in 16 bits."""
+    """How the trainable weights moved, against the baseline's."""
 
-    stuck_share: float | None = None  # of those that moved in the baseline, and not here
+    stuck_share: float | None = None  # of those in 16 bits that moved in the baseline, and not here
     stuck_parameter: str | None = None  # that has the most of them
+    update_ratio: float | None = None  # the norm of the change, over the baseline's
 
 
 @dataclass(frozen=True, kw_only=True)
-class HeldChoices:
+class Held:
+    """The errors that are left when parts of an fp32 evaluation are put into the cell's."""
+
     flips: list[Flip] = field(default_factory=list)
-    with_choices_held: Errors | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class HeldLayers:
-    """With every layer given fp32's input. Each layer's error is then its own."""
-
-    layer_by_layer: Errors | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Numerics(RealSteps, Finiteness, Errors, Predictions, Updates):
-    pass
-
-
-@dataclass(frozen=True, kw_only=True)
-class Kernels:
-    tensor_core_share: float | None = None
+    with_choices_held: Errors | None = None  # if there were flips
+    layer_by_layer: Errors | None = None  # with every layer given fp32's input, so that its error is its own
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,3 +140,6 @@ class GradientExchange:
 
     comm_error: float | None = None
     comm_finite: bool = True
+
+
+Comparison = tuple[Finiteness, Errors, Predictions, Updates]

@@ -75,9 +75,15 @@ class Flip:
 
 
 @dataclass(frozen=True)
-class Remedy:
-    """A change that ampbench can make to a cell."""
+class Change:
+    """Something to try on a cell, as a remedy or as one of `tune`'s choices."""
 
-    kind: str  # "line" or "layer", in fp32; "format"; "master-weights"; "eps"
+    # A "line", a "layer" or a "recipe" in fp32; another "format"; "master-weights"; "eps"; "cuda-rules"
+    kind: str
     place: Place = field(default_factory=Place)
     format: str = ""
+    keep_fp32: tuple[str, ...] = ()  # a recipe's layers
+
+    @property
+    def layers(self) -> tuple[str, ...]:
+        return (str(self.place.layer),) if self.kind == "layer" else self.keep_fp32

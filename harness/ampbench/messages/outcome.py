@@ -6,6 +6,8 @@ from ampbench.messages.faults import Raised
 from ampbench.messages.protection import FULL_DISK
 from ampbench.protocols.finding import Finding
 
+NEVER_RAN = "The run stopped before the first round of this precision ended."
+
 
 @dataclass(frozen=True)
 class Outcome:

@@ -33,16 +33,3 @@ class OwnLoop:
     narrowed_weights: Place | None = None
     backward: Place | None = None
     optimizer_step: Place | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class ScriptAudit:
-    own_loop: OwnLoop | None = None
-    compared_steps: tuple[int, ...] = ()  # the numbers of the steps that were recorded
-    late_steps: int = 0  # taken after the loss scale should have settled
-    late_skipped_steps: int = 0
-
-
-@dataclass(frozen=True, kw_only=True)
-class UpdateSize:
-    update_ratio: float | None = None  # the norm of the weights' change, over the baseline's

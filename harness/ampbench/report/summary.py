@@ -12,6 +12,8 @@ from ampbench.analysis.result import CellResult
 from ampbench.analysis.results import Analysis
 from ampbench.plan.cell import Plan
 from ampbench.protocols.auditable import Uncounted
+from ampbench.report.wording import findings
+from ampbench.report.wording.evidence import engagement_notes
 
 Row = dict[str, Any]
 OF_THE_CELL = """cell_id comparison_id baseline_id reference_id role workload framework environment device
@@ -129,14 +131,27 @@ def _columns(part: Any) -> Iterator[tuple[str, Any, Any]]:
 def _plain_columns(result: CellResult, plan: Plan) -> Row:
     cell, outcome = result.cell, result.outcome
     binding = plan.devices[cell.device].binding(cell.framework) if cell.framework else None
+    audit = result.audit
+    measured = vars(audit.errors) | vars(audit.finiteness) | vars(audit.real_steps) | vars(audit.predictions)
     return {
         **{name: getattr(cell, name) for name in OF_THE_CELL.split()},
-        **{name: getattr(result.audit, name) for name in (*OF_THE_AUDIT.split(), *PREDICTIONS)},
+        **{name: measured[name] for name in (*OF_THE_AUDIT.split(), *PREDICTIONS)},
         **{name: as_json(getattr(outcome, name)) for name in ("status", "reason", "finding", "log")},
         "planned_batch": cell.batch_size,
         "batch_size": result.batch_size,
         "shape": result.shape,
         "causes": as_json(result.causes),
-        "findings": as_json(result.findings),
+        "findings": [
+            {
+                "id": finding.id,
+                "message": findings.message([finding], result),
+                "remedy": findings.remedy(finding, result),
+                "where": as_json(finding.where),
+            }
+            for finding in result.findings
+        ],
+        "numerics_reason": findings.numerics_reason(result),
+        "cuda_reason": findings.message(result.second_audit.reasons, result),
+        "engagement_notes": engagement_notes(result.engagement),
         "autocast_rules": cell.autocast_rules or (binding and binding.name),
     }

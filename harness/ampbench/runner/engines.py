@@ -1,18 +1,16 @@
-"""Makes a comparison's engines ready before its first round, and audits them."""
+"""Makes a comparison's engines ready before its first round."""
 
 import shutil
-from pathlib import Path
 
 from ampbench import plugins
 from ampbench.messages.outcome import Outcome
 from ampbench.plan.cell import Cell
 from ampbench.runner import environments
-from ampbench.runner.audits.cell import STAGE
 from ampbench.runner.cells.base import Round
 from ampbench.runner.cells.workers import WorkerRunner, running_workers
 from ampbench.runner.processes.commands import command
 from ampbench.worker.engines.commands import Engine
-from ampbench.worker.engines.exporting import export_model, metric_of_engine, missing_modules
+from ampbench.worker.engines.exporting import export_model, missing_modules
 
 BUILD_SECONDS = 1800.0  # beyond --timeout
 
@@ -46,31 +44,6 @@ def prepare_engines(current: Round) -> dict[str, Outcome]:
             else:
                 failures[cell.cell_id] = runner.outcome
     return failures
-
-
-def audit_engines(current: Round) -> None:
-    for cell in current.cells:
-        with (
-            current.launcher.shared_folder() as folder,
-            running_workers(current._replace(cells=[cell])) as (runner,),
-        ):
-            runner.configure()
-            outputs = str(Path(folder, "outputs"))
-            runner.note(
-                runner.ask(
-                    command(Engine.audit, bits=runner.plan.format_of(cell).bits, outputs_file=outputs), STAGE
-                )
-            )
-            if Path(outputs).exists():
-                with running_workers(current._replace(cells=[runner.plan.cell[cell.baseline_id]])) as (
-                    baseline,
-                ):
-                    baseline.configure()
-                    export = str(current.launcher.export_folder(cell))
-                    runner.note(
-                        baseline.ask(command(metric_of_engine, folder=export, outputs_file=outputs), STAGE)
-                    )
-            runner.leave("audit")
 
 
 def _export(current: Round, engines: list[Cell]) -> Outcome:

@@ -9,9 +9,8 @@ from pathlib import Path
 from ampbench.messages.outcome import STATUS_WORDS
 from ampbench.plan.cell import Plan
 from ampbench.runner.audits import audit_comparison
-from ampbench.runner.audits.script import ScriptAudit
 from ampbench.runner.cells.base import Round
-from ampbench.runner.engines import audit_engines, is_engine, prepare_engines
+from ampbench.runner.engines import prepare_engines
 from ampbench.runner.links import measure_links
 from ampbench.runner.probe import describe_environments, describe_machine
 from ampbench.runner.procedure import Procedure
@@ -106,14 +105,6 @@ def _one_round(current: Round, manifest: Manifest, procedure: Procedure) -> None
         current.writer.write(cell, "audit" if auditing else "worker", failures[cell.cell_id])
     usable = current._replace(cells=[cell for cell in current.cells if cell.cell_id not in failures])
     if usable.cells and auditing:
-        _audit(usable, procedure)
+        audit_comparison(usable, procedure.after_audit)
     elif usable.cells:
         procedure.conduct(usable)
-
-
-def _audit(current: Round, procedure: Procedure) -> None:
-    if current.cells[0].target.owns_loop:
-        return ScriptAudit(current).conduct()
-    if models := [cell for cell in current.cells if not is_engine(cell)]:
-        audit_comparison(current._replace(cells=models), procedure.after_audit)
-    return audit_engines(current._replace(cells=list(filter(is_engine, current.cells))))

@@ -2,11 +2,21 @@
 
 from dataclasses import dataclass, field
 
-from ampbench.messages.audits import Census, GradientExchange, HeldChoices, HeldLayers, Kernels, Numerics
-from ampbench.messages.faults import Remedy, Watched
+from ampbench.decoding import FLAT
+from ampbench.messages.audits import (
+    Arithmetic,
+    Errors,
+    Finiteness,
+    GradientExchange,
+    Held,
+    Predictions,
+    RealSteps,
+    Updates,
+)
+from ampbench.messages.faults import Change, Watched
 from ampbench.messages.outcome import Outcome
 from ampbench.messages.protection import UserCode
-from ampbench.messages.scripts import ScriptAudit, UpdateSize
+from ampbench.messages.scripts import OwnLoop
 from ampbench.messages.serving import EngineTimes
 from ampbench.messages.timing import Block, Built, Calls, MemoryPeaks, WarmUp
 
@@ -35,17 +45,27 @@ class BlockRecord(Stamp, Block):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AuditRecord(
-    Stamp, Census, Numerics, Kernels, HeldChoices, HeldLayers, Watched, ScriptAudit, UpdateSize, Outcome
-):
-    pass
+class AuditRecord(Stamp, Outcome):
+    arithmetic: Arithmetic = field(default_factory=Arithmetic, metadata=FLAT)
+    real_steps: RealSteps = field(default_factory=RealSteps, metadata=FLAT)
+    finiteness: Finiteness = field(default_factory=Finiteness, metadata=FLAT)
+    errors: Errors = field(default_factory=Errors, metadata=FLAT)
+    predictions: Predictions = field(default_factory=Predictions, metadata=FLAT)
+    updates: Updates = field(default_factory=Updates, metadata=FLAT)
+    held: Held = field(default_factory=Held, metadata=FLAT)
+    operators_watched: Watched = field(default_factory=Watched, metadata=FLAT)
+    own_loop: OwnLoop | None = None
+
+    @property
+    def step_count(self) -> int:
+        return self.real_steps.steps + self.finiteness.batches
 
 
 @dataclass(frozen=True, kw_only=True)
 class RemedyRecord(AuditRecord):
     """The audit of a cell with one change."""
 
-    remedy: Remedy
+    remedy: Change
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,9 +22,16 @@ Record = dict[str, Any]
 
 
 def fields_of(*messages: Any) -> Record:
-    """Of dataclasses and dicts, as one flat record. None stands for a message that never came."""
-    parts = (each if isinstance(each, dict) else asdict(each) for each in messages if each is not None)
-    return {name: value for part in parts for name, value in part.items()}
+    """Joins dataclasses, dicts and tuples of them into one flat record. None is a message that never came."""
+    record: Record = {}
+    for message in messages:
+        if isinstance(message, tuple):
+            record |= fields_of(*message)
+        elif isinstance(message, dict):
+            record |= message
+        elif message is not None:
+            record |= asdict(message)
+    return record
 
 
 class RoundWriter:

@@ -19,5 +19,6 @@ def upgraded_record(record: Stored) -> Stored:
     for note in record.get("trace_notes", ()):
         if counts := UPCAST_NOTE.match(note):
             record["upcast_share"] = int(counts[1]) / int(counts[2])
+            record["share_is_as_traced"] = True
             record["trace_notes"] = [other for other in record["trace_notes"] if other != note]
     return record

@@ -1,6 +1,5 @@
 """Measures one choice of a Task's fp32 layers for `tune`: its errors, its coverage and its speed."""
 
-import hashlib
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -13,7 +12,7 @@ from ampbench.protocols.auditable import Batch, Tunable, untimed
 from ampbench.protocols.precision import FORMATS
 from ampbench.protocols.recipe import WHOLE_MODEL
 from ampbench.protocols.task import Stepper
-from ampbench.worker.audit import numerics
+from ampbench.worker.audit import evaluation
 from ampbench.worker.audit.choices import (
     MOST_BATCHES,
     check_reference,
@@ -22,7 +21,8 @@ from ampbench.worker.audit.choices import (
     share_in,
 )
 from ampbench.worker.audit.observation import Observation
-from ampbench.worker.data.nesting import arrays_in, converted
+from ampbench.worker.audit.splitting import digest_of
+from ampbench.worker.data.nesting import converted
 from ampbench.worker.diagnosis.protocols import Eager
 from ampbench.worker.experiments.pace import Side, take_turns
 from ampbench.worker.session import Session
@@ -48,8 +48,7 @@ class Tuning:
         for source in (iter(auditable.next_batch, None), spare_batches):
             for batch in itertools.islice(source, MOST_BATCHES if len(distinct) < 2 else 0):
                 on_host = converted(auditable.to_host, batch)
-                contents = b"".join(array.tobytes() for array in arrays_in(on_host[:2]))
-                distinct.setdefault(hashlib.sha256(contents).digest(), on_host)
+                distinct.setdefault(digest_of(on_host), on_host)
         self._batches = list(distinct.values())[:MOST_BATCHES]
 
     def describe(self, settings: dict[str, str]) -> ModelOutline:
@@ -66,7 +65,7 @@ class Tuning:
             reference = self._reference(index)
             with self._auditable.kept(kept), untimed(self._auditable):
                 try:
-                    seen, _ = numerics.observe_scaled(
+                    seen, _ = evaluation.observe_scaled(
                         self._auditable, self._weights, self._batches[index], self._loss_scale
                     )
                 except Exception as error:
@@ -110,7 +109,7 @@ class Tuning:
     def _reference(self, index: int) -> Observation:
         if index not in self._references:
             with self._auditable.kept([WHOLE_MODEL]):
-                self._references[index] = numerics.observe(
+                self._references[index] = evaluation.observe(
                     self._auditable, self._weights, self._batches[index]
                 )
         return self._references[index]

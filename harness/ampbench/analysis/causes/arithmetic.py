@@ -83,7 +83,7 @@ def little_matmul(case: Case) -> Cause | None:
 
 
 def misaligned(case: Case) -> Cause | None:
-    own, audit = case.own, case.result.audit
+    own, audit = case.own, case.result.audit.arithmetic
     helped = [
         size for size in own.typical.misaligned or () if size.seconds >= PADDING_GAIN * size.padded_seconds
     ]

@@ -1,41 +1,82 @@
-"""Names each fault of a cell: its kind, its place, its cause and its remedy."""
+"""Judges an audit. Its measurements show symptoms, and a closer look traces those to their causes."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
-from ampbench.analysis.findings import operators, own_loop, predictions, raised, training
-from ampbench.analysis.result import ModelFinding, Verdict
-from ampbench.protocols.precision import Format
+from ampbench.analysis.findings import accuracy, operators, own_loop, predictions, raised, training
+from ampbench.analysis.findings.finding import INCONCLUSIVE, OK, ModelFinding, Verdict, found, worst
+from ampbench.messages.faults import Place
+from ampbench.protocols.precision import FORMATS, Format
 from ampbench.protocols.recipe import LOSS
 from ampbench.store.record_types import AuditRecord
 
-DISCRETE_CHOICE, FP16_UNDER_BF16 = predictions.DISCRETE_CHOICE, training.FP16_UNDER_BF16
+
+class Judgement(NamedTuple):
+    verdict: Verdict
+    findings: list[ModelFinding]  # the causes, with the deepest first
+
+    @property
+    def faults(self) -> list[ModelFinding]:
+        return [finding for finding in self.findings if finding.is_fault]
 
 
-def findings_of(audit: AuditRecord, number_format: Format, verdict: Verdict) -> list[ModelFinding]:
-    """The deepest cause first. `verdict` is that of the measurements, against a sound baseline."""
+def judge(
+    audit: AuditRecord, baseline: AuditRecord | None, number_format: Format, is_baseline: bool = False
+) -> Judgement:
+    """The verdict is that of the worst symptom or cause. Its reasons are the causes, if any are known."""
+    verdict = _of_symptoms(audit, baseline, number_format, is_baseline)
+    if is_baseline or not baseline or not baseline.ok:
+        return Judgement(verdict, [])
     if not audit.ok:
-        return (
-            [own_loop.of_exception(audit) or raised.finding(audit, audit.raised, number_format)]
-            if audit.raised
-            else []
-        )
-    of_the_loop = own_loop.findings(audit, audit.own_loop, number_format, verdict) if audit.own_loop else []
-    if any(each.id not in own_loop.HARMLESS for each in of_the_loop):
+        return Judgement(verdict, [raised.cause(audit, audit.raised)] if audit.raised else [])
+    judged = Judgement(verdict, _causes(audit, number_format, verdict))
+    faults, severity = judged.faults, worst([*verdict.reasons, *judged.faults]).severity
+    if not faults or severity == OK:
+        return judged
+    return judged._replace(
+        verdict=Verdict(severity, faults[0].where.layer or verdict.first_bad_layer, (*faults,))
+    )
+
+
+def _of_symptoms(
+    audit: AuditRecord, baseline: AuditRecord | None, number_format: Format, is_baseline: bool
+) -> Verdict:
+    if not audit.ok:
+        return Verdict.of(found("not-checked", INCONCLUSIVE, reason=audit.reason))
+    if not is_baseline and baseline and baseline.ok and training.non_finite(baseline, FORMATS["fp32"]):
+        return Verdict.of(found("baseline-not-finite", INCONCLUSIVE))
+    if non_finite := training.non_finite(audit, number_format):
+        return Verdict.of(non_finite)
+    symptoms: list[ModelFinding] = []
+    if not is_baseline:
+        of_training = training.no_master_weights(audit.updates) or training.scale_collapsed(audit)
+        changed = predictions.changed(audit, number_format)
+        symptoms += [*_unplaced(of_training), *accuracy.symptoms(audit, number_format), *_unplaced(changed)]
+    if audit.real_steps.weights_moved is False:
+        symptoms.append(found("no-weight-moved", INCONCLUSIVE, steps=audit.real_steps.steps))
+    if all(symptom.severity == OK for symptom in symptoms):
+        return Verdict.of(found("no-problem", OK, steps=audit.step_count), *symptoms)
+    return Verdict.of(worst(symptoms))
+
+
+def _unplaced(symptom: ModelFinding | None) -> list[ModelFinding]:
+    """These show in one layer, which need not be the layer in which the error starts."""
+    return [replace(symptom, where=Place())] if symptom else []
+
+
+def _causes(audit: AuditRecord, number_format: Format, verdict: Verdict) -> list[ModelFinding]:
+    of_the_loop = own_loop.causes(audit, audit.own_loop, number_format, verdict) if audit.own_loop else []
+    if any(finding.id not in own_loop.INDIRECT for finding in of_the_loop):
         return of_the_loop
-    found: list[ModelFinding | None] = []
-    if verdict.numerics in ("broken", "drift"):
-        cause, collapsed = operators.finding(audit, number_format, verdict), training.scale_collapsed(audit)
-        if cause and collapsed and cause.where.operator == "cast" and cause.where.layer == LOSS:
-            cause = None  # the loss's own gradient is too large, and no operator is to blame
-        elif cause and collapsed:
-            collapsed = replace(collapsed, remedy=cause.remedy)
-        found = [
-            cause,
-            collapsed,
-            training.no_master_weights(audit, number_format),
-            predictions.predictions_change(audit, number_format),
-        ]
-    found = list(filter(None, found))
-    of_the_loop = [each for each in of_the_loop if not found or each.id != "updates-differ"]
+    causes: list[ModelFinding] = []
+    if verdict.is_wrong:
+        operator, collapsed = operators.cause(audit, number_format, verdict), training.scale_collapsed(audit)
+        if operator and collapsed and (operator.where.operator, operator.where.layer) == ("cast", LOSS):
+            operator = None  # the loss's own gradient is too large, and no operator is to blame
+        elif operator and collapsed:
+            collapsed = replace(collapsed, facts=collapsed.facts | {"cause": operator})
+        stuck, changed = training.no_master_weights(audit.updates), predictions.changed(audit, number_format)
+        causes += filter(None, [operator, collapsed, stuck, changed])
+    causes += [finding for finding in of_the_loop if not causes or finding.id != "updates-differ"]
     hazard = training.fp16_under_bf16(audit, number_format)
-    return list(filter(None, [*found, *of_the_loop, hazard, predictions.discrete_choice(audit)]))
+    return [*causes, *filter(None, [hazard, predictions.discrete_choice(audit)])]

@@ -1,65 +1,36 @@
 """Why a model that runs in fp32 raises under AMP."""
 
 import re
-from typing import NamedTuple
 
-from ampbench.analysis.findings.places import described, format_name, starting
-from ampbench.analysis.result import ModelFinding
-from ampbench.messages.faults import BACKWARD, Raised
-from ampbench.protocols.precision import Format
+from ampbench.analysis.findings.finding import BROKEN, ModelFinding, found
+from ampbench.messages.faults import Raised
 from ampbench.store.record_types import AuditRecord
 
-QUOTED_LENGTH = 160
-WIDEN = "Call .float() on its inputs, inside torch.autocast(..., enabled=False)."
-
-
-class Kind(NamedTuple):
-    pattern: str  # in the error's message
-    cause: str
-    remedy: str
-
-
-MIXED_TYPES = Kind(
-    r"dtype|scalar.?type|input type|same type|types? .*(match|differ|same)|found (Half|BFloat16|Float)",
-    "it gets {format} and fp32 tensors together, and autocast has no rule that casts them for it",
-    "Cast one to the other's type, as with .to(other.dtype).",
-)
-KINDS = (
-    Kind(
-        "without overflow",
-        "a constant is too large for {format}",
-        "Use torch.finfo(x.dtype).min or .max in the constant's place.",
+MIXED_TYPES = "raises-under-amp/mixed-types"
+# The kind of finding for each of PyTorch's errors. The first that matches counts.
+ERRORS = {
+    "Attempting to unscale FP16 gradients": "no-master-weights/refused",
+    "already been called since the last update": "scaler-misused/never-updated",
+    "has already been called on this optimizer since": "scaler-misused/unscaled-twice",
+    "No inf checks were recorded prior to update": "scaler-misused/updated-early",
+    r"unscale_\(\) is being called after step": "scaler-misused/unscaled-late",
+    "_scale is None": "scaler-misused/nothing-scaled",
+    "without overflow": "raises-under-amp/large-constant",
+    "binary_cross_entropy.*unsafe to autocast": "raises-under-amp/cross-entropy",
+    "unsafe to autocast": "raises-under-amp/unsafe",
+    "unsupported ScalarType": "raises-under-amp/numpy",
+    r"not implemented for|has no \w+ kernel|cuFFT|unsupported dtype|not supported|doesn't support": (
+        "raises-under-amp/no-kernel"
     ),
-    Kind(
-        "binary_cross_entropy.*unsafe to autocast",
-        "CUDA's autocast refuses that operator",
-        "Drop the final sigmoid, and use BCEWithLogitsLoss or binary_cross_entropy_with_logits.",
+    r"dtype|scalar.?type|input type|same type|types? .*(match|differ|same)|found (Half|BFloat16|Float)": (
+        MIXED_TYPES
     ),
-    Kind("unsafe to autocast", "CUDA's autocast refuses that operator", WIDEN),
-    Kind("unsupported ScalarType", "NumPy has no {format}", "Call .float() before .numpy()."),
-    Kind(
-        r"not implemented for|has no \w+ kernel|cuFFT|unsupported dtype|not supported|doesn't support",
-        "that operator is refused in {format}",
-        WIDEN,
-    ),
-    MIXED_TYPES,
-)
-UNKNOWN = Kind("", "it does not take {format} values", WIDEN)
+}
 
 
-def finding(audit: AuditRecord, raised: Raised, number_format: Format) -> ModelFinding:
-    said = audit.reason or ""
-    kind = next((each for each in KINDS if re.search(each.pattern, said, re.I)), UNKNOWN)
-    if raised.custom_function and kind is MIXED_TYPES:
-        kind = Kind(
-            "",
-            f"the autograd Function {raised.custom_function} lacks custom_fwd and custom_bwd, so its "
-            "backward "
-            "runs outside autocast",
-            "Decorate its forward with torch.amp.custom_fwd, and its backward with torch.amp.custom_bwd.",
-        )
-    when = " in the backward pass" if raised.phase == BACKWARD else ""
-    first = re.split(r"(?<=\.) ", said)[0][:QUOTED_LENGTH].rstrip(".")
-    cause = kind.cause.replace("{format}", format_name(number_format))
-    message = f"{starting(described(raised.place))} raises{when}, because {cause} ({first})."
-    return ModelFinding("raises-under-amp", message, kind.remedy, raised.place)
+def cause(audit: AuditRecord, raised: Raised) -> ModelFinding:
+    error = audit.reason or ""
+    kind = next((kind for pattern, kind in ERRORS.items() if re.search(pattern, error, re.I)), None)
+    if raised.custom_function and kind == MIXED_TYPES:
+        kind = "raises-under-amp/custom-function"
+    return found(kind or "raises-under-amp", BROKEN, raised.place, raised=raised, error=error)

@@ -43,12 +43,12 @@ def numerics_plots(view: View) -> Iterator[Plot]:
     layered = [
         (answer, own)
         for answer, results in audited
-        if (own := [each for each in results if each.audit.layers])
+        if (own := [each for each in results if each.audit.errors.layers])
     ]
     scaled = [
         (answer, own)
         for answer, results in audited
-        if (own := [each for each in results if each.audit.loss_scales])
+        if (own := [each for each in results if each.audit.real_steps.loss_scales])
     ]
     yield from panelled("layer-ranges", "Range of each layer's output", RANGES, layered, _ranges, 3.2)
     yield from panelled("layer-errors", "Error of each layer's output", ERRORS, layered, _errors, 1.9)
@@ -62,7 +62,7 @@ def _height(magnitude: Any) -> Any:
 
 def _ranges(ax: Axes, audited: list[CellResult]) -> None:
     counting_x_axis(ax)
-    layers = audited[0].audit.layers
+    layers = audited[0].audit.errors.layers
     drawn = [(number, layer) for number, layer in enumerate(layers, start=1) if layer.peak]
     numbers = [number for number, _ in drawn]
     tops = _height([layer.peak for _, layer in drawn])
@@ -104,7 +104,7 @@ def _errors(ax: Axes, audited: list[CellResult]) -> None:
     counting_x_axis(ax)
     log_y_axis(ax)
     for result in audited:
-        layers, shade = result.audit.layers, colour(result.label)
+        layers, shade = result.audit.errors.layers, colour(result.label)
         numbers = range(1, len(layers) + 1)
         errors, expected = (
             [each.error or np.nan for each in layers],
@@ -125,8 +125,8 @@ def _scales(ax: Axes, audited: list[CellResult]) -> None:
     counting_x_axis(ax)
     exponents = []
     for result in audited:
-        scales = np.log2(result.audit.loss_scales or [])
-        name = f"{label(result.label)}: {result.audit.skipped_steps:.0f} skipped"
+        scales = np.log2(result.audit.real_steps.loss_scales or [])
+        name = f"{label(result.label)}: {result.audit.real_steps.skipped_steps:.0f} skipped"
         ax.step(range(len(scales)), scales, where="post", color=colour(result.label), marker=".", label=name)
         exponents += list(scales)
     ax.set(xlabel="steps", ylabel="power of 2", ylim=(min(exponents) - 1, max(exponents) + 1))

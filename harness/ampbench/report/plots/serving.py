@@ -31,15 +31,20 @@ def _drawn(answer: Answer) -> list[CellResult]:
     return [
         each
         for each in answer.results
-        if each.serving.latency_p50_ms and (each is answer.baseline or each.audit.output_error is not None)
+        if each.serving.latency_p50_ms
+        and (each is answer.baseline or each.audit.errors.output_error is not None)
     ]
 
 
 def _draw(ax: Axes, answer: Answer) -> None:
     (decision, best), drawn = recommend(answer.results), _drawn(answer)
-    by_predictions = all(each.audit.agreement is not None for each in drawn if each is not answer.baseline)
+    by_predictions = all(
+        each.audit.predictions.agreement is not None for each in drawn if each is not answer.baseline
+    )
     for each in drawn:
-        kept = each.audit.agreement if by_predictions else 1 - (each.audit.output_error or 0)
+        kept = (
+            each.audit.predictions.agreement if by_predictions else 1 - (each.audit.errors.output_error or 0)
+        )
         kept, latency = 1 if kept is None else max(kept, 0), each.serving.latency_p50_ms or 0
         name = label(f"{each.label}: {percent(kept)}, {duration(latency / 1000)}", 56)
         ax.plot(

@@ -137,16 +137,16 @@ def _audit_columns(results: list[CellResult], everything: bool) -> list[Column]:
         Column("Numbers", lambda each: each.verdict.numerics),
         column("In low precision", lambda each: executed_share(each.engagement), percent),
         column("On tensor cores", lambda each: each.engagement.tensor_core_share, percent),
-        column("Output error", lambda each: each.audit.output_error, percent),
-        column("Same predictions", lambda each: each.audit.agreement, percent),
-        column("Metric", lambda each: each.audit.task_metric, "{:.4g}".format),
-        column("Gradient cosine", lambda each: each.audit.gradient_cosine, "{:.4f}".format),
+        column("Output error", lambda each: each.audit.errors.output_error, percent),
+        column("Same predictions", lambda each: each.audit.predictions.agreement, percent),
+        column("Metric", lambda each: each.audit.predictions.task_metric, "{:.4g}".format),
+        column("Gradient cosine", lambda each: each.audit.errors.gradient_cosine, "{:.4f}".format),
     ]
     if everything:
         columns += [
-            column("Gradient size", lambda each: each.audit.gradient_norm_ratio, "{:.3f}x".format),
-            column("Gradient underflow", lambda each: each.audit.gradient_underflow, percent),
-            column("Loss", lambda each: each.audit.loss, "{:.5g}".format),
+            column("Gradient size", lambda each: each.audit.errors.gradient_norm_ratio, "{:.3f}x".format),
+            column("Gradient underflow", lambda each: each.audit.errors.gradient_underflow, percent),
+            column("Loss", lambda each: each.audit.finiteness.loss, "{:.5g}".format),
         ]
     measures = next((each.timing.measures for each in results if each.timing.measures), {})
     return [

@@ -1,14 +1,12 @@
 """What the audits found, in sentences."""
 
-import re
-
 from ampbench.analysis.engagement import engagement_problem, share_in_format
-from ampbench.analysis.findings import DISCRETE_CHOICE, FP16_UNDER_BF16
 from ampbench.analysis.findings.places import layer_words
-from ampbench.analysis.result import CellResult
+from ampbench.analysis.result import CellResult, Engagement
 from ampbench.figures import percent
 from ampbench.messages.scripts import OWN
 from ampbench.plan.cell import CONCURRENT
+from ampbench.report.wording.findings import message, numerics_reason
 from ampbench.report.wording.notes import shared_lines
 from ampbench.text import counted, listed
 
@@ -42,7 +40,7 @@ def on_engagement(results: list[CellResult], unchecked: str) -> str:
         return " ".join(["Cannot tell.", *left_out, *good])
     if good:
         return " ".join(["Yes.", *good, *left_out])
-    if notes := [note for each in asked for note in each.engagement.engagement_notes or ()]:
+    if notes := [note for each in asked for note in engagement_notes(each.engagement) or ()]:
         return f"Cannot tell. {notes[0]}"
     was_checked = any(each.engagement.parameters is not None for each in results)
     return "No low precision ran." if was_checked else unchecked
@@ -54,7 +52,7 @@ def on_numbers(results: list[CellResult], unchecked: str) -> str:
     faults = list(filter(None, [*map(_numerics_problem, results), *on_a_gpu]))
     others = [each for each in results[1:] if each.cell.role != "control"] or results[:1]
     doubts = shared_lines(
-        (each, each.verdict.numerics_reason) for each in results if each.verdict.numerics == "inconclusive"
+        (each, numerics_reason(each)) for each in results if each.verdict.numerics == "inconclusive"
     )
     sound = [each for each in others if each.verdict.numerics == "ok"]
     if faults or doubts:
@@ -63,22 +61,38 @@ def on_numbers(results: list[CellResult], unchecked: str) -> str:
         return " ".join([start, *faults, *(f"Inconclusive in {line}" for line in doubts), *held])
     if not sound:
         return "Nothing ran that could be compared." if results[0].verdict.numerics else unchecked
-    hazards = (each.message for result in sound for each in result.findings if each.id == FP16_UNDER_BF16)
+    hazards = filter(None, (_told(result, "fp16-under-bf16") for result in sound))
     return " ".join(["Yes.", _on_refinement(sound, results[0]) or _on_errors(sound, results[0]), *hazards])
 
 
 def findings(result: CellResult) -> str | None:
     """What the lead's lines leave out of one cell's evidence."""
-    found, reason = result.engagement, result.verdict.numerics_reason or ""
+    found = result.engagement
     if result.verdict.numerics is None or result.cell.stage == CONCURRENT:
         return None
-    sentences = list(found.engagement_notes or ()) if found.macs else []
+    sentences: list[str | None] = [*found.arithmetic.trace_notes] if found.macs else []
     if found.engaged and (found.low_precision_share or 1) < NEARLY_ALL:
         sentences.insert(0, share_in_format(found))
-    sentences += [each.message for each in result.findings if each.id == DISCRETE_CHOICE]
+    sentences.append(_told(result, "discrete-choice"))
     if result.verdict.numerics == "ok":
-        sentences.append(reason.partition(". ")[2])  # any caveat after "No problem in N steps."
+        sentences.append(message(result.verdict.reasons[1:], result))  # the caveats
     return " ".join(filter(None, sentences)) or None
+
+
+def engagement_notes(found: Engagement) -> list[str] | None:
+    counted = found.arithmetic
+    if found.parameters is None:
+        return None
+    if any(operator.macs for operator in counted.operators):
+        return counted.trace_notes
+    if counted.trace_error:
+        return [f"Its operators could not be read: {counted.trace_error}."]
+    which = "that ampbench can count" if counted.uncounted else "for AMP to speed up"
+    return [f"The model has no matmul, convolution or attention {which}."]
+
+
+def _told(result: CellResult, finding_id: str) -> str | None:
+    return message([finding for finding in result.findings if finding.id == finding_id], result)
 
 
 def _uncounted(result: CellResult) -> str | None:
@@ -99,23 +113,20 @@ def _uncounted(result: CellResult) -> str | None:
 
 
 def _engagement_fault(result: CellResult) -> str | None:
-    if outside := next((each for each in result.findings if each.id == "forward-outside-autocast"), None):
-        return outside.message
-    if share := result.engagement.upcast_share:
-        return (
-            f"The model asked for {result.label}, but XLA ran {percent(share)} of its matmuls and "
-            "convolutions in fp32."
-        )
-    return engagement_problem(result, result.label)
+    return _told(result, "forward-outside-autocast") or engagement_problem(result, result.label)
 
 
 def _on_errors(sound: list[CellResult], baseline: CellResult) -> str:
-    steps = counted(min(each.audit.steps + each.audit.batches for each in sound), "step")
-    if not (errors := [each.audit.output_error for each in sound if each.audit.output_error is not None]):
+    steps = counted(min(each.audit.step_count for each in sound), "step")
+    if not (
+        errors := [
+            each.audit.errors.output_error for each in sound if each.audit.errors.output_error is not None
+        ]
+    ):
         return (
             f"No problem showed in {steps}."
-            if sound[0].audit.batches
-            else str(sound[0].verdict.numerics_reason)
+            if sound[0].audit.finiteness.batches
+            else str(numerics_reason(sound[0]))
         )
     worst = percent(max(errors))
     worst = worst if worst.startswith("under") else f"at most {worst}"
@@ -138,40 +149,44 @@ def _on_refinement(sound: list[CellResult], baseline: CellResult) -> str | None:
 
 
 def _numerics_problem(result: CellResult) -> str | None:
-    words = {"broken": "is broken", "drift": "drifts from the baseline"}.get(result.verdict.numerics or "")
-    reason = str(result.verdict.numerics_reason)
+    if not result.has_wrong_numbers:
+        return None
+    words, reasons = (
+        "is broken" if result.verdict.is_broken else "drifts from the baseline",
+        result.verdict.reasons,
+    )
     if not result.ran and result.findings:
-        words, reason = "fails", result.findings[0].message
-    # It becomes the second half of a sentence, but a layer's name keeps its case.
-    continued = reason[0].lower() + reason[1:] if reason.startswith(("The ", "Of ", "Line ")) else reason
+        words, reasons = "fails", (result.findings[0],)
     subject = "The script's AMP" if result.cell.runs_as == OWN else result.label  # a format keeps its case
-    return f"{subject} {words}: {continued}" if words else None
+    return f"{subject} {words}: {message(reasons, result, after_a_colon=True)}"
 
 
 def _only_disengaged(result: CellResult) -> bool:
     """Its numbers held under both sets of rules, so the second audit speaks only of engagement."""
-    has_wrong_numbers = _numerics_problem(result) or result.second_audit.cuda_numerics in ("broken", "drift")
+    has_wrong_numbers = result.has_wrong_numbers or result.second_audit.cuda_numerics in ("broken", "drift")
     return result.did_not_engage and result.second_audit.cuda_engaged is not None and not has_wrong_numbers
 
 
-def _without_figures(reason: str | None) -> str:
-    """Two audits find the same overflow with slightly different values. A layer's number stays."""
-    return re.sub(r"reaching [\d,.e+]*\d|[\d,.]+%", "", reason or "")
+def _has_the_same_fault(result: CellResult) -> bool:
+    """Two audits find the same overflow with slightly different values, so only kinds and places count."""
+    first, second = result.verdict.reasons, result.second_audit.reasons
+    if second[0].kind == "failed":
+        return bool(second[0].facts["reason"] == result.outcome.reason)
+    return [(one.kind, one.where) for one in first] == [(one.kind, one.where) for one in second]
 
 
 def _under_cuda_rules(result: CellResult) -> str | None:
-    """What became of a fault when the cell was audited again."""
+    """Says what became of a fault when the cell was audited again."""
     again, name = result.second_audit, result.label
-    if not again.cuda_reason:
+    if not (reason := message(again.reasons, result)):
         return None
     if again.fault_under_cuda is None:
-        return f"Whether {name} would have that fault on a GPU could not be told. {again.cuda_reason}"
+        return f"Whether {name} would have that fault on a GPU could not be told. {reason}"
     if not again.fault_under_cuda:
         return (
             f"{name}'s fault comes from the CPU's autocast rules, and is gone under CUDA's. "
             "If the model is for a GPU, check it with --as cuda."
         )
-    first_reasons = map(_without_figures, (result.verdict.numerics_reason, result.outcome.reason))
-    if _only_disengaged(result) or _without_figures(again.cuda_reason) in first_reasons:
+    if _only_disengaged(result) or _has_the_same_fault(result):
         return f"{name} has the same fault under CUDA's autocast rules, so expect it on a GPU."
-    return f"{name} has a fault under CUDA's autocast rules too, so expect one on a GPU. {again.cuda_reason}"
+    return f"{name} has a fault under CUDA's autocast rules too, so expect one on a GPU. {reason}"

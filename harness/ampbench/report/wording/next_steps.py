@@ -2,16 +2,13 @@
 
 from collections.abc import Iterator
 
-from ampbench.analysis import lossy
 from ampbench.analysis.causes.remedies import ENGAGE
-from ampbench.analysis.findings import DISCRETE_CHOICE
 from ampbench.analysis.result import CellResult
-from ampbench.analysis.trials import on_trials
 from ampbench.messages.scripts import OWN
 from ampbench.options.declared.timing import MAX_ROUNDS
 from ampbench.plan.cell import Plan
 from ampbench.protocols.speed_options import SPEED_OPTIONS
-from ampbench.report.wording import snippets
+from ampbench.report.wording import findings, snippets
 from ampbench.report.wording.answer import Step
 from ampbench.report.wording.commands import Commands
 from ampbench.report.wording.recommendation import UNSURE, USE, recommend
@@ -66,7 +63,7 @@ def device_kind(result: CellResult, manifest: Manifest) -> str:
 def can_train_to_the_end(result: CellResult, plan: Plan) -> bool:
     cell = result.cell
     has_data = cell.classifies_images or (cell.builder in plan.file_digests and not cell.is_script)
-    return has_data and cell.mode == "train" and result.audit.weights_moved is not False
+    return has_data and cell.mode == "train" and result.audit.real_steps.weights_moved is not False
 
 
 def comparing_trainings(result: CellResult, commands: Commands) -> Step:
@@ -129,7 +126,7 @@ def remedies(results: list[CellResult], commands: Commands) -> Iterator[Step]:
 
 
 def _after_int8(result: CellResult, remedy: str, commands: Commands) -> Step:
-    if result.verdict.numerics in ("broken", "drift"):
+    if result.verdict.is_wrong:
         return Step(f"{remedy} To try 16 bits:", commands.for_cells("run", [result], precision="fp16-pure"))
     return Step(remedy, commands.for_cells("run", [result], framework="onnxruntime"))
 
@@ -142,18 +139,18 @@ def _can_be_tuned(result: CellResult) -> bool:
 
 def _remedy(result: CellResult) -> str | None:
     cell = result.cell
-    if faults := [each for each in result.findings if each.id != DISCRETE_CHOICE]:
-        return faults[0].remedy
-    if result.verdict.numerics in ("broken", "drift"):
+    if faults := [finding for finding in result.findings if finding.is_fault]:
+        return findings.remedy(faults[0], result)
+    if result.verdict.is_wrong:
         if cell.is_pruned or cell.format == "int8":
-            return lossy.remedy(result.audit)
+            return findings.FINE_TUNE if cell.is_pruned else findings.LEAVE_INT8
         usual = (
             "Keep the layer that is named above in fp32."
             if result.verdict.first_bad_layer
             else "Use a more precise format."
         )
-        return on_trials(result.trials, cell.format) or usual
-    if not result.did_not_engage or cell.role != "candidate":
+        return findings.on_trials(result) or usual
+    if not result.did_not_engage or cell.role != "candidate" or result.engagement.upcast_share:
         return None
     if result.used_no_amp:
         return "Find why the script does not reach torch.autocast with enabled=True for this device."

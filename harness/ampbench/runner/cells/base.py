@@ -39,7 +39,7 @@ class CellRunner(ABC):
         self.cell, self.round, self.plan = cell, current, current.launcher.plan
         self.outcome = Outcome(log=current.writer.log_name(cell))
         self.timed_seconds = {Phase(): 0.0}  # so far in this round
-        self._noted: list[object] = []
+        self.noted: list[object] = []
 
     @property
     def running(self) -> bool:
@@ -64,15 +64,15 @@ class CellRunner(ABC):
 
     def note(self, message: Item) -> Item:
         """Its fields go into the record that `leave` writes."""
-        self._noted.append(message)
+        self.noted.append(message)
         return message
 
     def record(self, as_type: type[Item]) -> Item:
         """What has been noted so far, as a run folder will give it back."""
-        return decode(fields_of(self.outcome, *self._noted), as_type)
+        return decode(fields_of(self.outcome, *self.noted), as_type)
 
     def write(self, kind: str, *messages: object) -> None:
         self.round.writer.write(self.cell, kind, *messages)
 
     def leave(self, kind: str, *more: object) -> None:
-        self.write(kind, self.outcome, *self._noted, *more)
+        self.write(kind, self.outcome, *self.noted, *more)

@@ -1,6 +1,5 @@
 """A check's cells stand or fall with their audits, and its answer is their verdicts."""
 
-from ampbench.analysis.engagement import ENGAGED_SHARE, executed_share
 from ampbench.analysis.result import CellResult
 from ampbench.analysis.results import Analysis
 from ampbench.plan.cell import Cell
@@ -19,7 +18,7 @@ class CheckAnalysis(Analysis):
     @property
     def failed(self) -> bool:
         return super().failed or any(
-            _is_unusable(each) or self.tripped(each) for each in self.results.values()
+            each.has_wrong_numbers or self.tripped(each) for each in self.results.values()
         )
 
     def tripped(self, result: CellResult) -> list[str]:
@@ -45,7 +44,7 @@ class CheckView(View):
         sentences = []
         if sound and (len(results) == 1 or sound[0] is not results[0]):  # the baseline is no news
             sentences.append(f"{listed(each.label for each in sound)} passed the check.")
-        if unusable := [each.label for each in results if _is_unusable(each)]:
+        if unusable := [each.label for each in results if each.has_wrong_numbers]:
             sentences.append(
                 f"Do not use {listed(unusable, 'or')} as {'they are' if len(unusable) > 1 else 'it is'}."
             )
@@ -89,15 +88,10 @@ class CheckView(View):
         return caveat
 
 
-def _is_unusable(result: CellResult) -> bool:
-    return result.verdict.numerics in ("broken", "drift") or bool(result.findings and not result.ran)
-
-
 def _engaged(result: CellResult) -> bool:
     if result.cell.role in ("baseline", "control"):
         return not result.did_not_engage
-    share = executed_share(result.engagement) if result.engagement.upcast_share else 1
-    return bool(result.engagement.engaged) and (share or 0) >= ENGAGED_SHARE
+    return bool(result.engagement.engaged)
 
 
 def _sound(results: list[CellResult]) -> list[CellResult]:

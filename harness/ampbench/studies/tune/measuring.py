@@ -3,8 +3,10 @@
 from pathlib import Path
 from typing import Protocol
 
+from ampbench.messages.faults import Change
 from ampbench.messages.tuning import ChoiceErrors, ModelOutline
-from ampbench.runner.cells.workers import WorkerRunner, running_workers
+from ampbench.runner.audits.capture import fresh_worker
+from ampbench.runner.cells.workers import WorkerRunner
 from ampbench.runner.processes.commands import Command, Reply, command
 from ampbench.worker.scripts.protocols import FIRST_SCALE
 from ampbench.worker.scripts.tuning import evaluate_script, outline_script, race_script
@@ -33,7 +35,7 @@ class Choices(Protocol):
 
 
 def choices_of(runner: WorkerRunner) -> Choices:
-    return _ScriptChoices(runner) if runner.cell.is_script else _TaskChoices(runner)
+    return _ScriptChoices(runner) if runner.cell.target.owns_loop else _TaskChoices(runner)
 
 
 class _TaskChoices:
@@ -67,14 +69,14 @@ class _ScriptChoices:
 
     def outline(self) -> ModelOutline:
         outlining = command(outline_script, path=self._path)
-        return self._ask(outlining, "being recorded in fp32", precision="fp32", format="fp32")
+        return self._ask(outlining, "being recorded in fp32", Change("format", format="fp32"))
 
     def errors(self, kept: list[str], batches: list[int], stage: str) -> ChoiceErrors:
         """A script cannot take one step twice, so it starts again if the loss scale was too high."""
         scale = self._scale
         while True:
             evaluating = command(evaluate_script, path=self._path, batches=batches, first_scale=scale)
-            choice = self._ask(evaluating, stage, keep_fp32=kept)
+            choice = self._ask(evaluating, stage, Change("recipe", keep_fp32=tuple(kept)))
             if not choice.overflowed or scale <= 1:
                 break
             scale /= SCALE_STEP
@@ -87,13 +89,11 @@ class _ScriptChoices:
         return self._shares[frozenset(kept)]
 
     def gain(self, kept: list[str], other: list[str]) -> float:
-        return self._ask(
-            command(race_script, other=other, seconds=RACE_SECONDS), "being timed", keep_fp32=kept
-        )
+        racing = command(race_script, other=other, seconds=RACE_SECONDS)
+        return self._ask(racing, "being timed", Change("recipe", keep_fp32=tuple(kept)))
 
-    def _ask(self, asked: Command[Reply], stage: str, **changes: object) -> Reply:
-        with running_workers(self._runner.round._replace(cells=[self._runner.cell])) as (fresh,):
-            fresh.configure(**changes)
+    def _ask(self, asked: Command[Reply], stage: str, change: Change) -> Reply:
+        with fresh_worker(self._runner.round, self._runner.cell, change) as fresh:
             reply = fresh.ask(asked, stage)
         if reply is None:
             self._runner.outcome = fresh.outcome

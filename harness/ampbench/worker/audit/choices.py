@@ -8,8 +8,8 @@ from ampbench.messages.tuning import ChoiceErrors
 from ampbench.protocols.auditable import Trace
 from ampbench.protocols.precision import Format
 from ampbench.protocols.recipe import LOSS
-from ampbench.worker.audit import numerics
-from ampbench.worker.audit.distance import Distance, newly_non_finite
+from ampbench.worker.audit.comparison import finiteness
+from ampbench.worker.audit.distance import Distance, Pair, newly_non_finite
 from ampbench.worker.audit.observation import Observation
 
 MOST_BATCHES = 8
@@ -36,15 +36,12 @@ def share_in(number_format: Format, trace: Trace) -> float:
     return narrow / max(sum(each.macs for each in trace.operators), 1)
 
 
-def choice_errors(pairs: list[tuple[Observation, Observation]], number_format: Format) -> ChoiceErrors:
-    """Each pair is one batch, as the choice computed it and as fp32 did."""
+def choice_errors(pairs: list[Pair], number_format: Format) -> ChoiceErrors:
     errors: list[float | None] = []
     suspicion: dict[str, float] = {}
     peaks = [(0.0, "")]
     for seen, reference in pairs:
-        moved = Distance()
-        moved.add(seen, reference)
-        finite = numerics.finiteness([seen], [reference])
+        moved, finite = Distance([(seen, reference)]), finiteness([(seen, reference)])
         sound = finite.outputs_finite and not finite.non_finite_gradient and moved.output_error is not None
         error = max(moved.output_error or 0, moved.gradients.error or 0) if sound else math.inf
         errors.append(error if error < math.inf else None)

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +12,7 @@ from ampbench.worker.audit.observation import MASKED, Digest, Observation
 
 # A gradient this far below the model's largest is rounding noise, as for a bias before batch norm.
 NEGLIGIBLE_GRADIENT = 1e-5
+Pair = tuple[Observation, Observation]  # one batch, as a cell computed it and as the baseline did
 
 
 def rounded(array: Array, bits: int) -> Array:
@@ -68,17 +69,19 @@ class Sums:
 
 
 class Distance:
-    def __init__(self) -> None:
+    def __init__(self, pairs: Iterable[Pair] = ()) -> None:
         self.layers: dict[str, Sums] = defaultdict(Sums)
         self.outputs: dict[Hashable, Sums] = defaultdict(Sums)
         self.gradients = Sums()
         self.outputs_differ_in_size = False
+        for pair in pairs:
+            self.add(*pair)
 
     def add(self, own: Observation, reference: Observation) -> None:
         for key, digest in reference.layers.items():
             if key in own.layers:
                 self.layers[key[0]].add(own.layers[key], digest)
-        sizes = [[digest.size for digest in each.outputs] for each in (own, reference)]
+        sizes = [[digest.size for digest in seen.outputs] for seen in (own, reference)]
         self.outputs_differ_in_size |= sizes[0] != sizes[1]
         for index, (ours, theirs) in enumerate(zip(own.outputs, reference.outputs, strict=False)):
             self.outputs[index].add(ours, theirs)

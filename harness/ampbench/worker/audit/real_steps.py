@@ -1,12 +1,11 @@
 """Real steps, which show the loss scale's history and whether the weights move."""
 
 import math
-from collections.abc import Collection
 from time import perf_counter
 
 import numpy as np
 
-from ampbench.messages.audits import RealSteps, Updates
+from ampbench.messages.audits import RealSteps
 from ampbench.protocols.auditable import Array, AuditableTask, past_warm_up
 from ampbench.worker.audit.distance import rounded
 from ampbench.worker.timing import MAX_SKIPPED_WARMUP_STEPS, SETTLED_STEPS, skipped_steps
@@ -19,10 +18,7 @@ MOST_STEPS = 64  # for an optimizer that accumulates, and so moves no weight in 
 def take_steps(
     auditable: AuditableTask, weights: dict[str, Array], training: bool, bits: int = FP32_BITS
 ) -> tuple[RealSteps, dict[str, float]]:
-    """From these weights.
-
-    Also gives the share of each trainable tensor that moved by more than rounding to `bits`.
-    """
+    """Also gives the share of each trainable tensor that moved by more than rounding to `bits`."""
     auditable.load(weights)
     stepper = auditable.stepper
     history = [stepper.check()]
@@ -62,17 +58,3 @@ def _moved_shares(auditable: AuditableTask, before: dict[str, Array], bits: int)
             changed &= after[name] != rounded(before[name], bits)
         shares[name] = np.count_nonzero(changed) / changed.size
     return shares
-
-
-def stuck_weights(
-    names: Collection[str], weights: dict[str, Array], own: dict[str, float], baseline: dict[str, float]
-) -> Updates:
-    """Among the named tensors, from the shares that moved here and in the baseline."""
-    moving = {
-        name: weights[name].size * baseline[name] for name in names if name in own and baseline.get(name)
-    }
-    stuck = {name: max(count - weights[name].size * own[name], 0) for name, count in moving.items()}
-    if not moving:
-        return Updates()
-    share = sum(stuck.values()) / sum(moving.values())
-    return Updates(stuck_share=share, stuck_parameter=max(stuck, key=stuck.__getitem__))

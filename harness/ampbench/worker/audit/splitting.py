@@ -32,7 +32,7 @@ def split(batches: Iterable[Batch], others: Callable[[], Iterable[Batch]] = tupl
 def _gather(batches: Iterable[Batch], distinct: dict[bytes, Batch]) -> None:
     """Until there are enough, or the data starts again."""
     for batch in batches:
-        if (key := _digest(batch)) in distinct:
+        if (key := digest_of(batch)) in distinct:
             return
         distinct[key] = batch
         if (
@@ -42,5 +42,5 @@ def _gather(batches: Iterable[Batch], distinct: dict[bytes, Batch]) -> None:
             return
 
 
-def _digest(batch: Batch) -> bytes:
+def digest_of(batch: Batch) -> bytes:
     return hashlib.sha256(b"".join(array.tobytes() for array in arrays_in(batch[:2]))).digest()

@@ -6,12 +6,13 @@ from dataclasses import replace
 from functools import partial, wraps
 from typing import Any, TypeVar, cast
 
-from ampbench.messages.audits import Errors, HeldChoices, HeldLayers
-from ampbench.messages.faults import BACKWARD, FORWARD, OPTIMIZER, Flip, Watched
+from ampbench.messages.audits import Errors, Held
+from ampbench.messages.faults import BACKWARD, FORWARD, OPTIMIZER, Flip, Place, Watched
 from ampbench.protocols.auditable import past_warm_up, untimed
-from ampbench.worker.audit import numerics
+from ampbench.worker.audit import comparison
 from ampbench.worker.audit.commands import Audit
 from ampbench.worker.audit.distance import Distance
+from ampbench.worker.audit.evaluation import BATCHES, observe, observe_scaled, rounded_inputs, rounded_weights
 from ampbench.worker.data.nesting import converted
 from ampbench.worker.diagnosis.protocols import Eager, Watchable
 from ampbench.worker.diagnosis.tracker import FaultTracker
@@ -36,17 +37,17 @@ def _or_nothing(command: Function) -> Function:
 
 @_or_nothing
 def watch_operators(session: Session, steps: int) -> Watched:
-    """On the reference's weights and, if they show nothing, through this many real steps."""
+    """Watches the recorded batches and, if they show nothing, this many real steps."""
     audit = session.held(Audit)
-    auditable, reference, tracker = audit.auditable, audit.reference, FaultTracker()
+    auditable, recording, tracker = audit.auditable, audit.recording, FaultTracker()
     if not isinstance(auditable, Watchable):
         return Watched()
     # Gradients that overflow even unscaled are a fault. Those that overflow when scaled up are not.
     loss_scale = max(audit.loss_scale or 1.0, 1.0)
     with untimed(auditable):
-        for batch in reference.batches:
+        for batch in recording.batches[:BATCHES]:
             if not tracker.latest:
-                auditable.load(reference.weights)
+                auditable.load(recording.weights)
                 auditable.watch(converted(auditable.place, batch), loss_scale, tracker)
         silent, backward = list(tracker.silent), tracker.latest.get(BACKWARD)
         if steps and not tracker.latest and isinstance(auditable, Eager):
@@ -57,7 +58,7 @@ def watch_operators(session: Session, steps: int) -> Watched:
 
 def _through_steps(audit: Audit, eager: Eager, steps: int) -> FaultTracker:
     auditable, tracker = audit.auditable, FaultTracker()
-    auditable.load(audit.reference.weights)
+    auditable.load(audit.recording.weights)
     with past_warm_up(auditable), eager.watching_steps(tracker):
         for number in range(1, steps + 1):
             tracker.step = number
@@ -72,53 +73,49 @@ def _through_steps(audit: Audit, eager: Eager, steps: int) -> FaultTracker:
 
 
 @_or_nothing
-def hold_choices(session: Session, bits: int) -> HeldChoices:
+def hold_choices(session: Session, bits: int) -> Held:
     errors, flips = _with_fp32_held(session.held(Audit), bits, of_layers=False)
-    return HeldChoices(flips=flips, with_choices_held=errors) if flips else HeldChoices()
+    return Held(flips=flips, with_choices_held=errors) if flips else Held()
 
 
 @_or_nothing
-def hold_layers(session: Session, bits: int) -> HeldLayers:
-    return HeldLayers(layer_by_layer=_with_fp32_held(session.held(Audit), bits, of_layers=True)[0])
+def hold_layers(session: Session, bits: int) -> dict[str, Any]:
+    return {"layer_by_layer": _with_fp32_held(session.held(Audit), bits, of_layers=True)[0]}
 
 
 def _with_fp32_held(audit: Audit, bits: int, of_layers: bool) -> tuple[Errors | None, list[Flip]]:
-    """The cell's errors and the model's sensitivity again, with parts of an fp32 evaluation put into both."""
-    auditable, weights = audit.auditable, audit.reference.weights
+    """Measures the errors and the sensitivity again, with parts of an fp32 evaluation put into both."""
+    auditable, weights = audit.auditable, audit.recording.weights
     if not isinstance(auditable, Eager):
         return None, []
-    references, seen, sensitivity = [], [], Distance()
-    flips: list[Flip] = []
+    pairs, sensitivity = [], Distance()
+    flips: dict[Place, Flip] = {}
     own_errors: dict[str, float] = {}
     usual_errors: dict[str, float] = {}
-    for batch in audit.reference.batches:
+    for batch in audit.recording.batches[:BATCHES]:
         if not (holder := auditable.holder(of_layers)):
             return None, []
         with auditable.in_fp32():
-            references.append(numerics.observe(auditable, weights, batch, within=holder.recording))
+            reference = observe(auditable, weights, batch, within=holder.recording)
             if holder.is_empty:
                 return None, []
-            rounded = numerics.rounded_weights(auditable, weights, bits), numerics.rounded_inputs(batch, bits)
-            sensitivity.add(
-                numerics.observe(auditable, *rounded, within=partial(holder.replaying, bits)), references[-1]
-            )
+            rounded = rounded_weights(auditable, weights, bits), rounded_inputs(batch, bits)
+            sensitivity.add(observe(auditable, *rounded, within=partial(holder.replaying, bits)), reference)
         _keep_largest(usual_errors, holder.layer_errors)
         with untimed(auditable):
-            seen.append(
-                numerics.observe_scaled(auditable, weights, batch, audit.loss_scale, within=holder.replaying)[
-                    0
-                ]
-            )
+            seen, _ = observe_scaled(auditable, weights, batch, audit.loss_scale, within=holder.replaying)
+        pairs.append((seen, reference))
         _keep_largest(own_errors, holder.layer_errors)
-        flips += [flip for flip in holder.flips if all(flip.place != each.place for each in flips)]
-    errors = numerics.errors(seen, references, sensitivity)
+        for flip in holder.flips:
+            flips.setdefault(flip.place, flip)
+    errors = comparison.errors(pairs, sensitivity)
     if of_layers:
         layers = [
             replace(layer, error=own_errors.get(layer.name), sensitivity=usual_errors.get(layer.name))
             for layer in errors.layers
         ]
         errors = replace(errors, layers=layers)
-    return errors, flips
+    return errors, list(flips.values())
 
 
 def _keep_largest(largest: dict[str, float], more: dict[str, float]) -> None:

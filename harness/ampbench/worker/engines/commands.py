@@ -3,26 +3,27 @@
 import json
 import pickle
 import traceback
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
+from typing import Any
 
 from ampbench.errors import TaskError
-from ampbench.messages.audits import Census, Errors, Finiteness, Predictions
+from ampbench.messages.audits import Arithmetic, Comparison
 from ampbench.messages.serving import Arrival, EngineTimes
 from ampbench.protocols.auditable import Array, Batch, Trace
 from ampbench.protocols.framework import Setting
 from ampbench.protocols.workload import ShapeValue
 from ampbench.version import __version__
-from ampbench.worker.audit import numerics
-from ampbench.worker.audit.commands import BATCHES
+from ampbench.worker.audit.arithmetic import counted
+from ampbench.worker.audit.comparison import compare
 from ampbench.worker.audit.distance import Distance
-from ampbench.worker.audit.engagement import census_of
-from ampbench.worker.audit.predictions import compare_predictions
+from ampbench.worker.audit.evaluation import BATCHES, rounded_inputs
+from ampbench.worker.audit.recording import Recording
 from ampbench.worker.audit.splitting import split
 from ampbench.worker.data.feed import HELD_BATCHES
 from ampbench.worker.engines import cache
-from ampbench.worker.engines.exported import GRAPH_FILE, Evidence, Exported
+from ampbench.worker.engines.exported import CALIBRATION_FILE, GRAPH_FILE, RECORDING_FILE, Exported
 from ampbench.worker.engines.protocols import EngineAdapter, LoadedEngine
 from ampbench.worker.engines.stepper import EngineStepper
 from ampbench.worker.limits import cap_memory
@@ -30,11 +31,6 @@ from ampbench.worker.model_builder import ModelBuilder
 from ampbench.worker.session import Session
 
 TIMES_FILE = "times.json"
-
-
-@dataclass(frozen=True, kw_only=True)
-class EngineAudit(Census, Finiteness, Errors, Predictions):
-    pass
 
 
 class Engine:
@@ -56,29 +52,27 @@ class Engine:
 
         model = onnx_file.read(Path(path).expanduser())
         parts = split(onnx_file.with_fixed_shapes(model, batch_size, shape))
-        evidence = Evidence(
-            [each.kwargs for each in parts.calibration], parts.judged, overlaps=parts.overlaps
-        )
-        for bits in (None, *widths):
-            (folder := self._export / str(bits)).mkdir()
-            graph = (folder if bits else self._export) / GRAPH_FILE
-            graphs.save(onnx_file.with_rounded_weights(model, bits) if bits else model, graph)
-            self._adapter.build(graph, folder)
-            engine = self._adapter.load(graph, folder)
-            if not bits:
-                evidence.seen = [evidence.observe(_outputs(engine, batch), batch) for batch in parts.judged]
-                continue
-            moved = evidence.sensitivity[bits] = Distance()
-            for batch, seen in zip(parts.judged[:BATCHES], evidence.seen, strict=False):
-                moved.add(
-                    evidence.observe(_outputs(engine, numerics.rounded_inputs(batch, bits)), batch), seen
-                )
         notes = [] if onnx_file.DATA_KEY in shape else [onnx_file.RANDOM_NOTE]
-        exported = Exported(parts.calibration[:HELD_BATCHES], came_as=onnx_file.came_as(model), notes=notes)
-        exported.write(self._export, evidence)
+        timed = parts.calibration[:HELD_BATCHES]
+        exported = Exported(timed, parts.overlaps, came_as=onnx_file.came_as(model), notes=notes)
+
+        def recorded(graph: Any, folder: Path, batches: list[Batch]) -> Recording:
+            (folder / "engine").mkdir(parents=True)
+            graphs.save(graph, folder / GRAPH_FILE)
+            self._adapter.build(folder / GRAPH_FILE, folder / "engine")
+            engine = self._adapter.load(folder / GRAPH_FILE, folder / "engine")
+            return exported.record(batches, (_outputs(engine, batch) for batch in batches))
+
+        recording = recorded(model, self._export, parts.judged)
+        for bits in widths:
+            batches = [rounded_inputs(batch, bits) for batch in parts.judged[:BATCHES]]
+            rounded = recorded(onnx_file.with_rounded_weights(model, bits), self._export / str(bits), batches)
+            recording.sensitivity[bits] = Distance(rounded.beside(recording))
+        exported.write(self._export, recording, parts.calibration)
 
     def make(self, cache_folder: str) -> EngineTimes:
-        exported, calibration = Exported.read(self._export), Evidence.read(self._export).calibration
+        exported = Exported.read(self._export)
+        calibration = pickle.loads((self._export / CALIBRATION_FILE).read_bytes())
         converts = self._converts(exported)
 
         def make_in(folder: Path) -> None:
@@ -106,32 +100,22 @@ class Engine:
         weight_bytes = graphs.weight_bytes(graphs.read_structure(graph))
         return EngineStepper(self._adapter.load(graph, self._folder), exported.timed, weight_bytes)
 
-    def audit(self, bits: int, outputs_file: str) -> EngineAudit:
+    def audit(self, bits: int, outputs_file: str) -> tuple[Arithmetic, Comparison]:
         """If the task has a metric, the outputs are left in the file for it."""
-        exported, evidence = Exported.read(self._export), Evidence.read(self._export)
+        exported, baseline = Exported.read(self._export), Recording.read(self._export / RECORDING_FILE)
         engine = self._adapter.load(self._graph(exported), self._folder)
-        outputs = [_outputs(engine, batch) for batch in evidence.judged]
-        seen = list(map(evidence.observe, outputs, evidence.judged))
-        if evidence.metric is not None:
+        outputs = [_outputs(engine, batch) for batch in baseline.batches]
+        if baseline.metric is not None:
             Path(outputs_file).write_bytes(pickle.dumps(outputs))
-        finite, agreement = numerics.finiteness(seen, evidence.seen), Predictions()
-        if finite.outputs_finite:
-            agreement = compare_predictions(
-                [(a.predicted, b.predicted) for a, b in zip(seen, evidence.seen, strict=True)]
-            )
-        census = replace(
-            _census(engine, exported),
+        if self._setting.format == "fp32":  # which rounds nothing, so that no error is excused
+            baseline.sensitivity[bits] = Distance(baseline.beside(baseline))
+        is_calibrated = self._converts(exported) and self._setting.format == "int8"
+        found = replace(
+            _arithmetic(engine, exported),
             parameters=exported.parameters or 0,
-            calibrated_on_judged=evidence.overlaps
-            and self._converts(exported)
-            and self._setting.format == "int8",
+            calibrated_on_judged=exported.overlaps and is_calibrated,
         )
-        errors = numerics.errors(seen, evidence.seen, evidence.sensitivity.get(bits, Distance()))
-        if self._setting.format == "fp32":
-            errors = replace(errors, output_sensitivity=errors.output_sensitivity or 0.0)
-        samples = sum(batch.samples for batch in evidence.judged)
-        agreement = replace(agreement, baseline_task_metric=evidence.metric, metric_samples=samples)
-        return EngineAudit(**vars(census), **vars(finite), **vars(errors), **vars(agreement))
+        return found, compare(exported.record(baseline.batches, outputs), baseline, bits)
 
     def _converts(self, exported: Exported) -> bool:
         if exported.came_as not in ("fp32", self._setting.precision):
@@ -157,14 +141,16 @@ def _outputs(engine: LoadedEngine, batch: Batch) -> list[Array]:
     return call.outputs()
 
 
-def _census(engine: LoadedEngine, exported: Exported) -> Census:
+def _arithmetic(engine: LoadedEngine, exported: Exported) -> Arithmetic:
     first = exported.timed[0]
     try:
         operators, fallback_macs = engine.execution(first.kwargs)
     except Exception as error:  # the numerics do not depend on it
         traceback.print_exc()
-        found = Census(trace_error=str(error).strip().partition("\n")[0].rstrip("."))
+        found = Arithmetic(trace_error=str(error).strip().partition("\n")[0].rstrip("."))
     else:
-        found = census_of(Trace(operators, tuple(exported.notes)), first.samples)
-        found = replace(found, fallback_share=fallback_macs / max(sum(each.macs for each in operators), 1))
+        found = counted(Trace(operators, tuple(exported.notes)), first.samples)
+        found = replace(
+            found, fallback_share=fallback_macs / max(sum(operator.macs for operator in operators), 1)
+        )
     return replace(found, batch_size=first.samples, input_shape=first.sample_shape)

@@ -12,14 +12,15 @@ import numpy as np
 
 from ampbench.errors import Unsupported
 from ampbench.messages.serving import Arrival, TaskMetric
-from ampbench.protocols.auditable import Array, Assessable, AuditableTask, Batch
+from ampbench.protocols.auditable import Array, Assessable, Batch
 from ampbench.protocols.task import Task
-from ampbench.worker.audit import numerics
-from ampbench.worker.audit.commands import BATCHES, split_batches
+from ampbench.worker.audit.commands import split_batches
 from ampbench.worker.audit.distance import Distance
+from ampbench.worker.audit.evaluation import BATCHES, rounded_inputs, rounded_weights
+from ampbench.worker.audit.recording import Recording
 from ampbench.worker.data.feed import HELD_BATCHES, shapes_of
 from ampbench.worker.data.nesting import arrays_in, converted, map_arrays
-from ampbench.worker.engines.exported import GRAPH_FILE, Evidence, Exported, fields_of
+from ampbench.worker.engines.exported import GRAPH_FILE, RECORDING_FILE, Exported, names_of
 from ampbench.worker.engines.protocols import Exporter
 from ampbench.worker.metric import metric_of, targets_of
 from ampbench.worker.session import Session
@@ -66,22 +67,21 @@ class Export:
         batches = (converted(self.auditable.place, batch) for batch in self.judged)
         return fmean(metric_of(self.task, *pair) or 0.0 for pair in zip(outputs, batches, strict=True))
 
-    def evidence(self, widths: list[int]) -> Evidence:
-        calibration = [self.flattened(each).kwargs for each in self.calibration]
-        found = Evidence(calibration, list(map(self.flattened, self.judged)), overlaps=self.overlaps)
-        outputs = list(map(self.outputs, self.judged))
-        found.fields, found.metric = fields_of(outputs[0]), self.metric(outputs) if self.task.metric else None
-        found.seen = [
-            found.observe(_on_host(self.auditable, each), batch)
-            for each, batch in zip(outputs, found.judged, strict=True)
-        ]
+    def record(self, exported: Exported, widths: list[int]) -> Recording:
+        outputs, judged = list(map(self.outputs, self.judged)), list(map(self.flattened, self.judged))
+        exported.output_names = names_of(outputs[0])
+        recording = exported.record(judged, map(self._on_host, outputs))
+        recording.metric = self.metric(outputs) if self.task.metric else None
         for bits in widths:
-            self.auditable.load(numerics.rounded_weights(self.auditable, self.weights, bits))
-            moved = found.sensitivity[bits] = Distance()
-            for batch, flat, seen in zip(self.judged[:BATCHES], found.judged, found.seen, strict=False):
-                rounded = self.outputs(numerics.rounded_inputs(batch, bits))
-                moved.add(found.observe(_on_host(self.auditable, rounded), flat), seen)
-        return found
+            self.auditable.load(rounded_weights(self.auditable, self.weights, bits))
+            rounded = (
+                self._on_host(self.outputs(rounded_inputs(batch, bits))) for batch in self.judged[:BATCHES]
+            )
+            recording.sensitivity[bits] = Distance(exported.record(judged, rounded).beside(recording))
+        return recording
+
+    def _on_host(self, outputs: Any) -> list[Array]:
+        return list(map(self.auditable.to_host, arrays_in(outputs)))
 
 
 def export_model(
@@ -99,14 +99,17 @@ def export_model(
     seconds, notes = perf_counter() - started, []
     if export.left_out > 0:
         notes.append("The graph has the first batch's shapes, so batches of other shapes were left out.")
-    timed = list(map(export.flattened, export.calibration[:HELD_BATCHES]))
+    calibration = list(map(export.flattened, export.calibration))
     parameters = sum(export.weights[name].size for name in export.auditable.trainable())
-    Exported(timed, seconds, parameters=parameters, notes=notes).write(Path(folder), export.evidence(widths))
+    exported = Exported(
+        calibration[:HELD_BATCHES], export.overlaps, seconds, parameters=parameters, notes=notes
+    )
+    exported.write(Path(folder), export.record(exported, widths), calibration)
 
 
 def metric_of_engine(session: Session, folder: str, outputs_file: str) -> TaskMetric:
     """The engine's outputs are given the form of the model's own."""
-    export, judged = Export(session, train_first=False), Evidence.read(Path(folder)).judged
+    export, judged = Export(session, train_first=False), Recording.read(Path(folder, RECORDING_FILE)).batches
     if len(judged) != len(export.judged) or not all(
         np.array_equal(ours, theirs)
         for own, batch in zip(export.judged, judged, strict=True)
@@ -116,7 +119,3 @@ def metric_of_engine(session: Session, folder: str, outputs_file: str) -> TaskMe
     form, given = export.outputs(export.judged[0]), pickle.loads(Path(outputs_file).read_bytes())
     arrays = (export.auditable.place(array) for outputs in given for array in outputs)
     return TaskMetric(export.metric([map_arrays(lambda _: next(arrays), form) for _ in given]))
-
-
-def _on_host(auditable: AuditableTask, outputs: Any) -> list[Array]:
-    return [auditable.to_host(each) for each in arrays_in(outputs)]

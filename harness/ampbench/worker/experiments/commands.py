@@ -45,7 +45,7 @@ def _make(session: Session, which: str, seconds: float) -> Experiment:
     if session.main_thread_job:  # a script
         return ScriptExperiments(session.held(TimedScript), tools).make(which, seconds)
     if which == "padding":
-        return Experiment(misaligned=kernels.time_padding(tools, session.held(Audit).census.misaligned))
+        return Experiment(misaligned=kernels.time_padding(tools, session.held(Audit).arithmetic.misaligned))
     if which == "casts":
         task = session.held(Audit).auditable
         return Experiment(

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
-from ampbench.messages.audits import Census
+from ampbench.messages.audits import Arithmetic
 from ampbench.messages.scripts import OwnLoop, ScriptSurvey
 from ampbench.protocols.auditable import Trace
 from ampbench.protocols.task import Health
-from ampbench.worker.audit.observation import Observation
+from ampbench.worker.audit.recording import Recording
 from ampbench.worker.diagnosis.tracker import FaultTracker
 from ampbench.worker.scripts.clock import StepClock
 
@@ -16,20 +16,14 @@ FIRST_SCALE = 2.0**16  # GradScaler's default
 
 
 @dataclass
-class Recording:
-    """An audit's steps, all taken from the script's initial weights. Workers pass it on through a file."""
+class StepCapture:
+    """Says which of a script's steps to record, each from its initial weights, and takes the recording."""
 
-    wanted: tuple[int, ...] | None = (
-        None  # the steps to record, from 1; None for the first that are not skipped
-    )
+    wanted: tuple[int, ...] | None = None  # numbered from 1; None for the first that are not skipped
     bits: int | None = None  # to which weights and inputs are rounded, for the model's sensitivity
     first_scale: float = FIRST_SCALE  # of the loss scaling that ampbench adds for fp16
     input_hashes: dict[int, bytes] | None = None  # by step; None if they are not wanted
-    seen: dict[int, Observation] = field(default_factory=dict)
-    update_norms: dict[int, float] = field(default_factory=dict)
-    moved_shares: dict[str, float] = field(default_factory=dict)
-    sizes: dict[str, int] = field(default_factory=dict)  # of the trainable tensors
-    narrow_weights: set[str] = field(default_factory=set)
+    recording: Recording = field(default_factory=Recording)
     is_complete: bool = False  # after that, the weights are let go
 
 
@@ -61,7 +55,7 @@ class ScriptHooks(Protocol):
     def trace(self) -> Trace:
         """Of the last step that was recorded."""
 
-    def census(self) -> Census: ...
+    def arithmetic(self) -> Arithmetic: ...
 
     def own_loop(self) -> OwnLoop | None: ...
 
@@ -71,5 +65,5 @@ class RunsScripts(Protocol):
     def synchronise(self) -> None: ...
 
     def script_hooks(
-        self, clock: StepClock, recording: Recording | None = None, tracker: FaultTracker | None = None
+        self, clock: StepClock, capture: StepCapture | None = None, tracker: FaultTracker | None = None
     ) -> ScriptHooks: ...

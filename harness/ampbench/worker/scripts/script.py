@@ -11,7 +11,7 @@ from ampbench.worker.diagnosis.tracker import FaultTracker
 from ampbench.worker.failure import RAISED, SEE_THE_LOG
 from ampbench.worker.scripts.clock import Step, StepClock
 from ampbench.worker.scripts.process import ScriptProcess
-from ampbench.worker.scripts.protocols import Recording, RunsScripts
+from ampbench.worker.scripts.protocols import RunsScripts, StepCapture
 from ampbench.worker.session import Session
 
 
@@ -20,13 +20,13 @@ class Script:
         self,
         session: Session,
         process: ScriptProcess,
-        recording: Recording | None = None,
+        capture: StepCapture | None = None,
         tracker: FaultTracker | None = None,
     ) -> None:
         if not isinstance(adapter := session.adapter, RunsScripts):
             raise Unsupported("Only PyTorch scripts can be run. To time any other, use ampbench watch.")
         self.process, self.clock = process, StepClock(process, adapter.synchronise)
-        self.hooks = adapter.script_hooks(self.clock, recording, tracker)
+        self.hooks = adapter.script_hooks(self.clock, capture, tracker)
         process.before_start = self.hooks.install
 
     def take(self, steps: int) -> list[Step]:

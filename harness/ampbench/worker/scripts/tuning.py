@@ -1,10 +1,8 @@
 """The commands that measure a choice of a script's fp32 layers for `tune`. Each runs the script afresh."""
 
-import pickle
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 
 from ampbench.errors import TaskError, UsageError
 from ampbench.messages.timing import BatchSeen
@@ -18,10 +16,10 @@ from ampbench.worker.audit.choices import (
     macs_by_layer,
     share_in,
 )
-from ampbench.worker.audit.observation import Observation
+from ampbench.worker.audit.recording import Recording
 from ampbench.worker.experiments.pace import Side, take_turns
 from ampbench.worker.scripts.process import ScriptProcess
-from ampbench.worker.scripts.protocols import Recording
+from ampbench.worker.scripts.protocols import StepCapture
 from ampbench.worker.scripts.script import Script
 from ampbench.worker.scripts.timing import ScriptEnded, ScriptLoop
 from ampbench.worker.session import Session
@@ -30,8 +28,8 @@ from ampbench.worker.session import Session
 def outline_script(session: Session, path: str) -> ModelOutline:
     """In fp32. Saves the steps whose inputs differ from every earlier one's, as the references."""
     hashes: dict[int, bytes] = {}
-    recording = Recording(tuple(range(1, MOST_BATCHES + 1)), input_hashes=hashes)
-    script = Script(session, session.held(ScriptProcess), recording)
+    capture = StepCapture(tuple(range(1, MOST_BATCHES + 1)), input_hashes=hashes)
+    script, recording = Script(session, session.held(ScriptProcess), capture), capture.recording
     script.take(1)
     script.require(1)
     check_reference(first := recording.seen[1])
@@ -40,11 +38,10 @@ def outline_script(session: Session, path: str) -> ModelOutline:
         batch_size=script.hooks.survey().batch_size, input_shape=script.hooks.health().input_shape
     )
     script.take(MOST_BATCHES - 1)
-    distinct: dict[bytes, tuple[int, Observation]] = {}
-    for number, observed in recording.seen.items():
-        distinct.setdefault(hashes[number], (number, observed))
-    Path(path).parent.mkdir(exist_ok=True)
-    Path(path).write_bytes(pickle.dumps(list(distinct.values())))
+    distinct = sorted(
+        {digest: number for number, digest in reversed(hashes.items()) if number in recording.seen}.values()
+    )
+    Recording({number: recording.seen[number] for number in distinct}).write(path)
     called = [*(key[0] for key in first.layers), *macs, *([LOSS] if session.setting.mode == "train" else [])]
     layers = [name for name in dict.fromkeys(called) if name != WHOLE_MODEL]
     return ModelOutline(len(distinct), layers, macs, seen, session.adapter.settings())
@@ -52,10 +49,10 @@ def outline_script(session: Session, path: str) -> ModelOutline:
 
 def evaluate_script(session: Session, path: str, batches: list[int], first_scale: float) -> ScriptChoice:
     """With the Setting's layers in fp32. fp32 has taken these steps, so an exception is the precision's."""
-    saved: list[tuple[int, Observation]] = pickle.loads(Path(path).read_bytes())
-    references, number_format = dict(saved[index] for index in batches), FORMATS[session.setting.format]
-    recording = Recording(tuple(references), first_scale=first_scale)
-    script = Script(session, session.held(ScriptProcess), recording)
+    saved, number_format = list(Recording.read(path).seen.items()), FORMATS[session.setting.format]
+    references = dict(saved[index] for index in batches)
+    capture = StepCapture(tuple(references), first_scale=first_scale)
+    script, recording = Script(session, session.held(ScriptProcess), capture), capture.recording
     unmeasured = partial(ChoiceErrors, [None] * len(batches), {}, None, None)
     try:
         steps = script.take(max(references))

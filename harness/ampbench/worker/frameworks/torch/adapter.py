@@ -31,7 +31,7 @@ from ampbench.worker.frameworks.torch.serving.steppers import GeneratingStepper,
 from ampbench.worker.frameworks.torch.serving.task import ServedTask
 from ampbench.worker.frameworks.torch.steppers import TrainingStepper
 from ampbench.worker.scripts.clock import StepClock
-from ampbench.worker.scripts.protocols import Recording, ScriptHooks
+from ampbench.worker.scripts.protocols import ScriptHooks, StepCapture
 
 STEPPERS: dict[str, type[TrainingStepper | InferenceStepper]] = {
     "train": TrainingStepper,
@@ -95,9 +95,9 @@ class TorchAdapter:
         self._runtime.synchronize()
 
     def script_hooks(
-        self, clock: StepClock, recording: Recording | None = None, tracker: FaultTracker | None = None
+        self, clock: StepClock, capture: StepCapture | None = None, tracker: FaultTracker | None = None
     ) -> ScriptHooks:
-        return TorchScriptHooks(self, self._setting, clock, recording, tracker)
+        return TorchScriptHooks(self, self._setting, clock, capture, tracker)
 
     def operator_tools(self) -> OperatorTools:
         return TorchOperatorTools(self._device, self._setting.format)

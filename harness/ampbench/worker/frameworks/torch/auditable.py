@@ -28,8 +28,32 @@ from ampbench.worker.replacing import replaced
 PROFILED_STEPS = 3
 
 
-class TorchAuditableTask:
+def to_host(tensor: torch.Tensor) -> Array:
+    return (tensor.float() if tensor.dtype in NARROW else tensor).numpy(force=True).copy()
+
+
+class DeviceArrays:
+    """Moves arrays to a device and back, and multiplies them there."""
+
+    def __init__(self, device: torch.device | str) -> None:
+        self._device = device
+
+    def to_host(self, array: torch.Tensor) -> Array:
+        return to_host(array)
+
+    def place(self, array: Array) -> torch.Tensor:
+        return torch.tensor(array, device=self._device)
+
+    def multiply(self, left: Array, right: Array) -> Array:
+        return to_host(self.place(left) @ self.place(right))
+
+    def convolve(self, images: Array, kernels: Array) -> Array:
+        return to_host(torch.conv2d(self.place(images), self.place(kernels)))
+
+
+class TorchAuditableTask(DeviceArrays):
     def __init__(self, stepper: TrainingStepper | InferenceStepper, setting: Setting) -> None:
+        super().__init__(stepper.device)
         self.stepper: Stepper = stepper
         self._stepper, self._model, self._setting = stepper, stepper.model, setting
         self._trainer = stepper if isinstance(stepper, TrainingStepper) else None
@@ -66,12 +90,6 @@ class TorchAuditableTask:
         batch = next(self._stepper.feed)
         self._input_dtypes = [each.dtype for each in arrays_in(batch[:3])]
         return batch
-
-    def to_host(self, array: torch.Tensor) -> Array:
-        return (array.float() if array.dtype in NARROW else array).numpy(force=True).copy()
-
-    def place(self, array: Array) -> torch.Tensor:
-        return torch.tensor(array, device=self._stepper.device)
 
     def weights(self) -> dict[str, Array]:
         return {name: self.to_host(tensor) for name, tensor in self._state().items()}
@@ -185,12 +203,6 @@ class TorchAuditableTask:
             return assessed(leaves_only=False)
         except (TaskError, AttributeError, TypeError):  # a detector gives its losses only while it trains
             return assessed(leaves_only=True)
-
-    def multiply(self, left: Array, right: Array) -> Array:
-        return self.to_host(self.place(left) @ self.place(right))
-
-    def convolve(self, images: Array, kernels: Array) -> Array:
-        return self.to_host(torch.conv2d(self.place(images), self.place(kernels)))
 
     def kernel_seconds(self) -> dict[str, float]:
         if self._stepper.device.type != "cuda":

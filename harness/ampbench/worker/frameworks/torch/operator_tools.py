@@ -12,7 +12,7 @@ from ampbench.errors import Unsupported
 from ampbench.protocols.auditable import Array
 from ampbench.protocols.operator_tools import Kind, OperatorTime
 from ampbench.protocols.task import Stepper
-from ampbench.worker.audit.engagement import PROFILER_OVERHEAD
+from ampbench.worker.audit.arithmetic import PROFILER_OVERHEAD
 from ampbench.worker.frameworks.torch import internals
 
 DTYPES = {

@@ -9,15 +9,16 @@ import torch
 from torch import nn
 
 from ampbench.errors import TaskError
-from ampbench.messages.audits import Census
+from ampbench.messages.audits import Arithmetic
 from ampbench.messages.scripts import OWN, OwnLoop, ScriptSurvey
-from ampbench.protocols.auditable import Array, Trace
+from ampbench.protocols.auditable import Trace
 from ampbench.protocols.framework import Adapter, Setting
 from ampbench.protocols.recipe import LOSS, WHOLE_MODEL
 from ampbench.protocols.task import Health
-from ampbench.worker.audit.engagement import census_of, with_float32_errors
+from ampbench.worker.audit.arithmetic import counted, with_float32_errors
 from ampbench.worker.data.nesting import outputs_are_finite
 from ampbench.worker.diagnosis.tracker import FaultTracker
+from ampbench.worker.frameworks.torch.auditable import DeviceArrays
 from ampbench.worker.frameworks.torch.diagnosis.remedies import LineInFp32
 from ampbench.worker.frameworks.torch.outputs import floats_in
 from ampbench.worker.frameworks.torch.recipes import has_kept_layers
@@ -30,7 +31,7 @@ from ampbench.worker.frameworks.torch.scripts.recording import StepRecorder
 from ampbench.worker.frameworks.torch.steppers import AUTOCAST_DTYPES, FORMAT_NAMES
 from ampbench.worker.scripts.clock import StepClock
 from ampbench.worker.scripts.process import Refusal
-from ampbench.worker.scripts.protocols import FIRST_SCALE, Recording
+from ampbench.worker.scripts.protocols import FIRST_SCALE, StepCapture
 
 
 class TorchScriptHooks(Listener):
@@ -39,24 +40,24 @@ class TorchScriptHooks(Listener):
         adapter: Adapter,
         setting: Setting,
         clock: StepClock,
-        recording: Recording | None,
+        capture: StepCapture | None,
         tracker: FaultTracker | None,
     ) -> None:
-        self._setting, self._recording, device = setting, recording, setting.device_kind
+        self._setting, self._capture, device = setting, capture, setting.device_kind
         events = self._events = Events()
         self._finder = StepFinder(events, clock, setting.mode)
         self._own = self._autocast = self._scaler = self._recorder = None
         if setting.precision == OWN:
             is_survey = setting.format == OWN
-            self._own = OwnAmp(events, device, in_detail=bool(recording) or is_survey)
+            self._own = OwnAmp(events, device, in_detail=bool(capture) or is_survey)
         else:
             self._autocast = OutsideAutocast(
                 events, device, AUTOCAST_DTYPES.get(setting.format), adapter.enforce_precision
             )
             if (setting.format, setting.mode) == ("fp16", "train"):
-                self._scaler = OutsideScaler(events, recording.first_scale if recording else FIRST_SCALE)
-        if recording:
-            self._recorder = StepRecorder(recording, events, self._finder, clock, setting, tracker)
+                self._scaler = OutsideScaler(events, capture.first_scale if capture else FIRST_SCALE)
+        if capture:
+            self._recorder = StepRecorder(capture, events, self._finder, clock, setting, tracker)
         self._kept, self._while_running = KeptLayers(events), ExitStack()
         self._compiles = self._differentiates = False
         self.keep(setting.keep_fp32)
@@ -97,7 +98,7 @@ class TorchScriptHooks(Listener):
         if self._setting.remedy.get("kind") == "line":
             place = self._setting.remedy["place"]
             self._while_running.enter_context(LineInFp32(place["file"], place["line"]))
-        if self._recording or self._setting.format == OWN:
+        if self._capture or self._setting.format == OWN:
             torch.compiler.set_stance("force_eager")  # hooks cannot see into compiled code
             patch(torch, "compile", self._noting_compile)
 
@@ -143,8 +144,8 @@ class TorchScriptHooks(Listener):
         assert self._recorder
         return self._recorder.trace
 
-    def census(self) -> Census:
-        assert self._recorder and self._recording
+    def arithmetic(self) -> Arithmetic:
+        assert self._recorder and self._capture
         notes = list(self._recorder.trace.notes)
         if self._differentiates and not self._finder.is_training:
             notes.append(
@@ -158,28 +159,23 @@ class TorchScriptHooks(Listener):
         if self._autocast and self._autocast.kept_bce_in_fp32:
             notes.append("binary_cross_entropy ran in fp32, since CUDA's autocast refuses it.")
         trace = self._recorder.trace._replace(
-            notes=tuple(notes), narrow_weights=tuple(self._recording.narrow_weights)
+            notes=tuple(notes), narrow_weights=tuple(self._capture.recording.narrow_sizes)
         )
         weights = {each for model in self._events.models for each in model.parameters() if each.requires_grad}
         seen = replace(
-            census_of(trace, self._recorder.samples),
+            counted(trace, self._recorder.samples),
             parameters=sum(each.numel() for each in weights),
             batch_size=self.survey().batch_size,
             input_shape=self.health().input_shape,
         )
-        return with_float32_errors(seen, self) if self._setting.precision in ("fp32", "tf32") else seen
-
-    def multiply(self, left: Array, right: Array) -> Array:
-        return (self._placed(left) @ self._placed(right)).cpu().numpy()
-
-    def convolve(self, images: Array, kernels: Array) -> Array:
-        return torch.conv2d(self._placed(images), self._placed(kernels)).cpu().numpy()
+        return (
+            with_float32_errors(seen, DeviceArrays(self._setting.device_kind))
+            if self._setting.precision in ("fp32", "tf32")
+            else seen
+        )
 
     def own_loop(self) -> OwnLoop | None:
         return self._own.loop if self._own else None
-
-    def _placed(self, array: Array) -> torch.Tensor:
-        return torch.from_numpy(array).to(self._setting.device_kind)
 
     def _noting_compile(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         self._compiles = True

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from ampbench.protocols.auditable import Array, Trace
+from ampbench.protocols.auditable import Trace
 from ampbench.protocols.framework import Setting
 from ampbench.protocols.recipe import LOSS, WHOLE_MODEL
 from ampbench.worker.audit.distance import rounded
@@ -21,6 +21,7 @@ from ampbench.worker.audit.observation import Recorder
 from ampbench.worker.data.nesting import arrays_in, map_arrays
 from ampbench.worker.diagnosis.tracker import FaultTracker
 from ampbench.worker.frameworks.torch import internals
+from ampbench.worker.frameworks.torch.auditable import to_host
 from ampbench.worker.frameworks.torch.diagnosis.watching import OperatorWatch
 from ampbench.worker.frameworks.torch.operators import OperatorLog, around_layers, dtype_name
 from ampbench.worker.frameworks.torch.optimizers import parameters_of
@@ -32,27 +33,23 @@ from ampbench.worker.frameworks.torch.scripts.counting import StepFinder
 from ampbench.worker.frameworks.torch.scripts.events import Events, Inputs, Listener
 from ampbench.worker.frameworks.torch.widening import NARROW, WidenedProducts
 from ampbench.worker.scripts.clock import StepClock
-from ampbench.worker.scripts.protocols import Recording
+from ampbench.worker.scripts.protocols import StepCapture
 
 RECORDED_STEPS = 3
 MOST_HELD_STEPS = 30  # after so many skipped ones, the last is recorded as it is
 
 
-def to_host(tensor: Tensor) -> Array:
-    return (tensor.float() if tensor.dtype in NARROW else tensor).numpy(force=True).copy()
-
-
 class StepRecorder(Listener):
     def __init__(
         self,
-        recording: Recording,
+        capture: StepCapture,
         events: Events,
         finder: StepFinder,
         clock: StepClock,
         setting: Setting,
         tracker: FaultTracker | None,
     ) -> None:
-        self._recording, self._finder, self._clock, self._tracker = recording, finder, clock, tracker
+        self._capture, self._finder, self._clock, self._tracker = capture, finder, clock, tracker
         self._events = events
         self._widens = setting.format_is_emulated or bool(setting.autocast_rules)
         self._is_training = setting.mode == "train"
@@ -71,14 +68,14 @@ class StepRecorder(Listener):
         if self._modes is None:
             self._modes = self._entered_modes(is_a_step=torch.is_grad_enabled() or not self._is_training)
             self._closes_with_the_call = not (torch.is_grad_enabled() and self._is_training)
-        if (hashes := self._recording.input_hashes) is not None:
+        if (hashes := self._capture.input_hashes) is not None:
             contents = [
                 to_host(each.to_dense()).tobytes() for each in arrays_in(inputs) if torch.is_tensor(each)
             ]
             hashes[self._number] = hashlib.sha256(
                 b"".join([hashes.get(self._number, b""), *contents])
             ).digest()
-        if bits := self._recording.bits:
+        if bits := self._capture.bits:
             return map_arrays(lambda each: _rounded(each, bits), inputs)  # type: ignore[no-any-return]
         return inputs
 
@@ -106,22 +103,21 @@ class StepRecorder(Listener):
         scale = getattr(optimizer, "grad_scale", None)  # a fused optimizer unscales by itself
         for parameter in trained:
             name = self._parameters.setdefault(parameter, f"(optimizer).{len(self._parameters)}")
-            self._recording.sizes[name] = parameter.numel()
             if parameter.dtype in NARROW:
-                self._recording.narrow_weights.add(name)
+                self._capture.recording.narrow_sizes[name] = parameter.numel()
             if self._is_wanted:
                 gradient = None if parameter.grad is None else parameter.grad.detach().cpu().to_dense()
                 self._recorder.gradient(
                     name, gradient if gradient is None or scale is None else gradient / scale.cpu()
                 )
-        if not self._recording.is_complete:
+        if not self._capture.is_complete:
             # On the host, since the script may already fill the card.
             self._before = {parameter: parameter.detach().to("cpu", copy=True) for parameter in trained}
 
     def updated(self, optimizer: Optimizer, skipped: bool) -> None:
         self._leave_modes()
         self._skipped |= skipped
-        shares = self._recording.moved_shares
+        shares = self._capture.recording.moved_shares
         for parameter, before in self._before.items():
             change, name = parameter.detach().cpu().float() - before.float(), self._parameters[parameter]
             self._squared_update += float(change.double().square().sum())
@@ -137,27 +133,25 @@ class StepRecorder(Listener):
 
     @property
     def _is_wanted(self) -> bool:
-        wanted = self._recording.wanted
-        return not self._recording.is_complete and (wanted is None or self._number in wanted)
+        wanted = self._capture.wanted
+        return not self._capture.is_complete and (wanted is None or self._number in wanted)
 
     def _start_step(self) -> None:
         self._recorder, self._log = Recorder(to_host, 1.0, with_predictions=True), OperatorLog()
         self._skipped, self._squared_update, self._closes_with_the_call = False, 0.0, False
 
     def _end_step(self) -> None:
-        recording, seen = self._recording, self._recorder.seen
+        capture, seen = self._capture, self._recorder.seen
         is_hopeless = not math.isfinite(seen.loss or 0) or self._number >= MOST_HELD_STEPS
         if self._is_wanted and (not self._skipped or is_hopeless):
-            recording.seen[self._number], recording.update_norms[self._number] = (
-                seen,
-                math.sqrt(self._squared_update),
-            )
+            capture.recording.seen[self._number] = seen
+            capture.recording.update_norms[self._number] = math.sqrt(self._squared_update)
         if self._is_wanted:
             self.trace, self.samples = self._log.trace, self._finder.step_samples or 1
-        if recording.wanted is None:
-            recording.is_complete |= len(recording.seen) >= RECORDED_STEPS or is_hopeless
+        if capture.wanted is None:
+            capture.is_complete |= len(capture.recording.seen) >= RECORDED_STEPS or is_hopeless
         else:
-            recording.is_complete = self._number >= max(recording.wanted, default=0)
+            capture.is_complete = self._number >= max(capture.wanted, default=0)
         self._start_step()
 
     def _meet(self, model: nn.Module) -> None:
@@ -170,8 +164,8 @@ class StepRecorder(Listener):
                 layer.dropout = 0.0
         for name, parameter in unwrapped(model).named_parameters(prefix):
             self._parameters.setdefault(parameter, name)
-            if self._recording.bits:
-                parameter.detach().copy_(_rounded(parameter.detach(), self._recording.bits))
+            if self._capture.bits:
+                parameter.detach().copy_(_rounded(parameter.detach(), self._capture.bits))
 
     def _entered_modes(self, is_a_step: bool) -> ExitStack:
         """From a model call to the end of its backward pass. The script's other work is left alone."""

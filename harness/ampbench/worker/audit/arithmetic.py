@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from ampbench.errors import TaskError
-from ampbench.messages.audits import Census, LayerWork
+from ampbench.messages.audits import Arithmetic, LayerWork
 from ampbench.protocols.auditable import Array, AuditableTask, Batch, Trace
 from ampbench.worker.experiments.kernels import exact_product, misaligned, relative_error
 
@@ -36,9 +36,9 @@ PROFILER_OVERHEAD = (
 NOT_KERNELS = ("Memcpy", "Memset")
 
 
-def census(auditable: AuditableTask, batch: Batch) -> tuple[Census, tuple[str, ...]]:
-    """With the names of the trainable weights that are held in 16 bits."""
-    seen = Census(batch_size=batch.samples, input_shape=batch.sample_shape)
+def traced(auditable: AuditableTask, batch: Batch) -> tuple[Arithmetic, tuple[str, ...]]:
+    """Also gives the names of the trainable weights that are held in 16 bits."""
+    seen = Arithmetic(batch_size=batch.samples, input_shape=batch.sample_shape)
     try:
         trace = auditable.trace(batch)
     except TaskError:
@@ -47,17 +47,16 @@ def census(auditable: AuditableTask, batch: Batch) -> tuple[Census, tuple[str, .
         traceback.print_exc()
         first_line = str(error).strip().partition("\n")[0]
         return replace(seen, trace_error=first_line or type(error).__name__), ()
-    return replace(
-        census_of(trace, batch.samples), batch_size=seen.batch_size, input_shape=seen.input_shape
-    ), trace.narrow_weights
+    found = replace(counted(trace, batch.samples), batch_size=batch.samples, input_shape=batch.sample_shape)
+    return found, trace.narrow_weights
 
 
-def census_of(trace: Trace, samples: int) -> Census:
+def counted(trace: Trace, samples: int) -> Arithmetic:
     macs: Counter[tuple[str, str, bool]] = Counter()
     for operator in trace.operators:
         macs[operator.layer, operator.dtype, operator.backward] += operator.macs
     forward = [operator for operator in trace.operators if not operator.backward]
-    return Census(
+    return Arithmetic(
         macs=sum(operator.macs for operator in forward) // samples,
         operators=[
             LayerWork(layer, dtype, count, backward) for (layer, dtype, backward), count in macs.items()
@@ -76,7 +75,7 @@ class Multiplier(Protocol):
     def convolve(self, images: Array, kernels: Array) -> Array: ...
 
 
-def with_float32_errors(seen: Census, multiplier: Multiplier) -> Census:
+def with_float32_errors(seen: Arithmetic, multiplier: Multiplier) -> Arithmetic:
     """A matmul's and a convolution's error against float64: about 3e-7 in true fp32, and 3e-4 in TF32."""
     random = np.random.default_rng(0)
     shapes = (512, 512), (512, 512), (8, 128, 16, 16), (128, 128, 3, 3)
