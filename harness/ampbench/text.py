@@ -57,7 +57,8 @@ def listed(words: Iterable[str], conjunction: str = "and") -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    ending = "es" if noun.endswith(("ch", "ss")) else "s"
+    return f"{count:,} {noun}{'' if count == 1 else ending}"
 
 
 def assignments(values: Mapping[str, object]) -> str:

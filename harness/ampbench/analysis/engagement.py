@@ -81,8 +81,8 @@ def executed_share(found: Engagement) -> float | None:
 
 
 def share_in_format(found: Engagement) -> str:
-    heavy = [each for each in found.fp32_layers or () if each.share >= WORTH_NAMING or not found.engaged]
-    layers = [f"{each.layer} ({percent(each.share)})" for each in heavy[:LAYERS_NAMED]]
+    heavy = [layer for layer in found.fp32_layers or () if layer.share >= WORTH_NAMING or not found.engaged]
+    layers = [f"{layer.layer} ({percent(layer.share)})" for layer in heavy[:LAYERS_NAMED]]
     left = f". Left in fp32: {'layers' if len(layers) > 1 else 'layer'} {listed(layers)}" if layers else ""
     return f"{percent(found.low_precision_share or 0)} of the arithmetic ran in low precision{left}."
 

@@ -18,7 +18,7 @@ from ampbench.analysis.result import Cause, CellResult, Protected
 from ampbench.analysis.serving import serving
 from ampbench.messages.outcome import NEVER_RAN, Outcome
 from ampbench.messages.timing import BatchSeen
-from ampbench.plan.cell import CONCURRENT, SEARCH, Cell
+from ampbench.plan.cell import Cell
 from ampbench.store.record_types import (
     AuditRecord,
     BlockRecord,
@@ -63,10 +63,10 @@ class Analysis:
         """An unsupported cell alone fails nothing, unless nothing else ran."""
         # A search is meant to find the limit, and a trial that fails is merely not kept.
         statuses = {
-            each.outcome.status
-            for each in self.results.values()
-            if each.cell.stage != SEARCH
-            or not (each.outcome.status in ("oom", "timeout") or each.cell.variant)
+            result.outcome.status
+            for result in self.results.values()
+            if not result.cell.guides_search
+            or not (result.outcome.status in ("oom", "timeout") or result.cell.variant)
         }
         return statuses - {"unsupported"} != {"ok"}
 
@@ -107,10 +107,12 @@ class Analysis:
 
     def audited_elsewhere(self, cell: Cell, found: Results) -> list[CellResult]:
         """For a cell with no audit of its own: the earlier cells whose faults it must share."""
-        if cell.stage != CONCURRENT:
+        if not cell.is_concurrent:
             return []
         return [
-            each for each in found.values() if not each.cell.devices and work_of(each.cell) == work_of(cell)
+            result
+            for result in found.values()
+            if not result.cell.devices and work_of(result.cell) == work_of(cell)
         ]
 
     def causes(self, case: Case) -> list[Cause]:
@@ -143,7 +145,8 @@ class Analysis:
 
     def _exchange(self, cell: Cell) -> ExchangeRecord | None:
         return next(
-            (each for each in self._exchanges[cell.cell_id] if each.round == AUDIT and cell.ranks > 1), None
+            (record for record in self._exchanges[cell.cell_id] if record.round == AUDIT and cell.ranks > 1),
+            None,
         )
 
     def _judged(self, result: CellResult, found: Results) -> CellResult:
@@ -180,7 +183,7 @@ class Analysis:
 
     def _diagnosed(self, result: CellResult, found: Results) -> CellResult:
         cell = result.cell
-        if cell.is_supporting or cell.stage == CONCURRENT or not result.timing.by_round:
+        if cell.is_supporting or cell.is_concurrent or not result.timing.by_round:
             return result
         baseline = found[cell.baseline_id]
         case = Case(
@@ -189,7 +192,7 @@ class Analysis:
             device=self.plan.devices[cell.device],
             cores=int(self.run.manifest.machine_of(cell)["cores"]),
             compressed=[
-                each for each in found.values() if each.cell.uncompressed_id == cell.cell_id and each.ran
+                other for other in found.values() if other.cell.uncompressed_id == cell.cell_id and other.ran
             ],
         )
         return replace(result, timing=timing.with_flops(result), causes=self.causes(case))
@@ -206,4 +209,4 @@ def _outcome(cell: Cell, attempts: Sequence[Outcome], lost_job: str | None) -> O
         return Outcome("unsupported", cell.untimed)
     if not attempts:
         return Outcome("failed", lost_job or NEVER_RAN)
-    return next((each for each in attempts if not each.ok), attempts[-1])
+    return next((attempt for attempt in attempts if not attempt.ok), attempts[-1])

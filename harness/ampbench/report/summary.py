@@ -47,13 +47,13 @@ COLUMNS = [
     word.rstrip("*") + bound for word in ORDER.split() for bound in (BOUNDS if word.endswith("*") else [""])
 ]
 COMPARED: dict[str, Callable[[CellResult], object]] = {
-    "status": lambda each: each.outcome.status,
-    "throughput": lambda each: each.throughput.or_none()[0],
-    "speedup": lambda each: each.speedup.or_none()[0],
-    "peak_memory_bytes": lambda each: (peak := each.readings.peak_memory_bytes) and int(peak),
-    "engaged": lambda each: each.engagement.engaged,
-    "low_precision_share": lambda each: each.engagement.low_precision_share,
-    "numerics": lambda each: each.verdict.numerics,
+    "status": lambda result: result.outcome.status,
+    "throughput": lambda result: result.throughput.or_none()[0],
+    "speedup": lambda result: result.speedup.or_none()[0],
+    "peak_memory_bytes": lambda result: (peak := result.readings.peak_memory_bytes) and int(peak),
+    "engaged": lambda result: result.engagement.engaged,
+    "low_precision_share": lambda result: result.engagement.low_precision_share,
+    "numerics": lambda result: result.verdict.numerics,
 }
 DTYPES = {Estimate: "float", float: "float", float | None: "float", int | None: "Int64"}
 
@@ -109,10 +109,10 @@ def change_row(change: Change) -> Row:
 def as_json(value: Any) -> Any:
     """With each dataclass as a dict of its columns."""
     if is_dataclass(value):
-        return {name: each for name, each, _ in _columns(value)}
+        return {name: item for name, item, _ in _columns(value)}
     if isinstance(value, Uncounted):
         return value._asdict()
-    return [as_json(each) for each in value] if isinstance(value, list) else value
+    return [as_json(item) for item in value] if isinstance(value, list) else value
 
 
 def _columns(part: Any) -> Iterator[tuple[str, Any, Any]]:
@@ -121,8 +121,8 @@ def _columns(part: Any) -> Iterator[tuple[str, Any, Any]]:
         value = getattr(part, field.name)
         if isinstance(value, Estimate):
             yield from (
-                (field.name + bound, each, Estimate)
-                for bound, each in zip(BOUNDS, value.or_none(), strict=True)
+                (field.name + bound, item, Estimate)
+                for bound, item in zip(BOUNDS, value.or_none(), strict=True)
             )
         else:
             yield field.name, as_json(value), field.type

@@ -80,7 +80,7 @@ def judge_build(build: Build, kind: str, device: Device | None, driver: Mapping[
         if refusal.finding and refusal.finding.id == "unsupported-architecture":
             found = [replace(finding, remedy=refusal.finding.remedy) for finding in found]
         known = {finding.id for finding in found}
-        return found + [each for each in [refusal.finding] if each and each.id not in known]
+        return found + [finding for finding in [refusal.finding] if finding and finding.id not in known]
     offer = (
         f" ampbench env create {build.framework} installs one that suits it, with {package}."
         if package
@@ -116,8 +116,10 @@ def explain_missing_driver(error: str) -> Finding | None:
     """Errors that blame the driver mostly mean that it is out of reach, so the machine is asked."""
     if not BLAMES_THE_DRIVER.search(error):
         return None
-    faults = (each for found in discover_all().values() for each in found.findings if not found.devices)
-    return next((replace(each, severity="error") for each in faults if each.id in NO_DRIVER_IN_REACH), None)
+    faults = (finding for found in discover_all().values() for finding in found.findings if not found.devices)
+    return next(
+        (replace(finding, severity="error") for finding in faults if finding.id in NO_DRIVER_IN_REACH), None
+    )
 
 
 def explain_command_failure(log: str) -> Finding | None:

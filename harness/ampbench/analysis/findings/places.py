@@ -1,16 +1,11 @@
-"""A place in a model, and a number format, in words."""
+"""A place in a model, in words."""
 
 from pathlib import PurePath
 
 from ampbench.messages.faults import Place
-from ampbench.protocols.precision import FORMATS, Format
 from ampbench.protocols.recipe import LOSS, WHOLE_MODEL
 
 OPERATORS = {"mm": "matmul", "bmm": "matmul", "addmm": "matmul", "baddbmm": "matmul", "dot_general": "matmul"}
-
-
-def format_name(number_format: Format) -> str:
-    return next((name for name, each in FORMATS.items() if each == number_format), "this format")
 
 
 def layer_words(layer: str) -> str:

@@ -61,7 +61,9 @@ class Answer:
 
     @property
     def further_reasons(self) -> list[Reason]:
-        return [each for each in self.reasons if each.confirmed or each.id != self.lead.next_step.cause]
+        return [
+            reason for reason in self.reasons if reason.confirmed or reason.id != self.lead.next_step.cause
+        ]
 
     @property
     def remarks(self) -> list[str]:
@@ -72,19 +74,21 @@ class Answer:
 
 def on_speed(results: list[CellResult], pace: Callable[[CellResult], str]) -> Conclusion:
     baseline, (decision, best) = results[0], recommend(results)
-    sound = [each for each in results if each.cell.role != "control" and each.trustworthy]
-    lost = [each for each in results if each.cell.role != "control" and not each.trustworthy]
-    tone = "problem" if any(each.outcome.status != "unsupported" for each in lost) else "neutral"
+    sound = [result for result in results if result.cell.role != "control" and result.trustworthy]
+    lost = [result for result in results if result.cell.role != "control" and not result.trustworthy]
+    tone = "problem" if any(result.outcome.status != "unsupported" for result in lost) else "neutral"
     if not baseline.trustworthy or len(sound) < 2:
-        facts = "; ".join([*(f"{each.label} {pace(each)}" for each in sound), *fates(lost)])
+        facts = "; ".join([*(f"{result.label} {pace(result)}" for result in sound), *fates(lost)])
         advice = (
             f"Stay in {baseline.label}"
             if baseline.trustworthy and tone == "problem"
             else "There is no speed-up to give"
         )
         return Conclusion(f"{advice}: {facts}.", tone, [])
-    ranked = sorted((each for each in sound[1:] if each is not best), key=lambda each: -each.speedup.value)
-    others = [speed.sentence(each, results) for each in ranked if is_eligible(each)]
+    ranked = sorted(
+        (result for result in sound[1:] if result is not best), key=lambda result: -result.speedup.value
+    )
+    others = [speed.sentence(result, results) for result in ranked if is_eligible(result)]
     if not best:
         return Conclusion(
             f"Stay in {baseline.label}: no other precision both engaged and kept its accuracy.",

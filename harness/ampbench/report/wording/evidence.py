@@ -5,7 +5,6 @@ from ampbench.analysis.findings.places import layer_words
 from ampbench.analysis.result import CellResult, Engagement
 from ampbench.figures import percent
 from ampbench.messages.scripts import OWN
-from ampbench.plan.cell import CONCURRENT
 from ampbench.report.wording.findings import message, numerics_reason
 from ampbench.report.wording.notes import shared_lines
 from ampbench.text import counted, listed
@@ -16,47 +15,53 @@ OPERATORS_NAMED = 3
 
 def on_engagement(results: list[CellResult], unchecked: str) -> str:
     """The lead's line. `unchecked` says why, if nothing was."""
-    on_a_gpu = (_under_cuda_rules(each) for each in results if _only_disengaged(each))
+    on_a_gpu = (_under_cuda_rules(result) for result in results if _only_disengaged(result))
     faults = list(filter(None, [*map(_engagement_fault, results), *on_a_gpu]))
     asked = [
-        each for each in results if each.cell.format not in ("fp32", "fp64") and not _engagement_fault(each)
+        result
+        for result in results
+        if result.cell.format not in ("fp32", "fp64") and not _engagement_fault(result)
     ]
     shares: dict[str, list[str]] = {}
-    for each in (
-        each for each in asked if each.engagement.engaged and each.engagement.low_precision_share is not None
+    for result in (
+        result
+        for result in asked
+        if result.engagement.engaged and result.engagement.low_precision_share is not None
     ):
-        shares.setdefault(percent(each.engagement.low_precision_share or 0), []).append(each.label)
+        shares.setdefault(percent(result.engagement.low_precision_share or 0), []).append(result.label)
     parts = [f"{share} in {listed(labels)}" for share, labels in shares.items()]
     good = [f"Share of the arithmetic in low precision: {'; '.join(parts)}."] if parts else []
     good += (
         ["TF32 was on in tf32."]
-        if any(each.cell.format == "tf32" and each.engagement.engaged for each in asked)
+        if any(result.cell.format == "tf32" and result.engagement.engaged for result in asked)
         else []
     )
-    left_out = shared_lines((each, _uncounted(each)) for each in results if each.cell.role == "candidate")
+    left_out = shared_lines(
+        (result, _uncounted(result)) for result in results if result.cell.role == "candidate"
+    )
     if faults:
         return " ".join(["Not everywhere." if good else "No.", *faults, *good, *left_out])
-    if any(each.engagement.uncounted_operators and each.engagement.engaged is None for each in asked):
+    if any(result.engagement.uncounted_operators and result.engagement.engaged is None for result in asked):
         return " ".join(["Cannot tell.", *left_out, *good])
     if good:
         return " ".join(["Yes.", *good, *left_out])
-    if notes := [note for each in asked for note in engagement_notes(each.engagement) or ()]:
+    if notes := [note for result in asked for note in engagement_notes(result.engagement) or ()]:
         return f"Cannot tell. {notes[0]}"
-    was_checked = any(each.engagement.parameters is not None for each in results)
+    was_checked = any(result.engagement.parameters is not None for result in results)
     return "No low precision ran." if was_checked else unchecked
 
 
 def on_numbers(results: list[CellResult], unchecked: str) -> str:
     """The lead's line."""
-    on_a_gpu = (_under_cuda_rules(each) for each in results if not _only_disengaged(each))
+    on_a_gpu = (_under_cuda_rules(result) for result in results if not _only_disengaged(result))
     faults = list(filter(None, [*map(_numerics_problem, results), *on_a_gpu]))
-    others = [each for each in results[1:] if each.cell.role != "control"] or results[:1]
+    others = [result for result in results[1:] if result.cell.role != "control"] or results[:1]
     doubts = shared_lines(
-        (each, numerics_reason(each)) for each in results if each.verdict.numerics == "inconclusive"
+        (result, numerics_reason(result)) for result in results if result.verdict.numerics == "inconclusive"
     )
-    sound = [each for each in others if each.verdict.numerics == "ok"]
+    sound = [result for result in others if result.verdict.numerics == "ok"]
     if faults or doubts:
-        held = [f"They held in {listed(each.label for each in sound)}."] if sound else []
+        held = [f"They held in {listed(result.label for result in sound)}."] if sound else []
         start = "Not everywhere." if sound else "No." if faults else "Cannot tell."
         return " ".join([start, *faults, *(f"Inconclusive in {line}" for line in doubts), *held])
     if not sound:
@@ -68,7 +73,7 @@ def on_numbers(results: list[CellResult], unchecked: str) -> str:
 def findings(result: CellResult) -> str | None:
     """What the lead's lines leave out of one cell's evidence."""
     found = result.engagement
-    if result.verdict.numerics is None or result.cell.stage == CONCURRENT:
+    if result.verdict.numerics is None or result.cell.is_concurrent:
         return None
     sentences: list[str | None] = [*found.arithmetic.trace_notes] if found.macs else []
     if found.engaged and (found.low_precision_share or 1) < NEARLY_ALL:
@@ -117,10 +122,12 @@ def _engagement_fault(result: CellResult) -> str | None:
 
 
 def _on_errors(sound: list[CellResult], baseline: CellResult) -> str:
-    steps = counted(min(each.audit.step_count for each in sound), "step")
+    steps = counted(min(result.audit.step_count for result in sound), "step")
     if not (
         errors := [
-            each.audit.errors.output_error for each in sound if each.audit.errors.output_error is not None
+            result.audit.errors.output_error
+            for result in sound
+            if result.audit.errors.output_error is not None
         ]
     ):
         return (
@@ -134,13 +141,16 @@ def _on_errors(sound: list[CellResult], baseline: CellResult) -> str:
 
 
 def _on_refinement(sound: list[CellResult], baseline: CellResult) -> str | None:
-    measures = {each.label: each.timing.measures or {} for each in sound if each is not baseline}
-    if not measures or not all({"iterations", "backward_error"} <= each.keys() for each in measures.values()):
+    measures = {result.label: result.timing.measures or {} for result in sound if result is not baseline}
+    if not measures or not all(
+        {"iterations", "backward_error"} <= measured.keys() for measured in measures.values()
+    ):
         return None
     counts = listed(
-        f"{counted(int(each['iterations'] or 0), 'iteration')} in {label}" for label, each in measures.items()
+        f"{counted(int(measured['iterations'] or 0), 'iteration')} in {label}"
+        for label, measured in measures.items()
     )
-    worst = max(each["backward_error"] or 0 for each in measures.values())
+    worst = max(measured["backward_error"] or 0 for measured in measures.values())
     return (
         "The low-precision factors are inexact, and iterative refinement in fp64 gave the accuracy back, to "
         "a "

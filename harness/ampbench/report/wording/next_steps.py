@@ -21,9 +21,9 @@ def after_timing(results: list[CellResult], commands: Commands) -> list[Step]:
     """What follows from the recommendation comes first, unless a fault is why there is none."""
     decision, best = recommend(results)
     repairs = [*after_failures(results, commands), *remedies(results, commands)]
-    if any(each.readings.spilled_bytes for each in results):
+    if any(result.readings.spilled_bytes for result in results):
         cell = results[0].cell
-        half = None if cell.is_script else max(cell.batch_size // 2, 1)  # a script sets its own
+        half = None if cell.target.owns_loop else max(cell.batch_size // 2, 1)  # a script sets its own
         smaller = commands.for_cells("run", results, batch_size=half)
         return [
             Step("Memory spilled from the GPU, which distorts these speeds. Halve the batch:", smaller),
@@ -62,7 +62,7 @@ def device_kind(result: CellResult, manifest: Manifest) -> str:
 
 def can_train_to_the_end(result: CellResult, plan: Plan) -> bool:
     cell = result.cell
-    has_data = cell.classifies_images or (cell.builder in plan.file_digests and not cell.is_script)
+    has_data = cell.classifies_images or (cell.builder in plan.file_digests and not cell.target.owns_loop)
     return has_data and cell.mode == "train" and result.audit.real_steps.weights_moved is not False
 
 
@@ -72,7 +72,7 @@ def comparing_trainings(result: CellResult, commands: Commands) -> Step:
 
 
 def with_more_precisions(results: list[CellResult], commands: Commands) -> Step:
-    if results[0].cell.is_onnx_file or results[0].cell.format == "int8":
+    if results[0].cell.target.is_exported or results[0].cell.format == "int8":
         return Step("For a speed-up, give the model in fp32 and name the precisions with -p.")
     if len(results) > 1:
         return Step("See which precisions this machine can run:", "ampbench list")
@@ -81,12 +81,14 @@ def with_more_precisions(results: list[CellResult], commands: Commands) -> Step:
 
 def after_failures(results: list[CellResult], commands: Commands) -> Iterator[Step]:
     lost = [
-        each for each in results if each.outcome.status not in ("ok", "unsupported") and not each.findings
+        result
+        for result in results
+        if result.outcome.status not in ("ok", "unsupported") and not result.findings
     ]
     if not lost:
         return
     first, study = lost[0], commands.manifest.plan.study
-    if first.outcome.status == "oom" and first.cell.batch_size > 1 and not first.cell.is_script:
+    if first.outcome.status == "oom" and first.cell.batch_size > 1 and not first.cell.target.owns_loop:
         smaller = commands.for_cells(study, results, batch_size=first.cell.batch_size // 2)
         yield Step(f"{first.label} ran out of memory, so halve the batch:", smaller)
     elif first.outcome.status == "timeout":
@@ -95,7 +97,9 @@ def after_failures(results: list[CellResult], commands: Commands) -> Iterator[St
     elif first.outcome.finding:
         yield Step("The fault is in this machine's set-up. To examine that:", "ampbench doctor")
     else:
-        yield Step(f"Fix the error in {listed(each.label for each in lost)}, and run again:", commands.repeat)
+        yield Step(
+            f"Fix the error in {listed(result.label for result in lost)}, and run again:", commands.repeat
+        )
 
 
 def remedies(results: list[CellResult], commands: Commands) -> Iterator[Step]:
@@ -103,14 +107,14 @@ def remedies(results: list[CellResult], commands: Commands) -> Iterator[Step]:
     shared: dict[str, list[CellResult]] = {}
     for result in results[1:]:
         is_covered = result.did_not_engage and any(
-            each.cell.framework != result.cell.framework and each.ran for each in results
+            other.cell.framework != result.cell.framework and other.ran for other in results
         )
         if (text := _remedy(result)) and not is_covered:
             shared.setdefault(text, []).append(result)
     for text, faulty in shared.items():
-        first, names = faulty[0], listed(each.label for each in faulty)
-        worked = [each.remedy for each in first.trials if each.worked]
-        kept = [str(each.place.layer) for each in worked if each.kind == "layer"]
+        first, names = faulty[0], listed(result.label for result in faulty)
+        worked = [trial.remedy for trial in first.trials if trial.worked]
+        kept = [str(change.place.layer) for change in worked if change.kind == "layer"]
         if kept and first.cell.framework == "torch" and not kept[0].startswith("("):
             layers = [*(first.cell.keep_fp32 or ()), *kept]
             yield Step(f"To fix {names}: {text}", snippets.keeping_in_fp32(first.cell, layers))
@@ -162,15 +166,15 @@ def _remedy(result: CellResult) -> str | None:
 
 
 def _confirming(best: CellResult, commands: Commands) -> Iterator[Step]:
-    if best.causes and not any(each.confirmed for each in best.causes):
+    if best.causes and not any(cause.confirmed for cause in best.causes):
         yield Step(f"To find out what holds {best.label} back:", commands.for_cells("explain", [best]))
 
 
 def _settling(results: list[CellResult], commands: Commands) -> Step:
-    timed = [each for each in results[1:] if each.ran and each.cell.role != "control"]
-    if any(_work(each) != _work(results[0]) for each in timed):
+    timed = [result for result in results[1:] if result.ran and result.cell.role != "control"]
+    if any(_work(result) != _work(results[0]) for result in timed):
         # No flags give each precision a batch size or speed options of its own, so the search is repeated.
-        rounds = min(3 * max(each.timing.rounds or 1 for each in timed), MAX_ROUNDS)
+        rounds = min(3 * max(result.timing.rounds or 1 for result in timed), MAX_ROUNDS)
         return Step("To settle it, run again with more rounds:", commands.for_the_whole_run(rounds=rounds))
     budget = round(3 * commands.manifest.plan.budget) if commands.manifest.plan.within else None
     command = commands.for_cells("run", timed, within=SETTLING_WIDTH, budget=budget)

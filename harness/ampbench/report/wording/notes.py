@@ -24,7 +24,9 @@ def shared_lines(remarks: Iterable[tuple[CellResult, str | None]]) -> list[str]:
 
 
 def on_protection(results: list[CellResult]) -> Iterator[str]:
-    stopped = dict.fromkeys(request for each in results for request in each.protected.stopped_requests or ())
+    stopped = dict.fromkeys(
+        request for result in results for request in result.protected.stopped_requests or ()
+    )
     if requests := list(stopped):
         requests[MOST_REQUESTS:] = (
             [f"{len(stopped) - MOST_REQUESTS} more"] if len(stopped) > MOST_REQUESTS else []
@@ -33,7 +35,7 @@ def on_protection(results: list[CellResult]) -> Iterator[str]:
             f"ampbench kept your code from changing things over the network. It stopped {listed(requests)}. "
             "To let such requests through, pass --allow-network."
         )
-    if any(each.protected.file_protection == BY_PYTHON for each in results):
+    if any(result.protected.file_protection == BY_PYTHON for result in results):
         yield (
             "This machine's kernel cannot protect your files, so ampbench threw away only the writes that "
             "Python could see. Those of child processes and of most native code were real."
@@ -62,7 +64,7 @@ def cell_notes(result: CellResult) -> Iterator[str]:
             f"{counted(timing.steps or 0, 'timed step')}. A skipped step updates no weight, and takes less "
             "time."
         )
-    if cell.is_script:
+    if cell.target.owns_loop:
         yield from _on_a_script(result)
     elif result.batch_size not in (cell.batch_size, None):
         yield (

@@ -50,7 +50,7 @@ class Reason(NamedTuple):
 def reasons(results: list[CellResult]) -> list[Reason]:
     """In the order of the AMP cells' own rankings. The baseline is left out of most that it shares."""
     grouped: dict[tuple[str, bool], list[tuple[int, CellResult, Cause]]] = {}
-    for result in sorted(results, key=lambda each: not each.cell.is_amp):
+    for result in sorted(results, key=lambda result: not result.cell.is_amp):
         for rank, cause in enumerate(result.causes):
             if cause.id == "not-engaged" and not cause.confirmed:
                 continue  # the lead says so
@@ -82,9 +82,9 @@ def main_cause(results: list[CellResult], found: list[Reason]) -> str:
 
 def _on_communication(results: list[CellResult]) -> str:
     shares = {
-        each.label: each.scaling.comm_share.value
-        for each in results
-        if each.scaling.comm_share and not each.cell.variant
+        result.label: result.scaling.comm_share.value
+        for result in results
+        if result.scaling.comm_share and not result.cell.variant
     }
     text = (
         "Exchanging gradients takes "
@@ -92,7 +92,7 @@ def _on_communication(results: list[CellResult]) -> str:
     )
     usual = shares.get(results[0].label)
     if usual is None or not (
-        others := [each.label for each in results if each.cell.is_amp and each.label in shares]
+        others := [result.label for result in results if result.cell.is_amp and result.label in shares]
     ):
         return text
     if worse := [label for label in others if shares[label] > usual]:

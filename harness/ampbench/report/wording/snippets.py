@@ -109,7 +109,10 @@ def _mxnet(cell: Cell, device: str) -> str | None:
 
 
 def _onnx_runtime(cell: Cell, device: str) -> str:
-    lines, name = [] if cell.is_onnx_file else [EXPORT], cell.workload if cell.is_onnx_file else "model.onnx"
+    lines, name = (
+        [] if cell.target.is_exported else [EXPORT],
+        cell.workload if cell.target.is_exported else "model.onnx",
+    )
     if cell.format == "int8":
         lines += [
             "from onnxruntime.quantization import quantize_static",
@@ -128,7 +131,10 @@ def _onnx_runtime(cell: Cell, device: str) -> str:
 
 
 def _tensorrt(cell: Cell, device: str) -> str:
-    lines, name = [] if cell.is_onnx_file else [EXPORT], cell.workload if cell.is_onnx_file else "model.onnx"
+    lines, name = (
+        [] if cell.target.is_exported else [EXPORT],
+        cell.workload if cell.target.is_exported else "model.onnx",
+    )
     path = name if cell.format == "fp32" else f"{cell.format}.onnx"
     if cell.format == "int8":
         lines += [

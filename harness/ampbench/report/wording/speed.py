@@ -43,7 +43,7 @@ def sentence(result: CellResult, results: list[CellResult], subject: str = "") -
     baseline, verb = results[0], VERBS.get(result.cell.mode, "runs")
     text = f"{subject or result.label} {verb} {_against(result.speedup, baseline.label)}"
     text += _memory(result, baseline)
-    reference = next((each for each in results if each.cell.cell_id == result.cell.reference_id), None)
+    reference = next((other for other in results if other.cell.cell_id == result.cell.reference_id), None)
     if reference and reference.trustworthy:
         text += (
             f", and at {figures.ratio_with_interval(result.timing.reference_speedup)} the speed of "

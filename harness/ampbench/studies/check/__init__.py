@@ -15,7 +15,8 @@ from ampbench.studies.study import Study
 
 # One suite serves `run` and `check`, and its ways of timing mean nothing to an audit.
 _TIMING = [
-    each.changed(ignored=True) for each in select(Group.TIMING, Group.SEVERAL_WORKERS, TUNED, WITHIN, BUDGET)
+    option.changed(ignored=True)
+    for option in select(Group.TIMING, Group.SEVERAL_WORKERS, TUNED, WITHIN, BUDGET)
 ]
 
 VERDICTS = ("broken", "drift", "not-engaged", "inconclusive")

@@ -18,7 +18,7 @@ class CheckAnalysis(Analysis):
     @property
     def failed(self) -> bool:
         return super().failed or any(
-            each.has_wrong_numbers or self.tripped(each) for each in self.results.values()
+            result.has_wrong_numbers or self.tripped(result) for result in self.results.values()
         )
 
     def tripped(self, result: CellResult) -> list[str]:
@@ -38,27 +38,29 @@ class CheckView(View):
         return []
 
     def conclude(self, results: list[CellResult]) -> Conclusion:
-        if any(each.used_no_amp for each in results) and len(results) == 2:
+        if any(result.used_no_amp for result in results) and len(results) == 2:
             return Conclusion(f"The script used no AMP.{self._on_gates(results)}", "problem", [])
-        judged, sound = [each for each in results[1:] if each.ran] or results[:1], _sound(results)
+        judged, sound = [result for result in results[1:] if result.ran] or results[:1], _sound(results)
         sentences = []
         if sound and (len(results) == 1 or sound[0] is not results[0]):  # the baseline is no news
-            sentences.append(f"{listed(each.label for each in sound)} passed the check.")
-        if unusable := [each.label for each in results if each.has_wrong_numbers]:
+            sentences.append(f"{listed(result.label for result in sound)} passed the check.")
+        if unusable := [result.label for result in results if result.has_wrong_numbers]:
             sentences.append(
                 f"Do not use {listed(unusable, 'or')} as {'they are' if len(unusable) > 1 else 'it is'}."
             )
-        if idle := [each.label for each in judged if each.did_not_engage and each.label not in unusable]:
+        if idle := [
+            result.label for result in judged if result.did_not_engage and result.label not in unusable
+        ]:
             sentences.append(f"Expect no gain from {listed(idle, 'or')}.")
-        if unsure := [each.label for each in results if each.verdict.numerics == "inconclusive"]:
+        if unsure := [result.label for result in results if result.verdict.numerics == "inconclusive"]:
             sentences.append(f"The check of {listed(unsure)} is inconclusive.")
-        if lost := fates([each for each in results if not each.ran and not each.findings]):
+        if lost := fates([result for result in results if not result.ran and not result.findings]):
             sentences.append(f"{'; '.join(lost)}.")
         tone = "gain" if len(sound) == len(judged) else "neutral"
         return Conclusion(" ".join(sentences) + self._on_gates(results), tone, [])
 
     def _on_gates(self, results: list[CellResult]) -> str:
-        gates = dict.fromkeys(gate for each in results for gate in self.analysis.tripped(each))
+        gates = dict.fromkeys(gate for result in results for gate in self.analysis.tripped(result))
         return f" That trips --fail-on {','.join(gates)}." if gates else ""
 
     def next_steps(self, results: list[CellResult]) -> list[Step]:
@@ -66,11 +68,11 @@ class CheckView(View):
             *next_steps.after_failures(results, self.commands),
             *next_steps.remedies(results, self.commands),
         ]
-        unsure = next((each for each in results[1:] if each.verdict.numerics == "inconclusive"), None)
+        unsure = next((result for result in results[1:] if result.verdict.numerics == "inconclusive"), None)
         if unsure and next_steps.can_train_to_the_end(unsure, self.plan):
             steps.append(next_steps.comparing_trainings(unsure, self.commands))
-        if sound := [each for each in _sound(results) if each is not results[0]]:
-            names = listed((each.label for each in sound), "or")
+        if sound := [result for result in _sound(results) if result is not results[0]]:
+            names = listed((result.label for result in sound), "or")
             steps.append(Step(f"To see whether {names} is faster:", self.commands.for_cells("run", sound)))
         if not steps and len(results) == 1 and results[0].ran:
             return [
@@ -95,5 +97,5 @@ def _engaged(result: CellResult) -> bool:
 
 
 def _sound(results: list[CellResult]) -> list[CellResult]:
-    judged = [each for each in results[1:] if each.ran] or results[:1]
-    return [each for each in judged if each.verdict.numerics == "ok" and not each.did_not_engage]
+    judged = [result for result in results[1:] if result.ran] or results[:1]
+    return [result for result in judged if result.verdict.numerics == "ok" and not result.did_not_engage]

@@ -49,7 +49,7 @@ class TuneProcedure(Procedure):
         return replace(plan, cells=cells, study_options=asdict(goal), growing=objective == "speed")
 
     def use_workers(self, runners: list[WorkerRunner]) -> None:
-        if runners[0].cell.stage == SEARCH:
+        if runners[0].cell.guides_search:
             search_in(runners[0])
         else:
             super().use_workers(runners)
@@ -57,7 +57,11 @@ class TuneProcedure(Procedure):
     def extend(self, plan: Plan, folder: Path) -> Plan:
         """The search's own races are in one process, and show nothing on their own."""
         kept = next(
-            (decode(each, Choice).kept_fp32 for each in finished_records(folder) if each["kind"] == "worker"),
+            (
+                decode(record, Choice).kept_fp32
+                for record in finished_records(folder)
+                if record["kind"] == "worker"
+            ),
             None,
         )
         searched = plan.cells[0]  # a script's mode and batch size were learnt after the goal was set

@@ -90,7 +90,7 @@ class Search:
         return passed
 
     def _guilt(self, name: str) -> float:
-        return max(self._suspicion.get(each, 0) for each in self._tree.within(name))
+        return max(self._suspicion.get(inner, 0) for inner in self._tree.within(name))
 
     def _open(self, groups: list[str]) -> set[str]:
         """Replaces groups with those of their children that are needed. Returns any that stay whole."""

@@ -14,7 +14,9 @@ class Tree:
         self._parents: dict[str, str] = {}
         for name in list(self.children)[1:]:
             prefixes = (name.rsplit(".", cut)[0] for cut in range(1, name.count(".") + 1))
-            self._parents[name] = next((each for each in prefixes if each in self.children), WHOLE_MODEL)
+            self._parents[name] = next(
+                (prefix for prefix in prefixes if prefix in self.children), WHOLE_MODEL
+            )
             self.children[self._parents[name]].append(name)
         self._macs = macs
 
@@ -24,7 +26,7 @@ class Tree:
             yield from self.within(child)
 
     def macs(self, name: str) -> int:
-        return sum(self._macs.get(each, 0) for each in self.within(name))
+        return sum(self._macs.get(inner, 0) for inner in self.within(name))
 
     def coverage(self, kept: Kept) -> float:
         """The share of the arithmetic outside these layers."""

@@ -9,7 +9,6 @@ from pathlib import Path
 from ampbench.analysis.result import CellResult
 from ampbench.figures import percent, times
 from ampbench.options.declared.timing import MAX_ROUNDS
-from ampbench.plan.cell import SEARCH
 from ampbench.report.console import Grid, Search
 from ampbench.report.plots.style import Plot
 from ampbench.report.tables.meanings import MEANINGS
@@ -46,7 +45,7 @@ class TuneView(View):
         return True
 
     def answer(self, results: list[CellResult]) -> Answer:
-        if results[0].cell.stage != SEARCH:
+        if not results[0].cell.guides_search:
             return super().answer(results)
         found, choice, cell = self.analysis, self.analysis.choice, results[0].cell
         tone, notes = TONES.get(found.outcome, "problem"), [*on_protection(results), *cautions(choice)]

@@ -12,10 +12,11 @@ def verdict(outcome: str, choice: Choice, name: str, tolerance: float) -> str:
     plain, limit = f"Plain {name} gives {_error(choice.plain_error)}.", f"{tolerance:g}"
     if choice.plain_raises:
         plain = f"Plain {name} raises an exception."
-    errors = f"{_error(choice.search_error)} on the search's {_batches(choice.search_batches)}"
+    errors = f"{_error(choice.search_error)} on the search's {counted(choice.search_batches, 'batch')}"
     if choice.validation_batches:
         errors += (
-            f", and {_error(choice.validation_error)} on {_batches(choice.validation_batches)} that it "
+            f", and {_error(choice.validation_error)} on {counted(choice.validation_batches, 'batch')} that "
+            "it "
             "never saw"
         )
     if outcome in ("impossible", "out-of-budget"):
@@ -57,7 +58,7 @@ def lead_lines(
             f"{'raises an exception' if choice.plain_raises else f'gives {_error(choice.plain_error)}'}."
         )
     batches = (
-        f"{_batches(choice.validation_batches)} that the search never saw"
+        f"{counted(choice.validation_batches, 'batch')} that the search never saw"
         if choice.validation_batches
         else "the search's own data"
     )
@@ -108,7 +109,3 @@ def cautions(choice: Choice) -> list[str]:
 
 def _error(value: float | None) -> str:
     return "NaN or infinity" if value is None else f"an error of {value:.2g}"
-
-
-def _batches(count: int) -> str:
-    return "1 batch" if count == 1 else f"{count} batches"

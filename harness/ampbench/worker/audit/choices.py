@@ -32,8 +32,8 @@ def macs_by_layer(trace: Trace) -> dict[str, int]:
 
 
 def share_in(number_format: Format, trace: Trace) -> float:
-    narrow = sum(each.macs for each in trace.operators if each.dtype == number_format.dtype)
-    return narrow / max(sum(each.macs for each in trace.operators), 1)
+    narrow = sum(operator.macs for operator in trace.operators if operator.dtype == number_format.dtype)
+    return narrow / max(sum(operator.macs for operator in trace.operators), 1)
 
 
 def choice_errors(pairs: list[Pair], number_format: Format) -> ChoiceErrors:
@@ -52,7 +52,7 @@ def choice_errors(pairs: list[Pair], number_format: Format) -> ChoiceErrors:
             for key, digest in reference.layers.items()
             if seen.dtypes.get(key) == number_format.dtype
         ]
-    peak, layer = max(peaks, key=lambda each: each[0])  # the first, since later layers pass it on
+    peak, layer = max(peaks, key=lambda entry: entry[0])  # the first, since later layers pass it on
     return ChoiceErrors(errors, suspicion, number_format.largest / peak if peak else None, layer or None)
 
 

@@ -36,7 +36,7 @@ def _gather(batches: Iterable[Batch], distinct: dict[bytes, Batch]) -> None:
             return
         distinct[key] = batch
         if (
-            sum(each.samples for each in distinct.values()) >= ENOUGH_SAMPLES
+            sum(kept.samples for kept in distinct.values()) >= ENOUGH_SAMPLES
             and len(distinct) >= FEWEST_BATCHES
         ):
             return

@@ -51,6 +51,6 @@ def _of_frames(frames: Iterable[tuple[FrameType, int]], users_first: bool) -> Li
     lines: Iterable[tuple[str, int]] = ((frame.f_code.co_filename, number) for frame, number in frames)
     if users_first:
         lines = sorted(
-            (each for each in lines if not each[0].endswith(ENTRY)), key=lambda each: "-packages/" in each[0]
+            (line for line in lines if not line[0].endswith(ENTRY)), key=lambda line: "-packages/" in line[0]
         )
     return innermost(lines)

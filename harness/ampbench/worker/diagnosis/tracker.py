@@ -123,6 +123,6 @@ class FaultTracker:
         return fault
 
     def _note_silent(self, fault: Fault) -> None:
-        alike = [each for each in self.silent if (each.kind, each.phase) == (fault.kind, fault.phase)]
-        if len(alike) < MOST_SILENT and all(each.place != fault.place for each in alike):
+        alike = [known for known in self.silent if (known.kind, known.phase) == (fault.kind, fault.phase)]
+        if len(alike) < MOST_SILENT and all(known.place != fault.place for known in alike):
             self.silent.append(fault)

@@ -88,7 +88,7 @@ class TorchAuditableTask(DeviceArrays):
 
     def next_batch(self) -> Batch:
         batch = next(self._stepper.feed)
-        self._input_dtypes = [each.dtype for each in arrays_in(batch[:3])]
+        self._input_dtypes = [tensor.dtype for tensor in arrays_in(batch[:3])]
         return batch
 
     def weights(self) -> dict[str, Array]:
@@ -112,7 +112,11 @@ class TorchAuditableTask(DeviceArrays):
         with dropout, places.following(), log.recording(places):
             self._unobserved_pass(batch, 1.0)
         parameters = self._parameters() if self._trainer else {}
-        narrow = (name for name, each in parameters.items() if each.requires_grad and each.dtype in NARROW)
+        narrow = (
+            name
+            for name, parameter in parameters.items()
+            if parameter.requires_grad and parameter.dtype in NARROW
+        )
         return log.trace._replace(
             notes=(*self._stepper.notes, *log.trace.notes), narrow_weights=tuple(narrow)
         )
@@ -186,7 +190,9 @@ class TorchAuditableTask(DeviceArrays):
         trainable = [parameter for parameter in self._parameters().values() if parameter.requires_grad]
         state = arrays_in([list(optimizer.state.values()) for optimizer in trainer.optimizers])
         groups = self._state().values(), trainable, state, kept.values()
-        return Held(*([Tensor(tuple(each.shape), each.element_size()) for each in group] for group in groups))
+        return Held(
+            *([Tensor(tuple(tensor.shape), tensor.element_size()) for tensor in group] for group in groups)
+        )
 
     def predict(self, batch: Batch) -> Array:
         with evaluating(self._model), torch.no_grad(), self._stepper.autocast():
@@ -196,7 +202,7 @@ class TorchAuditableTask(DeviceArrays):
         def assessed(leaves_only: bool) -> Assessment:
             with evaluating(self._model, leaves_only), torch.no_grad(), self._stepper.autocast():
                 outputs, loss = self._forward(self._stepper.passes[-1].plain, self._as_timed(batch))
-            widened = map_arrays(lambda each: each.float() if each.dtype in NARROW else each, outputs)
+            widened = map_arrays(lambda tensor: tensor.float() if tensor.dtype in NARROW else tensor, outputs)
             return Assessment(widened, None if loss is None else float(loss))
 
         try:

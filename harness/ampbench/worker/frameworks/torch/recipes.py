@@ -38,7 +38,7 @@ def call_in_fp32(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     with ExitStack() as stack:
         for kind in filter(torch.is_autocast_enabled, kinds):
             stack.enter_context(torch.autocast(kind, enabled=False))
-        return function(*map(_widened, args), **{key: _widened(each) for key, each in kwargs.items()})
+        return function(*map(_widened, args), **{key: _widened(value) for key, value in kwargs.items()})
 
 
 def _widened(argument: Any) -> Any:
@@ -98,7 +98,7 @@ def keep(layers: Mapping[str, nn.Module], names: Iterable[str]) -> list[nn.Modul
         raise UsageError(
             f"The model has no layer named {', '.join(missing)}, which the recipe keeps in fp32.{guess}"
         )
-    chosen = dict.fromkeys(each for name in names for each in _callable(layers[name]))
+    chosen = dict.fromkeys(inner for name in names for inner in _callable(layers[name]))
     for layer in chosen:
         if any(weight.element_size() < 4 for weight in layer.parameters() if weight.is_floating_point()):
             raise UsageError(
@@ -124,6 +124,6 @@ def kept(layers: Mapping[str, nn.Module], names: Iterable[str]) -> Iterator[None
 def _callable(layer: nn.Module) -> Iterator[nn.Module]:
     """A list of layers is never called itself."""
     if type(layer).forward is nn.Module.forward and "forward" not in vars(layer):
-        yield from (each for child in layer.children() for each in _callable(child))
+        yield from (inner for child in layer.children() for inner in _callable(child))
     else:
         yield layer

@@ -17,26 +17,15 @@ class CastLog(OperatorMode):
 
     def run(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         output = operator(*args, **kwargs)
-        if (
-            operator.__name__.startswith("_to_copy")
-            and output.dtype in NARROW
-            and args[0].dtype != output.dtype
-        ):
+        if operator.__name__.startswith("_to_copy") and args[0].dtype != output.dtype in NARROW:
             source, copy = args[0].untyped_storage(), output.untyped_storage()
-            self._casts.append(
-                (CostlyCast(self._places.here(operator), source.nbytes(), copy.nbytes()), source, copy)
-            )
-        elif (
-            self._casts
-            and self._casts[-1][0].place.operator == "cast"
-            and not getattr(operator, "is_view", True)
-        ):
-            cast, source, copy = self._casts[-1]  # which is named after the operator that it is for
-            self._casts[-1] = (
-                replace(cast, place=replace(cast.place, operator=operator_name(operator))),
-                source,
-                copy,
-            )
+            cast = CostlyCast(self._places.here(operator), source.nbytes(), copy.nbytes())
+            self._casts.append((cast, source, copy))
+        elif self._casts and not getattr(operator, "is_view", True):
+            cast, source, copy = self._casts[-1]
+            if cast.place.operator == "cast":  # it is named after the operator that it is for
+                place = replace(cast.place, operator=operator_name(operator))
+                self._casts[-1] = replace(cast, place=place), source, copy
         return output
 
     def costliest(self, kept: set[int] | None) -> CostlyCast | None:

@@ -20,20 +20,8 @@ from ampbench.worker.frameworks.torch.places import Places, operator_name
 
 # They give values and the positions that those came from.
 SELECTIONS = {"topk", "sort", "max", "min", "kthvalue"}
-DECISIONS = {
-    "argmax",
-    "argmin",
-    "nms",
-    "gt",
-    "ge",
-    "lt",
-    "le",
-    "eq",
-    "ne",
-    "multinomial",
-    "bucketize",
-    "searchsorted",
-}
+COMPARISONS = {"gt", "ge", "lt", "le", "eq", "ne"}
+DECISIONS = {"argmax", "argmin", "nms", "multinomial", "bucketize", "searchsorted", *COMPARISONS}
 # Held only for fp32 inputs. An index that is worked out in 16 bits is a fault, and must show.
 ROUNDINGS = {"floor", "ceil", "round", "trunc", "cast"}
 MOST_HELD_BYTES = 2**32

@@ -74,6 +74,6 @@ class TorchDiagnosableTask(TorchAuditableTask):
 
     @contextmanager
     def _uncompiled(self) -> Iterator[None]:
-        passes = [type(each)(each.plain, each.plain) for each in self._stepper.passes]
+        passes = [type(forward)(forward.plain, forward.plain) for forward in self._stepper.passes]
         with replaced(self._stepper, passes=passes):
             yield

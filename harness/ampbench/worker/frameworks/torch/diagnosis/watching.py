@@ -38,7 +38,7 @@ class OperatorWatch(OperatorMode):
             return operator(*args, **kwargs)
         inputs, exact = _floats((args, kwargs)), []
         keys, phase = list(map(_key, inputs)), self._places.phase()
-        is_narrow = any(each.dtype in NARROW for each in inputs) or kwargs.get("dtype") in NARROW
+        is_narrow = any(tensor.dtype in NARROW for tensor in inputs) or kwargs.get("dtype") in NARROW
         if is_narrow and torch.Tag.nondeterministic_seeded not in operator.tags:
             with suppress(RuntimeError, TypeError):
                 wide_args, wide_kwargs = tree_map(_widened_copy, (args, kwargs))
@@ -87,7 +87,12 @@ class ErrorWatch(OperatorMode):
             frame.f_locals.get(frame.f_code.co_varnames[0]) for frame in frames if frame.f_code.co_argcount
         )
         node = next(
-            (each for each in contexts if isinstance(each, torch.autograd.function.BackwardCFunction)), None
+            (
+                context
+                for context in contexts
+                if isinstance(context, torch.autograd.function.BackwardCFunction)
+            ),
+            None,
         )
         last = self._last or Raised(FORWARD, Place())
         in_backward = any(frame.f_code.co_name == internals.BACKWARD_FRAME for frame in frames)
@@ -111,9 +116,13 @@ class ErrorWatch(OperatorMode):
 
 
 def _floats(tree: Any) -> list[Tensor]:
-    tensors = (each for each in tree_leaves(tree) if type(each) in (Tensor, torch.nn.Parameter))
-    plain = (each for each in tensors if each.layout == torch.strided and not each.is_nested)
-    return [each for each in plain if each.is_floating_point() and each.element_size() > 1 and each.numel()]
+    tensors = (tensor for tensor in tree_leaves(tree) if type(tensor) in (Tensor, torch.nn.Parameter))
+    plain = (tensor for tensor in tensors if tensor.layout == torch.strided and not tensor.is_nested)
+    return [
+        tensor
+        for tensor in plain
+        if tensor.is_floating_point() and tensor.element_size() > 1 and tensor.numel()
+    ]
 
 
 def _results(output: Any, args: Any) -> list[Tensor]:

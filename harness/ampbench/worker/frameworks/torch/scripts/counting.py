@@ -1,5 +1,6 @@
 """Finds where a script's steps begin and end, and counts their samples."""
 
+import math
 import os
 from contextlib import suppress
 from typing import Any
@@ -38,7 +39,7 @@ class StepFinder(Listener):
         self._in_training_mode: dict[nn.Module | None, bool] = {}  # as each model was first trained
         self._counted: tuple[object, Count] = None, UNCOUNTED
         self.step_samples, self._is_counted, self._is_working, self._skipped = 0, False, False, False
-        self._extras, self._fewest_extras = 0, None  # calls without gradients since the last step
+        self._extras, self._fewest_extras = 0, math.inf  # calls without gradients since the last step
         self._written, self._statistics = 0, -1
 
     @property
@@ -97,13 +98,11 @@ class StepFinder(Listener):
 
     def _begin(self, inputs: Inputs) -> None:
         if not self._is_working:
-            fewest, written = self._fewest_extras, self._bytes_written()
-            unusual = (
-                fewest is not None and self._extras > fewest
-            ) or written - self._written > CHECKPOINT_BYTES
-            self._clock.begin_work(was_interrupted=unusual)
+            written = self._bytes_written()
+            has_saved = written - self._written > CHECKPOINT_BYTES
+            self._clock.begin_work(was_interrupted=has_saved or self._extras > self._fewest_extras)
             if self._clock.steps:
-                self._fewest_extras = self._extras if fewest is None else min(fewest, self._extras)  # type: ignore[assignment]
+                self._fewest_extras = min(self._fewest_extras, self._extras)
             self._is_working, self._written = True, written
         if not self._is_counted:
             self.count = self._count([*inputs[0], *inputs[1].values()])
@@ -111,13 +110,8 @@ class StepFinder(Listener):
 
     def _end(self) -> None:
         samples, skipped = self.step_samples, self._skipped
-        self.step_samples, self._extras, self._is_counted, self._is_working, self._skipped = (
-            0,
-            0,
-            False,
-            False,
-            False,
-        )
+        self.step_samples = self._extras = 0
+        self._is_counted = self._is_working = self._skipped = False
         self._clock.end_step(samples or 1, skipped)
 
     def _count(self, inputs: list[Any]) -> Count:
@@ -132,7 +126,7 @@ class StepFinder(Listener):
         return self._counted[1]
 
     def _bytes_written(self) -> int:
-        """By any library, such as safetensors. The second line is `wchar: N`."""
+        """It counts any library's writes, such as safetensors'. The second line is `wchar: N`."""
         return int(os.pread(self._statistics, 128, 0).split()[3]) if self._statistics >= 0 else 0
 
     def _saving(self, original: Any, *args: Any, **kwargs: Any) -> Any:

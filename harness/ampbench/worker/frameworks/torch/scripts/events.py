@@ -173,7 +173,7 @@ class Events:
             self._gradients_are_ready(optimizer)
             return loss
 
-        return tree_map(lambda each: closure_first if each is closure else each, (args, kwargs))
+        return tree_map(lambda argument: closure_first if argument is closure else argument, (args, kwargs))
 
     def _gradients_are_ready(self, optimizer: Optimizer) -> None:
         self._skipped = any([listener.skips(optimizer) for listener in self.listeners])  # noqa: C419

@@ -121,7 +121,7 @@ class TorchScriptHooks(Listener):
         result, count = self._finder.last_result, self._finder.count
         shape = count.sample_shape if count else ()
         if not self._finder.is_training:
-            return Health(outputs_are_finite(floats_in(result), lambda each: each), input_shape=shape)
+            return Health(outputs_are_finite(floats_in(result), lambda tensor: tensor), input_shape=shape)
         if self._own and self._own.scaler:
             scale = self._own.scaler.get_scale()
             return Health.of_loss(None if result is None else result.sum() / (scale or 1), scale, None, shape)
@@ -161,10 +161,15 @@ class TorchScriptHooks(Listener):
         trace = self._recorder.trace._replace(
             notes=tuple(notes), narrow_weights=tuple(self._capture.recording.narrow_sizes)
         )
-        weights = {each for model in self._events.models for each in model.parameters() if each.requires_grad}
+        weights = {
+            parameter
+            for model in self._events.models
+            for parameter in model.parameters()
+            if parameter.requires_grad
+        }
         seen = replace(
             counted(trace, self._recorder.samples),
-            parameters=sum(each.numel() for each in weights),
+            parameters=sum(parameter.numel() for parameter in weights),
             batch_size=self.survey().batch_size,
             input_shape=self.health().input_shape,
         )

@@ -86,7 +86,11 @@ class OutsideAutocast(Listener):
 
     def _give_master_weights(self, model: nn.Module) -> bool:
         """Frozen weights may stay in the cell's format."""
-        trained = [each for each in model.parameters() if each.requires_grad and each.dtype in NARROW]
+        trained = [
+            parameter
+            for parameter in model.parameters()
+            if parameter.requires_grad and parameter.dtype in NARROW
+        ]
         is_trained = bool(trained and self._events.optimizers)
         return bool(
             convert_narrow_weights(model, torch.float32 if is_trained else self._dtype or torch.float32)
@@ -133,7 +137,7 @@ class OutsideScaler(Listener):
     def starting_backward(self, loss: Any) -> Any:
         if earlier := [gradient for _, gradients in self._gradients() for gradient in gradients]:
             internals.multiply_each(earlier, self.scale)  # so that they add up with the new ones
-        return map_arrays(lambda each: each * self.scale, loss)
+        return map_arrays(lambda tensor: tensor * self.scale, loss)
 
     def finished_backward(self) -> None:
         self._overflowed.clear()
@@ -155,26 +159,19 @@ class OutsideScaler(Listener):
 
     def _gradients(self) -> list[tuple[Optimizer | None, list[Tensor]]]:
         events = self._events
-        known = len(events.models), sum(len(each.param_groups) for each in events.optimizers)
+        known = len(events.models), sum(len(optimizer.param_groups) for optimizer in events.optimizers)
         if known != self._known:
-            owners: dict[Tensor, Optimizer | None] = {
-                each: None for model in events.models for each in model.parameters()
-            }
-            owners |= {
-                each: optimizer for optimizer in events.optimizers for each in parameters_of([optimizer])
-            }
+            owners: dict[Tensor, Optimizer | None] = {}
+            for model in events.models:
+                owners |= dict.fromkeys(model.parameters())
+            for optimizer in events.optimizers:
+                owners |= dict.fromkeys(parameters_of([optimizer]), optimizer)
             self._known, self._groups = known, {}
             for parameter, owner in owners.items():
                 self._groups.setdefault(owner, []).append(parameter)
-        found = (
-            (
-                owner,
-                [
-                    internals.stored_values(each.grad) if each.grad.is_sparse else each.grad
-                    for each in parameters
-                    if each.grad is not None
-                ],
-            )
-            for owner, parameters in self._groups.items()
-        )
-        return [(owner, gradients) for owner, gradients in found if gradients]
+        found = []
+        for owner, parameters in self._groups.items():
+            present = (parameter.grad for parameter in parameters if parameter.grad is not None)
+            if gradients := [internals.stored_values(grad) if grad.is_sparse else grad for grad in present]:
+                found.append((owner, gradients))
+        return found

@@ -55,7 +55,7 @@ class OwnAmp(Listener):
             self.dtype = torch.get_autocast_dtype(self._device)
         if model is not None and model not in self._events.models:
             self.dtype = self.dtype or next(
-                (each.dtype for each in model.parameters() if each.dtype in NARROW), None
+                (parameter.dtype for parameter in model.parameters() if parameter.dtype in NARROW), None
             )
         return inputs
 
@@ -108,7 +108,7 @@ class OwnAmp(Listener):
             self.scaler, self._is_scaling = scaler, True
             if self._in_detail and scaler not in self._scalers:
                 self._scalers.append(scaler)
-                places = [self._made_at.get(id(each)) for each in self._scalers]
+                places = [self._made_at.get(id(used)) for used in self._scalers]
                 if len(places) >= SCALERS_IN_A_LOOP and places[-1] in places[:-1]:
                     self._seen["scaler_made_again"] = places[-1]
         return original(scaler, outputs)
@@ -146,7 +146,7 @@ class OwnAmp(Listener):
 
     def _converting(self, original: Any, module: nn.Module, *args: Any, **kwargs: Any) -> Any:
         converted = original(module, *args, **kwargs)
-        if any(each.dtype in NARROW for each in module.parameters(recurse=False)):
+        if any(parameter.dtype in NARROW for parameter in module.parameters(recurse=False)):
             self._note("narrowed_weights")
         return converted
 

@@ -70,13 +70,15 @@ class StepRecorder(Listener):
             self._closes_with_the_call = not (torch.is_grad_enabled() and self._is_training)
         if (hashes := self._capture.input_hashes) is not None:
             contents = [
-                to_host(each.to_dense()).tobytes() for each in arrays_in(inputs) if torch.is_tensor(each)
+                to_host(tensor.to_dense()).tobytes()
+                for tensor in arrays_in(inputs)
+                if torch.is_tensor(tensor)
             ]
             hashes[self._number] = hashlib.sha256(
                 b"".join([hashes.get(self._number, b""), *contents])
             ).digest()
         if bits := self._capture.bits:
-            return map_arrays(lambda each: _rounded(each, bits), inputs)  # type: ignore[no-any-return]
+            return map_arrays(lambda tensor: _rounded(tensor, bits), inputs)  # type: ignore[no-any-return]
         return inputs
 
     def called(self, model: nn.Module | None, outputs: Any) -> Any:
@@ -99,7 +101,7 @@ class StepRecorder(Listener):
 
     def updating(self, optimizer: Optimizer) -> None:
         self._leave_modes()
-        trained = [each for each in parameters_of([optimizer]) if each.requires_grad]
+        trained = [parameter for parameter in parameters_of([optimizer]) if parameter.requires_grad]
         scale = getattr(optimizer, "grad_scale", None)  # a fused optimizer unscales by itself
         for parameter in trained:
             name = self._parameters.setdefault(parameter, f"(optimizer).{len(self._parameters)}")
