@@ -11,6 +11,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import warm_torch
+
 LIBRARIES = [
     "pandas",
     "scipy.special",
@@ -18,9 +20,17 @@ LIBRARIES = [
     "matplotlib.backends.backend_agg",
     "jinja2",
     "rich.live",
+    "rich.table",
+    "cattrs",
+    "filelock",
+    "psutil",
+    "pynvml",
+    "typer",
 ]
 _server = multiprocessing.get_context("forkserver")
 _server.set_forkserver_preload(LIBRARIES)
+if warm_torch.ADDRESS not in os.environ:  # in the tests' own process, for the runs that it makes itself
+    warm_torch.install()
 
 
 def run(arguments, cwd, env, timeout):
@@ -44,4 +54,5 @@ def _main(arguments, cwd, env, streams):
         os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT), descriptor)
     sys.path[:0] = filter(None, env.get("PYTHONPATH", "").split(os.pathsep))
     sys.argv[1:] = arguments
+    warm_torch.install()
     runpy.run_module("ampbench", run_name="__main__")

@@ -11,12 +11,12 @@ from pathlib import Path
 import pytest
 
 import ampbench
+from ampbench.runner.processes.forking import ForkServer
 from ampbench.runner.processes.process import WorkerFailure, WorkerProcess
-from ampbench.runner.processes.template import Template
 from support import eventually
 
 # Its workers read a status to exit with.
-TEMPLATE = """
+SERVER = """
 import os, sys
 from ampbench.worker.forking import serve_forks
 if pipes := serve_forks(int(sys.argv[-1])):
@@ -34,16 +34,16 @@ def as_under_gvisor(monkeypatch):
 
 
 @pytest.fixture
-def template():
-    with closing(Template([sys.executable, "-c", TEMPLATE], "", os.environ, Path("log"))) as started:
+def server():
+    with closing(ForkServer([sys.executable, "-c", SERVER], "", os.environ, Path("log"))) as started:
         assert started.becomes_ready(60, lambda: None)
         yield started
 
 
-def test_a_forked_worker_is_awaited_and_gives_its_status(template):
+def test_a_forked_worker_is_awaited_and_gives_its_status(server):
     reader, writer = os.pipe()
     with os.fdopen(reader), os.fdopen(writer, "wb", buffering=0) as commands:
-        worker = template.fork(0, [reader, 1, 2])
+        worker = server.fork(0, [reader, 1, 2])
         assert worker.poll() is None
         with pytest.raises(subprocess.TimeoutExpired):
             worker.wait(0.02)
@@ -51,17 +51,17 @@ def test_a_forked_worker_is_awaited_and_gives_its_status(template):
         assert worker.wait(60) == 7
 
 
-def test_a_forked_worker_takes_signals(template):
-    worker = WorkerProcess(template.fork, Path("log"))
+def test_a_forked_worker_takes_signals(server):
+    worker = WorkerProcess(server.fork, Path("log"))
     worker.write_stack()  # which this one has no handler for
     with pytest.raises(WorkerFailure, match="SIGUSR1"):
         worker.receive("waiting", 60, lambda: None)
     worker.kill()
 
 
-def test_a_worker_that_outlives_its_template_can_be_ended(template):
-    worker = WorkerProcess(template.fork, Path("log"))
-    template.close()
+def test_a_worker_that_outlives_its_server_can_be_ended(server):
+    worker = WorkerProcess(server.fork, Path("log"))
+    server.close()
     assert not worker.ended
     worker.kill()
     eventually(lambda: worker.ended)

@@ -257,6 +257,9 @@ class Plan:
     def rounds_of(self, comparison_id: str) -> int:
         return self.more_rounds.get(comparison_id, self.rounds)
 
+    def comparison_of(self, cell: Cell) -> list[Cell]:
+        return [other for other in self.cells if other.comparison_id == cell.comparison_id]
+
     def comparisons(self) -> dict[str, list[Cell]]:
         grouped: dict[str, list[Cell]] = {}
         for cell in self.cells:

@@ -35,7 +35,7 @@ def pruned(dense: Cell, sparsity: str, device: Device) -> Cell:
     )
 
 
-def with_arrival(plan: Plan, cells: list[Cell], arrival: Arrival) -> Plan:
+def with_own_precision(plan: Plan, cells: list[Cell], arrival: Arrival) -> Plan:
     """A model that came halved or quantised is measured as it is. With no fp32 form, it is the only cell."""
     if not (precision := SERVING_PRECISIONS.get(arrival.precision)):
         return plan

@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ from packaging.requirements import Requirement
 
 from ampbench.errors import UsageError
 from ampbench.protocols.framework import Wheels
-from ampbench.runner.processes.guardian import Guardian
+from ampbench.runner.processes.supervision import ProcessGroup
 from ampbench.runner.progress import REFRESH_SECONDS, Progress
 from ampbench.text import listed, slug, without_home
 
@@ -84,11 +84,8 @@ def existing() -> list[Managed]:
 
 
 def having(framework: str, extras: Sequence[str]) -> list[Managed]:
-    return [
-        each
-        for each in existing()
-        if each.framework == framework and set(extras) <= set(each.record["packages"])
-    ]
+    same = (made for made in existing() if made.framework == framework)
+    return [made for made in same if set(extras) <= set(made.record["packages"])]
 
 
 def locate(framework: str, ways: Sequence[Wheels], extras: Sequence[str]) -> Managed:
@@ -99,49 +96,35 @@ def locate(framework: str, ways: Sequence[Wheels], extras: Sequence[str]) -> Man
     # Made for another device, it may still run; if not, the diagnosis says why.
     return min(
         having(framework, extras),
-        key=lambda each: (each.record["kind"] != ways[0].kind, each.record["kind"] == "cpu"),
+        key=lambda made: (made.record["kind"] != ways[0].kind, made.record["kind"] == "cpu"),
         default=exact,
     )
 
 
 def ensure(framework: str, ways: Sequence[Wheels], extras: Sequence[str], progress: Progress) -> Managed:
-    """The environment with these wheels and extra packages, made now if need be."""
+    """Gives the environment with these wheels and extra packages, made now if need be."""
     environment = locate(framework, ways, extras)
-    if not environment.ready and os.environ.get(OFFLINE):
-        raise InstallError(f"{OFFLINE} is set, and no environment has {listed([framework, *extras])}.")
     if not environment.ready:
-        try:
-            with _sole_maker(environment, progress):
-                if not environment.ready:
-                    _make(environment, framework, ways, extras, progress)
-        except OSError as error:
-            raise InstallError(
-                f"{error}. AMPBENCH_CACHE_DIR names another folder for environments."
-            ) from None
+        with _sole_maker(environment.folder, [framework, *extras], progress):
+            if not environment.ready:
+                _make(environment, framework, ways, extras, progress)
     return environment
 
 
 def ensure_spare(python: str, packages: Sequence[str], progress: Progress) -> Path:
-    """A folder with these packages for that interpreter, which may add it to its path."""
+    """Gives a folder with these packages for that interpreter, which may add it to its path."""
     version = subprocess.run([python, "-V"], capture_output=True, text=True).stdout.rpartition(".")[0]
     digest = hashlib.sha256(repr((version, packages)).encode()).hexdigest()[:8]
-    target = Managed(cache_folder().with_name("spare") / digest)
-    if not target.folder.exists() and os.environ.get(OFFLINE):
-        raise InstallError(f"{OFFLINE} is set, and no environment has {listed(packages)}.")
-    try:
-        with nullcontext() if target.folder.exists() else _sole_maker(target, progress):
-            if not target.folder.exists():
-                progress.say(f"Downloading {listed(packages)} into {without_home(str(target.folder))}")
-                with tempfile.TemporaryDirectory(prefix=".", dir=cache_folder()) as draft:
-                    _uv(
-                        ["pip", "install", "--python", python, "--target", f"{draft}/site", *packages],
-                        progress,
-                    )
-                    target.folder.parent.mkdir(exist_ok=True)
-                    Path(draft, "site").rename(target.folder)
-    except OSError as error:
-        raise InstallError(f"{error}. AMPBENCH_CACHE_DIR names another folder.") from None
-    return target.folder
+    if (folder := cache_folder().with_name("spare") / digest).exists():
+        return folder
+    with _sole_maker(folder, packages, progress):
+        if not folder.exists():
+            progress.say(f"Downloading {listed(packages)} into {without_home(str(folder))}")
+            with tempfile.TemporaryDirectory(prefix=".", dir=cache_folder()) as draft:
+                _uv(progress, "pip", "install", "--python", python, "--target", f"{draft}/site", *packages)
+                folder.parent.mkdir(exist_ok=True)
+                Path(draft, "site").rename(folder)
+    return folder
 
 
 def remove(environment: Managed) -> None:
@@ -159,18 +142,22 @@ def _draft_prefix(environment: Managed) -> str:
 
 
 @contextmanager
-def _sole_maker(environment: Managed, progress: Progress) -> Iterator[None]:
-    cache_folder().mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(cache_folder() / f".{environment.folder.name}.lock")
+def _sole_maker(folder: Path, contents: Sequence[str], progress: Progress) -> Iterator[None]:
+    """Another ampbench may have made the folder by the time that this gives its turn."""
+    if os.environ.get(OFFLINE):
+        raise InstallError(f"{OFFLINE} is set, and no environment has {listed(contents)}.")
     try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        progress.say(f"Waiting for another ampbench, which is making {environment.folder.name}.")
-        lock.acquire(poll_interval=0.5)
-    try:
-        yield
-    finally:
-        lock.release()
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(cache_folder() / f".{folder.name}.lock")
+        try:
+            held = lock.acquire(blocking=False)
+        except filelock.Timeout:
+            progress.say(f"Waiting for another ampbench, which is making {folder.name}.")
+            held = lock.acquire(poll_interval=0.5)
+        with held:
+            yield
+    except OSError as error:
+        raise InstallError(f"{error}. AMPBENCH_CACHE_DIR names another folder for environments.") from None
 
 
 def _make(
@@ -188,12 +175,9 @@ def _make(
         with tempfile.TemporaryDirectory(prefix=_draft_prefix(target), dir=cache_folder()) as directory:
             draft = Managed(Path(directory) / "env")
             try:
-                _uv(
-                    ["venv", "--relocatable", "--python", _python_request(wheels), str(draft.folder)],
-                    progress,
-                )
-                install = ["pip", "install", "--compile-bytecode", "--python", str(draft.python)]
-                _uv([*install, *wheels.installer_flags, *packages], progress)
+                _uv(progress, "venv", "--relocatable", "--python", _python_request(wheels), str(draft.folder))
+                flags = "--compile-bytecode", "--python", str(draft.python), *wheels.installer_flags
+                _uv(progress, "pip", "install", *flags, *packages)
             except InstallError as error:
                 if wheels is ways[-1]:
                     raise
@@ -208,9 +192,8 @@ def _make(
 
 def _summary(packages: Sequence[str]) -> str:
     names = (package.partition(";")[0] for package in packages if _applies(package))
-    return listed(
-        dict.fromkeys("NVIDIA's libraries" if name.startswith("nvidia-") else name for name in names)
-    )
+    shown = ("NVIDIA's libraries" if name.startswith("nvidia-") else name for name in names)
+    return listed(dict.fromkeys(shown))
 
 
 def _applies(requirement: str) -> bool:
@@ -219,20 +202,20 @@ def _applies(requirement: str) -> bool:
 
 
 def _python_request(wheels: Wheels) -> str:
-    """This interpreter if it will do. Otherwise uv finds or fetches one."""
+    """Names this interpreter if it will do. Otherwise uv finds or fetches one."""
     if "{}.{}".format(*sys.version_info) in wheels.pythons:
         return sys.executable
     minors = [int(version.partition(".")[2]) for version in wheels.pythons]
     return f">=3.{min(minors)},<3.{max(minors) + 1}"
 
 
-def _uv(arguments: list[str], progress: Progress) -> None:
+def _uv(progress: Progress, *arguments: str) -> None:
     try:
         from uv import find_uv_bin
     except ImportError:
         raise InstallError("Making an environment needs uv: pip install uv.") from None
     # Run from the cache, so that the settings of whatever project the user stands in do not apply.
-    with closing(Guardian()) as guardian:
+    with closing(ProcessGroup()) as group:
         installer = subprocess.Popen(
             [find_uv_bin(), "--quiet", "--color", "never", *arguments],
             cwd=cache_folder(),
@@ -240,7 +223,7 @@ def _uv(arguments: list[str], progress: Progress) -> None:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             text=True,
-            process_group=guardian.group,
+            process_group=group.id,
         )
         for _ in range(int(INSTALL_SECONDS / REFRESH_SECONDS)):
             with suppress(subprocess.TimeoutExpired):

@@ -1,6 +1,7 @@
 """Carries a plan out in a run folder, from the start or from where it stopped."""
 
 import time
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from datetime import datetime, timezone
@@ -8,7 +9,6 @@ from pathlib import Path
 
 from ampbench.messages.outcome import STATUS_WORDS
 from ampbench.plan.cell import Plan
-from ampbench.runner.audits import audit_comparison
 from ampbench.runner.cells.base import Round
 from ampbench.runner.engines import prepare_engines
 from ampbench.runner.links import measure_links
@@ -17,7 +17,7 @@ from ampbench.runner.procedure import Procedure
 from ampbench.runner.processes.launcher import Launcher, launching
 from ampbench.runner.processes.nodes import JobNode
 from ampbench.runner.progress import Progress
-from ampbench.runner.resume_checks import check_same_builds, check_same_imports, check_same_machine
+from ampbench.runner.resume_checks import check_same_builds, check_same_imports
 from ampbench.runner.survey import Survey
 from ampbench.store.ledger import Ledger
 from ampbench.store.manifest import Manifest, write_manifest
@@ -27,42 +27,39 @@ from ampbench.version import __version__
 
 
 def new_manifest(plan: Plan, command: str, request: dict[str, object]) -> Manifest:
-    """With nothing yet of the machine."""
+    """The manifest says nothing yet of the machine."""
     started = datetime.now(timezone.utc).isoformat(timespec="seconds")
     return Manifest(__version__, started, command, request, plan, machine={}, environments={})
 
 
 def start(
-    manifest: Manifest, procedure: Procedure, folder: Path, progress: Progress, node: JobNode | None = None
+    manifest: Manifest,
+    procedure: Procedure,
+    folder: Path,
+    progress: Progress,
+    node: JobNode | None = None,
+    needed_later: Sequence[str] = (),
 ) -> None:
+    """`needed_later` names modules to import while the harness has to wait for a framework anyway."""
     plan = manifest.plan
     places = (
-        f"{name if each.accelerator else 'the CPU'} ({each.name})" for name, each in plan.devices.items()
+        f"{key if device.accelerator else 'the CPU'} ({device.name})" for key, device in plan.devices.items()
     )
     progress.say(f"Running on {listed(places)}, into {folder}")
     with launching(plan, node) as launcher:
-        environments = describe_environments(launcher, folder, progress)
+        environments = describe_environments(launcher, folder, progress, needed_later)
         manifest = replace(manifest, machine=describe_machine(), environments=environments)
-        plan = launcher.plan = Survey(launcher, manifest, folder, progress).plan(
-            procedure.adds_models_precision
-        )
+        survey = Survey(launcher, manifest, folder, progress)
+        plan = launcher.plan = survey.plan(procedure.adds_models_precision)
         links = measure_links(launcher, environments, folder, progress) if procedure.measures_links else []
-        manifest = replace(manifest, plan=plan, links=links)
-        write_manifest(folder, manifest)
-        _run_rounds(manifest, Ledger(plan), launcher, folder, progress, procedure)
+        _run_rounds(replace(manifest, links=links), Ledger(plan), launcher, folder, progress, procedure)
 
 
-def resume(manifest: Manifest, procedure: Procedure, folder: Path, progress: Progress) -> None:
-    ledger = Ledger.read(folder, manifest.plan).reopened()
-    if ledger.complete:
-        progress.say(f"{folder} is already complete.")
-        return
-    check_same_machine(manifest, describe_machine())
-    check_same_imports(ledger.sources)
-    progress.say(f"Resuming {folder}")
+def resume(
+    manifest: Manifest, ledger: Ledger, procedure: Procedure, folder: Path, progress: Progress
+) -> None:
     with launching(manifest.plan) as launcher:
         check_same_builds(manifest, describe_environments(launcher, folder, progress))
-        write_manifest(folder, manifest)  # an older ampbench would count a repeated round twice
         _run_rounds(manifest, ledger, launcher, folder, progress, procedure)
 
 
@@ -75,6 +72,8 @@ def _run_rounds(
     procedure: Procedure,
 ) -> None:
     while True:
+        # On --resume too, since a folder must have today's format before it gets today's records.
+        write_manifest(folder, replace(manifest, plan=ledger.plan))
         for number, cells in ledger.pending():
             check_same_imports(ledger.sources)
             progress.begin_round(ledger, number, cells[0])
@@ -89,22 +88,21 @@ def _run_rounds(
         if not ledger.plan.growing or ledger.search_is_interrupted:
             return
         ledger.plan = launcher.plan = procedure.extend(ledger.plan, folder)
-        write_manifest(folder, replace(manifest, plan=ledger.plan))
 
 
 def _one_round(current: Round, manifest: Manifest, procedure: Procedure) -> None:
-    auditing, failures = current.writer.number == AUDIT, {}
+    from ampbench.runner.audits import audit_comparison  # late, so that no framework waits for scipy
+
+    failures = {}
     for cell in current.cells:
         environment = manifest.environments.get(cell.environment)
         if failure := cell.failure or (environment and environment.failure):
             failures[cell.cell_id] = failure
-    failures |= prepare_engines(
-        current._replace(cells=[cell for cell in current.cells if cell.cell_id not in failures])
-    )
+    failures |= prepare_engines(current.of([cell for cell in current.cells if cell.cell_id not in failures]))
     for cell in (cell for cell in current.cells if cell.cell_id in failures):
-        current.writer.write(cell, "audit" if auditing else "worker", failures[cell.cell_id])
-    usable = current._replace(cells=[cell for cell in current.cells if cell.cell_id not in failures])
-    if usable.cells and auditing:
+        current.writer.write(cell, "audit" if current.is_audit else "worker", failures[cell.cell_id])
+    usable = current.of([cell for cell in current.cells if cell.cell_id not in failures])
+    if usable.cells and current.is_audit:
         audit_comparison(usable, procedure.after_audit)
     elif usable.cells:
         procedure.conduct(usable)

@@ -1,6 +1,7 @@
 """Measures the bandwidth between the host and each of a run's devices, and between them."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -23,7 +24,7 @@ MEMORY_SHARE = 16
 def measure_links(
     launcher: Launcher, environments: Mapping[str, Environment], folder: Path, progress: Progress
 ) -> list[Link]:
-    """Among this node's devices of each kind, if the run has several."""
+    """Measures among this node's devices of each kind, if the run has several."""
     plan = launcher.plan
     if len(plan.devices) < 2:
         return []
@@ -38,13 +39,12 @@ def measure_links(
     return [
         link
         for kind, cells in by_kind.items()
-        for link in _among(
-            list(cells), next(iter(cells.values())), launcher, folder / LOGS / f"{kind}.links.log", progress
-        )
+        for link in _among(cells, launcher, folder / LOGS / f"{kind}.links.log", progress)
     ]
 
 
-def _among(names: list[str], cell: Cell, launcher: Launcher, log: Path, progress: Progress) -> Iterator[Link]:
+def _among(cells: dict[str, Cell], launcher: Launcher, log: Path, progress: Progress) -> Iterator[Link]:
+    names, cell = list(cells), next(iter(cells.values())).in_one_worker()
     devices, limit = [launcher.plan.devices[name] for name in names], launcher.plan.timeout
     size = min(COPY_BYTES, *(device.memory_bytes // MEMORY_SHARE // 8 * 8 for device in devices))
     indices: dict[str | None, int | None] = {None: None}
@@ -53,21 +53,15 @@ def _among(names: list[str], cell: Cell, launcher: Launcher, log: Path, progress
     source: str | None = None
     target: str | None = names[0]
     try:
-        worker = launcher.start(cell, log, progress, shown=devices)
-        try:
-            worker.receive("importing its framework", START_SECONDS, progress.tick)
+        with ExitStack() as cleanup:
+            worker, tick = launcher.start(cell, log, progress, shown=devices), progress.tick
+            cleanup.callback(worker.kill)
+            worker.receive("importing its framework", START_SECONDS, tick)
             worker.ask(
-                command(Session.open, setting=launcher.setting(cell)),
-                "opening the device",
-                limit,
-                progress.tick,
+                command(Session.open, setting=launcher.setting(cell)), "opening the device", limit, tick
             )
             for source, target in list(product(indices, repeat=2))[1:]:
                 copying = command(time_copies, source=indices[source], target=indices[target], size=size)
-                yield Link(
-                    source, target, cell.framework, worker.ask(copying, "copying", limit, progress.tick)
-                )
-        finally:
-            worker.kill()
+                yield Link(source, target, cell.framework, worker.ask(copying, "copying", limit, tick))
     except WorkerFailure as failure:
         yield Link(source, target, cell.framework, [], anonymous(str(failure)))

@@ -1,8 +1,11 @@
 """Describes the machine and each environment, for run.json. No host or user name is kept."""
 
 import platform
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
+from pkgutil import resolve_name
 
 from ampbench import plugins
 from ampbench.devices.selection import select_device
@@ -10,7 +13,7 @@ from ampbench.messages.outcome import Outcome
 from ampbench.plan.cell import Cell, Plan
 from ampbench.protocols.device import Build
 from ampbench.runner import diagnosis
-from ampbench.runner.processes.commands import command
+from ampbench.runner.processes.commands import Command, Reply, command
 from ampbench.runner.processes.launcher import START_SECONDS, Launcher
 from ampbench.runner.processes.process import WorkerFailure
 from ampbench.runner.progress import Progress
@@ -37,13 +40,20 @@ class Sighting:
     failure: WorkerFailure | None = None
 
 
-def describe_environments(launcher: Launcher, folder: Path, progress: Progress) -> dict[str, Environment]:
-    plan = launcher.plan
-    return {name: _describe(launcher, cell, folder, progress) for name, cell in hardest_cells(plan).items()}
+def describe_environments(
+    launcher: Launcher, folder: Path, progress: Progress, needed_later: Sequence[str] = ()
+) -> dict[str, Environment]:
+    found = {}
+    for name, cell in hardest_cells(launcher.plan).items():
+        log = f"{LOGS}/{slug(name)}.probe.log"
+        found[name] = _described(
+            look_into(launcher, cell, folder / log, progress, needed_later), launcher, cell, log
+        )
+    return found
 
 
 def hardest_cells(plan: Plan) -> dict[str, Cell]:
-    """For each environment, a cell on its oldest card: one build serves all devices, so that they compare."""
+    """Gives each environment's cell on its oldest card. One build serves all, so that they compare."""
 
     def ease(cell: Cell) -> tuple[bool, float]:
         device = plan.devices[cell.device]
@@ -54,35 +64,35 @@ def hardest_cells(plan: Plan) -> dict[str, Cell]:
     return {name: min((cell for cell in cells if cell.environment == name), key=ease) for name in names}
 
 
-def look_into(launcher: Launcher, cell: Cell, log: Path, progress: Progress) -> Sighting:
+def look_into(
+    launcher: Launcher, cell: Cell, log: Path, progress: Progress, needed_later: Sequence[str] = ()
+) -> Sighting:
+    """The harness imports `needed_later` while another process imports the framework."""
     framework, build = plugins.frameworks[cell.framework], None
     log.touch()
     try:
         launcher.install(cell, progress)
         progress.doing(f"starting {framework.title}")
-        worker = launcher.start(cell, log, progress, load=False)
-        try:
-            title, tick = framework.title, progress.tick
-            finding = command(Session.inventory, module=framework.modules[0])
-            build = diagnosis.read_build(
-                cell.framework, worker.ask(finding, f"finding {title}", START_SECONDS, tick)
-            )
-            worker.ask(
-                command(Session.load, adapter=framework.adapter), f"importing {title}", START_SECONDS, tick
-            )
-            return Sighting(
-                build, worker.ask(command(Session.describe_build), f"describing {title}", START_SECONDS, tick)
-            )
-        finally:
-            worker.kill()
+        launcher.preload(cell, log)
+        for name in needed_later:
+            resolve_name(name)
+        with ExitStack() as cleanup:
+            worker = launcher.start(cell, log, progress, load=False)
+            cleanup.callback(worker.kill)
+
+            def ask(asked: Command[Reply], doing: str) -> Reply:
+                return worker.ask(asked, f"{doing} {framework.title}", START_SECONDS, progress.tick)
+
+            inventory = ask(command(Session.inventory, module=framework.modules[0]), "finding")
+            build = diagnosis.read_build(cell.framework, inventory)
+            ask(command(Session.load, adapter=framework.adapter), "importing")
+            return Sighting(build, ask(command(Session.describe_build), "describing"))
     except WorkerFailure as failure:
         return Sighting(build, failure=failure)
 
 
-def _describe(launcher: Launcher, cell: Cell, folder: Path, progress: Progress) -> Environment:
+def _described(seen: Sighting, launcher: Launcher, cell: Cell, log: str) -> Environment:
     title = plugins.frameworks[cell.framework].title
-    log = f"{LOGS}/{slug(cell.environment)}.probe.log"
-    seen = look_into(launcher, cell, folder / log, progress)
     for name, device in launcher.plan.devices.items():
         known = diagnosis.judge_build(seen.build, device.kind, device, device.facts) if seen.build else []
         launcher.findings[cell.environment, name] = known

@@ -25,12 +25,9 @@ class Procedure:
         return make_plan(self.request, for_speed=True)
 
     def repeatable(self, plan: Plan) -> Request:
-        """The request, with whatever another machine might choose differently spelt out."""
-        targets = (
-            self.request.given.get(TARGETS.name)
-            if self.request[SUITE] or self.request[MODULE]
-            else self.request[TARGETS]
-        )
+        """Gives the request, with whatever another machine might choose differently spelt out."""
+        has_others = self.request[SUITE] or self.request[MODULE]
+        targets = self.request.given.get(TARGETS.name) if has_others else self.request[TARGETS]
         # Naming the CPU would ask for its own autocast rules.
         stands_in = plan.no_accelerator and any(cell.autocast_rules for cell in plan.cells)
         return self.request.changed(targets=targets, device=None if stands_in else list(plan.devices))
@@ -40,21 +37,19 @@ class Procedure:
         return nullcontext(plan)
 
     def conduct(self, current: Round) -> None:
-        """One round of one comparison."""
-        with running_workers(
-            current._replace(cells=current.rotated(current.cells)), self.after_timing
-        ) as runners:
+        """Carries out one round of one comparison."""
+        with running_workers(current.of(current.rotated(current.cells)), self.after_timing) as runners:
             self.use_workers(runners)
 
     def use_workers(self, runners: list[WorkerRunner]) -> None:
         time_round(runners)
 
     def after_timing(self, runner: WorkerRunner) -> None:
-        """While its workers are still alive."""
+        """This is called while the cell's workers are still alive."""
 
     def after_audit(self, runner: WorkerRunner) -> None:
-        """While its worker is still alive."""
+        """This is called while the cell's worker is still alive."""
 
     def extend(self, plan: Plan, folder: Path) -> Plan:
-        """The next state of a plan that is `growing`, from the rounds so far."""
+        """Gives the next state of a plan that is `growing`, from the rounds so far."""
         raise NotImplementedError

@@ -21,13 +21,8 @@ GUESSED_START_SECONDS = 2.0  # for each worker, until a round has been seen
 def seconds_left(ledger: Ledger) -> float:
     def expected(cells: list[Cell]) -> float:
         seen = ledger.seconds.get(cells[0].comparison_id)  # an audit takes about as long as a round
-        return (
-            fmean(seen.values())
-            if seen
-            else len(cells)
-            * (1.25 * ledger.plan.seconds + GUESSED_START_SECONDS)
-            * (3 if cells[0].devices else 1)
-        )
+        guess = len(cells) * (1.25 * ledger.plan.seconds + GUESSED_START_SECONDS)
+        return fmean(seen.values()) if seen else guess * (3 if cells[0].devices else 1)
 
     return sum(expected(cells) for _, cells in ledger.pending())
 
@@ -38,7 +33,7 @@ def about(seconds: float) -> str:
 
 
 class Progress:
-    """Drawn from the runner's own loop, so that no thread competes with a timed worker."""
+    """It is drawn from the runner's own loop, so that no thread competes with a timed worker."""
 
     def __init__(self, quiet: bool) -> None:
         self._console = Console(stderr=True, quiet=quiet)

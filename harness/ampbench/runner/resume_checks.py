@@ -16,12 +16,8 @@ def check_same_machine(manifest: Manifest, machine: dict[str, str]) -> None:
         _check_same(f"The machine's {fact}", value, machine.get(fact))
     for name, stored in manifest.plan.devices.items():
         device, _ = select_device(name)
-        _check_same(
-            f"The device {name}",
-            (stored.name, stored.uuid, stored.facts),
-            (device.name, device.uuid, device.facts),
-        )
-    check_same_files(manifest.plan)
+        then, now = ((known.name, known.uuid, known.facts) for known in (stored, device))
+        _check_same(f"The device {name}", then, now)
 
 
 def check_same_files(plan: Plan) -> None:

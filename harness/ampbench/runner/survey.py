@@ -11,10 +11,10 @@ from ampbench.options import spelling
 from ampbench.options.declared.work import MODE, PRECISION
 from ampbench.plan.cell import Cell, Plan
 from ampbench.plan.scripts import with_cells, with_survey
-from ampbench.plan.serving import with_arrival
+from ampbench.plan.serving import with_own_precision
 from ampbench.protocols.workload import SERVING_MODES
 from ampbench.runner.cells.base import Round
-from ampbench.runner.cells.workers import WorkerRunner, running_workers
+from ampbench.runner.cells.workers import WorkerRunner, running_alone
 from ampbench.runner.processes.commands import command
 from ampbench.runner.processes.launcher import Launcher
 from ampbench.runner.progress import Progress
@@ -35,32 +35,26 @@ class Survey:
 
     def plan(self, may_add_precisions: bool) -> Plan:
         """With `may_add_precisions`, a model that came halved or quantised gets a cell for that."""
-        plan, environments = self.launcher.plan, self.manifest.environments
-        for cells in self.launcher.plan.comparisons().values():
+        plan, asked = self.launcher.plan, self.manifest.request
+        working = {name for name, found in self.manifest.environments.items() if not found.failure}
+        for cells in plan.comparisons().values():
             first = cells[0]
-            if (
-                first.unsupported
-                or first.environment not in environments
-                or environments[first.environment].failure
-            ):
+            if first.unsupported or first.environment not in working:
                 continue
-            is_own = (
-                first.builder in plan.file_digests
-                and first.framework == "torch"
-                and first.mode in SERVING_MODES
-            )
+            is_own = first.builder in plan.file_digests and first.framework == "torch"
+            may_add = is_own and first.mode in SERVING_MODES and may_add_precisions
             if first.target.owns_loop:
                 plan = self._with_script(plan, cells)
-            elif first.target.is_exported or (
-                is_own and may_add_precisions and PRECISION.name not in self.manifest.request
-            ):
+            elif first.target.is_exported or (may_add and PRECISION.name not in asked):
                 plan = self._with_model(plan, cells)
         return plan
 
     def _with_script(self, plan: Plan, cells: list[Cell]) -> Plan:
-        first = cells[0]
-        with self._worker(replace(first, precision="the script", runs_as=OWN, format=OWN)) as runner:
-            runner.configure(mode=first.mode if MODE.name in self.manifest.request else "")
+        """It runs as it is written, but with the baseline's variables, so as to share its fork server."""
+        first, mode = cells[0], cells[0].mode if MODE.name in self.manifest.request else ""
+        with self._worker(
+            replace(first, precision="the script"), mode=mode, precision=OWN, format=OWN
+        ) as runner:
             survey = runner.ask(command(survey_script), "looking for its first steps")
         if survey:
             typed = map(spelling.canonical, self.manifest.request.get(PRECISION.name, ()))
@@ -71,27 +65,19 @@ class Survey:
 
     def _with_model(self, plan: Plan, cells: list[Cell]) -> Plan:
         """If this fails, so will the first round, which says why."""
-        first = cells[0]
+        target = cells[0].target
         looking = (
-            command(Engine.survey_file, path=first.target.source)
-            if first.target.is_exported
-            else command(survey_model)
+            command(Engine.survey_file, path=target.source) if target.is_exported else command(survey_model)
         )
-        with self._worker(first.in_one_worker()) as runner:
-            runner.configure()
-            arrival = runner.ask(looking, "being opened")
-        return with_arrival(plan, cells, arrival) if arrival else plan
+        with self._worker(cells[0].in_one_worker()) as runner:
+            came_as = runner.ask(looking, "being opened")
+        return with_own_precision(plan, cells, came_as) if came_as else plan
 
     @contextmanager
-    def _worker(self, cell: Cell) -> Iterator[WorkerRunner]:
+    def _worker(self, cell: Cell, **changes: str) -> Iterator[WorkerRunner]:
         with tempfile.TemporaryDirectory(prefix="ampbench-") as scratch:
             Path(scratch, LOGS).symlink_to(self.folder.absolute() / LOGS)  # its log is kept, and no record
-            writer, cell = (
-                RoundWriter(Path(scratch), "survey", AUDIT),
-                replace(cell, cell_id=cell.comparison_id),
-            )
-            with (
-                closing(writer),
-                running_workers(Round([cell], self.launcher, writer, self.progress)) as (runner,),
-            ):
-                yield runner
+            with closing(RoundWriter(Path(scratch), "survey", AUDIT)) as writer:
+                current = Round([], self.launcher, writer, self.progress)
+                with running_alone(current, replace(cell, cell_id=cell.comparison_id), **changes) as runner:
+                    yield runner

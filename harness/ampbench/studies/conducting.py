@@ -13,10 +13,13 @@ from ampbench.options.suite import apply_suite
 from ampbench.plan.cell import Plan
 from ampbench.runner import execution
 from ampbench.runner.cluster import submission
+from ampbench.runner.probe import describe_machine
 from ampbench.runner.procedure import Procedure
 from ampbench.runner.progress import Progress
+from ampbench.runner.resume_checks import check_same_files, check_same_imports, check_same_machine
 from ampbench.store import folder as folders
 from ampbench.store.folder import MANIFEST
+from ampbench.store.ledger import Ledger
 from ampbench.store.manifest import Manifest
 from ampbench.store.secrets import remove_secrets
 from ampbench.studies import resuming
@@ -64,16 +67,25 @@ def _start(study: Study, procedure: Procedure, plan: Plan, folder: Path, progres
     if plan.launcher == "slurm":
         submission.start(manifest, apply_suite(request), study.procedure, folder, progress)
     else:
-        execution.start(manifest, procedure, folder, progress)
+        needed_later = "ampbench.runner.audits", study.analysis, study.view, "ampbench.report.files"
+        execution.start(manifest, procedure, folder, progress, needed_later=needed_later)
 
 
 def _resume(study: Study, procedure: Procedure, stored: Manifest, folder: Path, progress: Progress) -> None:
     remove_secrets(folder)
+    if (ledger := Ledger.read(folder, stored.plan).reopened()).complete:
+        progress.say(f"{folder} is already complete.")
+        return
+    if stored.plan.launcher != "slurm":
+        check_same_machine(stored, describe_machine())
+    check_same_files(stored.plan)
+    check_same_imports(ledger.sources)
+    progress.say(f"Resuming {folder}")
     if stored.plan.launcher == "slurm":
         request = apply_suite(study.stored_request(stored.request).changed(**procedure.request.given))
-        submission.resume(stored, request, study.procedure, folder, progress)
+        submission.Jobs(stored, study.procedure, folder, progress).complete(request)
     else:
-        execution.resume(stored, procedure, folder, progress)
+        execution.resume(stored, ledger, procedure, folder, progress)
 
 
 @contextmanager
@@ -86,9 +98,6 @@ def _resumable(folder: Path) -> Iterator[None]:
         raise
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and (folder / MANIFEST).exists():
-            advice = (
-                f"The finished rounds are kept in {folder}: make room, and run again with --resume --out "
-                f"{folder}"
-            )
-            raise OSError(error.errno, f"{error.strerror}. {advice}") from None
+            advice = f"The finished rounds are kept in {folder}: make room, and run again with --resume"
+            raise OSError(error.errno, f"{error.strerror}. {advice} --out {folder}") from None
         raise

@@ -15,9 +15,11 @@ from ampbench.store.manifest import Manifest, read_manifest
 from ampbench.studies.study import Study
 from ampbench.text import anonymous, printable
 
+ON_A_CLUSTER = PARTITION.name, TIME.name, SBATCH.name
+
 
 def starting(study: Study, request: Request, folder: Path) -> str:
-    """The command that starts this run, as its folder keeps it."""
+    """Gives the command that starts this run, as its folder keeps it."""
     return printable(anonymous(request.shareable().with_option(OUT, str(folder)).command(study.name)))
 
 
@@ -41,7 +43,7 @@ def find_unfinished(study: Study, request: Request) -> Path:
 
 
 def stored_manifest(folder: Path, study: Study, request: Request) -> Manifest:
-    """With the plan as it is to be carried on."""
+    """Gives the manifest, with the plan as it is to be carried on."""
     if not (folder / MANIFEST).exists() and is_unused(folder):
         command = start_command(folder) or starting(study, request, folder)
         found = (
@@ -50,23 +52,18 @@ def stored_manifest(folder: Path, study: Study, request: Request) -> Manifest:
         raise UsageError(f"{folder} {found}, so there is nothing to resume. Start it again: {command}")
     manifest = read_manifest(folder)
     check_same_request(manifest, study, request)
-    return replace(
-        manifest, plan=replace(manifest.plan, timeout=request.given.get(TIMEOUT.name, manifest.plan.timeout))
-    )
+    timeout = request.given.get(TIMEOUT.name, manifest.plan.timeout)
+    return replace(manifest, plan=replace(manifest.plan, timeout=timeout))
 
 
 def check_same_request(manifest: Manifest, study: Study, request: Request) -> None:
     """Options may be repeated or left out, but must not change the plan."""
     # A cell that timed out may be given longer, and a job may be tried again elsewhere.
-    free = {
-        each.name
-        for each in ((TIMEOUT, PARTITION, TIME, SBATCH) if manifest.plan.launcher == "slurm" else [TIMEOUT])
-    }
+    free = [TIMEOUT.name, *(ON_A_CLUSTER if manifest.plan.launcher == "slurm" else ())]
     if study.name == manifest.plan.study:
         stored = study.stored_request(manifest.request)
-        asked = stored.changed(
-            **{name: value for name, value in request.shareable().given.items() if name not in free}
-        )
+        typed = {name: value for name, value in request.shareable().given.items() if name not in free}
+        asked = stored.changed(**typed)
         # What is stored of a private option cannot be run, so it must be typed again.
         complete = all(option.name in request.given for option, _ in stored.items() if option.private)
         if complete and (asked == stored or study.plan(asked) == study.plan(stored)):

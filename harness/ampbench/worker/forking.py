@@ -1,4 +1,4 @@
-"""Turns a worker that has imported its framework into a template, from which others are forked."""
+"""Turns a worker that has imported its framework into a fork server, from which others are forked."""
 
 import json
 import os
@@ -39,7 +39,7 @@ def report_as_rank(address: str) -> int:
 
 
 def serve_forks(channel_fd: int) -> tuple[int, int] | None:
-    """Returns in each child, with its command and reply pipes; and in the template, with None, at its end."""
+    """Returns in each child, with its command and reply pipes; and in the server, with None, at its end."""
     with socket.socket(fileno=channel_fd) as channel:
         channel.send(json.dumps(not has_opened_a_device()).encode())
         while True:

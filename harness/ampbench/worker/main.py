@@ -17,7 +17,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
-from ampbench.worker import timed_model  # noqa: F401 (so that a template has it for every round)
+from ampbench.worker import timed_model  # noqa: F401 (so that a fork server has it for every round)
 from ampbench.worker.failure import SEE_THE_LOG, describe_failure
 from ampbench.worker.forking import report_as_rank, serve_forks
 from ampbench.worker.session import Session
@@ -30,11 +30,11 @@ def main() -> None:
         del sys.argv[:2]
         runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
         return
-    if sys.argv[1] in ("template", "rank"):
+    if sys.argv[1] in ("fork-server", "rank"):
         kind, adapter, channel = sys.argv[1:]
         if adapter:
             session.load(adapter)
-        pipes = serve_forks(int(channel) if kind == "template" else report_as_rank(channel))
+        pipes = serve_forks(int(channel) if kind == "fork-server" else report_as_rank(channel))
     else:
         pipes = int(sys.argv[1]), int(sys.argv[2])
     if pipes:
@@ -71,7 +71,7 @@ def _serve(session: Session, command_fd: int, reply_fd: int) -> None:
 
 
 def _answer(session: Session, commands: TextIO, replies: TextIO) -> bool:
-    """False if there is no more command."""
+    """Gives False if there is no more command."""
     if not (line := commands.readline()):
         return False
     command = json.loads(line)

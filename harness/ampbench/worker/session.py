@@ -42,7 +42,7 @@ class Session:
         return kept
 
     def held(self, kind: type[Held]) -> Held:
-        return next(each for each in self._held if isinstance(each, kind))
+        return next(kept for kept in self._held if isinstance(kept, kind))
 
     def carry_out(self, name: str, arguments: dict[str, Any]) -> object:
         """`name` is "module:function" or "module:Class.method"."""
@@ -67,12 +67,15 @@ class Session:
         self.load(adapter)
 
     def inventory(self, module: str) -> Inventory:
-        """What is installed, without importing it."""
+        """Says what is installed, without importing it."""
         spec = importlib.util.find_spec(module)
-        packages = {
-            re.sub(r"[_.]", "-", str(each.metadata["Name"]).lower()): each.version
-            for each in metadata.distributions()
-        }
+        packages = {}
+        for package in metadata.distributions():
+            # Parsing all of each package's metadata would take a good part of a short run.
+            text = package.read_text("METADATA") or package.read_text("PKG-INFO") or package.read_text("")
+            name, version = (re.search(rf"^{key}: *(\S+)", text or "", re.M) for key in ("Name", "Version"))
+            if name and version:
+                packages[re.sub(r"[_.]", "-", name[1].lower())] = version[1]
         return Inventory(str(Path(spec.origin).parent) if spec and spec.origin else None, packages)
 
     def describe_build(self) -> Facts:

@@ -8,7 +8,7 @@ from ampbench.messages.outcome import Outcome
 from ampbench.plan.cell import Cell
 from ampbench.runner.processes.launcher import Launcher
 from ampbench.runner.progress import Progress
-from ampbench.store.records import RoundWriter, fields_of
+from ampbench.store.records import AUDIT, RoundWriter, fields_of
 
 Item = TypeVar("Item")
 
@@ -19,8 +19,16 @@ class Round(NamedTuple):
     writer: RoundWriter
     progress: Progress
 
+    @property
+    def is_audit(self) -> bool:
+        return self.writer.number == AUDIT
+
+    def of(self, cells: list[Cell]) -> "Round":
+        """Gives the same round with only these cells."""
+        return self._replace(cells=cells)
+
     def rotated(self, items: list[Item]) -> list[Item]:
-        """In an order that moves on with each round, so that none always goes first."""
+        """Gives them in an order that moves on with each round, so that none always goes first."""
         first = (self.writer.number - 1) % len(items)
         return items[first:] + items[:first]
 
@@ -68,7 +76,7 @@ class CellRunner(ABC):
         return message
 
     def record(self, as_type: type[Item]) -> Item:
-        """What has been noted so far, as a run folder will give it back."""
+        """Gives what has been noted so far, as a run folder will give it back."""
         return decode(fields_of(self.outcome, *self.noted), as_type)
 
     def write(self, kind: str, *messages: object) -> None:

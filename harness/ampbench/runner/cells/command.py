@@ -16,14 +16,9 @@ from ampbench.messages.timing import Block
 from ampbench.plan.cell import Cell
 from ampbench.runner import diagnosis
 from ampbench.runner.cells.base import CellRunner, Phase, Round
-from ampbench.runner.processes.guardian import Guardian
 from ampbench.runner.processes.logs import Log, last_words, log_tail
-from ampbench.runner.processes.process import (
-    MORE_TIME,
-    TICK_SECONDS,
-    kill_all,
-    signal_name,
-)
+from ampbench.runner.processes.process import MORE_TIME, signal_name
+from ampbench.runner.processes.supervision import TICK_SECONDS, ProcessGroup, kill_all
 from ampbench.text import anonymous
 
 SHELL_SIGNAL_BASE = 128  # a shell exits with this plus the signal that ended its command
@@ -46,7 +41,7 @@ class CommandRunner(CellRunner):
 
     def _run(self) -> float:
         """Gives its seconds."""
-        with closing(Log(self._log)) as log, closing(Guardian()) as guardian:
+        with closing(Log(self._log)) as log, closing(ProcessGroup()) as group:
             started = time.perf_counter()
             process = subprocess.Popen(
                 revealed(self._command),
@@ -55,7 +50,7 @@ class CommandRunner(CellRunner):
                 stdout=log.descriptor,
                 stderr=log.descriptor,
                 env=os.environ | self._variables,
-                process_group=guardian.group,
+                process_group=group.id,
             )
             try:
                 ending, device = _Ending(process.pid), self.plan.devices[self.cell.device]

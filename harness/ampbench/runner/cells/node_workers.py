@@ -85,9 +85,8 @@ class NodeWorkers:
             self._cleanup.enter_context(launcher.ranks.holding(port))
             started = launcher.start_ranks(self._members[self._first], devices, port, paths, progress)
         else:
-            started = map(
-                partial(launcher.start, progress=progress, load=False), self._members.values(), paths
-            )
+            start = partial(launcher.start, progress=progress, load=False)
+            started = map(start, self._members.values(), paths)
         try:
             for rank, worker in zip(self._members, started, strict=True):
                 self._workers[rank] = worker
@@ -139,10 +138,9 @@ class NodeWorkers:
         """Takes each rank out of `waiting` as it answers."""
         deadline, giving_up = time.monotonic() + limit, math.inf
         while waiting and time.monotonic() < min(deadline, giving_up):
-            answering = select.select([self._workers[rank] for rank in waiting], [], [], TICK_SECONDS)[0]
-            for rank in [
-                each for each in waiting if self._workers[each] in answering or self._workers[each].ended
-            ]:
+            pipes = {self._workers[rank].replies: rank for rank in waiting}
+            answering = [pipes[pipe] for pipe in select.select(pipes, [], [], TICK_SECONDS)[0]]
+            for rank in [rank for rank in waiting if rank in answering or self._workers[rank].ended]:
                 waiting.remove(rank)
                 try:
                     self._answer.replies.append((rank, self._workers[rank].receive(stage, limit, tick)))
@@ -162,9 +160,8 @@ class NodeWorkers:
     def _fail(self, rank: int, failure: WorkerFailure) -> None:
         log, member, plan = self.log_name(self._log, rank), self._members[rank], self._launcher.plan
         known = self._launcher.findings.get((member.environment, member.device), [])
-        outcome = diagnosed(
-            failure.outcome, self._folder / log, self._devices[rank].kind, known, bool(plan.memory_cap)
-        )
+        kind = self._devices[rank].kind
+        outcome = diagnosed(failure.outcome, self._folder / log, kind, known, bool(plan.memory_cap))
         self._answer.failures.append((rank, replace(outcome, log=log)))
 
     def _record(self, rank: int, kind: str, fields: Record) -> None:
@@ -172,14 +169,13 @@ class NodeWorkers:
 
 
 def follow(launcher: Launcher, folder: Path, progress: Progress) -> None:
-    """On any node but the first: carries out its orders until it says that the run is over."""
+    """Has this node carry out the first node's orders, until that says that the run is over."""
     (leader,), workers = launcher.node.links, {}
     with ExitStack() as cleanup:
         while order := leader.receive(math.inf):
             cell = launcher.plan.cell[order.pop("cell_id")]
             if order["verb"] == "start":
                 launcher.install(cell, progress)
-                workers[cell.cell_id] = cleanup.enter_context(
-                    closing(NodeWorkers(cell, launcher, folder, progress))
-                )
+                workers[cell.cell_id] = NodeWorkers(cell, launcher, folder, progress)
+                cleanup.callback(workers[cell.cell_id].close)
             leader.send(asdict(workers[cell.cell_id].carry_out(**order)))

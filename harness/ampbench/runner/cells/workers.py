@@ -4,12 +4,13 @@ import math
 import re
 import secrets
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
 from ampbench.decoding import decode
+from ampbench.masking import masked_value
 from ampbench.messages.outcome import Outcome
 from ampbench.messages.timing import Built
 from ampbench.plan.cell import Cell
@@ -19,10 +20,11 @@ from ampbench.runner.cells.base import CellRunner, Phase, Round
 from ampbench.runner.cells.node_workers import BUILDING, NodeAnswer, NodeWorkers
 from ampbench.runner.processes.commands import Command, command
 from ampbench.runner.processes.launcher import START_SECONDS
-from ampbench.store.records import AUDIT, fields_of
-from ampbench.text import listed
+from ampbench.store.records import fields_of
+from ampbench.text import anonymous, listed
 from ampbench.worker import timed_model
 from ampbench.worker.scripts.timing import prepare_script
+from ampbench.worker.timed_model import TimedModel
 
 BLOCK_SECONDS = 0.25
 FEWEST_BLOCKS = 8  # in a round, since the machine's speed wanders less between short turns
@@ -48,23 +50,25 @@ class WorkerRunner(CellRunner):
         # The first phase is the cell's own, and the others are what it is held against.
         if cell.ranks > 1:
             self.timed_seconds = dict.fromkeys([Phase(JOINED), Phase(APART), Phase(ALONE, 0)], 0.0)
-            variables = launcher.rank_variables(cell, self._devices[: cell.ranks // self.plan.nodes])
-        else:
-            variables = launcher.variables(cell)
-            if cell.devices:
-                alone = (Phase(ALONE, rank) for rank in range(len(cell.devices)))
-                self.timed_seconds = dict.fromkeys([Phase(APART), *alone], 0.0)
-        self.note({"variables": variables})
-        self._likeness = cell.environment, cell.ranks, frozenset(variables.items())
+        elif cell.devices:
+            alone = (Phase(ALONE, rank) for rank in range(len(cell.devices)))
+            self.timed_seconds = dict.fromkeys([Phase(APART), *alone], 0.0)
+        shown = self._devices[: cell.ranks // self.plan.nodes] if cell.ranks > 1 else ()
+        variables = launcher.variables(cell, shown)
+        self._needs = cell.environment, cell.ranks, frozenset(variables.items())
+        # The user's own values may hold paths, and run folders get shared.
+        shared = {name: value and anonymous(masked_value(name, value)) for name, value in variables.items()}
+        self.note({"variables": shared})
+
+    def preload(self) -> None:
+        self.round.launcher.preload(self.cell, self.round.writer.folder / self._log)
 
     def start(self) -> None:
         """Starts its workers on importing their framework, and does not wait for that."""
         if not self._started:
             self._started = True
-            port = self.round.launcher.ranks.port_for(self._likeness) if self.cell.ranks > 1 else 0
-            self._order(
-                "start", START_SECONDS, log=self._log, port=port, timed=self.round.writer.number != AUDIT
-            )
+            port = self.round.launcher.ranks.port_for(self._needs) if self.cell.ranks > 1 else 0
+            self._order("start", START_SECONDS, log=self._log, port=port, timed=not self.round.is_audit)
 
     def await_imports(self) -> None:
         self.start()
@@ -73,7 +77,7 @@ class WorkerRunner(CellRunner):
     def configure(self, **changes: Any) -> None:
         """Opens the device, sets the precision and imports the workload. `changes` are to the Setting."""
         self.await_imports()
-        batch_size = self.cell.audit_batch_size if self.round.writer.number == AUDIT else None
+        batch_size = self.cell.audit_batch_size if self.round.is_audit else None
         self._order("configure", self.plan.timeout, batch_size=batch_size, changes=changes)
 
     @cached_property
@@ -105,10 +109,8 @@ class WorkerRunner(CellRunner):
 
     def warm_up(self) -> None:
         plan = self.plan
-        seconds, block = (
-            plan.warmup or WARMUP_SHARE * plan.seconds,
-            min(BLOCK_SECONDS, plan.seconds / FEWEST_BLOCKS),
-        )
+        seconds = plan.warmup or WARMUP_SHARE * plan.seconds
+        block = min(BLOCK_SECONDS, plan.seconds / FEWEST_BLOCKS)
         if self.built:
             warming = command(timed_model.warm_up, seconds=seconds, block_seconds=block)
             self.note(self.ask(warming, "warming up", overtime=2 * (plan.warmup or 0)))
@@ -116,9 +118,7 @@ class WorkerRunner(CellRunner):
     def measure(self, phase: Phase, seconds: float) -> None:
         is_own = phase == next(iter(self.timed_seconds))
         with self.round.launcher.shared_folder() as signals:
-            timing = command(
-                timed_model.TimedModel.measure, phase=phase.name, seconds=seconds, signals=signals
-            )
+            timing = command(TimedModel.measure, phase=phase.name, seconds=seconds, signals=signals)
             commands = [timing if phase.only in (None, rank) else None for rank in range(len(self._devices))]
             replies = self._ask_each(commands, "being timed", seconds, sampled=is_own)
         if replies and not any(replies.values()):  # a script has come to its end
@@ -134,7 +134,7 @@ class WorkerRunner(CellRunner):
     def finish(self, schedule: str) -> None:
         self.note(self.ask(command(timed_model.memory_peaks), "finishing"))
         if self.cell.mode in SERVING_MODES and not self.cell.devices and not self.cell.is_supporting:
-            timing = command(timed_model.TimedModel.time_calls, seconds=LATENCY_SHARE * self.plan.seconds)
+            timing = command(TimedModel.time_calls, seconds=LATENCY_SHARE * self.plan.seconds)
             self.note(self.ask(timing, "being timed call by call", self.plan.seconds))
         if self.cell.cell_id in (times := self.round.launcher.engine_times):
             self.note(times[self.cell.cell_id])
@@ -153,21 +153,17 @@ class WorkerRunner(CellRunner):
         self.local.close()
 
     def ask(self, asked: Command[Reply], stage: str, overtime: float = 0) -> Reply | None:
-        """Of every worker, with their replies as one. None after a failure."""
+        """Asks every worker, and gives their replies as one. After a failure it gives None."""
         return _largest(self._ask_each([asked] * len(self._devices), stage, overtime))
 
     def _ask_each(
-        self,
-        commands: Sequence[Command[Reply] | None],
-        stage: str,
-        overtime: float = 0,
-        sampled: bool = False,
+        self, asked: Sequence[Command[Reply] | None], stage: str, overtime: float = 0, sampled: bool = False
     ) -> dict[int, Reply]:
-        """By rank. A worker whose command is None is left waiting."""
+        """Gives the replies by rank. A worker whose command is None is left waiting."""
         self.round.progress.doing(f"{self.cell.label} is {stage}")
-        limit, messages = self.plan.timeout + overtime, [each and each.message for each in commands]
+        limit, messages = self.plan.timeout + overtime, [sent and sent.message for sent in asked]
         replies = self._order("ask", limit, messages=messages, stage=stage, limit=limit, sampled=sampled)
-        return {rank: each.decoded(replies[rank]) for rank, each in enumerate(commands) if each and replies}
+        return {rank: sent.decoded(replies[rank]) for rank, sent in enumerate(asked) if sent and replies}
 
     def _order(self, verb: str, longest: float, **details: Any) -> dict[int, object]:
         """Gives every worker's reply, or none."""
@@ -194,11 +190,11 @@ class WorkerRunner(CellRunner):
         return {"rank": rank, "node": node, "device": self._devices[rank].id}
 
     def _first_fault(self, failures: dict[int, Outcome]) -> Outcome:
-        first = min(
-            failures.values(),
-            key=lambda each: (bool(AFTERMATH.search(each.reason or "")), each.status == "timeout"),
-        )
-        ranks = sorted(rank for rank, each in failures.items() if each.reason == first.reason)
+        def lateness(failure: Outcome) -> tuple[bool, bool]:
+            return bool(AFTERMATH.search(failure.reason or "")), failure.status == "timeout"
+
+        first = min(failures.values(), key=lateness)
+        ranks = sorted(rank for rank, failure in failures.items() if failure.reason == first.reason)
         if first.status == "unsupported" or not self.cell.devices:
             return first
         who = f"On {listed(self._devices[rank].id for rank in ranks)}"
@@ -208,12 +204,12 @@ class WorkerRunner(CellRunner):
 
 
 def _largest(replies: dict[int, Reply]) -> Reply | None:
-    """The first worker's reply, with each number at its largest over the workers."""
+    """Gives the first worker's reply, with each number at its largest over the workers."""
     first, *others = replies.values() or [None]
     if first is None or not others:
         return first
     merged = {
-        name: max(fields_of(each).get(name) or 0 for each in replies.values()) or value
+        name: max(fields_of(reply).get(name) or 0 for reply in replies.values()) or value
         for name, value in fields_of(first).items()
         if isinstance(value, (int, float))
     }
@@ -224,18 +220,25 @@ def _largest(replies: dict[int, Reply]) -> Reply | None:
 def running_workers(
     current: Round, after_timing: Callable[[WorkerRunner], None] | None = None
 ) -> Iterator[list[WorkerRunner]]:
-    """Fresh workers for each cell. None is left running, however this ends.
+    """Gives each cell fresh workers. None is left running, however this ends.
 
     Lone workers import side by side, since that leaves the device alone, and nothing is timed until all are
     done. A cell with several workers starts them when it is first needed.
     """
     with ExitStack() as cleanup:
         current.progress.doing("starting workers")
-        runners = [
-            cleanup.enter_context(closing(WorkerRunner(cell, current, after_timing)))
-            for cell in current.cells
-        ]
-        for step in (WorkerRunner.start, WorkerRunner.await_imports):
+        runners = [WorkerRunner(cell, current, after_timing) for cell in current.cells]
+        for runner in runners:
+            cleanup.callback(runner.close)
+        for step in (WorkerRunner.preload, WorkerRunner.start, WorkerRunner.await_imports):
             for runner in (runner for runner in runners if not runner.cell.devices):
                 step(runner)
         yield runners
+
+
+@contextmanager
+def running_alone(current: Round, cell: Cell, **changes: Any) -> Iterator[WorkerRunner]:
+    """Gives one cell fresh workers that have opened its target. `changes` are to the Setting."""
+    with running_workers(current.of([cell])) as (runner,):
+        runner.configure(**changes)
+        yield runner

@@ -21,7 +21,7 @@ def gather(manifest: Manifest, folder: Path, job: Path) -> tuple[Manifest, list[
     part, plan = read_manifest(job / RUN), manifest.plan
     comparison_id = part.plan.cells[0].comparison_id
     nodes = json.loads((job / NODES).read_text())
-    working = {name: each for name, each in manifest.environments.items() if not each.failure}
+    working = {name: found for name, found in manifest.environments.items() if not found.failure}
     nodes[0]["machine"] |= _other_builds(part.environments, working)
     known = _known_nodes(folder, manifest)
     known += [node for node in nodes if node not in known]
@@ -33,9 +33,8 @@ def gather(manifest: Manifest, folder: Path, job: Path) -> tuple[Manifest, list[
         devices[renamed[name]] = device
 
     def placed(cell: Cell) -> Cell:
-        return replace(
-            cell, device=renamed[cell.device], devices=[renamed[name] for name in cell.devices], nodes=numbers
-        )
+        members = [renamed[name] for name in cell.devices]
+        return replace(cell, device=renamed[cell.device], devices=members, nodes=numbers)
 
     cells = [
         placed(part.plan.cell[cell.cell_id]) if cell.comparison_id == comparison_id else cell
@@ -43,10 +42,10 @@ def gather(manifest: Manifest, folder: Path, job: Path) -> tuple[Manifest, list[
     ]
     used = {name for cell in cells for name in (cell.device, *cell.devices)}
     links = [
-        replace(each, source=renamed.get(each.source or ""), target=renamed.get(each.target or ""))
-        for each in part.links
+        replace(link, source=renamed.get(link.source or ""), target=renamed.get(link.target or ""))
+        for link in part.links
     ]
-    measured = {(each.source, each.target) for each in manifest.links}
+    measured = {(link.source, link.target) for link in manifest.links}
     manifest = replace(
         manifest,
         plan=replace(
@@ -56,7 +55,7 @@ def gather(manifest: Manifest, folder: Path, job: Path) -> tuple[Manifest, list[
             more_rounds=plan.more_rounds | part.plan.more_rounds,
         ),
         environments=manifest.environments | part.environments | working,
-        links=manifest.links + [each for each in links if (each.source, each.target) not in measured],
+        links=manifest.links + [link for link in links if (link.source, link.target) not in measured],
         nodes=[node["machine"] for node in known],
         lost_jobs={name: reason for name, reason in manifest.lost_jobs.items() if name != comparison_id},
     )

@@ -31,7 +31,7 @@ RUN, NODES, FAILURE = "run", "nodes.json", "failure.txt"  # NODES is written las
 
 
 def run_job(planned: dict[str, Any], procedure: str, jobs: str) -> None:
-    """Called once on each node, with a plan that holds one comparison. `procedure` is "module:class"."""
+    """This runs once on each node, with a plan that holds one comparison. `procedure` is "module:class"."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # submitit would ignore a cancellation
     os.environ[environments.OFFLINE] = "1"
     folder = Path(jobs, os.environ["SLURM_JOB_ID"])
@@ -73,10 +73,11 @@ def _lead(
         for number, node in enumerate(nodes)
         for device in node.pop("devices")
     ]
-    plan = replace(plan, devices=dict(members), growing=bool(plan.within))
-    plan = replace(
-        plan, cells=tuple(on_devices(cell, [name for name, _ in members], plan) for cell in plan.cells)
+    plan, names = (
+        replace(plan, devices=dict(members), growing=bool(plan.within)),
+        [name for name, _ in members],
     )
+    plan = replace(plan, cells=tuple(on_devices(cell, names, plan) for cell in plan.cells))
     for link in here.links:
         link.send(asdict(plan))
     with procedure.prepared(plan) as plan:

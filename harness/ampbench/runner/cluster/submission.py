@@ -21,7 +21,6 @@ from ampbench.runner.cluster.gathering import gather
 from ampbench.runner.cluster.job import FAILURE, NODES, RUN, run_job
 from ampbench.runner.probe import hardest_cells
 from ampbench.runner.progress import Progress
-from ampbench.runner.resume_checks import check_same_files, check_same_imports
 from ampbench.store.folder import JOBS, MANIFEST
 from ampbench.store.ledger import Ledger
 from ampbench.store.manifest import Manifest, write_manifest
@@ -43,7 +42,7 @@ def start(manifest: Manifest, request: Request, procedure: str, folder: Path, pr
         progress.say(plan.no_accelerator)
     manifest = replace(manifest, plan=replace(plan, growing=False))
     write_manifest(folder, manifest)
-    jobs = _Jobs(manifest, procedure, folder, progress)
+    jobs = Jobs(manifest, procedure, folder, progress)
     try:
         jobs.complete(request)
     except UsageError:
@@ -53,17 +52,7 @@ def start(manifest: Manifest, request: Request, procedure: str, folder: Path, pr
         raise
 
 
-def resume(manifest: Manifest, request: Request, procedure: str, folder: Path, progress: Progress) -> None:
-    if (ledger := Ledger.read(folder, manifest.plan).reopened()).complete:
-        progress.say(f"{folder} is already complete.")
-        return
-    check_same_files(manifest.plan)
-    check_same_imports(ledger.sources)
-    progress.say(f"Resuming {folder}")
-    _Jobs(manifest, procedure, folder, progress).complete(request)
-
-
-class _Jobs:
+class Jobs:
     def __init__(self, manifest: Manifest, procedure: str, folder: Path, progress: Progress) -> None:
         self._procedure = procedure
         self._manifest, self._folder, self._progress = manifest, folder.absolute(), progress
@@ -89,6 +78,9 @@ class _Jobs:
             self._cancel_all()
             raise
 
+    def _files(self, job: str, cell: Cell) -> Path:
+        return self._folder / JOBS / cell.comparison_id / job
+
     def _unfinished(self) -> list[Cell]:
         ledger = Ledger.read(self._folder, self._manifest.plan).reopened()
         return list({cells[0].comparison_id: cells[0] for _, cells in ledger.pending()}.values())
@@ -111,7 +103,7 @@ class _Jobs:
         plan, jobs = self._manifest.plan, self._folder / JOBS / cell.comparison_id
         executor = submitit.SlurmExecutor(jobs / "%j")
         executor.update_parameters(job_name=self._name, **_resources(cell, plan, request))
-        cells = tuple(replace(each, nodes=[]) for each in plan.comparisons()[cell.comparison_id])
+        cells = tuple(replace(member, nodes=[]) for member in plan.comparison_of(cell))
         part = replace(plan, cells=cells, launcher="local", no_accelerator="")
         os.environ.update(secrets_in(part))  # a job inherits these, and nothing stores them
         try:
@@ -140,7 +132,7 @@ class _Jobs:
 
     def _settle(self, job: str, cell: Cell) -> bool:
         """Whether the job is over, and has been dealt with."""
-        known, files = self._states.get(job), self._folder / JOBS / cell.comparison_id / job
+        known, files = self._states.get(job), self._files(job, cell)
         if known and known.hopeless:
             slurm.cancel([job])
             self._lose(job, cell, f"could never start ({known.hopeless})")
@@ -160,15 +152,13 @@ class _Jobs:
 
     def _standing(self) -> str:
         states = [self._states[job] for job in self._awaited if job in self._states]
-        reasons = sorted({each.reason for each in states if each.state == "PENDING"} - {"None"})
-        waiting = sum(each.state == "PENDING" for each in states)
-        standing = f"Jobs: {len(self._awaited) - waiting} running, {waiting} waiting"
+        waiting = [known.reason for known in states if known.state == "PENDING"]
+        reasons = sorted(set(waiting) - {"None"})
+        standing = f"Jobs: {len(self._awaited) - len(waiting)} running, {len(waiting)} waiting"
         return f"{standing} ({', '.join(reasons)})" if reasons else standing
 
     def _gather(self, job: str, cell: Cell) -> None:
-        self._manifest, nodes = gather(
-            self._manifest, self._folder, self._folder / JOBS / cell.comparison_id / job
-        )
+        self._manifest, nodes = gather(self._manifest, self._folder, self._files(job, cell))
         self._progress.say(f"Job {job}, {cell.title}: finished on {listed(nodes)}")
 
     def _lose(self, job: str, cell: Cell, fate: str) -> None:
@@ -176,21 +166,20 @@ class _Jobs:
         if not any((self._folder / where).glob("*.out")) and fate == slurm.ENDINGS["FAILED"]:
             fate += " without a log, as when the nodes cannot see the run folder"
         reason = f"Its Slurm job {fate}. See {where}; --resume submits it again."
-        self._manifest = replace(
-            self._manifest, lost_jobs=self._manifest.lost_jobs | {cell.comparison_id: reason}
-        )
+        lost = self._manifest.lost_jobs | {cell.comparison_id: reason}
+        self._manifest = replace(self._manifest, lost_jobs=lost)
         write_manifest(self._folder, self._manifest)
         self._progress.say(f"Job {job}, {cell.title}: {fate}")
 
     def _cancel_all(self) -> None:
-        """By name, since one may have been submitted a moment ago."""
+        """Cancels them by name, since one may have been submitted a moment ago."""
         try:
             slurm.cancel([f"--name={self._name}"])
         except slurm.NoAnswer as error:
             self._progress.say(f"{error} Cancel the jobs with: scancel --name={self._name}")
             return
         for job, cell in self._awaited.items():
-            if (self._folder / JOBS / cell.comparison_id / job / NODES).is_file():
+            if (self._files(job, cell) / NODES).is_file():
                 self._gather(job, cell)
             else:
                 self._lose(job, cell, slurm.ENDINGS["CANCELLED"])
@@ -222,14 +211,14 @@ def _resources(cell: Cell, plan: Plan, request: Request) -> dict[str, Any]:
 
 
 def _make_environments(plan: Plan, progress: Progress) -> None:
-    """Here, since the nodes may have no network. One that was made for their cards is left to serve."""
+    """Makes them here, since the nodes may have no network. One that suits their cards is left to serve."""
     for name, cell in hardest_cells(plan).items():
         interpreter, device = plan.interpreters[name], plan.devices[cell.device]
         wheels = plugins.frameworks[cell.framework].wheels
         if interpreter.source != "managed" or not wheels:
             continue
         made = environments.having(cell.framework, interpreter.packages)
-        if not any((each.record["kind"] == "cpu") == device.on_host for each in made):
+        if not any((found.record["kind"] == "cpu") == device.on_host for found in made):
             try:
                 environments.ensure(cell.framework, wheels(device), interpreter.packages, progress)
             except environments.InstallError as error:

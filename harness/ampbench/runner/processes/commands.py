@@ -23,6 +23,6 @@ def command(
     function: Callable[Concatenate[Any, Arguments], Reply], *_: Arguments.args, **arguments: Arguments.kwargs
 ) -> Command[Reply]:
     """`function` is one that `worker.session` describes. Its arguments must be given by name."""
-    plain = {name: asdict(each) if is_dataclass(each) else each for name, each in arguments.items()}  # type: ignore[arg-type]
+    plain = {name: asdict(value) if is_dataclass(value) else value for name, value in arguments.items()}  # type: ignore[arg-type]
     message = {"name": f"{function.__module__}:{function.__qualname__}", "arguments": plain}
     return Command(message, get_type_hints(function)["return"])

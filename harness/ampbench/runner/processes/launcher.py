@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ampbench import plugins
-from ampbench.masking import masked_value, revealed
+from ampbench.masking import revealed
 from ampbench.messages.serving import EngineTimes
 from ampbench.plan import image_folder
 from ampbench.plan.cell import Cell, Plan
@@ -23,13 +23,13 @@ from ampbench.protocols.ranks import Rendezvous
 from ampbench.protocols.speed_options import PROCESS_OPTIONS
 from ampbench.runner import environments
 from ampbench.runner.processes.commands import Command, command
+from ampbench.runner.processes.forking import ForkServer
 from ampbench.runner.processes.nodes import JobNode
-from ampbench.runner.processes.process import Start, WorkerFailure, WorkerProcess, afresh
-from ampbench.runner.processes.rank_templates import RankPool, RankTemplates
-from ampbench.runner.processes.template import Template
-from ampbench.runner.processes.workspaces import WorkerFolder
+from ampbench.runner.processes.process import WorkerFailure, WorkerProcess
+from ampbench.runner.processes.ranks import RankPool, Ranks
+from ampbench.runner.processes.supervision import afresh
+from ampbench.runner.processes.workspaces import WorkerFolder, guard_for
 from ampbench.runner.progress import Progress
-from ampbench.text import anonymous
 from ampbench.worker.engines.commands import open_engine
 from ampbench.worker.scripts.script import open_script
 from ampbench.worker.session import Session
@@ -65,7 +65,8 @@ class Launcher:
         self._stage = stage
         self._cleanup = cleanup
         self._installations: dict[str, Installation] = {}
-        self._templates: dict[object, Template | None] = {}
+        self._fork_servers: dict[object, ForkServer] = {}
+        self._unusable: set[object] = set()  # the keys of those that failed
         self.ranks = cleanup.enter_context(closing(RankPool()))
 
     def install(self, cell: Cell, progress: Progress) -> None:
@@ -86,14 +87,15 @@ class Launcher:
         return self._installations[cell.environment].python
 
     def shared_folder(self) -> "tempfile.TemporaryDirectory[str]":
-        """To which even a worker that runs the user's code may write."""
+        """Even a worker that runs the user's code may write to this folder."""
         return tempfile.TemporaryDirectory(dir=self._stage)
 
     def folder_for(self, cell: Cell) -> WorkerFolder:
-        return WorkerFolder(self._stage, cell, self.plan)
+        runs_users_code = cell.builder in self.plan.file_digests and not _takes_onnx(cell)
+        return WorkerFolder(self._stage, guard_for(cell, self.plan) if runs_users_code else None)
 
     def export_folder(self, cell: Cell) -> Path:
-        """For the graph that its comparison's engines share."""
+        """This folder holds the graph that the comparison's engines share."""
         return self._stage / SCRATCH / f"{cell.comparison_id}.export"
 
     def setting(self, cell: Cell) -> Setting:
@@ -111,19 +113,17 @@ class Launcher:
             autocast_rules=cell.autocast_rules,
             format_is_emulated=not device.accelerator and cell.format in device.caveats,
             holds_batches=any(
-                plugins.frameworks[each.framework].takes_onnx and not each.unsupported
-                for each in self.plan.cells
-                if each.comparison_id == cell.comparison_id
+                _takes_onnx(other) and not other.unsupported for other in self.plan.comparison_of(cell)
             ),
         )
 
     def configuration(self, cell: Cell, batch_size: int | None = None, **changes: Any) -> Command[None]:
-        """`changes` are to the cell's Setting."""
+        """Gives the command that opens the cell's target in a worker. `changes` are to its Setting."""
         setting = replace(self.setting(cell), **changes)
         if cell.target.owns_loop:
             arguments = list(map(revealed, shlex.split(str(cell.arguments["command_line"]))))
             return command(open_script, setting=setting, source=cell.target.source, arguments=arguments)
-        if plugins.frameworks[cell.framework].takes_onnx:
+        if _takes_onnx(cell):
             export, cap = str(self.export_folder(cell)), self.plan.memory_cap
             return command(open_engine, setting=setting, export=export, memory_cap=cap)
         images = None
@@ -144,84 +144,80 @@ class Launcher:
         )
 
     def variables(self, cell: Cell, shown: Sequence[Device] = ()) -> Variables:
-        """What the harness sets or passes on for the cell, as a run records it."""
-        return _shareable(self._variables(cell, shown))
-
-    def rank_variables(self, cell: Cell, devices: Sequence[Device]) -> Variables:
-        return _shareable(self._rank_variables(cell, devices))
-
-    def _variables(self, cell: Cell, shown: Sequence[Device]) -> Variables:
+        """Gives what the harness sets or passes on. A node's ranks are shown all its cards."""
         own: dict[str, str | None] = {}
         for option, variables in PROCESS_OPTIONS.items():
             if choice := cell.options.get(option):
                 own |= {name: value if choice == "on" else None for name, value in variables.items()}
             else:  # the user's own, which are passed on so that they are recorded
                 own |= {name: os.environ[name] for name in variables if name in os.environ}
-        return {
-            **own,
-            **showing(shown or [self.plan.devices[cell.device]]),
-            **plugins.frameworks[cell.framework].variables(self.setting(cell)),
-        }
+        own |= showing(shown or [self.plan.devices[cell.device]])
+        own |= plugins.frameworks[cell.framework].variables(self.setting(cell))
+        if shown and cell.ranks > 1:  # they share the node's cores
+            defaults = {"OMP_NUM_THREADS": str(max(1, len(os.sched_getaffinity(0)) // len(shown)))}
+            defaults |= {"GLOO_SOCKET_IFNAME": "lo"} if self.plan.nodes == 1 else {}
+            own |= {name: os.environ.get(name, defaults[name]) for name in defaults}
+        return own
 
-    def _rank_variables(self, cell: Cell, devices: Sequence[Device]) -> Variables:
-        """A node's ranks see all its cards, to reach each other directly, and share its cores."""
-        defaults = {"OMP_NUM_THREADS": str(max(1, len(os.sched_getaffinity(0)) // len(devices)))}
-        defaults |= {"GLOO_SOCKET_IFNAME": "lo"} if self.plan.nodes == 1 else {}
-        return {
-            **self._variables(cell, devices),
-            **{name: os.environ.get(name, defaults[name]) for name in defaults},
-        }
+    def preload(self, cell: Cell, log: Path) -> ForkServer | None:
+        """Has a fork server start on importing the cell's framework, unless one has or none can.
+
+        This does not wait, so `start` must follow before anything is timed.
+        """
+        framework, key = plugins.frameworks[cell.framework], self._server_key(cell)
+        if not framework.forkable or not self.plan.fork or key in self._unusable:
+            return None
+        if key not in self._fork_servers or self._fork_servers[key].process.ended:
+            program, variables = self._invocation(cell)
+            try:
+                server = ForkServer(program, framework.adapter, variables, log)
+            except OSError:  # a worker that starts afresh will meet the same fault, and report it
+                return None
+            self._fork_servers[key] = self._cleanup.enter_context(closing(server))
+        return self._fork_servers[key]
 
     def start(
         self, cell: Cell, log: Path, progress: Progress, load: bool = True, shown: Sequence[Device] = ()
     ) -> WorkerProcess:
         """With `load`, the worker starts on importing its framework. This does not wait for its reply."""
-        framework = plugins.frameworks[cell.framework]
-        program, variables = self._invocation(cell, self._variables(cell, shown))
-        start = afresh(program, variables)
-        if framework.forkable and self.plan.fork and not shown:
-            # Libraries may read a variable as they load, so a template serves only cells that agree on all.
-            key = cell.environment, frozenset(variables.items())
-            if key not in self._templates or not getattr(self._templates[key], "alive", True):
-                self._templates[key] = self._template(
-                    Template(program, framework.adapter, variables, log), progress
-                )
-            start = template.fork if (template := self._templates[key]) else start
-        return _started(start, log, framework.adapter if load else None)
+        server = None if shown else self.preload(cell, log)
+        if server and not server.becomes_ready(START_SECONDS, progress.tick):
+            self._unusable.add(self._server_key(cell))
+            server.close()
+            server = None
+        worker = WorkerProcess(server.fork if server else afresh(*self._invocation(cell, shown)), log)
+        if load:
+            worker.send(command(Session.load, adapter=plugins.frameworks[cell.framework].adapter).message)
+        return worker
 
     def start_ranks(
         self, cell: Cell, devices: Sequence[Device], port: int, logs: Sequence[Path], progress: Progress
     ) -> Iterator[WorkerProcess]:
-        """This node's. Every node must give the same port, and a new one starts them through the launcher."""
-        framework = plugins.frameworks[cell.framework]
+        """Starts this node's. Every node must give the same port, and a new one runs the launcher again."""
+        framework, started = plugins.frameworks[cell.framework], self.ranks.started
         assert framework.rank_launcher
-        templates = self.ranks.templates
         try:
-            if port not in templates:
-                program, variables = self._invocation(cell, self._rank_variables(cell, devices))
+            if port not in started:
+                (python, entry), variables = self._invocation(cell, devices)
                 meeting = Rendezvous(len(devices), self.plan.nodes, self.node.number, self.node.address, port)
+                launch = [python, entry, "module", *framework.rank_launcher(meeting)]
                 preloaded = framework.adapter if framework.forkable and self.plan.fork else ""
-                templates[port] = RankTemplates(
-                    program, framework.rank_launcher(meeting), preloaded, variables, logs[0]
-                )
-            templates[port].await_ranks(len(devices), START_SECONDS, progress.tick)
+                started[port] = Ranks([*launch, entry, "rank", preloaded], variables, logs[0])
+            started[port].await_ranks(len(devices), START_SECONDS, progress.tick)
         except (OSError, ValueError) as error:
             raise WorkerFailure("failed", f"The ranks could not be started: {error}.") from None
         for rank, log in enumerate(logs):
-            yield _started(templates[port].start(rank), log, None)
+            yield WorkerProcess(started[port].start(rank), log)
 
-    def _invocation(self, cell: Cell, own: Variables) -> tuple[list[str], dict[str, str]]:
-        installation = self._installations[cell.environment]
-        merged = {**os.environ, **installation.variables, **own, "PYTHONSAFEPATH": None}
+    def _server_key(self, cell: Cell) -> object:
+        """Libraries may read a variable as they load, so a fork server is for cells that agree on all."""
+        return cell.environment, frozenset(self._invocation(cell)[1].items())
+
+    def _invocation(self, cell: Cell, shown: Sequence[Device] = ()) -> tuple[list[str], dict[str, str]]:
+        python, installed = self._installations[cell.environment]
+        merged = {**os.environ, **installed, **self.variables(cell, shown), "PYTHONSAFEPATH": None}
         variables = {name: value for name, value in merged.items() if value is not None}
-        return [installation.python, str(self._stage / ENTRY)], variables
-
-    def _template(self, template: Template, progress: Progress) -> Template | None:
-        self._cleanup.callback(template.close)
-        if template.becomes_ready(START_SECONDS, progress.tick):
-            return template
-        template.close()
-        return None
+        return [python, str(self._stage / ENTRY)], variables
 
     def _managed(self, cell: Cell, packages: list[str], progress: Progress) -> Installation:
         wheels = plugins.frameworks[cell.framework].wheels
@@ -252,19 +248,8 @@ def launching(plan: Plan, node: JobNode | None = None) -> Iterator[Launcher]:
         yield Launcher(plan, stage, cleanup, node or JobNode())
 
 
-def _started(start: Start, log: Path, adapter: str | None) -> WorkerProcess:
-    try:
-        worker = WorkerProcess(start, log)
-    except OSError as error:
-        raise WorkerFailure("failed", f"The worker could not be started: {error}.") from None
-    if adapter:
-        worker.send(command(Session.load, adapter=adapter).message)
-    return worker
-
-
-def _shareable(variables: Variables) -> Variables:
-    """The user's own values may hold paths, and run folders get shared."""
-    return {name: value and anonymous(masked_value(name, value)) for name, value in variables.items()}
+def _takes_onnx(cell: Cell) -> bool:
+    return plugins.frameworks[cell.framework].takes_onnx
 
 
 def _search_path(variable: str) -> list[str]:
@@ -278,11 +263,9 @@ def _foreign_variables() -> Variables:
 
 
 def _plugin_sources(plan: Plan) -> list[Path]:
-    references = {
-        "ampbench",
-        *(plugins.frameworks[each.framework].adapter for each in plan.interpreters.values()),
-    }
-    references |= {cell.builder for cell in plan.cells if cell.builder} - set(plan.file_digests)
+    adapters = {plugins.frameworks[python.framework].adapter for python in plan.interpreters.values()}
+    builders = {cell.builder for cell in plan.cells if cell.builder} - set(plan.file_digests)
+    references = {"ampbench", *adapters, *builders}
     sources = []
     for package in {reference.partition(":")[0].partition(".")[0] for reference in references}:
         # A package that is not here may be in the worker's own environment.

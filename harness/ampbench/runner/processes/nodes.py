@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ampbench.runner.processes.process import TICK_SECONDS, readable
+from ampbench.runner.processes.supervision import TICK_SECONDS, readable
 
 MEETING_SECONDS = 300.0
 GREETING_SECONDS = 10.0

@@ -7,7 +7,6 @@ import shutil
 from itertools import count
 from pathlib import Path
 
-from ampbench import plugins
 from ampbench.devices.selection import select_device
 from ampbench.masking import masked
 from ampbench.messages.protection import Guard, UserCode, Workspace
@@ -20,18 +19,14 @@ _numbers = count(1)  # short names, since sockets are made in these folders
 
 
 class WorkerFolder:
-    def __init__(self, shared: Path, cell: Cell, plan: Plan) -> None:
-        runs_users_code = (
-            cell.builder in plan.file_digests and not plugins.frameworks[cell.framework].takes_onnx
-        )
-        guard = _guard(cell, plan) if runs_users_code else None
+    def __init__(self, shared: Path, guard: Guard | None) -> None:
         self.workspace = Workspace(str(shared), str(shared / str(next(_numbers))), guard)
         for folder in (self.workspace.temporary, self.workspace.spare):
             Path(folder).mkdir()
         self._diary = Path(self.workspace.diary).open("a+b")  # noqa: SIM115
 
     def news(self) -> UserCode | None:
-        """What the worker has told of the user's code since this was last asked."""
+        """Gives what the worker has told of the user's code since this was last asked."""
         if not (entries := [json.loads(line) for line in self._diary if line.endswith(b"\n")]):
             return None
         sources = (Path(entry["source"]) for entry in entries if "source" in entry)
@@ -47,7 +42,7 @@ class WorkerFolder:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def _guard(cell: Cell, plan: Plan) -> Guard:
+def guard_for(cell: Cell, plan: Plan) -> Guard:
     own = Path(cell.target.source).expanduser().parent if cell.target.is_in_python_file else Path.cwd()
     words = [*shlex.split(str(cell.arguments.get("command_line", ""))), *map(str, cell.shape.values())]
     # Where its arguments may tell it to write: for each path, the nearest folder that exists.

@@ -1,4 +1,4 @@
-"""A process that has imported a framework and done nothing else. Workers forked from it start at once."""
+"""A fork server has imported a framework and done nothing else. Workers forked from it start at once."""
 
 import json
 import signal
@@ -12,31 +12,32 @@ from typing import Any
 
 import psutil
 
-from ampbench.runner.processes.guardian import Guardian
-from ampbench.runner.processes.logs import Log
-from ampbench.runner.processes.process import readable
+from ampbench.runner.processes.supervision import Supervised, afresh, readable
 
 ANSWER_SECONDS = 30.0
 POLL_SECONDS = 0.002
 
 
 class Forker:
-    """The harness's end of a template's channel."""
+    """The harness's end of a fork server's channel."""
 
     def __init__(self, channel: socket.socket) -> None:
         self._channel = channel
+        self._is_ready: bool | None = None
         channel.settimeout(ANSWER_SECONDS)
 
     def becomes_ready(self, limit: float, tick: Callable[[], None]) -> bool:
-        """If not, a worker that is started afresh will meet the same fault and report it."""
-        return readable(self._channel, limit, tick) and self._channel.recv(256) == b"true"
+        """Waits for its import. If that fails, a worker that starts afresh will report the fault."""
+        if self._is_ready is None:
+            self._is_ready = readable(self._channel, limit, tick) and self._channel.recv(256) == b"true"
+        return self._is_ready
 
     def fork(self, group: int, descriptors: Sequence[int]) -> "Forked":
         """Group 0 gives the worker one of its own."""
         return Forked(self, self.ask("fork", group, descriptors))
 
     def ask(self, request: str, number: int, descriptors: Sequence[int] = ()) -> Any:
-        """Raises OSError if the template is gone."""
+        """Raises OSError if the server is gone."""
         try:
             socket.send_fds(self._channel, [json.dumps([request, number]).encode()], descriptors)
             if answer := self._channel.recv(256):
@@ -50,44 +51,28 @@ class Forker:
         self._channel.close()
 
 
-class Template(Forker):
-    def __init__(self, command: Sequence[str], adapter: str, variables: Mapping[str, str], log: Path) -> None:
-        self._guardian = Guardian()
+class ForkServer(Forker):
+    def __init__(self, program: Sequence[str], adapter: str, variables: Mapping[str, str], log: Path) -> None:
+        """Starts it on importing the adapter, and does not wait for that."""
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         super().__init__(ours)
-        self._process: subprocess.Popen[bytes] | None = None
-        self._log = Log(log)
-        with theirs, suppress(OSError):
-            self._process = subprocess.Popen(
-                [*command, "template", adapter, str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                stdout=self._log.descriptor,
-                stderr=self._log.descriptor,
-                env=variables,
-                pass_fds=[theirs.fileno()],
-                process_group=self._guardian.group,
-            )
-
-    @property
-    def alive(self) -> bool:
-        return self._process is not None and self._process.poll() is None
+        self.process = Supervised(
+            afresh([*program, "fork-server", adapter], variables), log, [theirs.detach()]
+        )
 
     def close(self) -> None:
         super().close()
-        self._guardian.close()
-        if self._process:
-            self._process.wait()
-        self._log.close()
+        self.process.kill_group()
 
 
 class Forked:
-    """Behaves as Popen does, for a child that only the template can reap.
+    """Behaves as Popen does, for a child that only its fork server can reap.
 
     Its end is polled for, since conda-forge's Pythons and gVisor have no descriptors for processes.
     """
 
-    def __init__(self, template: Forker, pid: int) -> None:
-        self.pid, self._template = pid, template
+    def __init__(self, server: Forker, pid: int) -> None:
+        self.pid, self._server = pid, server
         self._code: int | None = None
         try:
             self._process = psutil.Process(pid)  # which never signals a later holder of the same id
@@ -108,16 +93,13 @@ class Forked:
                 time.sleep(POLL_SECONDS)
             self._code = -signal.SIGKILL
             with suppress(OSError):
-                self._code = int(self._template.ask("reap", self.pid))
+                self._code = int(self._server.ask("reap", self.pid))
         return self._code
 
     def send_signal(self, number: int) -> None:
         if self._code is None:
             with suppress(psutil.NoSuchProcess):
                 self._process.send_signal(number)
-
-    def kill(self) -> None:
-        self.send_signal(signal.SIGKILL)
 
     def _has_ended(self) -> bool:
         try:
