@@ -31,10 +31,12 @@ def stub() -> str:
     parts = [STUB_START]
     for name in studies():
         function = getattr(api, name)
-        parameters = [str(each).replace("'", "") for each in inspect.signature(function).parameters.values()]
+        parameters = [
+            str(entry).replace("'", "") for entry in inspect.signature(function).parameters.values()
+        ]
         if not parameters[0].startswith("*"):
             parameters.insert(1, "*")
-        unbroken = ", ".join(each.replace(" ", "\0") for each in parameters)
+        unbroken = ", ".join(text.replace(" ", "\0") for text in parameters)
         arguments = textwrap.indent(textwrap.fill(unbroken, 105), "    ").replace("\0", " ")
         summary = textwrap.indent(textwrap.fill(f'"""{function.__doc__.splitlines()[0]}"""', 106), "    ")
         parts.append(f"def {name}(\n{arguments},\n) -> Run:\n{summary}\n")
@@ -44,25 +46,22 @@ def stub() -> str:
 def reference() -> str:
     takers: dict[str, dict[tuple[str, ...], list[str]]] = {}
     for study in studies().values():
-        for option in (each for each in (*study.options, OUT, RESUME) if not each.ignored):
+        for option in (option for option in (*study.options, OUT, RESUME) if not option.ignored):
             flags = ", ".join(f"`{flag}`" for flag in (option.short, option.flag) if flag)
             if option.kind is not SWITCH:
                 flags = f"{flags[:-1]} {option.kind.metavar}`"
             link = f"[More]({option.see})." if option.see else ""
             meaning = " ".join(filter(None, [option.help, option.kind.limits, link]))
-            takers.setdefault(option.name, {}).setdefault(
-                (flags, option.described_default, meaning), []
-            ).append(study.name)
+            variants = takers.setdefault(option.name, {})
+            variants.setdefault((flags, option.described_default, meaning), []).append(study.name)
     lines = ["| Option | Commands | Default | Meaning |", "|---|---|---|---|"]
-    for (flags, default, meaning), names in (
-        each for variants in takers.values() for each in variants.items()
-    ):
+    for (flags, default, meaning), names in (row for rows in takers.values() for row in rows.items()):
         others = [name for name in studies() if name not in names]
         commands = (
             ", ".join(names) if len(others) > 2 else " but ".join(filter(None, ["all", " and ".join(others)]))
         )
         lines.append(
-            "| " + " | ".join(each.replace("|", "\\|") for each in (flags, commands, default, meaning)) + " |"
+            "| " + " | ".join(text.replace("|", "\\|") for text in (flags, commands, default, meaning)) + " |"
         )
     return TABLE.sub(lambda _: "\n".join(lines) + "\n\n", REFERENCE.read_text())
 

@@ -39,7 +39,7 @@ def doctor(
 
 
 def dry_run(*targets: Targets, **options: Any) -> list[dict[str, Any]]:
-    """The cells that `run` would start with, given the same arguments. Nothing is run or written."""
+    """Gives the cells that `run` would start with, given the same arguments. Nothing is run or written."""
     study = studies()["run"]
     with request_for(study, targets, options) as request:
         return [asdict(cell) for cell in study.plan(request).cells]

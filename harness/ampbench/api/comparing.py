@@ -58,7 +58,7 @@ class Merged:
 
     @property
     def summary(self) -> "pd.DataFrame":
-        """Every run's rows, with `run`, `machine`, `price_per_hour` and `cost_per_million`."""
+        """This has every run's rows, with `run`, `machine`, `price_per_hour` and `cost_per_million`."""
         from ampbench.report.overview.page import merged_summary
 
         return merged_summary(self.sources)
@@ -73,15 +73,8 @@ def compare(
     fail_numerics: bool = False,
 ) -> Comparison:
     """Does what `ampbench compare` does. A tripped gate does not raise: see `tripped`."""
-    limit = (
-        None if fail_slower is None else spelling.percentage("--fail-slower", fail_slower, may_be_zero=True)
-    )
-    allowance = None if drift is None else spelling.percentage("--drift", drift, may_be_zero=True)
-    memory = (
-        None
-        if fail_memory is None
-        else spelling.percentage("--fail-memory", fail_memory, may_be_zero=True, below=10_000)
-    )
+    limit, allowance = _percentage("--fail-slower", fail_slower), _percentage("--drift", drift)
+    memory = _percentage("--fail-memory", fail_memory, below=10_000)
     from ampbench.analysis import changes
     from ampbench.report.summary import change_row
 
@@ -89,12 +82,14 @@ def compare(
     for run in (before, after):
         if not run.complete:
             raise UsageError(f"{run.folder} is unfinished. Complete it with --resume first.")
-    found = changes.changes(
-        before.analysis, after.analysis, allowance, changes.Gates(limit, memory, fail_numerics)
-    )
-    return Comparison(
-        list(map(change_row, found)), changes.differences(before.stored, after.stored), limit, found
-    )
+    gates = changes.Gates(limit, memory, fail_numerics)
+    found = changes.changes(before.analysis, after.analysis, allowance, gates)
+    differences = changes.differences(before.stored, after.stored)
+    return Comparison(list(map(change_row, found)), differences, limit, found)
+
+
+def _percentage(flag: str, typed: float | str | None, below: int = 100) -> float | None:
+    return None if typed is None else spelling.percentage(flag, typed, may_be_zero=True, below=below)
 
 
 def merge(

@@ -27,18 +27,9 @@ def _table(name: str) -> "cached_property[pd.DataFrame]":
 class Run:
     """A stored run. Its tables hold the finished rounds."""
 
-    blocks, telemetry, workers, audits = (
-        _table("blocks"),
-        _table("telemetry"),
-        _table("workers"),
-        _table("audits"),
-    )
-    epochs, experiments, evaluations, paces = (
-        _table("epochs"),
-        _table("experiments"),
-        _table("evaluations"),
-        _table("paces"),
-    )
+    blocks, workers, audits = _table("blocks"), _table("workers"), _table("audits")
+    telemetry, epochs, paces = _table("telemetry"), _table("epochs"), _table("paces")
+    experiments, evaluations = _table("experiments"), _table("evaluations")
 
     def __init__(self, folder: Path) -> None:
         from ampbench.store.stored_run import StoredRun
@@ -57,49 +48,46 @@ class Run:
     def _show(self, results: "list[CellResult]") -> "View":
         from ampbench.report.wording.commands import Commands
 
-        commands = Commands(
-            self.stored.manifest, {name: (each.argument, *each.options) for name, each in studies().items()}
-        )
-        return self._study.show(self.analysis, results, commands)
+        options = {name: (study.argument, *study.options) for name, study in studies().items()}
+        return self._study.show(self.analysis, results, Commands(self.stored.manifest, options))
 
     @cached_property
     def summary(self) -> "pd.DataFrame":
-        """One row a cell."""
+        """The summary has one row for each configuration."""
         return self.view.summary.copy()
 
     @property
     def answers(self) -> "list[Answer]":
-        """One for each comparison; its `lead.advice` is the answer in a sentence."""
+        """There is one for each comparison; its `lead.advice` is the answer in a sentence."""
         return self.source.answers
 
     @cached_property
     def source(self) -> "Source":
-        """As a report of several runs takes it."""
+        """This is the run as a report of several takes it."""
         from ampbench.report.overview.machines import Source
 
         return Source(1, self.view)
 
     @property
     def tuning(self) -> dict[str, Any] | None:
-        """What `tune` found, as its --json gives it."""
+        """This is what `tune` found, as its --json gives it."""
         return self.analysis.products.get("tuning")
 
     @property
     def recipe(self) -> dict[str, Any] | None:
-        """The contents of recipe.json, if `tune` found one that holds."""
+        """These are the contents of recipe.json, if `tune` found one that holds."""
         return self.analysis.products.get("recipe")
 
     def only(self, text: str) -> "Run":
-        """With the summary cut to the comparisons whose id holds this text, or is it."""
+        """Gives the run with its summary cut to the comparisons whose id holds this text, or is it."""
         shown = self.view.shown
-        chosen = [each for each in shown if each.cell.comparison_id == text]
-        if not (chosen := chosen or [each for each in shown if text.lower() in each.cell.comparison_id]):
-            raise UsageError(
-                f"No comparison's id holds {text!r}. They look like {shown[0].cell.comparison_id}."
-            )
+        ids = [result.cell.comparison_id for result in shown]
+        if not (wanted := {text} if text in ids else {name for name in ids if text.lower() in name}):
+            raise UsageError(f"No comparison's id holds {text!r}. They look like {ids[0]}.")
+        chosen = [result for result in shown if result.cell.comparison_id in wanted]
         part = copy.copy(self)
         vars(part).pop("source", None)
-        part.summary = self.summary[self.summary["cell_id"].isin([each.cell.cell_id for each in chosen])]
+        part.summary = self.summary[self.summary["cell_id"].isin([kept.cell.cell_id for kept in chosen])]
         part.view, part._partial = self._show(chosen), True
         return part
 

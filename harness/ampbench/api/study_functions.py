@@ -9,7 +9,7 @@ from typing import Any
 
 from ampbench.api.stored import Run
 from ampbench.errors import TaskError, UsageError
-from ampbench.options import kinds
+from ampbench.options import kinds, spelling
 from ampbench.options.folder import OUT, RESUME
 from ampbench.options.option import Option
 from ampbench.options.request import Request
@@ -48,17 +48,16 @@ def function_for(study: Study) -> Callable[..., Run]:
 
 
 def _parameter(option: Option[Any]) -> Parameter:
-    if option.kind is kinds.SWITCH:
-        return Parameter(option.name, Parameter.KEYWORD_ONLY, default=False, annotation="bool")
-    return Parameter(
-        option.name, Parameter.KEYWORD_ONLY, default=None, annotation=f"{option.kind.annotation} | None"
+    default, kind = (
+        (False, "bool") if option.kind is kinds.SWITCH else (None, f"{option.kind.annotation} | None")
     )
+    return Parameter(option.name, Parameter.KEYWORD_ONLY, default=default, annotation=kind)
 
 
 @contextmanager
 def request_for(study: Study, positional: Sequence[Any], values: dict[str, Any]) -> Iterator[Request]:
     """Tasks and functions among the targets are kept for the workers while it lasts."""
-    flat = [item for each in positional for item in (each if isinstance(each, (list, tuple)) else [each])]
+    flat = [item for given in positional for item in spelling.as_list(given)]
     if idle := [option.name for option in study.options if option.ignored and values.get(option.name)]:
         warnings.warn(f"{study.name} makes no use of {', '.join(idle)}.", stacklevel=5)
     with live_targets.named(flat, _batch_size) as targets:

@@ -2,15 +2,12 @@
 
 import signal
 import sys
-from typing import Annotated
 
 import typer
 
-from ampbench.cli.compare import compare_command
-from ampbench.cli.doctor import doctor_command
 from ampbench.cli.env import env_app
-from ampbench.cli.list import list_command
-from ampbench.cli.report import report_command
+from ampbench.cli.machine import doctor_command, list_command
+from ampbench.cli.stored_runs import compare_command, report_command
 from ampbench.cli.study_commands import command_for, parser_for
 from ampbench.errors import UsageError
 from ampbench.masking import masked
@@ -42,9 +39,9 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
-    ] = False,
+    version: bool = typer.Option(
+        False, "--version", callback=_print_version, is_eager=True, help="Print the version."
+    ),
 ) -> None:
     """Benchmark mixed precision (AMP) against fp32."""
 

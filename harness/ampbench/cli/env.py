@@ -1,14 +1,17 @@
+"""`ampbench env`: the environments that ampbench makes for frameworks."""
+
+# ruff: noqa: B008 (typer reads each flag from its parameter's default)
 import json
 import sys
-from typing import Annotated
 
 import typer
 
-from ampbench import figures
-from ampbench.cli import options
+from ampbench import figures, plugins
+from ampbench.cli.options import JSON, argument, flag_for, option
 from ampbench.errors import UsageError
-from ampbench.options import shared_options
+from ampbench.options import shared_options, spelling
 from ampbench.options.declared.devices import ONE_DEVICE
+from ampbench.options.request import Request
 from ampbench.text import printable, without_home
 
 env_app = typer.Typer(
@@ -17,7 +20,7 @@ env_app = typer.Typer(
 
 
 @env_app.command("list")
-def list_environments(as_json: options.Json = False) -> None:
+def list_environments(as_json: bool = JSON) -> None:
     """List the environments that ampbench has made."""
     from ampbench.report.console import Grid, make_console, print_grid
     from ampbench.runner import environments
@@ -26,7 +29,7 @@ def list_environments(as_json: options.Json = False) -> None:
     if as_json:
         print(json.dumps(found, indent=1))
     elif found:
-        lines = [[each["name"], figures.size(each["bytes"]), without_home(each["python"])] for each in found]
+        lines = [[row["name"], figures.size(row["bytes"]), without_home(row["python"])] for row in found]
         print_grid(make_console(), Grid(["Environment", "Size", "Interpreter"], lines), numbers=False)
     else:
         print("No environment has been made yet. ampbench run makes one when it needs one.")
@@ -34,22 +37,14 @@ def list_environments(as_json: options.Json = False) -> None:
 
 @env_app.command("create")
 def create_environments(
-    frameworks: Annotated[list[str], typer.Argument(metavar="FRAMEWORK...", help="Names, or all.")],
-    device: Annotated[str | None, options.flag_for(ONE_DEVICE)] = None,
-    cuda: Annotated[
-        int | None,
-        options.option("--cuda", metavar="12|13", help="For a GPU that is not here, as in an image's build."),
-    ] = None,
-    extras: Annotated[
-        list[str] | None,
-        options.option("--with", metavar="NAME,...", help="Add what these need: timm, hf, fp8, int8."),
-    ] = None,
+    frameworks: list[str] = argument("FRAMEWORK...", "Names, or all."),
+    device: str | None = flag_for(ONE_DEVICE),
+    cuda: int | None = option("--cuda", "12|13", "For a GPU that is not here, as in an image's build."),
+    extras: list[str] | None = option("--with", "NAME,...", "Add what these need: timm, hf, fp8, int8."),
 ) -> None:
     """Make environments ahead of a run, and print their interpreters."""
-    from ampbench import plugins
     from ampbench.devices.nvidia.cards import any_card
     from ampbench.devices.selection import select_device
-    from ampbench.options.request import Request
     from ampbench.plan.interpreters import frameworks_asked, why_not_installable
     from ampbench.runner import environments
     from ampbench.runner.progress import Progress
@@ -59,19 +54,17 @@ def create_environments(
         raise UsageError("--cuda takes 12 or 13, in place of --device.")
     chosen = any_card(cuda) if cuda else select_device(request[ONE_DEVICE])[0]
     needs = {name: _packages(name, extras or []) for name in frameworks_asked(request)}
-    for engine in (plugins.frameworks[name] for name in list(needs)):
+    for engine in (plugins.frameworks[name] for name in needs):
         if engine.takes_onnx and engine.baseline in needs:  # so that an export needs no network
-            needs[engine.baseline] = sorted(
-                {*needs[engine.baseline], *plugins.frameworks[engine.baseline].export_packages}
-            )
+            needs[engine.baseline].update(plugins.frameworks[engine.baseline].export_packages)
     failed = False
-    for name in frameworks_asked(request):
+    for name, packages in needs.items():
         wheels = plugins.frameworks[name].wheels
         try:
             if (reason := why_not_installable(name, chosen)) or not wheels:
                 raise environments.InstallError(reason)
             with Progress(quiet=False) as progress:
-                made = environments.ensure(name, wheels(chosen), needs[name], progress)
+                made = environments.ensure(name, wheels(chosen), sorted(packages), progress)
             print(f"{name}={made.python}")
         except environments.InstallError as error:
             print(printable(f"Error: {name}: {error}"), file=sys.stderr)
@@ -79,41 +72,29 @@ def create_environments(
     raise typer.Exit(failed)
 
 
-def _packages(framework: str, typed: list[str]) -> list[str]:
-    from ampbench import plugins
-    from ampbench.options import spelling
-
+def _packages(framework: str, typed: list[str]) -> set[str]:
+    """Gives what these workloads and precisions need beside the framework."""
     needs = {
-        name: each.packages.get(framework, ()) for name, each in plugins.workloads.items() if each.packages
+        name: work.packages.get(framework, ()) for name, work in plugins.workloads.items() if work.packages
     }
     for name, description in plugins.frameworks.items():
-        needs |= {
-            each.name: each.packages if name == framework else ()
-            for each in description.precisions
-            if each.packages
-        }
-    return sorted(
-        {
-            package
-            for name in spelling.split(typed)
-            for package in needs[spelling.choose("extra", name, needs)]
-        }
-    )
+        for precision in (precision for precision in description.precisions if precision.packages):
+            needs[precision.name] = precision.packages if name == framework else ()
+    return {
+        package for name in spelling.split(typed) for package in needs[spelling.choose("extra", name, needs)]
+    }
 
 
 @env_app.command("remove")
-def remove_environments(
-    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="Environments, frameworks, or all.")],
-) -> None:
+def remove_environments(names: list[str] = argument("NAME...", "Environments, frameworks, or all.")) -> None:
     """Remove environments. A later run makes them again."""
-    from ampbench.options import spelling
     from ampbench.runner import environments
 
     found = environments.existing()
     if not found:
         raise UsageError("There is no environment to remove.")
-    aliases = {each: (each.folder.name, each.framework, "all") for each in found}
-    choices = dict.fromkeys(alias for each in aliases.values() for alias in each)
+    aliases = {made: (made.folder.name, made.framework, "all") for made in found}
+    choices = dict.fromkeys(alias for made in found for alias in aliases[made])
     wanted = {spelling.choose("environment", typed, choices) for typed in spelling.split(names)}
     for environment in found:
         if wanted & set(aliases[environment]):

@@ -6,15 +6,16 @@ from collections.abc import Callable
 from dataclasses import asdict
 from inspect import Parameter, Signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
 import typer
 from typer.core import TyperCommand
 
 from ampbench import api
-from ampbench.cli.options import DryRun, Json, flag_for
+from ampbench.cli.options import JSON, argument, flag_for, switch
 from ampbench.options.folder import OUT, RESUME
 from ampbench.options.kinds import SWITCH
+from ampbench.options.option import Option
 from ampbench.options.scripts import MODULE
 from ampbench.plan.cell import Cell
 from ampbench.studies.study import Study
@@ -48,10 +49,8 @@ def command_for(study: Study) -> Callable[..., None]:
         given = {name: value for name, value in flags.items() if value not in (None, [])}
         words = [positional] if isinstance(positional, str) else positional or []
         if dry_run:
-            request = study.request(
-                words, **{name: given[name] for name in given if name not in (OUT.name, RESUME.name)}
-            )
-            _list_cells(study.plan(request).cells, as_json)
+            planned = {name: value for name, value in given.items() if name not in (OUT.name, RESUME.name)}
+            _list_cells(study.plan(study.request(words, **planned)).cells, as_json)
         else:
             raise typer.Exit(_carry_out(study, words, given, as_json))
 
@@ -59,31 +58,28 @@ def command_for(study: Study) -> Callable[..., None]:
     metavar = first.kind.metavar
     if first.required:
         metavar = metavar.replace("[", "").replace("]", "").removesuffix("" if first.kind.repeats else "...")
-    argument = typer.Argument(
-        metavar=metavar, help=first.help if first.required else first.description, show_default=False
-    )
-    absent = Parameter.empty if first.required else None
-    typed: dict[str, tuple[Any, Any]] = {
-        "positional": (Annotated[_as_typed(first.kind.repeats), argument], absent)
-    }
-    for each in (each for each in (*study.options, OUT, RESUME) if not each.ignored):
-        kind, default = (bool, False) if each.kind is SWITCH else (_as_typed(each.kind.repeats), None)
-        typed[each.name] = Annotated[kind, flag_for(each)], default
-    typed |= {"dry_run": (DryRun, False), "as_json": (Json, False)}
+    positional = argument(metavar, first.help if first.required else first.description, first.required)
+    taken = [option for option in (*study.options, OUT, RESUME) if not option.ignored]
     parameters = [
-        Parameter(name, Parameter.KEYWORD_ONLY, annotation=kind, default=value)
-        for name, (kind, value) in typed.items()
+        _parameter("positional", _as_typed(first), positional),
+        *(_parameter(option.name, _as_typed(option), flag_for(option)) for option in taken),
+        _parameter("dry_run", bool, switch("--dry-run", "List the configurations, and run nothing.")),
+        _parameter("as_json", bool, JSON),
     ]
     command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
-    command.__annotations__ = {each.name: each.annotation for each in parameters}
-    command.__doc__ = (
-        f"{study.summary} Exits with 1 if {study.fails_if}." if study.fails_if else study.summary
-    )
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    command.__doc__ = study.summary + (f" Exits with 1 if {study.fails_if}." if study.fails_if else "")
     return command
 
 
-def _as_typed(repeats: bool) -> Any:
-    return list[str] | None if repeats else str | None
+def _parameter(name: str, kind: Any, declared: Any) -> Parameter:
+    return Parameter(name, Parameter.KEYWORD_ONLY, annotation=kind, default=declared)
+
+
+def _as_typed(option: Option[Any]) -> Any:
+    if option.kind is SWITCH:
+        return bool
+    return list[str] | None if option.kind.repeats else str | None
 
 
 def _carry_out(study: Study, positional: list[str], flags: dict[str, Any], as_json: bool) -> int:
@@ -136,10 +132,8 @@ def _list_cells(cells: tuple[Cell, ...], as_json: bool) -> None:
 
 
 def _line(cell: Cell) -> list[str]:
-    devices, details = (
-        ",".join(dict.fromkeys(cell.devices or [cell.device])),
-        assignments(cell.shape | cell.options),
-    )
+    devices = ",".join(dict.fromkeys(cell.devices or [cell.device]))
+    details = assignments(cell.shape | cell.options)
     if cell.ranks > 1:
         devices += f", {cell.ranks} ranks"
     if cell.unsupported:

@@ -39,7 +39,7 @@ def choice(choices: Iterable[str]) -> Kind[str]:
 
 
 def several(kind: Kind[Value]) -> Kind[tuple[Value, ...]]:
-    """A list, which may be written with commas, as repeated flags or as a Python sequence."""
+    """Reads a list, which may be written with commas, as repeated flags or as a Python sequence."""
 
     def read(flag: str, typed: object) -> tuple[Value, ...]:
         if not (items := spelling.split(typed)):

@@ -56,15 +56,15 @@ class Option(Generic[Value]):
         return " ".join(filter(None, [self.help, self.kind.limits, default]))
 
     def words(self, value: Value) -> list[str]:
-        """How a command gives this value."""
+        """Writes this value as a command gives it."""
         if self.kind is SWITCH:
             return [self.flag]
-        return [word for each in self.kind.words(value) for word in (self.short or self.flag, each)]
+        return [word for text in self.kind.words(value) for word in (self.short or self.flag, text)]
 
     def changed(self, **changes: Any) -> "Option[Value]":
-        """The same option as one study takes it, such as with another default."""
+        """Gives the same option as one study takes it, such as with another default."""
         return replace(self, **changes)
 
     def only_once(self, **changes: Any) -> "Option[Value]":
-        """For a study that takes one value where others take a list."""
+        """Gives it for a study that takes one value where others take a list."""
         return replace(self, kind=replace(self.kind, repeats=False), **changes)

@@ -33,22 +33,21 @@ class Request:
         return value
 
     def value(self, option: Option[Value]) -> Value:
-        """Of an option that has a default."""
+        """Reads an option that has a default, and so is never None."""
         value = self[option]
         assert value is not None
         return value
 
     def changed(self, **values: Any) -> "Request":
-        """With these values read and set. None unsets an option."""
+        """Gives the request with these values read and set. None unsets an option."""
         given = dict(self.given)
         for name, typed in values.items():
             option = self._option(name)
             value = None if typed is None else option.kind.read(option.flag, typed)
             value = masked_value(name, value) if option.may_hold_secrets else value
             given[name] = None if option.ignored or value is False or value == () else value
-        return replace(
-            self, given={name: given[name] for name in self.options if given.get(name) is not None}
-        )
+        in_order = {name: given[name] for name in self.options if given.get(name) is not None}
+        return replace(self, given=in_order)
 
     def for_workload(self, name: str) -> "Request":
         return self.changed(**self.overrides.get(name, {}))
@@ -60,20 +59,17 @@ class Request:
         return ((self.options[name], value) for name, value in self.given.items())
 
     def shareable(self) -> "Request":
-        """As a run folder stores it."""
-        private = {
-            option.name: list(map(anonymous, value)) for option, value in self.items() if option.private
-        }
-        return self.changed(**private)
+        """Gives the request as a run folder stores it."""
+        private = (option.name for option, _ in self.items() if option.private)
+        return self.changed(**{name: list(map(anonymous, self.given[name])) for name in private})
 
     def with_option(self, option: Option[Value], value: Value) -> "Request":
-        """For one that says how a request is carried out, such as --out, and so is not among its own."""
-        return replace(
-            self, options={**self.options, option.name: option}, given={**self.given, option.name: value}
-        )
+        """Adds one that says how a request is carried out, such as --out, and so is not among its own."""
+        options = {**self.options, option.name: option}
+        return replace(self, options=options, given={**self.given, option.name: value})
 
     def command(self, study: str) -> str:
-        """The shell command that makes this request. Every command that ampbench shows is written here."""
+        """Writes the shell command that makes this request. Every command that is shown comes from here."""
         argument = next(iter(self.options.values()))
         words, last = ["ampbench", study, *argument.kind.words(self.given.get(argument.name, ()))], []
         for option, value in self.items():

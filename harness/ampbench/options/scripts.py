@@ -21,17 +21,13 @@ def _module(flag: str, typed: object) -> str:
 def _arguments(flag: str, value: Any) -> tuple[str, ...]:
     if not isinstance(value, (list, tuple)):
         raise UsageError("script_args takes a list, with an item for each argument.")
-    return tuple(os.fspath(each) if isinstance(each, os.PathLike) else str(each) for each in value)
+    return tuple(os.fspath(word) if isinstance(word, os.PathLike) else str(word) for word in value)
 
 
 MODULE = Option(
-    "module",
-    Kind(_module, "NAME"),
-    "Run this module as a script, as python -m does.",
-    see=PAGE,
-    in_suites=False,
-    handed_on=False,
-)
+    "module", Kind(_module, "NAME"), "Run this module as a script, as python -m does.", see=PAGE,
+    in_suites=False, handed_on=False,
+)  # fmt: skip
 SCRIPT_ARGS = Option(
     "script_args", Kind(_arguments, "ARG", "Sequence[object]", repeats=True, words=list),
     "An argument for the script. Everything after -- is one.", see=PAGE, in_suites=False, trailing=True,

@@ -5,6 +5,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable
+from typing import Any
 
 from ampbench.errors import UsageError
 from ampbench.protocols.workload import ShapeValue
@@ -37,14 +38,18 @@ SYNONYMS = {
 }
 
 
+def as_list(value: Any) -> list[Any]:
+    """A value that stands alone is a list of one."""
+    return list(value) if isinstance(value, (list, tuple)) else [value]
+
+
 def split(value: object) -> list[str]:
-    """The items of "a, b", of ["a", "b"] or of ["a,b", "c"]."""
-    parts = value if isinstance(value, (list, tuple)) else [value]
-    return [item.strip() for part in parts for item in str(part).split(",") if item.strip()]
+    """Gives the items of "a, b", of ["a", "b"] or of ["a,b", "c"]."""
+    return [item.strip() for part in as_list(value) for item in str(part).split(",") if item.strip()]
 
 
 def choose(what: str, typed: str, choices: Iterable[str], hint: str = "") -> str:
-    """The choice that was meant, whatever its case and punctuation."""
+    """Gives the choice that was meant, whatever its case and punctuation."""
     choices = list(choices)
     if typed in choices:
         return typed
@@ -60,6 +65,11 @@ def choose(what: str, typed: str, choices: Iterable[str], hint: str = "") -> str
 
 def canonical(typed: str) -> str:
     return SYNONYMS.get(_key(typed), _key(typed))
+
+
+def is_among(name: str, typed: Iterable[str] | None) -> bool:
+    """Whether any of the typed names means this one."""
+    return canonical(name) in map(canonical, typed or ())
 
 
 def whole_number(what: str, typed: object, most: int, least: int = 1) -> int:

@@ -20,7 +20,7 @@ ALIASES = {"target": "workload", "model": "workload", "batch": "batch_size", "ex
 
 
 def apply_suite(request: Request) -> Request:
-    """The request with the suite's values wherever no flag was given."""
+    """Gives the request with the suite's values wherever no flag was given."""
     if (name := request[SUITE]) is None:
         return request
     path = _find(name)
@@ -61,7 +61,7 @@ def _read(path: Path) -> dict[str, Any]:
 def _apply(request: Request, document: dict[str, Any], folder: Path) -> Request:
     blank = Request(request.options)
     options = [
-        option for option in request.options.values() if option.in_suites and option.name != TARGETS.name
+        option for name, option in request.options.items() if option.in_suites and name != TARGETS.name
     ]
     values = _table(document, ("workload", *(option.name for option in options), "override", "exclude"))
     by_workload, rules = values.pop("override", {}), values.pop("exclude", [])
@@ -83,23 +83,21 @@ def _apply(request: Request, document: dict[str, Any], folder: Path) -> Request:
         unflagged = {key: value for key, value in changes.given.items() if key not in request.given}
         overrides[name] = unflagged | {SHAPE.name: shape or None}
     keys = ("workload", *(axis for axis in axes if axis != SHAPE.name), "ranks")
-    tables = (_table(table, keys) for table in (rules if isinstance(rules, list) else [rules]))
+    tables = (_table(table, keys) for table in spelling.as_list(rules))
     exclusions = tuple(_exclusion(table, blank, folder, listed) for table in tables)
     return replace(merged, overrides=overrides, exclusions=exclusions)
 
 
 def _table(table: object, keys: Iterable[str]) -> dict[str, Any]:
-    """With each key under its own name, however it was spelt. A plural means the same."""
+    """Gives it with each key under its own name, however it was spelt. A plural means the same."""
     if not isinstance(table, dict):
         raise UsageError(f"expected a table of keys and values, not {table!r}.")
-    names = {key: key for key in keys}
-    names |= {alias: key for alias, key in ALIASES.items() if key in names}
+    own = {key: key for key in keys}
+    names = own | {alias: key for alias, key in ALIASES.items() if key in own}
     spelt = {spelling.canonical(name + ending): key for name, key in names.items() for ending in ("s", "")}
     found: dict[str, Any] = {}
     for typed, value in table.items():
-        key = spelt.get(spelling.canonical(typed)) or spelling.choose(
-            "key", typed, dict.fromkeys(names.values())
-        )
+        key = spelt.get(spelling.canonical(typed)) or spelling.choose("key", typed, own)
         if key in found:
             raise UsageError(f"{key} is given twice.")
         found[key] = value
@@ -134,6 +132,6 @@ def _exclusion(values: dict[str, Any], blank: Request, folder: Path, listed: tup
         known = {precision.name: None for precisions in offered for precision in precisions[1:]}
         hint = " (the baseline cannot be excluded)"
         rule["precision"] = tuple(
-            spelling.choose("precision", typed, known, hint) for typed in rule["precision"]
+            spelling.choose("precision", name, known, hint) for name in rule["precision"]
         )
     return rule

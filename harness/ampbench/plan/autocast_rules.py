@@ -46,8 +46,7 @@ def _cell_under(cell: Cell, plan: Plan, rules: str) -> Cell:
         return replace(cell, autocast_rules=rules)
     if rules in framework.imitates:
         raise UsageError(f"--as {rules} cannot take --compile, since the compiled code would be the CPU's.")
-    reason = f"ampbench has no --as {rules} for {framework.title}. Check it without --as."
-    return replace(cell, unsupported=cell.unsupported or reason)
+    return cell.refused(f"ampbench has no --as {rules} for {framework.title}. Check it without --as.")
 
 
 AS = Option(

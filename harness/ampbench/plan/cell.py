@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
+from ampbench.errors import Unsupported
 from ampbench.messages.outcome import Outcome
 from ampbench.messages.scripts import OWN
 from ampbench.protocols.device import Device
@@ -13,6 +14,7 @@ from ampbench.protocols.workload import ShapeValue
 from ampbench.text import slug
 
 Role = Literal["baseline", "control", "reference", "candidate"]
+Refusal = Unsupported | str | None  # why a cell cannot run, if it cannot
 # These are the stages that shared code knows. A study may name others.
 SEARCH = "search"  # gets one round and no audit, and only guides the plan
 SPLIT = "split"  # is timed, and not audited, to split another cell's gain into factors
@@ -146,7 +148,7 @@ class Cell:
 
     @property
     def unit(self) -> str:
-        """What its throughput counts."""
+        """Its throughput counts these."""
         return "steps" if self.arguments.get("counts_steps") else "samples"
 
     @property
@@ -174,12 +176,18 @@ class Cell:
         """Whether it is meant to win by its precision. The baseline with compressed gradients is not."""
         return self.role == "candidate" and self.uncompressed_id != self.baseline_id
 
+    def refused(self, reason: Refusal) -> "Cell":
+        """Marks it as unsupported, if there is a reason and it has none yet."""
+        if self.unsupported or not reason:
+            return self
+        return replace(self, unsupported=str(reason), finding=getattr(reason, "finding", None))
+
     def in_one_worker(self) -> "Cell":
         return replace(self, devices=[], ranks=1)
 
     @property
     def title(self) -> str:
-        """The progress bar's label for this cell's comparison."""
+        """The progress bar shows this for the cell's comparison."""
         details = [self.environment, self.mode]
         if self.stage:
             details.append(f"batch {self.batch_size}" if self.guides_search else self.stage)
@@ -256,6 +264,11 @@ class Plan:
 
     def rounds_of(self, comparison_id: str) -> int:
         return self.more_rounds.get(comparison_id, self.rounds)
+
+    def with_cells(self, old: list[Cell], new: list[Cell]) -> "Plan":
+        """Puts the new cells in the place of one comparison's."""
+        first = self.cells.index(old[0])
+        return replace(self, cells=(*self.cells[:first], *new, *self.cells[first + len(old) :]))
 
     def comparison_of(self, cell: Cell) -> list[Cell]:
         return [other for other in self.cells if other.comparison_id == cell.comparison_id]

@@ -1,12 +1,13 @@
-"""Makes a comparison's cells, and the variations on them that studies need."""
+"""Makes a comparison's cells, each with the reason why it cannot run, if it has one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from ampbench import plugins
-from ampbench.errors import Unsupported
-from ampbench.plan.cell import CONCURRENT, Cell, Interpreter, Plan, Role
+from ampbench.options.declared.work import CONTROL
+from ampbench.options.request import Request
+from ampbench.plan.cell import CONCURRENT, Cell, Interpreter, Plan, Refusal, Role
 from ampbench.plan.interpreters import why_not_installable
 from ampbench.plan.placement import Placement
 from ampbench.plan.targets import ChosenTarget
@@ -37,82 +38,67 @@ class Comparison:
     """What the cells of one comparison have in common."""
 
     target: ChosenTarget
+    request: Request  # as a suite overrides it for the target
     runtimes: tuple[Runtime, ...]  # several if engines share a baseline
     baseline_runtime: Runtime  # among them, unless all are measured against another framework
     placement: Placement
     mode: str
     size: Size
-    options: dict[str, ShapeValue] = field(default_factory=dict)
+    options: dict[str, ShapeValue]
 
     @property
     def device(self) -> Device:
         return self.placement.devices[0]
 
-    def facts(self, runtime: Runtime) -> dict[str, object]:
-        """What a suite's exclusions go by."""
-        named = {
-            "workload": self.target.name,
-            "framework": runtime.interpreter.framework,
-            "mode": self.mode,
-        }
-        return {
-            **named,
-            "batch_size": self.size.batch_size,
-            "ranks": self.placement.ranks_a_node,
-            **self.options,
-        }
+    def is_excluded(self, runtime: Runtime, **more: str) -> bool:
+        """Whether a suite excludes it, in this runtime and with these further facts."""
+        named = {"workload": self.target.name, "framework": runtime.interpreter.framework, "mode": self.mode}
+        sizes = {"batch_size": self.size.batch_size, "ranks": self.placement.ranks_a_node}
+        return self.request.excludes({**named, **sizes, **self.options, **more})
+
+    def after_exclusions(self) -> "Comparison | None":
+        kept = tuple(runtime for runtime in self.runtimes if not self.is_excluded(runtime))
+        return replace(self, runtimes=kept) if kept else None
 
     def offered_by(self, runtime: Runtime) -> tuple[Precision, ...]:
         return self.target.workload.precisions or runtime.framework.precisions
 
 
-def cells_of(
-    number: int, comparison: Comparison, wanted: list[tuple[Runtime, Precision]], control: bool
-) -> list[Cell]:
+def cells_of(number: int, comparison: Comparison, wanted: list[tuple[Runtime, Precision]]) -> list[Cell]:
     # The number keeps ids apart where two names have the same slug.
-    name, environment = (
-        slug(comparison.target.name.rpartition("/")[2]),
-        slug(comparison.runtimes[0].environment),
-    )
+    name = slug(comparison.target.name.rpartition("/")[2])
+    environment = slug(comparison.runtimes[0].environment)
     comparison_id = f"{number}-{name}-{environment}-{comparison.mode}-b{comparison.size.batch_size}"
     if comparison.placement.label:
         comparison_id += f"-{slug(comparison.placement.label)}"
     first = comparison.offered_by(comparison.baseline_runtime)[0]
     cells = [_cell(comparison, comparison.baseline_runtime, first, "baseline")]
-    if control:
+    if comparison.request[CONTROL]:
         cells.append(replace(cells[0], cell_id="control", precision="control", role="control"))
-    for runtime, each in wanted:
+    for runtime, precision in wanted:
         is_elsewhere = runtime != comparison.baseline_runtime
-        if each.name != first.name or is_elsewhere:
-            role: Role = "reference" if each.reference and not is_elsewhere else "candidate"
-            cells.append(_cell(comparison, runtime, each, role))
+        if precision.name != first.name or is_elsewhere:
+            role: Role = "reference" if precision.reference and not is_elsewhere else "candidate"
+            cells.append(_cell(comparison, runtime, precision, role))
     reference_id = next((cell.cell_id for cell in cells if cell.role == "reference"), None)
     linked = [
-        replace(
-            cell,
-            baseline_id=cells[0].cell_id,
-            reference_id=reference_id if cell.role == "candidate" else None,
-        )
-        for cell in cells
+        replace(cell, reference_id=reference_id) if cell.role == "candidate" else cell for cell in cells
     ]
     return regrouped(linked, comparison_id)
 
 
 def _cell(comparison: Comparison, runtime: Runtime, precision: Precision, role: Role) -> Cell:
-    """With an id that holds only within its comparison."""
-    workload, placement, framework = (
-        comparison.target.workload,
-        comparison.placement,
-        runtime.interpreter.framework,
-    )
+    """Its ids hold only within its comparison."""
+    workload, placement = comparison.target.workload, comparison.placement
+    framework = runtime.interpreter.framework
     arguments, binding = dict(workload.arguments), comparison.device.binding(framework)
     if workload.precisions and binding:
         arguments |= {"precision": precision.name, "device": binding.name}
     variant = "" if runtime == comparison.baseline_runtime else framework
-    return Cell(
+    cell = Cell(
         cell_id=precision.name + variant,
         comparison_id="",
-        baseline_id="",
+        baseline_id=comparison.offered_by(comparison.baseline_runtime)[0].name,
         reference_id=None,
         role=role,
         workload=anonymous(comparison.target.name),
@@ -135,8 +121,8 @@ def _cell(comparison: Comparison, runtime: Runtime, precision: Precision, role: 
         comm_precision=UNCOMPRESSED if placement.ranks > 1 else "",
         fresh=workload.fresh,
         options=dict(comparison.options),
-        **_refusal(_why_unsupported(comparison, runtime, precision)),
     )
+    return cell.refused(_why_unsupported(comparison, runtime, precision))
 
 
 def why_not_on(device: Device, number_format: str, definition: Format | None) -> str | None:
@@ -147,44 +133,23 @@ def why_not_on(device: Device, number_format: str, definition: Format | None) ->
 
 
 def with_recipe(plain: Cell, keep_fp32: list[str]) -> Cell:
-    foreign = (
-        "A recipe is for the modules of a PyTorch model."
-        if plain.framework != "torch" or not plain.audited
-        else None
-    )
-    return replace(
-        plain,
-        cell_id=f"{plain.comparison_id}-recipe",
-        precision="recipe",
-        keep_fp32=keep_fp32,
-        unsupported=plain.unsupported or foreign,
-    )
-
-
-def compressed(plain: Cell, comm_precision: str) -> Cell:
-    return replace(
-        plain,
-        cell_id=f"{plain.cell_id}-{comm_precision}-comm",
-        role="candidate",
-        reference_id=None,
-        variant=f"{comm_precision} comm",
-        comm_precision=comm_precision,
-        uncompressed_id=plain.cell_id,
-    )
+    if plain.framework != "torch" or not plain.audited:
+        plain = plain.refused("A recipe is for the modules of a PyTorch model.")
+    return replace(plain, cell_id=f"{plain.comparison_id}-recipe", precision="recipe", keep_fp32=keep_fp32)
 
 
 def on_devices(cell: Cell, names: list[str], plan: Plan) -> Cell:
-    """A cell that was planned for a kind of device, now that each of its workers' is known."""
+    """Places a cell that was planned for a kind of device, now that each worker's device is known."""
     devices, interpreter = [plan.devices[name] for name in names], plan.interpreters[cell.environment]
     refusal = _device_refusal(devices, interpreter, cell.format, plan.format_of(cell), cell.ranks)
     placed = replace(cell, device=names[0], devices=names if cell.ranks > 1 else [])
     if "device" in cell.arguments and (binding := devices[0].binding(cell.framework)):
         placed = replace(placed, arguments=cell.arguments | {"device": binding.name})
-    return placed if cell.unsupported else replace(placed, **_refusal(refusal))
+    return placed.refused(refusal)
 
 
 def regrouped(cells: list[Cell], comparison_id: str) -> list[Cell]:
-    """The cells as a comparison of their own."""
+    """Gives the cells as a comparison of their own."""
     ids = {cell.cell_id: f"{comparison_id}-{slug(cell.precision + ' ' + cell.variant)}" for cell in cells}
     return [
         replace(
@@ -198,14 +163,7 @@ def regrouped(cells: list[Cell], comparison_id: str) -> list[Cell]:
     ]
 
 
-def _refusal(reason: Unsupported | str | None) -> dict[str, Any]:
-    finding = reason.finding if isinstance(reason, Unsupported) else None
-    return {"unsupported": reason and str(reason), "finding": finding}
-
-
-def _why_unsupported(
-    comparison: Comparison, runtime: Runtime, precision: Precision
-) -> Unsupported | str | None:
+def _why_unsupported(comparison: Comparison, runtime: Runtime, precision: Precision) -> Refusal:
     target, framework, placement = comparison.target, runtime.framework, comparison.placement
     if comparison.baseline_runtime.interpreter.framework not in target.workload.builders:
         return f"{target.name} is not written for {comparison.baseline_runtime.framework.title}."
@@ -213,7 +171,7 @@ def _why_unsupported(
         if comparison.mode not in modes:
             hint = " It is for hf:NAME and your own PyTorch model." if comparison.mode == "generate" else ""
             return f"{owner} has no {comparison.mode} mode.{hint}"
-    if precision.name not in (each.name for each in comparison.offered_by(runtime)):
+    if precision.name not in (offered.name for offered in comparison.offered_by(runtime)):
         return f"{target.name if target.workload.precisions else framework.title} has no {precision.name}."
     if comparison.mode == "train" and not precision.trains:
         return f"{precision.name} is for inference. Add --mode infer."
@@ -228,7 +186,7 @@ def _why_unsupported(
         is_the_frameworks = name in SPEED_OPTIONS and name not in PROCESS_OPTIONS and not framework.takes_onnx
         if is_the_frameworks and value not in framework.speed_options.get(name, ()):
             return f"ampbench has no {flag} for {framework.title}."
-        if (name, value) in ACCELERATOR_ONLY and any(each.on_host for each in placement.devices):
+        if (name, value) in ACCELERATOR_ONLY and any(device.on_host for device in placement.devices):
             return f"{flag} is for GPUs."
     return _device_refusal(
         placement.devices, runtime.interpreter, precision.format, precision.definition, placement.ranks
@@ -241,12 +199,12 @@ def _device_refusal(
     number_format: str,
     definition: Format | None,
     ranks: int,
-) -> Unsupported | str | None:
+) -> Refusal:
     framework, title = interpreter.framework, plugins.frameworks[interpreter.framework].title
     kinds = plugins.frameworks[framework].device_kinds
     for device in devices:
         if kinds and device.kind not in kinds:
-            return f"{title} runs only on {listed((KIND_NAMES.get(each, each) for each in kinds), 'or')}."
+            return f"{title} runs only on {listed((KIND_NAMES.get(kind, kind) for kind in kinds), 'or')}."
         if not (binding := device.binding(framework)):
             return f"{title} cannot use {device.name}."
         if ranks > 1 and not binding.collectives:

@@ -9,8 +9,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from ampbench import plugins
+from ampbench.devices.selection import select_device
 from ampbench.errors import UsageError
+from ampbench.options.declared.data import DATA, MOST_DEFAULT_WORKERS, PREFETCH, WORKERS
+from ampbench.options.option import Group
+from ampbench.options.request import Request
 from ampbench.plan.cell import ImageFolder
+from ampbench.plan.targets import ChosenTarget
+from ampbench.protocols.workload import ShapeValue
 from ampbench.text import listed, without_home
 
 # What all four frameworks' decoders read.
@@ -31,8 +38,28 @@ class Classes(NamedTuple):
     strays: int  # other files
 
 
+def asked_for(request: Request, chosen: list[ChosenTarget]) -> ImageFolder | None:
+    """Says what --data holds."""
+    if (folder := request[DATA]) is None:
+        if any(option.group is Group.DATA for option, _ in request.items()):
+            raise UsageError("--workers and --prefetch are for the loader of --data, which is not given.")
+        return None
+    if other := next((target for target in chosen if not target.workload.takes_images), None):
+        usable = ", ".join(name for name, workload in plugins.workloads.items() if workload.takes_images)
+        raise UsageError(f"--data cannot feed {other.name}. It is for the image workloads: {usable}.")
+    facts, paths, _ = survey(folder)
+    check_first(paths)
+    return facts
+
+
+def loader_options(request: Request) -> dict[str, ShapeValue]:
+    if (workers := request[WORKERS]) is None:
+        workers = min(int(select_device("cpu")[0].facts["cores"]), MOST_DEFAULT_WORKERS)
+    return {"workers": workers, "prefetch": request.value(PREFETCH)}
+
+
 def split_folders(source: str) -> tuple[Path, Path | None]:
-    """Where the training images are and, if they have a folder of their own, the held-out ones."""
+    """Finds where the training images are and, if they have a folder of their own, the held-out ones."""
     root = Path(source).expanduser()
     if not root.is_dir():
         raise UsageError(f"--data: there is no folder {source}.")
@@ -68,7 +95,7 @@ def find_classes(folder: Path, suffixes: tuple[str, ...], most: int) -> Classes:
 
 
 def survey(source: str) -> tuple[ImageFolder, list[str], list[int]]:
-    """What the plan stores of a folder, then its files and their labels, in the order of training."""
+    """Gives what the plan stores of a folder, then its files and their labels, in the order of training."""
     root = Path(source).expanduser().absolute()
     classes = find_classes(split_folders(str(root))[0], SUFFIXES, MAX_IMAGES)
     if not classes.images:
@@ -77,13 +104,10 @@ def survey(source: str) -> tuple[ImageFolder, list[str], list[int]]:
         )
     items = [(path, label) for label, paths in enumerate(classes.images.values()) for path in paths]
     random.Random(0).shuffle(items)
-    paths, labels = (list(each) for each in zip(*items, strict=True))
+    paths, labels = map(list, zip(*items, strict=True))
     digest = hashlib.sha256(os.fsencode("\0".join(paths))).hexdigest()
-    return (
-        ImageFolder(without_home(str(root)), len(paths), len(classes.images), classes.strays, digest),
-        paths,
-        labels,
-    )
+    facts = ImageFolder(without_home(str(root)), len(paths), len(classes.images), classes.strays, digest)
+    return facts, paths, labels
 
 
 def check_first(paths: list[str]) -> None:
@@ -107,9 +131,8 @@ def write_listing(stored: ImageFolder, listing: Path) -> None:
 
 
 def _subfolders(folder: Path) -> list[Path]:
-    return sorted(
-        path for path in folder.iterdir() if path.is_dir() and not path.name.startswith((".", "__"))
-    )
+    visible = (path for path in folder.iterdir() if not path.name.startswith((".", "__")))
+    return sorted(filter(Path.is_dir, visible))
 
 
 def _files(folder: Path) -> Iterator[str]:

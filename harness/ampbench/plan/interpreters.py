@@ -11,12 +11,12 @@ from ampbench.protocols.device import Device
 
 
 def training_frameworks() -> list[str]:
-    """What `all` means. Engines and solvers must be named."""
-    return [name for name, each in plugins.frameworks.items() if "train" in each.modes]
+    """These are what `all` means. Engines and solvers must be named."""
+    return [name for name, framework in plugins.frameworks.items() if "train" in framework.modes]
 
 
 def frameworks_asked(request: Request) -> tuple[str, ...]:
-    """Those asked for by --framework or, without it, by --python."""
+    """Gives the frameworks asked for by --framework or, without it, by --python."""
     named = tuple(dict.fromkeys(option.partition("=")[0] for option in request[PYTHON] or ()))
     asked = request[FRAMEWORK] or named
     if "all" in asked:
@@ -30,12 +30,10 @@ def frameworks_asked(request: Request) -> tuple[str, ...]:
 def choose_interpreters(
     framework: str, named: tuple[str, ...], packages: tuple[str, ...]
 ) -> dict[str, Interpreter]:
-    """By environment name. Several named interpreters make the environment an axis."""
+    """Gives them by environment. Several named interpreters make the environment an axis."""
     paths = [option.partition("=")[2] for option in named if option.partition("=")[0] == framework]
     if len(paths) > 1:
-        return {
-            f"{framework}-{n}": Interpreter(framework, "named", path) for n, path in enumerate(paths, start=1)
-        }
+        return {f"{framework}-{n}": Interpreter(framework, "named", path) for n, path in enumerate(paths, 1)}
     if paths:
         return {framework: Interpreter(framework, "named", paths[0])}
     if is_installed(framework):

@@ -40,10 +40,11 @@ def find(name: str) -> LiveTarget:
 
 @contextmanager
 def named(targets: Sequence[Any], count_samples: Any) -> Iterator[list[Any]]:
-    """The targets, with a name in each object's place. `count_samples` gives a Task's batch size."""
+    """Gives the targets, with a name in each object's place. `count_samples` gives a Task's batch size."""
     with ExitStack() as cleanup:
         yield [
-            cleanup.enter_context(_stored(each, count_samples)) if is_live(each) else each for each in targets
+            cleanup.enter_context(_stored(target, count_samples)) if is_live(target) else target
+            for target in targets
         ]
 
 
@@ -54,13 +55,12 @@ def _stored(target: Any, count_samples: Any) -> Iterator[str]:
     is_task = isinstance(target, Task)
     title = type(target.model).__name__ if is_task else getattr(target, "__name__", "build").strip("<>")
     names = (f"{PREFIX}{title}{f'-{number}' if number > 1 else ''}" for number in range(1, len(_live) + 2))
-    name = next(each for each in names if each not in _live)
+    name = next(name for name in names if name not in _live)
     with tempfile.TemporaryDirectory(prefix="ampbench-") as folder:
         path = Path(folder, f"{slug(title)}.pickle")
         _write(target, path)
-        _live[name] = LiveTarget(
-            f"{path}:{title}", _packages(target), count_samples(target) if is_task else None
-        )
+        batch_size = count_samples(target) if is_task else None
+        _live[name] = LiveTarget(f"{path}:{title}", _packages(target), batch_size)
         try:
             yield name
         finally:
@@ -95,7 +95,7 @@ def _packages(target: Any) -> set[str]:
     else:
         names = getattr(getattr(target, "__code__", None), "co_names", ())
         used = [getattr(target, "__globals__", {}).get(name, sys.modules.get(name)) for name in names]
-    modules = {each.__name__ for each in used if isinstance(each, ModuleType)}
-    for each in used:
-        modules |= {kind.__module__ for kind in (each if isinstance(each, type) else type(each)).__mro__}
+    modules = {value.__name__ for value in used if isinstance(value, ModuleType)}
+    for value in used:
+        modules |= {kind.__module__ for kind in (value if isinstance(value, type) else type(value)).__mro__}
     return {module.partition(".")[0] for module in modules}

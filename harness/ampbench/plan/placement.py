@@ -33,7 +33,7 @@ class Placement(NamedTuple):
 
 
 def choose_placements(request: Request) -> tuple[list[Placement], str]:
-    """With why no accelerator was found, if the run had to settle for the CPU."""
+    """Also says why no accelerator was found, if the run had to settle for the CPU."""
     nodes, counts = request.value(NODES), request[RANKS] or (1,)
     if nodes > 1 and not request[RANKS]:
         counts = (gpu_count(request) or 1,)
@@ -48,9 +48,8 @@ def choose_placements(request: Request) -> tuple[list[Placement], str]:
         devices, no_accelerator = select_devices(request[DEVICE])
         return _each_device(devices, bool(request[CONCURRENT])), no_accelerator
     labels = {count: f"{count * nodes} ranks" if count * nodes > 1 else "" for count in counts}
-    return [
-        Placement(tuple(devices[:n]) * nodes, nodes=nodes, label=labels[n]) for n in counts
-    ], no_accelerator
+    placements = [Placement(tuple(devices[:n]) * nodes, nodes=nodes, label=labels[n]) for n in counts]
+    return placements, no_accelerator
 
 
 def check_one_device(what: str, request: Request) -> None:

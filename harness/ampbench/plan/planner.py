@@ -3,27 +3,25 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import replace
+from typing import NamedTuple
 
 from ampbench import plugins
-from ampbench.devices.selection import select_device
 from ampbench.errors import UsageError
 from ampbench.options import spelling
-from ampbench.options.declared import cluster, data, devices, serving, speed, timing, work
+from ampbench.options.declared import cluster, devices, serving, speed, timing, work
 from ampbench.options.option import Group
 from ampbench.options.request import Request
 from ampbench.plan import image_folder, live_targets, scripts, targets
 from ampbench.plan.cell import Cell, ImageFolder, Interpreter, Plan
-from ampbench.plan.comparison import Comparison, Runtime, cells_of, compressed, why_not_on, with_recipe
+from ampbench.plan.comparison import Comparison, Runtime, cells_of, why_not_on
 from ampbench.plan.interpreters import choose_interpreters, frameworks_asked
 from ampbench.plan.placement import Placement, choose_placements
-from ampbench.plan.serving import pruned
 from ampbench.plan.sizes import check_shape_keys, shape_axes, sizes_for, usual_size
 from ampbench.plan.targets import ChosenTarget
+from ampbench.plan.variants import with_variants
 from ampbench.protocols.device import Device
 from ampbench.protocols.precision import SERVING_PRECISIONS, Precision
 from ampbench.protocols.recipe import Recipe, read_recipe
-from ampbench.protocols.workload import ShapeValue
 
 DEFAULT_TIMEOUT, COMPILING_TIMEOUT = 300.0, 1800.0
 MAX_CELLS = 1000
@@ -34,57 +32,57 @@ ACCELERATOR_ROUNDS, ACCELERATOR_SECONDS = 3, 5.0
 SENSOR_LAGS = 5  # the least that a cell is timed for, in its sensors' averaging times
 
 
+class Work(NamedTuple):
+    """One target, and the request as a suite overrides it for that target."""
+
+    target: ChosenTarget
+    request: Request
+
+    @property
+    def frameworks(self) -> tuple[str, ...]:
+        return frameworks_asked(self.request) or (self.target.default_framework,)
+
+    @property
+    def speed_axes(self) -> dict[str, tuple[str, ...]]:
+        return {option.name: values for option, values in self.request.items() if option.group is Group.SPEED}
+
+    def baseline_of(self, framework: str) -> str | None:
+        """Names the other framework that this one is measured against, if the target can run there."""
+        baseline, builders = plugins.frameworks[framework].baseline, self.target.workload.builders
+        return None if framework in builders and baseline not in builders else baseline
+
+
 def make_plan(request: Request, for_speed: bool = False) -> Plan:
     """`for_speed` chooses the default size and precisions by what the CPU has instructions for."""
     chosen = scripts.chosen_targets(request)
     if any(target.owns_loop for target in chosen):
         request = scripts.without_own(request)
-    asked = {target.name: request.for_workload(target.name) for target in chosen}
-    for target in chosen:
-        _check_own(target, asked[target.name])
-    _check_combinations(list(asked.values()))
-    check_shape_keys(shape_axes(request), chosen)
-    for target in chosen:
-        check_shape_keys(shape_axes(asked[target.name]).keys() - shape_axes(request).keys(), [target])
-    placements, no_accelerator = choose_placements(_on_the_cpu_if_it_must(request, chosen, asked))
+    works = [Work(target, request.for_workload(target.name)) for target in chosen]
+    _check(request, works)
+    kinds = {plugins.frameworks[name].device_kinds for asked in works for name in asked.frameworks}
+    needs_the_cpu = kinds == {("cpu",)} and not request[devices.DEVICE]
+    placements, no_accelerator = choose_placements(
+        request.changed(device="cpu") if needs_the_cpu else request
+    )
     used = {device.id: device for placement in placements for device in placement.devices}
-    images, loader = _images(request, chosen)
-    interpreters = _interpreters(chosen, asked)
+    images, interpreters = image_folder.asked_for(request, chosen), _interpreters(works, request)
     comparisons = [
         comparison
-        for target in chosen
-        for comparison in _comparisons(
-            target, asked[target.name], interpreters, placements, for_speed, images, loader
-        )
+        for asked in works
+        for comparison in _comparisons(asked, interpreters, placements, for_speed, images)
     ]
-    runtimes = (
-        (each, runtime) for each in comparisons for runtime in (each.baseline_runtime, *each.runtimes)
-    )
     known = {
-        precision.name: precision for each, runtime in runtimes for precision in each.offered_by(runtime)
+        precision.name: precision
+        for comparison in comparisons
+        for runtime in (comparison.baseline_runtime, *comparison.runtimes)
+        for precision in comparison.offered_by(runtime)
     }
     recipe = read_recipe(path) if (path := request[work.RECIPE]) else None
-    cells: list[Cell] = []
-    left_out: dict[str, None] = {}
-    for number, comparison in enumerate(_without_exclusions(comparisons, request), start=1):
-        own, pairs = asked[comparison.target.name], []
-        for runtime in comparison.runtimes:
-            is_recipe_only = recipe and not own[work.PRECISION]
-            wanted = [] if is_recipe_only else _wanted_precisions(own, comparison, runtime, known)
-            if for_speed and not own[work.PRECISION]:
-                emulated = _emulated_beside_native(wanted, comparison.device)
-                wanted = [each for each in wanted if each not in emulated]
-                left_out |= dict.fromkeys(each.name for each in emulated)
-            if recipe and recipe.precision not in (each.name for each in wanted):
-                wanted = [*wanted, known[spelling.choose("precision", recipe.precision, known)]]
-            pairs += [(runtime, each) for each in wanted]
-        plain = cells_of(number, comparison, pairs, bool(request[work.CONTROL]))
-        cells += _with_variants(plain, recipe, request, comparison.device)
-        check_size(len(cells))
-    if not cells:
-        raise UsageError("The suite's exclusions leave nothing to run.")
-    own_files = {builder for each in chosen if each.own_file for builder in each.workload.builders.values()}
-    compiles = request[speed.TUNED] or any(each[speed.COMPILE] for each in asked.values())
+    cells, left_out = _cells(comparisons, known, recipe, for_speed)
+    own_files = {
+        builder for target in chosen if target.own_file for builder in target.workload.builders.values()
+    }
+    compiles = request[speed.TUNED] or any(asked.request[speed.COMPILE] for asked in works)
     on_cards = all(device.accelerator for device in used.values())
     plan = Plan(
         cells=tuple(cells),
@@ -99,33 +97,37 @@ def make_plan(request: Request, for_speed: bool = False) -> Plan:
         images=images,
         launcher=request.value(cluster.LAUNCHER),
         nodes=request.value(devices.NODES),
-        left_out=[*left_out],
-        formats={each.format: each.definition for each in known.values() if each.definition},
+        left_out=left_out,
+        formats={kind.format: kind.definition for kind in known.values() if kind.definition},
     )
     for option, value in request.items():
         plan = option.adjust(plan, value) if option.adjust else plan
     return plan
 
 
-def _without_exclusions(comparisons: list[Comparison], request: Request) -> Iterator[Comparison]:
-    for comparison in comparisons:
-        if kept := [each for each in comparison.runtimes if not request.excludes(comparison.facts(each))]:
-            yield replace(comparison, runtimes=tuple(kept))
+def check_size(cells: int) -> None:
+    if cells > MAX_CELLS:
+        raise UsageError(f"This makes over {MAX_CELLS:,} configurations, the most for one run. Split it.")
 
 
-def _on_the_cpu_if_it_must(
-    request: Request, chosen: list[ChosenTarget], asked: dict[str, Request]
-) -> Request:
-    names = {
-        name for each in chosen for name in frameworks_asked(asked[each.name]) or [each.default_framework]
-    }
-    must = all(plugins.frameworks[name].device_kinds == ("cpu",) for name in names)
-    return request.changed(device="cpu") if must and not request[devices.DEVICE] else request
+def _check(request: Request, works: list[Work]) -> None:
+    count = 0
+    for asked in works:
+        _check_target(*asked)
+        own = asked.request
+        listed = own[work.MODE], own[work.BATCH_SIZE], own[devices.RANKS], asked.frameworks
+        axes = *listed, *asked.speed_axes.values(), *shape_axes(own).values()
+        count += math.prod(len(axis) for axis in axes if axis)
+    if count > MAX_COMBINATIONS:
+        most = f"one run holds at most {MAX_CELLS:,} configurations"
+        raise UsageError(f"This makes {count:,} comparisons, and {most}. Split it.")
+    check_shape_keys(shape_axes(request), [asked.target for asked in works])
+    for target, own in works:
+        check_shape_keys(shape_axes(own).keys() - shape_axes(request).keys(), [target])
 
 
-def _check_own(target: ChosenTarget, request: Request) -> None:
-    name = target.name
-    if name.startswith(live_targets.PREFIX):
+def _check_target(target: ChosenTarget, request: Request) -> None:
+    if target.name.startswith(live_targets.PREFIX):
         if request[work.PYTHON] or request[cluster.LAUNCHER] == "slurm":
             raise UsageError(
                 "For python= or a cluster, put the function in a file, and give file.py:function."
@@ -136,140 +138,115 @@ def _check_own(target: ChosenTarget, request: Request) -> None:
             )
     elif target.own_file and not request[work.PYTHON] and not targets.source_file(target.builder):
         raise UsageError(
-            f"There is no module {name.partition(':')[0]} in this folder or this environment. "
+            f"There is no module {target.name.partition(':')[0]} in this folder or this environment. "
             "If it is in another environment, name that with --python."
         )
 
 
-def _with_variants(
-    cells: list[Cell], recipe: Recipe | None, request: Request, device: Device
-) -> Iterator[Cell]:
-    if recipe:
-        cells = cells + [
-            with_recipe(cell, recipe.keep_fp32) for cell in cells if cell.precision == recipe.precision
-        ]
-    for cell in cells:
-        yield cell
-        if cell.ranks > 1 and cell.role != "control":
-            wires = request[devices.COMM_PRECISION] or ()
-            yield from (compressed(cell, wire) for wire in wires if wire != cell.comm_precision)
-        if (
-            (sparsity := request[serving.SPARSITY])
-            and cell.role in ("baseline", "candidate")
-            and not cell.variant
-        ):
-            yield pruned(cell, sparsity, device)
-
-
-def _speed_axes(request: Request) -> dict[str, tuple[str, ...]]:
-    return {option.name: values for option, values in request.items() if option.group is Group.SPEED}
-
-
-def _check_combinations(requests: list[Request]) -> None:
-    count = 0
-    for each in requests:
-        axes = frameworks_asked(each), each[work.MODE], each[work.BATCH_SIZE], each[devices.RANKS]
-        count += math.prod(
-            len(axis) for axis in (*axes, *_speed_axes(each).values(), *shape_axes(each).values()) if axis
-        )
-    if count > MAX_COMBINATIONS:
-        raise UsageError(
-            f"This makes {count:,} comparisons, and one run holds at most {MAX_CELLS:,} configurations. "
-            "Split it."
-        )
-
-
-def _interpreters(chosen: list[ChosenTarget], asked: dict[str, Request]) -> dict[str, Interpreter]:
+def _interpreters(works: list[Work], request: Request) -> dict[str, Interpreter]:
+    """A managed environment gets the packages that the targets and the named precisions need."""
     needs: dict[str, set[str]] = {}
-    for target in chosen:
-        request = asked[target.name]
-        names = {spelling.canonical(typed) for typed in request[work.PRECISION] or ()}
-        for name in frameworks_asked(request) or (target.default_framework,):
-            for framework in filter(None, (_baseline_of(name, target), name)):
-                precisions = plugins.frameworks[framework].precisions if framework == name else ()
-                packages = (each.packages for each in precisions if spelling.canonical(each.name) in names)
-                needs.setdefault(framework, set()).update(
-                    target.workload.packages.get(framework, ()), *packages
-                )
+    for asked in works:
+        for name in asked.frameworks:
+            for framework in filter(None, (asked.baseline_of(name), name)):
+                needs.setdefault(framework, set()).update(asked.target.workload.packages.get(framework, ()))
+            for precision in plugins.frameworks[name].precisions:
+                if spelling.is_among(precision.name, asked.request[work.PRECISION]):
+                    needs[name].update(precision.packages)
     interpreters: dict[str, Interpreter] = {}
     for framework, needed in needs.items():
         interpreters |= choose_interpreters(framework, request[work.PYTHON] or (), tuple(sorted(needed)))
     return interpreters
 
 
-def _baseline_of(framework: str, target: ChosenTarget) -> str | None:
-    """The other framework that it is measured against. A target that only the engine runs has none."""
-    baseline, builders = plugins.frameworks[framework].baseline, target.workload.builders
-    return None if framework in builders and baseline not in builders else baseline
-
-
-def _usual_mode(request: Request, target: ChosenTarget, wanted: list[Runtime]) -> str:
-    """The workload's first that suits most of what was asked for."""
-    typed = {spelling.canonical(each) for each in request[work.PRECISION] or ()}
-    only_infers = request[serving.SPARSITY] or typed & set(map(spelling.canonical, SERVING_PRECISIONS))
-    modes = [mode for mode in target.workload.modes if mode != "train" or not only_infers]
-    return max(
-        modes or target.workload.modes, key=lambda mode: sum(mode in each.framework.modes for each in wanted)
-    )
-
-
 def _comparisons(
-    target: ChosenTarget,
-    request: Request,
+    asked: Work,
     interpreters: dict[str, Interpreter],
     placements: list[Placement],
     for_speed: bool,
     images: ImageFolder | None,
-    loader: dict[str, ShapeValue],
 ) -> Iterator[Comparison]:
-    frameworks, axes = frameworks_asked(request) or (target.default_framework,), _speed_axes(request)
-    runtimes = [Runtime(*each) for each in interpreters.items()]
-    wanted = [runtime for runtime in runtimes if runtime.interpreter.framework in frameworks]
-    by_baseline: dict[str, list[Runtime]] = {}
+    (target, request), runtimes = asked, list(itertools.starmap(Runtime, interpreters.items()))
+
+    def baseline_for(runtime: Runtime) -> Runtime:
+        name = asked.baseline_of(runtime.interpreter.framework)
+        return next((other for other in runtimes if other.interpreter.framework == name), runtime)
+
+    wanted = [runtime for runtime in runtimes if runtime.interpreter.framework in asked.frameworks]
+    groups: dict[str, list[Runtime]] = {}
     for runtime in wanted:
-        other = _baseline_of(runtime.interpreter.framework, target)
-        shared = next((each for each in runtimes if each.interpreter.framework == other), runtime)
         # Two builds of one engine would have the same labels, so each has a comparison of its own.
         is_one_build = runtime.environment == runtime.interpreter.framework
-        by_baseline.setdefault((shared if is_one_build else runtime).environment, []).append(runtime)
-    usual = usual_size(
-        request, target.workload, [each for place in placements for each in place.devices], for_speed
-    )
+        groups.setdefault((baseline_for(runtime) if is_one_build else runtime).environment, []).append(
+            runtime
+        )
+    used = [device for placement in placements for device in placement.devices]
+    loader = image_folder.loader_options(request) if images else {}
     for mode, size, group, values, placement in itertools.product(
-        request[work.MODE] or [_usual_mode(request, target, wanted)],
-        sizes_for(request, target, usual, images),
-        by_baseline.values(),
-        itertools.product(*axes.values()),
+        request[work.MODE] or [_usual_mode(asked, wanted)],
+        sizes_for(request, target, usual_size(request, target.workload, used, for_speed), images),
+        groups.values(),
+        itertools.product(*asked.speed_axes.values()),
         placements,
     ):
-        other = _baseline_of(group[0].interpreter.framework, target)
-        baseline = next((each for each in runtimes if each.interpreter.framework == other), group[0])
-        options = loader | dict(zip(axes, values, strict=True))
+        options = loader | dict(zip(asked.speed_axes, values, strict=True))
         if mode == "generate":
             options["new_tokens"] = request.value(serving.NEW_TOKENS)
-        yield Comparison(target, tuple(group), baseline, placement, mode, size, options)
+        yield Comparison(
+            target, request, tuple(group), baseline_for(group[0]), placement, mode, size, options
+        )
 
 
-def check_size(cells: int) -> None:
-    if cells > MAX_CELLS:
-        raise UsageError(f"This makes over {MAX_CELLS:,} configurations, the most for one run. Split it.")
+def _usual_mode(asked: Work, wanted: list[Runtime]) -> str:
+    """Gives the workload's first mode that suits most of what was asked for."""
+    offered, typed = asked.target.workload.modes, asked.request[work.PRECISION]
+    only_infers = asked.request[serving.SPARSITY] or any(
+        spelling.is_among(name, typed) for name in SERVING_PRECISIONS
+    )
+    modes = [mode for mode in offered if mode != "train" or not only_infers] or offered
+    return max(modes, key=lambda mode: sum(mode in runtime.framework.modes for runtime in wanted))
 
 
-def _images(request: Request, chosen: list[ChosenTarget]) -> tuple[ImageFolder | None, dict[str, ShapeValue]]:
-    """What --data holds, and the options of its loader."""
-    if (folder := request[data.DATA]) is None:
-        if any(option.group is Group.DATA for option, _ in request.items()):
-            raise UsageError("--workers and --prefetch are for the loader of --data, which is not given.")
-        return None, {}
-    if other := next((target for target in chosen if not target.workload.takes_images), None):
-        usable = ", ".join(name for name, each in plugins.workloads.items() if each.takes_images)
-        raise UsageError(f"--data cannot feed {other.name}. It is for the image workloads: {usable}.")
-    facts, paths, _ = image_folder.survey(folder)
-    image_folder.check_first(paths)
-    workers = request[data.WORKERS]
-    if workers is None:
-        workers = min(int(select_device("cpu")[0].facts["cores"]), data.MOST_DEFAULT_WORKERS)
-    return facts, {"workers": workers, "prefetch": request.value(data.PREFETCH)}
+def _cells(
+    comparisons: list[Comparison], known: dict[str, Precision], recipe: Recipe | None, for_speed: bool
+) -> tuple[list[Cell], list[str]]:
+    """Also gives the usual precisions that were left out because the CPU only emulates them."""
+    cells: list[Cell] = []
+    left_out: dict[str, None] = {}
+    for number, comparison in enumerate(filter(None, map(Comparison.after_exclusions, comparisons)), start=1):
+        typed, device, pairs = comparison.request[work.PRECISION], comparison.device, []
+        for runtime in comparison.runtimes:
+            wanted = [] if recipe and not typed else _wanted_precisions(comparison, runtime, known)
+            # Nobody would choose an emulated format where another is native, and timing it takes longest.
+            if for_speed and not typed and any(kind.format in device.native_formats for kind in wanted):
+                left_out |= dict.fromkeys(kind.name for kind in wanted if kind.format in device.caveats)
+                wanted = [kind for kind in wanted if kind.format not in device.caveats]
+            if recipe and recipe.precision not in (kind.name for kind in wanted):
+                wanted.append(known[spelling.choose("precision", recipe.precision, known)])
+            pairs += [(runtime, precision) for precision in wanted]
+        cells += with_variants(cells_of(number, comparison, pairs), recipe, comparison)
+        check_size(len(cells))
+    if not cells:
+        raise UsageError("The suite's exclusions leave nothing to run.")
+    return cells, list(left_out)
+
+
+def _wanted_precisions(
+    comparison: Comparison, runtime: Runtime, known: dict[str, Precision]
+) -> list[Precision]:
+    def runs_everywhere(kind: Precision) -> bool:
+        return not any(
+            why_not_on(device, kind.format, kind.definition) for device in comparison.placement.devices
+        )
+
+    if typed := comparison.request[work.PRECISION]:
+        names = {spelling.choose("precision", name, known) for name in typed}
+        wanted = [precision for name, precision in known.items() if name in names]
+    else:
+        wanted = [
+            kind for kind in comparison.offered_by(runtime) if kind.by_default and runs_everywhere(kind)
+        ]
+    return [kind for kind in wanted if not comparison.is_excluded(runtime, precision=kind.name)]
 
 
 def _seconds(asked: float | None, device: Device) -> float:
@@ -282,30 +259,3 @@ def _seconds(asked: float | None, device: Device) -> float:
             f"whose sensors average over as much as {device.sensor_lag_seconds:g} s."
         )
     return asked or max(ACCELERATOR_SECONDS, least)
-
-
-def _emulated_beside_native(wanted: list[Precision], device: Device) -> list[Precision]:
-    """Nobody would choose an emulated format where another is native, and timing it takes longest."""
-    if not any(each.format in device.native_formats for each in wanted):
-        return []
-    return [each for each in wanted if each.format in device.caveats]
-
-
-def _wanted_precisions(
-    request: Request, comparison: Comparison, runtime: Runtime, known: dict[str, Precision]
-) -> list[Precision]:
-    if typed := request[work.PRECISION]:
-        names = {spelling.choose("precision", each, known) for each in typed}
-        wanted = [precision for name, precision in known.items() if name in names]
-    else:
-        wanted = [
-            each
-            for each in comparison.offered_by(runtime)
-            if each.by_default
-            and not any(
-                why_not_on(device, each.format, each.definition) for device in comparison.placement.devices
-            )
-        ]
-    return [
-        each for each in wanted if not request.excludes(comparison.facts(runtime) | {"precision": each.name})
-    ]

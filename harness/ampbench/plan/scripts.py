@@ -5,12 +5,11 @@ import shlex
 import subprocess
 import sys
 import tempfile
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from ampbench.errors import UsageError
-from ampbench.messages.scripts import OWN, ScriptSurvey
+from ampbench.messages.scripts import OWN
 from ampbench.options import spelling
 from ampbench.options.declared import serving, speed, work
 from ampbench.options.declared.your_code import ALLOW_WRITES
@@ -18,7 +17,7 @@ from ampbench.options.option import Group
 from ampbench.options.request import Request
 from ampbench.options.scripts import MODULE, SCRIPT_ARGS, SCRIPT_OPTIONS
 from ampbench.plan import targets
-from ampbench.plan.cell import MAIN, Cell, Plan
+from ampbench.plan.cell import MAIN
 from ampbench.plan.interpreters import frameworks_asked
 from ampbench.plan.placement import check_one_device
 from ampbench.protocols.precision import SERVING_PRECISIONS
@@ -53,38 +52,10 @@ def chosen_targets(request: Request) -> list[targets.ChosenTarget]:
 
 
 def without_own(request: Request) -> Request:
-    """Its configuration is added once the script has been looked at."""
+    """Takes the script's own AMP out of -p. Its cell is added once the script has been looked at."""
     typed = request[work.PRECISION] or ()
-    others = [each for each in typed if spelling.canonical(each) != OWN]
+    others = [name for name in typed if spelling.canonical(name) != OWN]
     return request.changed(precision=others or ["fp32"]) if len(others) < len(typed) else request
-
-
-def with_survey(plan: Plan, comparison_id: str, survey: ScriptSurvey, own_is_named: bool) -> Plan:
-    """With what the script's first steps showed: its mode, its batch size and its own AMP."""
-    own = plan.comparisons()[comparison_id]
-    learnt: dict[str, int | float | str] = {
-        "counts_steps": not survey.batch_size,
-        "idle_autocast": survey.idle_autocast or "",
-        "other_models": " ".join(survey.other_models),
-        "applies_a_recipe": survey.applies_a_recipe,
-    }
-    cells = [
-        replace(cell, mode=survey.mode, batch_size=survey.batch_size or 1, arguments=cell.arguments | learnt)
-        for cell in own
-    ]
-    if (survey.own_format or own_is_named) and not cells[0].chosen_as:
-        reference_id = next((cell.cell_id for cell in cells if cell.role == "reference"), None)
-        as_written = replace(
-            cells[0], cell_id=f"{comparison_id}-{OWN}", role="candidate", reference_id=reference_id
-        )
-        # If it has shown no AMP, either 16-bit type will count as some.
-        cells.append(replace(as_written, precision=OWN, runs_as=OWN, format=survey.own_format or "bf16"))
-    return with_cells(plan, own, cells)
-
-
-def with_cells(plan: Plan, old: list[Cell], new: list[Cell]) -> Plan:
-    first = plan.cells.index(old[0])
-    return replace(plan, cells=(*plan.cells[:first], *new, *plan.cells[first + len(old) :]))
 
 
 def _of_file(name: str, request: Request) -> targets.ChosenTarget:
@@ -114,8 +85,8 @@ def _target(name: str, source: str, tree: ast.Module | None, request: Request) -
 
 def _does_anything(tree: ast.Module) -> bool:
     """Whether running it would do more than define things, such as a function that makes a Task."""
-    statements = [each for each in tree.body if not isinstance(each, (ast.FunctionDef, ast.ClassDef))]
-    calls = any(isinstance(node, ast.Call) for each in statements for node in ast.walk(each))
+    statements = [node for node in tree.body if not isinstance(node, (ast.FunctionDef, ast.ClassDef))]
+    calls = any(isinstance(node, ast.Call) for statement in statements for node in ast.walk(statement))
     return calls and _names_from_ampbench(tree) <= {"apply"}
 
 
@@ -137,20 +108,18 @@ def _check_options(request: Request) -> None:
     for option, _ in request.items():
         is_in_its_code = option.group in (Group.SPEED, Group.DATA) and option.name not in PROCESS_OPTIONS
         if option.name in FROM_THE_SCRIPT or is_in_its_code:
+            refusal = f"A script decides that itself, so it cannot take {option.flag}."
+            raise UsageError(f"{refusal} Its own arguments go after --.")
+    for name in ("fp8", *SERVING_PRECISIONS):
+        if spelling.is_among(name, request[work.PRECISION]):
             raise UsageError(
-                f"A script decides that itself, so it cannot take {option.flag}. Its own arguments go after "
-                "--."
+                f"{name} changes a model's layers, so it needs the model as a Task, and not a script."
             )
-    typed = {spelling.canonical(each) for each in request[work.PRECISION] or ()}
-    for name in (name for name in ("fp8", *SERVING_PRECISIONS) if spelling.canonical(name) in typed):
-        raise UsageError(
-            f"{name} changes a model's layers, so it needs the model as a Task, and not a script."
-        )
 
 
 @cache
 def can_protect_files() -> bool:
-    """Tried in a process of its own, since it cannot be undone."""
+    """This is tried in a process of its own, since it cannot be undone."""
     harness = str(Path(__file__).parents[2])
     probe = [sys.executable, "-m", "ampbench.worker.protection.kernel"]
     with tempfile.TemporaryDirectory(prefix="ampbench-") as scratch:

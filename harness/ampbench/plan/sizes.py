@@ -17,18 +17,16 @@ from ampbench.protocols.workload import ShapeValue, Size, Workload
 def check_shape_keys(keys: Iterable[str], chosen: list[ChosenTarget]) -> None:
     if any(target.own_file for target in chosen):
         return
-    known = dict.fromkeys(
-        key
-        for target in chosen
-        for key in {**target.workload.standard.shape, **target.workload.optional_shape}
-    )
+    shapes = ({**target.workload.standard.shape, **target.workload.optional_shape} for target in chosen)
+    known = dict.fromkeys(key for shape in shapes for key in shape)
     for key in keys:
         if key not in known:
             raise UsageError(f"Unknown --shape key {key!r}. Choose from: {', '.join(known) or 'none'}.")
 
 
 def shape_axes(request: Request) -> dict[str, list[ShapeValue]]:
-    return {key: each if isinstance(each, list) else [each] for key, each in (request[SHAPE] or {}).items()}
+    shape = request[SHAPE] or {}
+    return {key: value if isinstance(value, list) else [value] for key, value in shape.items()}
 
 
 def usual_size(request: Request, workload: Workload, devices: list[Device], for_speed: bool) -> Size:

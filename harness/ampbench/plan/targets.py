@@ -59,10 +59,8 @@ def resolve(name: str) -> ChosenTarget:
             raise UsageError(f"There is no folder {model}.")
         model = without_home(str(folder.absolute())) if folder.is_dir() else model
         workload = replace(workload, arguments={**workload.arguments, "name": model})
-    written_for = list(workload.builders)
-    return ChosenTarget(
-        name, workload, False, DEFAULT_FRAMEWORK if DEFAULT_FRAMEWORK in written_for else written_for[0]
-    )
+    framework = DEFAULT_FRAMEWORK if DEFAULT_FRAMEWORK in workload.builders else next(iter(workload.builders))
+    return ChosenTarget(name, workload, default_framework=framework)
 
 
 def _own(name: str, builder: str, packages: set[str], batch_size: int | None = None) -> ChosenTarget:
@@ -75,18 +73,17 @@ def _own(name: str, builder: str, packages: set[str], batch_size: int | None = N
 
 
 def frameworks_among(packages: set[str]) -> list[str]:
-    """Those in which models are written, of the packages that a file imports."""
+    """Gives the frameworks in which models are written, of the packages that a file imports."""
     return [name for name in training_frameworks() if packages & set(plugins.frameworks[name].modules)]
 
 
 def _onnx_file(name: str) -> ChosenTarget:
     if not (path := Path(name).expanduser().absolute()).is_file():
         raise UsageError(f"There is no file {name}.")
-    engines = [engine for engine, each in plugins.frameworks.items() if each.takes_onnx]
+    engines = [engine for engine, framework in plugins.frameworks.items() if framework.takes_onnx]
     builders = dict.fromkeys(engines, f"{without_home(str(path))}:{GRAPH}")
-    return ChosenTarget(
-        name, Workload(name, builders, Size(1), Size(1), modes=("infer",)), True, ONNX_FRAMEWORK
-    )
+    workload = Workload(name, builders, Size(1), Size(1), modes=("infer",))
+    return ChosenTarget(name, workload, own_file=True, default_framework=ONNX_FRAMEWORK)
 
 
 def _inspect(path: Path, title: str, function: str) -> set[str]:
@@ -112,7 +109,7 @@ def imported_packages(tree: ast.Module) -> set[str]:
 
 
 def module_file(module: str) -> Path | None:
-    """As a worker will find it, but without importing it. None if it is not in this environment."""
+    """Finds it as a worker will, but without importing it. Gives None if it is not in this environment."""
     top, *inner = module.split(".")
     spec = importlib.util.find_spec(top)
     installed = [*(spec.submodule_search_locations or [str(spec.origin).removesuffix(".py")])] if spec else []

@@ -10,8 +10,7 @@ from ampbench.messages.scripts import OWN
 from ampbench.options import spelling
 from ampbench.options.declared.work import MODE, PRECISION
 from ampbench.plan.cell import Cell, Plan
-from ampbench.plan.scripts import with_cells, with_survey
-from ampbench.plan.serving import with_own_precision
+from ampbench.plan.variants import with_own_precision, with_survey
 from ampbench.protocols.workload import SERVING_MODES
 from ampbench.runner.cells.base import Round
 from ampbench.runner.cells.workers import WorkerRunner, running_alone
@@ -57,11 +56,11 @@ class Survey:
         ) as runner:
             survey = runner.ask(command(survey_script), "looking for its first steps")
         if survey:
-            typed = map(spelling.canonical, self.manifest.request.get(PRECISION.name, ()))
-            return with_survey(plan, first.comparison_id, survey, own_is_named=OWN in typed)
+            is_named = spelling.is_among(OWN, self.manifest.request.get(PRECISION.name))
+            return with_survey(plan, cells, survey, is_named)
         if runner.outcome.met_a_full_disk:  # a plan would keep this failure for good
             raise OSError(runner.outcome.reason)
-        return with_cells(plan, cells, [replace(cell, failure=runner.outcome) for cell in cells])
+        return plan.with_cells(cells, [replace(cell, failure=runner.outcome) for cell in cells])
 
     def _with_model(self, plan: Plan, cells: list[Cell]) -> Plan:
         """If this fails, so will the first round, which says why."""

@@ -49,14 +49,14 @@ def write_whole(path: Path, content: bytes) -> None:
 
 
 def begun_runs() -> list[Path]:
-    """Under results/, newest first. Some may have been stopped before they stored anything."""
+    """Lists the runs under results/, newest first. Some may have stopped before they stored anything."""
     marks = [*RESULTS.glob(f"*/{MANIFEST}"), *RESULTS.glob(f"*/{COMMAND}")]
     marks.sort(key=lambda path: path.stat().st_mtime, reverse=True)
     return list(dict.fromkeys(RESULTS / path.relative_to(RESULTS).parts[0] for path in marks))
 
 
 def start_command(folder: Path) -> str | None:
-    """The command that began the run. It is written first, since a framework may take minutes to install."""
+    """Reads the command that began the run. It is written first, since installing may take minutes."""
     path = folder / COMMAND
     return path.read_text(encoding="utf-8", errors="replace").strip() if path.is_file() else None
 
@@ -80,7 +80,7 @@ def check_unused(folder: Path) -> None:
 
 
 def check_holds_no_report(folder: Path) -> None:
-    """Of a new run. A watched command may have written files of these names there."""
+    """A watched command may have written files with the report's names into its new run's folder."""
     if taken := [name for name in (PAGE, MARKDOWN, SUMMARY) if (folder / name).exists()]:
         raise UsageError(
             f"What was measured wrote its own {folder / taken[0]}, which the report would replace. The run "
@@ -89,7 +89,7 @@ def check_holds_no_report(folder: Path) -> None:
 
 
 def claim_for_a_report(folder: Path) -> None:
-    """For a report outside its run's folder. It may replace an earlier one, and nothing else."""
+    """A report outside its run's folder may replace an earlier one, and nothing else."""
     if (folder / MANIFEST).exists():
         raise UsageError(
             f"{folder} holds a run, whose own report would be overwritten. Choose another --out."

@@ -54,7 +54,7 @@ class Ledger:
                 self.to_retry.setdefault(cell_id, set()).add(number)
 
     def raised_beside(self, live: list[Cell]) -> list[Cell]:
-        """The cells that raised while their baseline ran. An audit may find out why."""
+        """Gives the cells that raised while their baseline ran. An audit may find out why."""
         others = self.plan.comparisons()[live[0].comparison_id] if live[0].role == "baseline" else []
         return [cell for cell in others if cell.cell_id in self.raised and not cell.devices]
 
@@ -75,9 +75,9 @@ class Ledger:
         first = [spent[number] for number in range(1, planned + 1) if number in spent]
         if not self.plan.cell_seconds or not first:
             return planned
-        each = median(first) / sum(not cell.unsupported for cell in cells)
-        fewest = planned - 1 if each > SLOW_CELL_SECONDS else planned
-        return max(fewest, min(int(self.plan.cell_seconds / each), MOST_FITTED_ROUNDS), *spent)
+        cost = median(first) / sum(not cell.unsupported for cell in cells)
+        fewest = planned - 1 if cost > SLOW_CELL_SECONDS else planned
+        return max(fewest, min(int(self.plan.cell_seconds / cost), MOST_FITTED_ROUNDS), *spent)
 
     def pending(self) -> Iterator[tuple[int, list[Cell]]]:
         """Round 1 of every comparison comes first, so that drift treats them alike. Audits come last.
@@ -99,7 +99,7 @@ class Ledger:
 
     @property
     def search_is_interrupted(self) -> bool:
-        """If so, planning on from it would take an interruption for a result."""
+        """Planning on from an interrupted search would take an interruption for a result."""
         return any(self.plan.cell[cell_id].guides_search for cell_id in self.to_retry)
 
     def _unfinished(self, number: int, comparisons: list[list[Cell]]) -> Iterator[tuple[int, list[Cell]]]:

@@ -40,10 +40,8 @@ class RoundWriter:
     def __init__(
         self, folder: Path, comparison_id: str, number: int, note: Callable[[Record], None] = lambda _: None
     ) -> None:
-        self._note = note
-        self.folder = folder
-        self.number = number
-        self._comparison_id = comparison_id
+        self.folder, self.number = folder, number
+        self._comparison_id, self._note = comparison_id, note
         directory = folder / RECORDS / comparison_id
         directory.mkdir(parents=True, exist_ok=True)
         self._stem = name = "audit" if number == AUDIT else f"round-{number}"
@@ -57,10 +55,8 @@ class RoundWriter:
         return f"{LOGS}/{cell.cell_id}.{self._stem}.log"
 
     def write(self, cell: Cell, kind: str, *messages: object) -> None:
-        self._append(
-            kind,
-            fields_of({"cell_id": cell.cell_id, "rank": 0, "node": 0, "device": cell.device_id}, *messages),
-        )
+        origin = {"cell_id": cell.cell_id, "rank": 0, "node": 0, "device": cell.device_id}
+        self._append(kind, fields_of(origin, *messages))
 
     def finish(self, seconds: float) -> None:
         self._append("round", {"comparison_id": self._comparison_id, "seconds": seconds})
@@ -77,7 +73,7 @@ class RoundWriter:
 
 
 def finished_records(folder: Path) -> Iterator[Record]:
-    """The records of each round's last finished attempt. Other attempts stay on disk, and are not used."""
+    """Gives the records of each round's last finished attempt. Others stay on disk, and are not used."""
     attempts: dict[Path, dict[int, Path]] = {}
     for path in sorted((folder / RECORDS).glob("*/*.jsonl")):
         name, _, nth = path.stem.partition(ATTEMPT)
@@ -100,7 +96,7 @@ def _read_finished(path: Path) -> list[Record]:
 def _unanswered_failures(earlier: list[Record], later: list[Record]) -> list[Record]:
     """Timings from two attempts are not paired, so a cell that was left out keeps only its failure."""
     repeated = {record.get("cell_id") for record in later} if earlier else set()
-    return [each for each in earlier if each.get("status", "ok") != "ok" and each["cell_id"] not in repeated]
+    return [old for old in earlier if old.get("status", "ok") != "ok" and old["cell_id"] not in repeated]
 
 
 def _parse(line: bytes, path: Path, number: int) -> Record:

@@ -17,7 +17,7 @@ LARGEST_LOG = 2**26  # bytes that are masked at once
 
 
 def without_secrets(stored: Any) -> Any:
-    """Of run.json. Its command comes early, and makes its secrets known for what follows."""
+    """Masks run.json. Its command comes early, and makes its secrets known for what follows."""
     if isinstance(stored, dict):
         return {
             key: masked_value(key, value) if key in FREE_TEXT else without_secrets(value)
@@ -32,7 +32,7 @@ def masked_record(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def remove_secrets(folder: Path) -> None:
-    """From a folder of an earlier format. Changes only the files that have any."""
+    """Masks a folder of an earlier format, changing only the files that have any."""
     manifest = json.loads((folder / MANIFEST).read_bytes())
     if manifest["format_version"] >= FIRST_MASKED_FORMAT:
         return
@@ -57,7 +57,7 @@ def _record_without_secrets(line: bytes) -> bytes:
 
 
 def _mask_log(path: Path) -> None:
-    """In pieces, since earlier releases set logs no limit."""
+    """Works in pieces, since earlier releases set logs no limit."""
     how: dict[str, Any] = {"encoding": "utf-8", "errors": "surrogateescape", "newline": ""}
 
     def pieces() -> Any:

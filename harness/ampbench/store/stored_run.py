@@ -53,7 +53,7 @@ class StoredRun:
         return bool(self._records[kind])
 
     def by_cell(self, kind: str, as_type: type[Typed]) -> dict[str, list[Typed]]:
-        """In the order of their rounds. A cell with none gives an empty list."""
+        """Gives them in the order of their rounds. A cell with none gives an empty list."""
         found: dict[str, list[Typed]] = defaultdict(list)
         for record in self._records[kind]:
             try:
@@ -69,7 +69,7 @@ class StoredRun:
         return {cell_id: audits[-1] for cell_id, audits in self.by_cell("audit", AuditRecord).items()}
 
     def samples_of(self, cell_id: str) -> pd.DataFrame:
-        """A table, since each collector plugin adds readings of its own."""
+        """They are a table, since each collector plugin adds readings of its own."""
         return self.telemetry.iloc[self._sample_positions.get(cell_id, [])]
 
     @cached_property

@@ -19,7 +19,7 @@ class Generates(Protocol):
 
 
 def time_calls(stepper: Stepper, seconds: float) -> Calls:
-    """On batches that are already on the device, so that no data loading counts."""
+    """The calls take batches that are already on the device, so that no data loading counts."""
     feed = getattr(stepper, "feed", None)
     with feed.replaying(feed.take()) if isinstance(feed, Feed) else nullcontext():
         if not isinstance(stepper, Generates):
@@ -40,4 +40,4 @@ def _timed(call: Callable[[], object], wait: Callable[[], None], seconds: float)
         call()
         wait()
         found.append(perf_counter() - started)
-    return [round(each, 7) for each in found]
+    return [round(latency, 7) for latency in found]

@@ -17,6 +17,5 @@ def cap_memory(cap: int) -> None:
         raise MemoryError(f"the framework alone takes {taken / 2**20:,.0f} MiB, past --memory-cap")
     limit = sizes["VmData"] + cap - taken
     hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
-    resource.setrlimit(
-        resource.RLIMIT_DATA, (limit if hard == resource.RLIM_INFINITY else min(limit, hard), hard)
-    )
+    soft = limit if hard == resource.RLIM_INFINITY else min(limit, hard)
+    resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))

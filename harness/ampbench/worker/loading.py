@@ -36,9 +36,8 @@ def import_builder(reference: str, arguments: dict[str, Any]) -> Callable[[int],
     except TypeError as error:
         wanted = ", ".join(["batch_size", *(f"{key}=..." for key in arguments)])
         raise TaskError(f"{name}() must be callable as {name}({wanted}): {error}.") from None
-    return partial(
-        builder, **{key: _as_wanted(arguments[key], signature.parameters.get(key)) for key in arguments}
-    )
+    typed = {key: _as_wanted(value, signature.parameters.get(key)) for key, value in arguments.items()}
+    return partial(builder, **typed)
 
 
 def seed_python(seed: int) -> None:
@@ -55,7 +54,7 @@ def _attribute(owner: Any, dotted: str) -> Any:
 
 
 def _as_wanted(value: Any, parameter: inspect.Parameter | None) -> Any:
-    """A word of --shape, as a bool or as text, if the builder's parameter says which it takes."""
+    """Reads a word of --shape as a bool or as text, if the builder's parameter says which it takes."""
     kinds = (parameter.annotation, type(parameter.default)) if parameter else ()
     if isinstance(value, str) and (bool in kinds or "bool" in kinds):
         return SWITCH_WORDS.get(value.lower(), value)
@@ -75,7 +74,7 @@ def _unpickled_builder(path: Path) -> Any:
 
 
 def _import_module(name: str) -> ModuleType:
-    """As `python -m` would find it."""
+    """Finds it as `python -m` would."""
     top = name.partition(".")[0]
     for folder in (Path.cwd() / "src", Path.cwd()):
         if top not in sys.modules and ((folder / top).is_dir() or (folder / f"{top}.py").is_file()):
@@ -85,17 +84,14 @@ def _import_module(name: str) -> ModuleType:
 
 
 def _import_file(path: Path) -> ModuleType:
-    """As `python file.py` would see things, with its package and its project importable too."""
+    """It sees things as under `python file.py`, with its package and its project importable too."""
     sys.argv = [str(path)]
-    imports = (
-        node for node in ast.walk(ast.parse(path.read_bytes(), path)) if isinstance(node, ast.ImportFrom)
-    )
-    levels = max((node.level for node in imports), default=0)
+    nodes = ast.walk(ast.parse(path.read_bytes(), path))
+    levels = max((node.level for node in nodes if isinstance(node, ast.ImportFrom)), default=0)
     depth = next(n for n, folder in enumerate(path.parents) if not (folder / "__init__.py").is_file())
     root = path.parents[min(max(depth, levels), len(path.parents) - 1)]
-    project = next(
-        (each for each in path.parents if any((each / mark).exists() for mark in PROJECT_MARKS)), None
-    )
+    marked = (folder for folder in path.parents for mark in PROJECT_MARKS if (folder / mark).exists())
+    project = next(marked, None)
     # The project comes after what is installed, so that a folder called `datasets` hides no library.
     sys.path.insert(0, str(root))
     sys.path += map(str, [*([project, project / "src"] if project else []), Path.cwd()])

@@ -35,7 +35,7 @@ class TimedModel:
 
 
 class Neighbour(TimedModel):
-    """One of the models that run at once, each on its own device and at its own pace."""
+    """One of the models that run at once, each on its own device and at its own speed."""
 
     def __init__(self, stepper: Stepper, number: int, count: int) -> None:
         super().__init__(stepper)
@@ -51,7 +51,7 @@ class Neighbour(TimedModel):
         return blocks
 
     def _work_until_all_are(self, state: str, signals: Path) -> None:
-        """So that no timed step has the machine to itself."""
+        """This keeps any timed step from having the machine to itself."""
         (signals / f"{state}-{self._number}").touch()
         while len(list(signals.glob(f"{state}-*"))) < self._count:
             self.loop.measure(0)
@@ -103,9 +103,8 @@ def prepare_rank(session: Session, backend: str, meeting: str, patience: float, 
     assert isinstance(adapter, DataParallel)
     adapter.join(backend, meeting, patience)
     started = time.perf_counter()
-    return _held(
-        session, Rank(adapter.replica(session.builder.task(), comm_precision), adapter.agree), started
-    )
+    replica = adapter.replica(session.builder.task(), comm_precision)
+    return _held(session, Rank(replica, adapter.agree), started)
 
 
 def warm_up(session: Session, seconds: float, block_seconds: float) -> WarmUp:

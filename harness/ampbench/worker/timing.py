@@ -19,9 +19,9 @@ Agree = Callable[[float], float]
 
 
 def skipped_steps(before: Health, after: Health, steps: int) -> int:
-    """How many of the steps between two checks the loss scaler threw away.
+    """Counts the steps between two checks that the loss scaler threw away.
 
-    Read from the scale, which halves at each, so that a timed block needs no counter. If the scale
+    It reads the scale, which halves at each, so that a timed block needs no counter. If the scale
     also doubled in the block, the count may be one too low, but never 0 when a step was skipped.
     """
     if before.loss_scale is None or after.loss_scale is None:
@@ -57,9 +57,9 @@ class TimedLoop:
             skipped += block.skipped_steps
             clean_steps = 0 if block.skipped_steps else clean_steps + block.steps
             steady_seconds += block.seconds
-            pace = block.steps / agree(block.seconds)
-            self._block_steps = max(1, min(round(block_seconds * pace), MAX_BLOCK_STEPS))
-            self._lead_in_steps = min(round(LEAD_IN_SECONDS * pace), self._block_steps)
+            rate = block.steps / agree(block.seconds)
+            self._block_steps = max(1, min(round(block_seconds * rate), MAX_BLOCK_STEPS))
+            self._lead_in_steps = min(round(LEAD_IN_SECONDS * rate), self._block_steps)
             settled = clean_steps >= SETTLED_STEPS or skipped >= MAX_SKIPPED_WARMUP_STEPS
             if not agree(not settled or steady_seconds < seconds or steps <= self.prepared.warmup_steps):
                 break
@@ -73,14 +73,14 @@ class TimedLoop:
         )
 
     def take_up(self, agree: Agree = float) -> None:
-        """After the stepper has waited, or stepped in another loop. A live loader has run ahead by then."""
+        """Catches up after a wait, or after steps in another loop, in which a live loader has run ahead."""
         self._health = self._stepper.check()
         if steps := int(agree(self.prepared.warmup_steps * self.prepared.live_data)):
             self.block(steps)
             agree(0)
 
     def measure(self, seconds: float, agree: Agree = float) -> list[Block]:
-        """Blocks back to back for this long. With 0 it is a turn: one block, after a few untimed steps."""
+        """Times blocks back to back for this long. With 0 it is a turn: a few untimed steps and a block."""
         if not seconds and self._lead_in_steps:
             self.block(self._lead_in_steps)
         ends = perf_counter() + seconds

@@ -54,7 +54,7 @@ def _sbatch(flag: str, value: Any) -> tuple[str, ...]:
     if isinstance(value, Mapping):
         value = [key if item is True else f"{key}={item}" for key, item in value.items()]
     options = []
-    for typed in map(str, value if isinstance(value, (list, tuple)) else [value]):
+    for typed in map(str, spelling.as_list(value)):
         if not (match := re.fullmatch(r"(?:--)?([a-z][a-z_-]+)(?:\s*=\s*(\S.*))?", typed.strip())):
             raise UsageError(f"{flag} takes OPTION or OPTION=VALUE, such as account=lab, not {typed!r}.")
         name = match[1].replace("_", "-")

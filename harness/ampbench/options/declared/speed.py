@@ -4,18 +4,12 @@ from ampbench.options import kinds
 from ampbench.options.option import Group, Option
 from ampbench.protocols.speed_options import SPEED_OPTIONS
 
+PAGE = "../tasks/faster.md#layout-compilation-and-fused-kernels"
+
 
 def _speed_option(name: str, help: str) -> Option[tuple[str, ...]]:
     kind = kinds.several(kinds.choice(SPEED_OPTIONS[name]))
-    return Option(
-        name,
-        kind,
-        help,
-        Group.SPEED,
-        default_text="as written",
-        see="../tasks/faster.md#layout-compilation-and-fused-kernels",
-        per_workload=True,
-    )
+    return Option(name, kind, help, Group.SPEED, default_text="as written", see=PAGE, per_workload=True)
 
 
 LAYOUT = _speed_option("layout", "The order of images and kernels in memory.")

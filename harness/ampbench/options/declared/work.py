@@ -28,18 +28,13 @@ def _targets(flag: str, value: Any) -> tuple[str, ...]:
     names: list[str] = []
     for typed in map(os.fspath, value):
         # A file's or a model's name may hold a comma.
-        names += (
-            [typed]
-            if re.search(r"\.py|\.onnx|:", typed, re.IGNORECASE)
-            else kinds.several(kinds.NAME).read("The target", typed)
-        )
+        is_one = re.search(r"\.py|\.onnx|:", typed, re.IGNORECASE)
+        names += [typed] if is_one else kinds.several(kinds.NAME).read("The target", typed)
     return tuple(dict.fromkeys(map(_target, names)))
 
 
 def _target(typed: str) -> str:
-    if typed.rpartition(":")[0].endswith(".py"):
-        return without_home(typed)
-    if typed.lower().endswith(".onnx") or typed.endswith(".py"):  # a graph, or a script
+    if typed.rpartition(":")[0].endswith(".py") or typed.endswith(".py") or typed.lower().endswith(".onnx"):
         return without_home(typed)
     if typed.endswith(".py:"):
         raise UsageError(f"Name the function that builds the Task, as in {typed.removesuffix(':')}:build.")
@@ -76,7 +71,7 @@ def _framework(flag: str, typed: str) -> str:
 def _shapes(flag: str, value: object) -> Shapes:
     if isinstance(value, Mapping):
         value = _assignments(value)
-    for typed in value if isinstance(value, (list, tuple)) else [value]:
+    for typed in spelling.as_list(value):
         if match := re.search(r"=\s*(\d{1,2},\d{3})(?!\d)", str(typed)):
             one, two = match[1].replace(",", ""), match[1].replace(",", ", ")
             raise UsageError(
@@ -89,7 +84,8 @@ def _shapes(flag: str, value: object) -> Shapes:
             values, item = shape.setdefault(match[1].replace("-", "_"), []), match[2]
         elif values is None or "=" in item:
             raise UsageError(f"{flag} takes KEY=VALUE, such as image_size=128, not {item!r}.")
-        values += [each for each in [BOOLS.get(item.lower(), spelling.scalar(item))] if each not in values]
+        if (read := BOOLS.get(item.lower(), spelling.scalar(item))) not in values:
+            values.append(read)
     return {key: values if len(values) > 1 else values[0] for key, values in shape.items()}
 
 
@@ -103,13 +99,12 @@ def _shape_words(shapes: Shapes) -> list[str]:
 
 def _interpreters(flag: str, value: Any) -> tuple[str, ...]:
     if isinstance(value, Mapping):
-        paths = {name: each if isinstance(each, (list, tuple)) else [each] for name, each in value.items()}
-        value = [f"{name}={path}" for name, each in paths.items() for path in each]
+        value = [f"{name}={path}" for name, paths in value.items() for path in spelling.as_list(paths)]
     return tuple(dict.fromkeys(map(_interpreter, [value] if isinstance(value, str) else value)))
 
 
 def _interpreter(typed: str) -> str:
-    """FRAMEWORK=PATH, with the framework's own name and the interpreter's full path."""
+    """Gives FRAMEWORK=PATH, with the framework's own name and the interpreter's full path."""
     framework, equals, location = (part.strip() for part in typed.partition("="))
     if not equals or not location:
         raise UsageError(f"--python takes FRAMEWORK=PATH, such as torch=env/bin/python, not {typed!r}.")

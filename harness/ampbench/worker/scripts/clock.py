@@ -27,22 +27,19 @@ class StepClock:
         self._last_pause, self._next_pause = 0, 0  # as numbers of steps; the next is a guess
 
     def take(self, steps: int) -> list[Step]:
-        """From the harness's thread. Fewer come back if the script ends."""
+        """The harness's thread calls this. Fewer come back if the script ends."""
         before, self._remaining = len(self.steps), steps
         self._process.resume()
         return self.steps[before:]
 
     def interrupt(self) -> None:
-        """An evaluation or a checkpoint begins.
-
-        The time until the next step's first model call is left out.
-        """
+        """An evaluation or a checkpoint begins, so the time until the next model call is left out."""
         if self._started is not None:
             self._synchronise()
             self._kept, self._started = self._kept + perf_counter() - self._started, None
 
     def begin_work(self, was_interrupted: bool) -> None:
-        """At a step's first model call. With `was_interrupted`, all since the last step is left out."""
+        """Marks a step's first model call. With `was_interrupted`, all since the last step is left out."""
         if self._started is None:
             self._synchronise()  # for the evaluation's own work
             self._started = perf_counter()

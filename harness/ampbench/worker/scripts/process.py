@@ -33,12 +33,12 @@ class ScriptProcess:
             self._paused.acquire()
 
     def pause(self) -> None:
-        """On the script's thread."""
+        """The script's thread calls this."""
         self._paused.release()
         self._go.acquire()
 
     def run(self) -> None:
-        """On the main thread."""
+        """The main thread calls this."""
         self._go.acquire()
         try:
             self._set_up()

@@ -44,7 +44,7 @@ class Script:
         return taken
 
     def require(self, steps: int) -> None:
-        """For a script that has ended."""
+        """Raises if a script that has ended took fewer steps than this."""
         if (taken := len(self.clock.steps)) >= steps:
             return
         if taken:

@@ -103,21 +103,18 @@ class TimedScript(TimedModel):
         )
 
     def measure(self, phase: str, seconds: float, signals: str) -> list[Block]:
-        """Empty once the script has ended. If that was in its warm-up, the second half of its steps count."""
+        """Gives none once the script has ended. If that was in warm-up, its steps' second half counts."""
         blocks = self.loop.measure(seconds)
         if not blocks and not self._has_been_timed:
             self.script.require(FEWEST_STEPS)
             steps = self.script.clock.steps
             blocks = [self.loop.block_of(steps[len(steps) // 2 :])]
         self._has_been_timed = True
-        return (
-            [replace(block, ended_after=len(self.script.clock.steps)) for block in blocks]
-            if self.script.process.ended
-            else blocks
-        )
+        ended_after = len(self.script.clock.steps) if self.script.process.ended else None
+        return [replace(block, ended_after=ended_after) for block in blocks]
 
     def time_calls(self, seconds: float) -> Calls:
-        """From a step's first model call to its end."""
+        """A call lasts from a step's first model call to its end."""
         self.script.clock.waits_for_device, last = True, self.script.clock.steps[-1]
         steps = self.script.take(min(math.ceil(seconds / last.seconds), MOST_CALLS))
         return Calls(latencies=[round(step.seconds - step.waiting, 7) for step in steps])
@@ -130,9 +127,8 @@ def prepare_script(session: Session) -> Built:
         script.require(FEWEST_STEPS)
     session.hold(TimedScript(script))
     seconds = time.perf_counter() - started - first[0].seconds
-    return Built(
-        live_data=script.hooks.has_loader, build_seconds=seconds, settings=session.adapter.settings()
-    )
+    settings = session.adapter.settings()
+    return Built(live_data=script.hooks.has_loader, build_seconds=seconds, settings=settings)
 
 
 def survey_script(session: Session) -> ScriptSurvey:
