@@ -61,6 +61,7 @@ def test_every_built_in_workload_is_ok_in_both_formats():
     assert {row["low_precision_share"] for row in rows} == {None, 1}
 
 
+@pytest.mark.other_frameworks
 def test_flan_t5_overflows_fp16_in_a_feed_forward_layer():
     rows = checked("hf:google/flan-t5-small", "--mode", "infer", "--out", "run", status=1)
     assert (rows["fp16"]["numerics"], rows["bf16"]["numerics"]) == ("broken", "ok")
@@ -69,6 +70,7 @@ def test_flan_t5_overflows_fp16_in_a_feed_forward_layer():
     assert Path("run/plots/layer-ranges.png").is_file()
 
 
+@pytest.mark.other_frameworks
 def test_pretrained_gpt2_trains_ok_in_both_formats():
     rows = checked("hf:openai-community/gpt2", "--shape", "length=4")
     assert [row["numerics"] for row in rows.values()] == ["ok"] * 3

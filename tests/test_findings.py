@@ -103,6 +103,7 @@ def test_a_chaotic_model_is_judged_layer_by_layer_and_a_bad_layer_in_it_is_still
     assert (faulty["numerics"], faulty["first_bad_layer"]) == ("drift", "25.1")
 
 
+@pytest.mark.other_frameworks
 @pytest.mark.parametrize("framework", ["jax", "keras"])
 def test_other_frameworks_faults_are_traced_too(framework):
     shape = {"scale": [1, 300, 0.002]}

@@ -133,6 +133,7 @@ def test_a_step_with_accumulation_gives_tokens_a_second_on_one_rank_and_two():
     assert "Tokens/s" in done.stderr and "asked for" not in done.stderr
 
 
+@pytest.mark.other_frameworks
 @pytest.mark.parametrize(
     ("framework", "precision"), [("tensorflow", "bf16"), ("jax", "fp16"), ("mxnet", "fp32")]
 )

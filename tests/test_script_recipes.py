@@ -101,3 +101,8 @@ def test_a_recipe_for_another_model_is_refused_with_the_nearest_name(tmp_path):
 
 def test_tune_needs_a_target():
     assert "Name the model or the script" in cli("tune", status=2).stderr
+
+
+def test_a_fault_under_the_cpus_rules_is_checked_again_under_cudas():
+    row = checked("-p", "fp16", status=1)["fp16"]
+    assert (row["numerics"], row["fault_under_cuda"], row["cuda_numerics"]) == ("broken", True, "broken")

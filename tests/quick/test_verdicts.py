@@ -89,3 +89,9 @@ def test_unreadable_operators_are_unknown_and_not_zero(tmp_path):
 @pytest.mark.parametrize(("share", "text"), [(1, "100%"), (0.99999, "99.9%"), (0.004, "0.40%"), (0, "0%")])
 def test_only_the_whole_is_a_hundred_percent(share, text):
     assert figures.percent(share) == text
+
+
+def test_products_that_the_compiler_widened_did_not_run_in_low_precision(tmp_path):
+    found, answer = judged(tmp_path, bf16={"upcast_share": 0.9})
+    assert (found["bf16"]["low_precision_share"], found["bf16"]["engaged"]) == (pytest.approx(0.1), False)
+    assert "XLA ran 90% of its matmuls" in answer.lead.engagement
