@@ -24,16 +24,14 @@ from ampbench.worker.timed_model import Rank
 def audit_comparison(current: Round, afterwards: Callable[[WorkerRunner], None]) -> None:
     """Each cell is audited in one worker. Compression shows nothing there, so ranks audit that themselves."""
     cells = [cell.in_one_worker() for cell in current.cells if not cell.uncompressed_id]
-    eager = current._replace(cells=[cell for cell in cells if not is_engine(cell)])
+    eager = current.of([cell for cell in cells if not is_engine(cell)])
     with current.launcher.shared_folder() as folder:
         if current.cells[0].target.owns_loop:
             _audit_all(ScriptCapture(eager))
         else:
             _audit_all(ModelCapture(eager, str(Path(folder, "recording.pickle")), afterwards))
-    _audit_all(GraphCapture(current._replace(cells=list(filter(is_engine, cells)))))
-    with running_workers(
-        current._replace(cells=[cell for cell in current.cells if cell.ranks > 1])
-    ) as runners:
+    _audit_all(GraphCapture(current.of(list(filter(is_engine, cells)))))
+    with running_workers(current.of([cell for cell in current.cells if cell.ranks > 1])) as runners:
         for runner in runners:
             exchange = runner.built and runner.ask(command(Rank.audit), STAGE)
             runner.write(

@@ -1,22 +1,23 @@
 """What an audit needs of a kind of target. Only the way in which a recording is captured differs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Collection
+from contextlib import AbstractContextManager
 from dataclasses import asdict, replace
 
 from ampbench.analysis.findings import Judgement, judge
 from ampbench.messages.faults import Change
 from ampbench.plan.cell import Cell
 from ampbench.runner.cells.base import Round
-from ampbench.runner.cells.workers import WorkerRunner, running_workers
+from ampbench.runner.cells.workers import WorkerRunner, running_alone
 from ampbench.store.record_types import AuditRecord
 
 STAGE, CLOSER = "being checked", "being examined"
 
 
-@contextmanager
-def fresh_worker(current: Round, cell: Cell, change: Change | None = None) -> Iterator[WorkerRunner]:
+def fresh_worker(
+    current: Round, cell: Cell, change: Change | None = None
+) -> AbstractContextManager[WorkerRunner]:
     """This is the one way to try a change, on any target."""
     settings = {"remedy": asdict(change)} if change else {}
     if change and change.format:
@@ -25,9 +26,7 @@ def fresh_worker(current: Round, cell: Cell, change: Change | None = None) -> It
         cell = replace(cell, autocast_rules="cuda")
     if change and change.layers:
         cell = replace(cell, keep_fp32=[*(cell.keep_fp32 or ()), *change.layers])
-    with running_workers(current._replace(cells=[cell])) as (runner,):
-        runner.configure(**settings)
-        yield runner
+    return running_alone(current, cell, **settings)
 
 
 class Capture(ABC):

@@ -68,7 +68,7 @@ class ModelCapture(Capture):
         )
 
     def _record_baseline(self, runner: WorkerRunner) -> None:
-        for_serving = any(cell.is_for_serving for cell in self.plan.comparisons()[runner.cell.comparison_id])
+        for_serving = any(cell.is_for_serving for cell in self.plan.comparison_of(runner.cell))
         recording = command(
             Audit.record_baseline, widths=sorted(self._widths), path=self._path, for_serving=for_serving
         )

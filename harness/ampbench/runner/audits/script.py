@@ -80,7 +80,7 @@ class ScriptCapture(Capture):
             comparing = command(
                 compare_recordings, path=path, baseline_path=baseline_path, rounded_path=rounded_path
             )
-            with running_workers(self.round._replace(cells=[runner.cell])) as (helper,):
+            with running_workers(self.round.of([runner.cell])) as (helper,):
                 runner.note(helper.ask(comparing, STAGE))
                 runner.outcome = helper.outcome
 
