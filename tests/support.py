@@ -21,6 +21,7 @@ from ampbench.report.summary import rows
 from ampbench.store.manifest import Environment, Manifest, write_manifest
 from ampbench.store.records import AUDIT, RoundWriter
 from ampbench.studies import studies
+from ampbench.studies.conducting import conduct
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "ampbench"]
@@ -30,6 +31,16 @@ NAP = ["run", "nap", "-f", "sleepy", "--no-audit"]
 
 def request(*targets, study="run", **options):
     return studies()[study].request(targets, **options)
+
+
+def unreported(study, *targets, **options):
+    """A run in this process. It draws no plots, which take as long as a small check does."""
+    asked = request(*map(str, targets), study=study, **options)
+    return conduct(studies()[study], asked, None, resume=False, quiet=True, report=ampbench.load)
+
+
+def rows_by_precision(run):
+    return {row["precision"]: row for row in rows(run.summary)}
 
 
 def with_sleepy(**variables):

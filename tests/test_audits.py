@@ -5,13 +5,15 @@ from pathlib import Path
 
 import pytest
 
-from support import BRIEF, ROOT, by_precision, cli
+from support import BRIEF, ROOT, by_precision, cli, rows_by_precision, unreported
 
 CASES = ROOT / "tests/models/torch_cases.py"
 
 
-def checked(target, *arguments, status=0):
-    return by_precision(cli("check", target, "--device", "cpu", *arguments, "--json", status=status))
+def checked(target, status=0, **options):
+    run = unreported("check", target, device="cpu", **options)
+    assert run.analysis.failed == status
+    return rows_by_precision(run)
 
 
 def test_autocast_switched_off_inside_the_model_is_said_before_any_speed():
@@ -23,7 +25,7 @@ def test_autocast_switched_off_inside_the_model_is_said_before_any_speed():
 
 
 def test_a_baseline_that_is_not_fp32_is_found_out():
-    rows = checked(f"{CASES}:autocast_forced", "-p", "bf16")
+    rows = checked(f"{CASES}:autocast_forced", precision="bf16")
     assert (rows["fp32"]["engaged"], rows["fp32"]["stray_low_precision_share"]) == (False, 1)
     assert rows["fp32"]["matmul_error"] < 1e-5 > rows["fp32"]["convolution_error"]
     assert rows["bf16"]["numerics"] == "inconclusive"
@@ -36,7 +38,7 @@ def test_positions_computed_in_16_bits_stay_finite_and_are_named():
 
 
 def test_dropout_noise_and_masks_are_not_errors():
-    rows = checked(f"{CASES}:dropout_and_masks", "--control")
+    rows = checked(f"{CASES}:dropout_and_masks", control=True)
     assert {row["numerics"] for row in rows.values()} == {"ok"}
     assert rows["control"]["output_error"] == rows["control"]["gradient_error"] == 0
     assert rows["fp16"]["gradient_error"] < 0.01
@@ -44,12 +46,12 @@ def test_dropout_noise_and_masks_are_not_errors():
 
 
 def test_parameters_that_lose_their_gradient_are_named():
-    row = checked(f"{CASES}:lost_gradient", "-p", "bf16", status=1)["bf16"]
+    row = checked(f"{CASES}:lost_gradient", precision="bf16", status=1)["bf16"]
     assert (row["lost_gradients"], row["first_bad_layer"]) == (["body.bias", "body.weight"], "body")
 
 
 def test_a_default_initialised_resnet50_is_chaotic_and_sound():
-    row = checked(f"{CASES}:default_resnet50", "-p", "bf16")["bf16"]
+    row = checked(f"{CASES}:default_resnet50", precision="bf16")["bf16"]
     assert row["gradient_cosine"] < 0.5
     assert row["numerics"] == "ok" and "each layer was given fp32's input" in row["numerics_reason"]
 
@@ -63,7 +65,8 @@ def test_every_built_in_workload_is_ok_in_both_formats():
 
 @pytest.mark.other_frameworks
 def test_flan_t5_overflows_fp16_in_a_feed_forward_layer():
-    rows = checked("hf:google/flan-t5-small", "--mode", "infer", "--out", "run", status=1)
+    flags = ["--device", "cpu", "--mode", "infer", "--out", "run", "--json"]
+    rows = by_precision(cli("check", "hf:google/flan-t5-small", *flags, status=1))
     assert (rows["fp16"]["numerics"], rows["bf16"]["numerics"]) == ("broken", "ok")
     assert rows["fp16"]["first_bad_layer"].endswith("DenseReluDense.wo")
     assert rows["fp16"]["headroom"] < 1
@@ -72,6 +75,6 @@ def test_flan_t5_overflows_fp16_in_a_feed_forward_layer():
 
 @pytest.mark.other_frameworks
 def test_pretrained_gpt2_trains_ok_in_both_formats():
-    rows = checked("hf:openai-community/gpt2", "--shape", "length=4")
+    rows = checked("hf:openai-community/gpt2", shape="length=4")
     assert [row["numerics"] for row in rows.values()] == ["ok"] * 3
     assert rows["fp32"]["parameters"] == 124_439_808

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-import ampbench
-from support import BRIEF, ROOT, by_precision, cli
+from support import BRIEF, ROOT, by_precision, cli, unreported
 
 FAULTS, OTHERS = ROOT / "tests/models/faults.py", ROOT / "tests/models/other_faults.py"
 
@@ -17,7 +16,7 @@ def line_of(name, file=FAULTS):
 
 
 def checked(name, precision, shape, file=FAULTS, **options):
-    run = ampbench.check(f"{file}:{name}", precision=precision, shape=shape, quiet=True, **options)
+    run = unreported("check", f"{file}:{name}", precision=precision, shape=shape, **options)
     return [answer.rows[1] for answer in run.answers]
 
 
@@ -126,7 +125,7 @@ def test_a_cell_that_raises_while_it_is_timed_is_explained_with_no_traceback():
 
 @pytest.mark.parametrize(("name", "kept"), [("large_constant", "1"), ("overflow_in_loss", "(loss)")])
 def test_tune_searches_past_an_exception_and_into_the_loss(name, kept):
-    found = ampbench.tune(f"{FAULTS}:{name}", objective="coverage", device="cpu", quiet=True).tuning
+    found = unreported("tune", f"{FAULTS}:{name}", objective="coverage", device="cpu").tuning
     assert (found["outcome"], found["kept_fp32"]) == ("recipe", [kept])
 
 

@@ -8,7 +8,7 @@ import shlex
 import pytest
 
 import ampbench
-from support import ROOT, by_precision, cli
+from support import ROOT, by_precision, cli, rows_by_precision, unreported
 
 SCRIPT = ROOT / "tests/scripts/overflowing.py"
 QUIET = {"device": "cpu", "quiet": True}
@@ -19,8 +19,10 @@ def tuned(*arguments, **options):
     return run, run.view.as_json(run.folder)
 
 
-def checked(*words, status=0):
-    return by_precision(cli("check", SCRIPT, "--device", "cpu", "--json", *words, status=status))
+def checked(precision, *arguments, status=0, **options):
+    run = unreported("check", SCRIPT, precision=precision, device="cpu", script_args=arguments, **options)
+    assert run.analysis.failed == status
+    return rows_by_precision(run)
 
 
 def recipe_of(folder, *layers):
@@ -30,7 +32,7 @@ def recipe_of(folder, *layers):
 
 
 def test_a_remedy_is_tried_on_the_scripts_amp_and_on_ampbenchs():
-    rows = checked("-p", "fp16,bf16", "--", "--amp", status=1)
+    rows = checked("fp16,bf16", "--amp", status=1)
     line = 1 + next(n for n, text in enumerate(SCRIPT.read_text().splitlines()) if "# overflows" in text)
     for name in ("fp16", "own"):
         remedy = rows[name]["findings"][0]["remedy"]
@@ -56,11 +58,11 @@ def test_a_recipe_that_is_found_mends_the_script_from_outside_and_from_within(ar
     assert (found["search_batches"], found["validation_batches"]) == (2, 6)
     assert found["low_precision_share"] == pytest.approx(1 - 32 / (5 * 32 + 4), abs=0.02)
 
-    rows = checked("-p", "fp16", "--recipe", found["recipe"], "--", *arguments, status=1)
+    rows = checked("fp16", *arguments, recipe=found["recipe"], status=1)
     assert (rows["fp16"]["numerics"], rows["recipe"]["numerics"]) == ("broken", "ok")
 
     pasted = ast.literal_eval(re.search(r"apply\(model, (\{.*\})\)", run.answers[0].lead.next_step.code)[1])
-    rows = checked("-p", "fp16", "--", *arguments, "--recipe", json.dumps(pasted))
+    rows = checked("fp16", *arguments, "--recipe", json.dumps(pasted))
     for name in rows.keys() - {"fp32"}:
         assert (rows[name]["numerics"], rows[name]["engaged"]) == ("ok", True)
         assert rows[name]["low_precision_share"] == pytest.approx(found["low_precision_share"])
@@ -68,7 +70,7 @@ def test_a_recipe_that_is_found_mends_the_script_from_outside_and_from_within(ar
 
 def test_a_script_that_keeps_most_of_itself_in_fp32_on_purpose_has_engaged():
     recipe = json.dumps({"precision": "fp16", "keep_fp32": ["(model)"]})
-    row = checked("-p", "own", "--fail-on", "not-engaged", "--", "--amp", "--recipe", recipe)["own"]
+    row = checked("own", "--amp", "--recipe", recipe, fail_on="not-engaged")["own"]
     assert row["engaged"] and row["low_precision_share"] < 0.5
 
 
@@ -94,7 +96,7 @@ def test_the_command_that_follows_a_failed_search_runs_as_it_is_printed():
 
 
 def test_a_recipe_for_another_model_is_refused_with_the_nearest_name(tmp_path):
-    rows = checked("-p", "fp16", "--recipe", recipe_of(tmp_path, "Block2.lod"), status=1)
+    rows = checked("fp16", recipe=recipe_of(tmp_path, "Block2.lod"), status=1)
     assert "no layer named Block2.lod" in rows["recipe"]["reason"]
     assert "Block2.loud" in rows["recipe"]["reason"]
 
@@ -104,5 +106,5 @@ def test_tune_needs_a_target():
 
 
 def test_a_fault_under_the_cpus_rules_is_checked_again_under_cudas():
-    row = checked("-p", "fp16", status=1)["fp16"]
+    row = checked("fp16", status=1)["fp16"]
     assert (row["numerics"], row["fault_under_cuda"], row["cuda_numerics"]) == ("broken", True, "broken")

@@ -6,23 +6,21 @@ from pathlib import Path
 
 import pytest
 
-import ampbench
-from ampbench.report import summary
-from support import BRIEF, ROOT, by_precision, cli
+from support import BRIEF, ROOT, by_precision, cli, rows_by_precision, unreported
 
 SCRIPTS = ROOT / "tests/scripts"
 PLAIN, FAULTY = SCRIPTS / "plain_loop.py", SCRIPTS / "faulty_loop.py"
 
 
 def timed(script, *arguments, precision="bf16", audit=False, **options):
-    options = {"rounds": 1, "seconds": 0.1, "no_audit": not audit, "device": "cpu", "quiet": True} | options
-    run = ampbench.run(str(script), precision=precision, script_args=arguments, **options)
-    return {row["precision"]: row for row in summary.rows(run.summary)}
+    options = {"rounds": 1, "seconds": 0.1, "no_audit": not audit, "device": "cpu"} | options
+    return rows_by_precision(unreported("run", script, precision=precision, script_args=arguments, **options))
 
 
 def own_row(script, *arguments, status=0):
-    done = cli("check", script, "-p", "own", "--device", "cpu", "--json", "--", *arguments, status=status)
-    return by_precision(done)["own"]
+    run = unreported("check", script, precision="own", device="cpu", script_args=arguments)
+    assert run.analysis.failed == status
+    return rows_by_precision(run)["own"]
 
 
 @pytest.mark.parametrize(
@@ -132,8 +130,9 @@ def test_a_short_script_is_timed_as_far_as_it_goes():
 )
 def test_a_script_that_cannot_be_measured_says_why(source, status, says):
     Path("train.py").write_text(f"import runpy, sys, torch\n{source}\n")
-    row = by_precision(cli("run", "train.py", "-p", "fp32", *BRIEF, "--json", status=1))["fp32"]
-    assert row["status"] == status and says in row["reason"]
+    run = unreported("run", "train.py", precision="fp32", device="cpu", rounds=1, seconds=0.1)
+    row = rows_by_precision(run)["fp32"]
+    assert run.analysis.failed and row["status"] == status and says in row["reason"]
 
 
 @pytest.mark.parametrize(
