@@ -1,9 +1,14 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import ampbench
+from ampbench.analysis.result import CellResult
+from ampbench.messages.outcome import Outcome
+from ampbench.plan.planner import make_plan
+from ampbench.studies.sweep.curves import Curve
 from support import BRIEF, cli, request, with_sleepy
 
 HUNGRY = ["sweep", "nap", "-f", "sleepy", "--no-audit", "-p", "bf16", "--device", "cpu", "--seconds", "0.05"]
@@ -44,6 +49,20 @@ def test_the_search_finds_each_limit_and_keeps_the_two_gains_apart():
         "at best batch",
     ]
     assert Path("run/plots/batch-throughput.png").is_file() and Path("run/plots/batch-memory.png").is_file()
+
+
+@pytest.mark.parametrize("rounded_to", [1, 2])
+@pytest.mark.parametrize("first", [4, 75])
+def test_narrowing_the_gap_never_tries_a_size_twice(first, rounded_to):
+    """The search may start at any size, and a builder may round down the size that it is asked for."""
+    cell = make_plan(request("cnn", precision="fp32", device="cpu")).cells[0]
+    for most in range(1, 150):
+        tried, batch = {}, first
+        while batch:
+            assert batch not in tried
+            outcome, given = Outcome("ok" if batch <= most else "oom"), batch - batch % rounded_to
+            tried[batch] = CellResult(replace(cell, batch_size=batch), None, outcome, given, "")
+            batch = Curve("fp32", [tried[size] for size in sorted(tried)]).next_batch
 
 
 def test_an_interrupted_search_resumes():

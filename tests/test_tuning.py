@@ -153,7 +153,7 @@ def test_the_search_keeps_what_wins_for_each_precision_and_chains_the_steps():
             won = cell.variant in wins[cell.precision]
             timing = Timing(finite=True, throughput=Estimate(speed), speedup=Estimate(1.1 if won else 1))
             results[cell.cell_id] = CellResult(cell, None, Outcome(), cell.batch_size, "", timing)
-        plan = speed_search._grown(plan, results)
+        plan = speed_search.extend(plan, results)
     tried = [
         cell.variant
         for cell in plan.cells

@@ -7,9 +7,10 @@ from statistics import fmean
 from ampbench.errors import UsageError
 from ampbench.options.declared.timing import BUDGET, MAX_ROUNDS, ROUNDS, WITHIN
 from ampbench.options.request import Request
-from ampbench.plan.cell import SEARCH, Plan
+from ampbench.plan.cell import Plan
 from ampbench.store.ledger import Ledger
 from ampbench.store.records import AUDIT
+from ampbench.studies.search import results_so_far
 
 # Stopping at the first narrow interval favours lucky ones. With these two, 95% coverage survives that.
 FEWEST_ROUNDS = 5
@@ -28,17 +29,15 @@ def plan_within(plan: Plan, request: Request) -> Plan:
 
 
 def extend(plan: Plan, folder: Path) -> Plan:
-    from ampbench.analysis.results import Analysis
-    from ampbench.analysis.steadiness import widest
-    from ampbench.store.stored_run import StoredRun
+    from ampbench.analysis.steadiness import widest  # which is slow to import
 
     assert plan.within
-    seconds, results = Ledger.read(folder, plan).seconds, Analysis(StoredRun(folder)).results
+    seconds, results = Ledger.read(folder, plan).seconds, results_so_far(folder)
     left = plan.budget - sum(sum(rounds.values()) for rounds in seconds.values())
     counts = dict(plan.more_rounds)
     for name, cells in plan.comparisons().items():
         width = widest([results[cell.cell_id] for cell in cells], plan.confidence)
-        if cells[0].stage == SEARCH or width is None or 100 * width <= plan.within:
+        if cells[0].guides_search or width is None or 100 * width <= plan.within:
             continue
         cost = fmean(spent for number, spent in seconds[name].items() if number != AUDIT)
         if cost <= left and plan.rounds_of(name) < MAX_ROUNDS:

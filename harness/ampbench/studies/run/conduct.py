@@ -13,6 +13,7 @@ from ampbench.plan.placement import check_one_device
 from ampbench.runner.procedure import Procedure
 from ampbench.studies import within
 from ampbench.studies.run import speed_search
+from ampbench.studies.search import results_so_far
 
 SHORT_ROUND_SECONDS, CELL_SECONDS = 0.4, 12.0
 
@@ -31,19 +32,14 @@ class RunProcedure(Procedure):
             return within.plan_within(speed_search.plan_search(super().plan(), request), request)
         plan = within.plan_within(super().plan(), request)
         on_a_card = any(device.accelerator for device in plan.devices.values())
-        if (
-            request[ROUNDS]
-            or request[SECONDS]
-            or request[WITHIN]
-            or on_a_card
-            or any(c.devices for c in plan.cells)
-        ):
+        is_chosen = request[ROUNDS] or request[SECONDS] or request[WITHIN]
+        if is_chosen or on_a_card or any(cell.devices for cell in plan.cells):
             return plan
         # On a CPU, many short rounds give a narrower interval than a few long ones in the same time.
         return replace(plan, seconds=SHORT_ROUND_SECONDS, cell_seconds=CELL_SECONDS)
 
     def extend(self, plan: Plan, folder: Path) -> Plan:
-        grown = speed_search.extend(plan, folder) if speed_search.is_searched(plan) else plan
+        grown = speed_search.extend(plan, results_so_far(folder)) if speed_search.is_searched(plan) else plan
         if grown.cells != plan.cells:
             return replace(grown, growing=grown.growing or bool(plan.within))
         return within.extend(plan, folder) if plan.within else grown

@@ -1,10 +1,9 @@
 """`--tuned`: tries each speed option against the best so far, then measures the winners afresh."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from itertools import pairwise
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from ampbench import plugins
 from ampbench.decoding import decode
@@ -12,9 +11,8 @@ from ampbench.options.declared.work import BATCH_SIZE, TARGETS
 from ampbench.options.request import Request
 from ampbench.plan import targets
 from ampbench.plan.cell import SEARCH, SPLIT, Cell, Plan
-from ampbench.plan.comparison import regrouped
-from ampbench.plan.planner import check_size
 from ampbench.protocols.speed_options import ACCELERATOR_ONLY, PROCESS_OPTIONS, SWITCH
+from ampbench.studies.search import Results, advance, comparison, memory_cap
 from ampbench.text import anonymous, slug
 
 if TYPE_CHECKING:
@@ -34,7 +32,6 @@ ORDER = {
     BATCH: "batch size",
     "compile": "compilation",
 }
-Results = Mapping[str, "CellResult"]  # by cell
 
 
 @dataclass(frozen=True)
@@ -45,25 +42,18 @@ class Series:
     changes: list[tuple[str, str]]
 
 
-class Search(NamedTuple):
-    kept: dict[str, Cell]  # the best cell after each part of the gain, from the plain one on
-    throughput: float
-    trial: list[Cell]  # the next one, if the search is not over
-
-    @property
-    def winner(self) -> Cell:
-        return [*self.kept.values()][-1]
-
-
 def plan_search(plan: Plan, request: Request) -> Plan:
     series = []
     for name, cells in plan.comparisons().items():
         plain = [replace(cell, series=name, audit_batch_size=cell.batch_size) for cell in cells]
         series.append(asdict(Series(plain, list(_changes(cells[0], plan, request)))))
-    device = plan.devices[plan.cells[0].device]
-    sizes = request[BATCH_SIZE]
-    cap = None if device.accelerator or sizes else device.memory_bytes // 2
-    return _grown(replace(plan, cells=(), study_options={"tuned": series}, memory_cap=cap), {})
+    cap = None if request[BATCH_SIZE] else memory_cap(plan)
+    return extend(replace(plan, cells=(), study_options={"tuned": series}, memory_cap=cap), {})
+
+
+def extend(plan: Plan, results: Results) -> Plan:
+    stored = decode(plan.study_options["tuned"], list[Series])
+    return advance(plan, [OptionSearch(series, results) for series in stored])
 
 
 def is_searched(plan: Plan) -> bool:
@@ -71,24 +61,14 @@ def is_searched(plan: Plan) -> bool:
 
 
 def is_kept(trial: "CellResult") -> bool:
-    return (
-        trial.trustworthy
-        and trial.speedup.value >= KEEPING_GAIN
-        and trial.batch_size == trial.cell.batch_size
-    )
-
-
-def extend(plan: Plan, folder: Path) -> Plan:
-    from ampbench.analysis.results import Analysis
-    from ampbench.store.stored_run import StoredRun
-
-    return _grown(plan, Analysis(StoredRun(folder)).results)
+    gained = trial.trustworthy and trial.speedup.value >= KEEPING_GAIN
+    return gained and trial.batch_size == trial.cell.batch_size
 
 
 def _changes(cell: Cell, plan: Plan, request: Request) -> Iterator[tuple[str, str]]:
-    """What is worth trying. Whatever the user has set stays as it is."""
-    target = next(
-        targets.resolve(name) for name in request.value(TARGETS) if anonymous(name) == cell.workload
+    """Gives what is worth trying. Whatever the user has set stays as it is."""
+    target = targets.resolve(
+        next(name for name in request.value(TARGETS) if anonymous(name) == cell.workload)
     )
     offered = {**plugins.frameworks[cell.framework].speed_options, **dict.fromkeys(PROCESS_OPTIONS, SWITCH)}
     useless = {
@@ -106,71 +86,68 @@ def _changes(cell: Cell, plan: Plan, request: Request) -> Iterator[tuple[str, st
                 yield name, value
 
 
-def _grown(plan: Plan, results: Results) -> Plan:
-    more, searching = [], False
-    finished = {cell.series for cell in plan.cells if cell.stage == WINNERS}
-    for series in decode(plan.study_options["tuned"], list[Series]):
-        if series.cells[0].series not in finished:
-            searches = [_search(cell, series.changes, results) for cell in series.cells]
-            trials = [cell for search in searches for cell in search.trial]
-            more += trials or _finals(searches)
-            searching |= bool(trials)
-    check_size(len(plan.cells) + len(more))
-    return replace(plan, cells=(*plan.cells, *more), growing=searching)
+class Climb:
+    """One precision's way from its plain cell to its best, replayed from the trials so far."""
+
+    def __init__(self, plain: Cell, changes: list[tuple[str, str]], results: Results) -> None:
+        self.plain, self.best, self.throughput = plain, plain, 0.0
+        self.steps: dict[str, Cell] = {}  # the best cell after each part of the gain
+        self.next_trial: list[Cell] = []
+        batch_may_grow = True
+        for number, (name, value) in enumerate(() if plain.unsupported else changes, start=1):
+            if name != BATCH:
+                changed, what = (
+                    replace(self.best, options=self.best.options | {name: value}),
+                    f"{name}={value}",
+                )
+            elif batch_may_grow:
+                changed = replace(self.best, batch_size=2 * self.best.batch_size)
+                what = f"batch {changed.batch_size}"
+            else:
+                continue
+            pair = (
+                replace(self.best, cell_id="best", role="baseline"),
+                replace(changed, cell_id="changed", role="candidate", variant=what),
+            )
+            paired = (replace(cell, baseline_id="best", reference_id=None) for cell in pair)
+            trial = comparison(f"{slug(plain.precision)}-trial-{number}", SEARCH, paired)
+            if trial[0].cell_id not in results:
+                self.next_trial = trial
+                return
+            before, after = (results[cell.cell_id] for cell in trial)
+            if not before.ran:
+                return
+            if is_kept(after):
+                self.best = changed
+                step_id, part = f"{plain.cell_id}-{ORDER[name]}", ORDER[name]
+                self.steps[part] = replace(changed, cell_id=step_id, role="candidate", variant=part)
+            elif name == BATCH:
+                batch_may_grow = False
+            self.throughput = (
+                (after if is_kept(after) else before).throughput.value if before.timing.finite else 0
+            )
 
 
-def _search(plain: Cell, changes: list[tuple[str, str]], results: Results) -> Search:
-    """Replays the trials so far, so that a resumed run goes the same way."""
-    kept, best, throughput, exhausted = {"": plain}, plain, 0.0, set()
-    for number, (name, value) in enumerate(() if plain.unsupported else changes, start=1):
-        if name in exhausted:
-            continue
-        if name == BATCH:
-            changed, what = replace(best, batch_size=2 * best.batch_size), f"batch {2 * best.batch_size}"
-        else:
-            changed, what = replace(best, options=best.options | {name: value}), f"{name}={value}"
-        pair = [
-            replace(best, cell_id="best", role="baseline"),
-            replace(changed, cell_id="changed", role="candidate", variant=what),
+class OptionSearch:
+    def __init__(self, series: Series, results: Results) -> None:
+        self._climbs = [Climb(cell, series.changes, results) for cell in series.cells]
+
+    def trials(self) -> list[Cell]:
+        return [cell for climb in self._climbs for cell in climb.next_trial]
+
+    def finals(self) -> list[Cell]:
+        """Gives the winners against each other, and then each step of the way to the best of them."""
+        baseline, running = self._climbs[0], [climb for climb in self._climbs if not climb.plain.unsupported]
+        candidates = [climb for climb in running if climb.plain.role == "candidate"]
+        best = max(candidates, key=lambda climb: climb.throughput, default=baseline)
+        references = [climb.plain for climb in running if climb.plain.role == "reference"]
+        chains = [[*references, *([best.plain] if candidates else []), *best.steps.values()]]
+        if baseline.throughput > best.throughput:
+            chains.append([*baseline.steps.values()])
+        steps = [
+            replace(cell, reference_id=before.cell_id)
+            for chain in chains
+            for before, cell in pairwise([baseline.plain, *chain])
         ]
-        pair = [replace(cell, baseline_id="best", reference_id=None, stage=SEARCH) for cell in pair]
-        trial = regrouped(pair, f"{plain.series}-{slug(plain.precision)}-trial-{number}")
-        if trial[0].cell_id not in results:
-            return Search(kept, throughput, trial)
-        before, after = (results[cell.cell_id] for cell in trial)
-        if not before.ran:
-            break
-        if is_kept(after):
-            best = kept[ORDER[name]] = changed
-        elif name == BATCH:
-            exhausted.add(name)
-        throughput = (after if is_kept(after) else before).throughput.value if before.timing.finite else 0
-    return Search(kept, throughput, [])
-
-
-def _finals(searches: list[Search]) -> list[Cell]:
-    """The winners against each other; then, in rounds of their own, each step of the way to the best."""
-    baseline = searches[0]
-    series = baseline.winner.series
-    winners = regrouped([replace(search.winner, stage=WINNERS) for search in searches], f"{series}-tuned")
-    running = [search for search in searches if not search.winner.unsupported]
-    candidates = [search for search in running if search.winner.role == "candidate"]
-    best = max(candidates, key=lambda search: search.throughput, default=baseline)
-    references = [search.kept[""] for search in running if search.winner.role == "reference"]
-    amp = [] if best is baseline else [best.kept[""]]
-    chains = [[baseline.kept[""], *references, *amp, *_steps(best)]]
-    if best is not baseline and baseline.throughput > best.throughput:
-        chains.append([baseline.kept[""], *_steps(baseline)])
-    split = [baseline.kept[""]]
-    for chain in chains:
-        split += [replace(cell, reference_id=before.cell_id) for before, cell in pairwise(chain)]
-    split = regrouped([replace(cell, stage=SPLIT) for cell in split], f"{series}-split")
-    return winners + split if len(split) > 1 and baseline in running else winners
-
-
-def _steps(search: Search) -> list[Cell]:
-    return [
-        replace(cell, cell_id=f"{cell.cell_id}-{part}", role="candidate", variant=part)
-        for part, cell in search.kept.items()
-        if part
-    ]
+        split = comparison("split", SPLIT, [baseline.plain, *steps]) if steps and baseline in running else []
+        return comparison("tuned", WINNERS, (climb.best for climb in self._climbs)) + split

@@ -17,7 +17,7 @@ from ampbench.report.wording import setting, speed
 from ampbench.report.wording.answer import Answer, Conclusion
 from ampbench.report.wording.recommendation import USE, recommend
 from ampbench.studies.run.plots import gain_plots
-from ampbench.studies.run.results import Factor, chains, is_trial
+from ampbench.studies.run.results import chains, factor_name, is_trial
 from ampbench.studies.run.speed_search import WINNERS, is_kept, is_searched
 from ampbench.text import listed
 
@@ -36,11 +36,9 @@ class RunView(View):
 
     def environment_title(self, result: CellResult) -> str:
         """Under --tuned, each cell has speed options of its own."""
-        return (
-            setting.framework_title(result, self.manifest)
-            if is_searched(self.plan)
-            else super().environment_title(result)
-        )
+        if is_searched(self.plan):
+            return setting.framework_title(result, self.manifest)
+        return super().environment_title(result)
 
     def title(self, baseline: CellResult) -> str:
         return setting.joined(self.subject(baseline), STAGES.get(baseline.cell.stage, ""))
@@ -49,18 +47,15 @@ class RunView(View):
         if results[0].cell.stage != SPLIT:
             return super().conclude(results)
         if not (found := chains(results)):
-            return Conclusion(
-                "The gain cannot be split, since a step on the way failed or gave wrong numbers.",
-                "problem",
-                [],
-            )
+            problem = "The gain cannot be split, since a step on the way failed or gave wrong numbers."
+            return Conclusion(problem, "problem", [])
         best, *others = (_on_factors(chain, results[0]) for chain in found)
-        return Conclusion(best, speed.tone(found[0][-1].result.speedup), others)
+        return Conclusion(best, speed.tone(found[0][-1].speedup), others)
 
     def captions(self, results: list[CellResult]) -> list[str]:
-        winners = (each for each in results if each.cell.stage == WINNERS and each.ran)
+        winners = (result for result in results if result.cell.stage == WINNERS and result.ran)
         return [
-            f"{each.label} keeps: {setting.speed_options(each) or 'the plain paths'}." for each in winners
+            f"{best.label} keeps: {setting.speed_options(best) or 'the plain paths'}." for best in winners
         ]
 
     def reference_name(self, results: list[CellResult]) -> str:
@@ -80,52 +75,44 @@ class RunView(View):
     def overall(self) -> list[str]:
         """Names the fastest framework for each workload that ran in several."""
         found = []
-        for group in (group for group in by_environment(self.answers) if len(group.answers) > 1):
-            chosen = (
-                best if decision == USE and best else each.baseline
-                for each in group.answers
-                for decision, best in [recommend(each.results)]
-            )
-            ranked = sorted(
-                (each for each in chosen if each.trustworthy and each.throughput),
-                key=lambda each: -each.throughput.value,
-            )
-            if len(ranked) > 1:
-                first, second = (f"{self.environment_title(each)} in {each.label}" for each in ranked[:2])
-                ratio = ranked[0].throughput.value / ranked[1].throughput.value
+        for group in by_environment(self.answers):
+            sound = [best for best in map(_advised, group.answers) if best.trustworthy and best.throughput]
+            if len(sound) > 1:
+                top = sorted(sound, key=lambda result: -result.throughput.value)[:2]
+                first, second = (f"{self.environment_title(result)} in {result.label}" for result in top)
+                ratio = top[0].throughput.value / top[1].throughput.value
                 doubt = ". They were timed in different rounds, so that gap may be only noise"
                 found.append(
                     f"The fastest for {group.subject} is {first}, at {times(ratio)} the speed of "
-                    f"{second}{doubt if too_close(ratio, *ranked[:2]) else ''}."
+                    f"{second}{doubt if too_close(ratio, *top) else ''}."
                 )
         return found
 
     def side_by_side(self) -> list[Table]:
-        """For each workload that ran in several environments."""
+        """Gives a table for each workload that ran in several environments."""
         found = []
         for group in (group for group in by_environment(self.answers) if len(group.answers) > 1):
             lines = [
-                [self.environment_title(each.baseline), *group.speeds(each), *_counts(each)]
-                for each in group.answers
+                [self.environment_title(answer.baseline), *group.speeds(answer), *_counts(answer)]
+                for answer in group.answers
             ]
-            found.append(
-                Table(
-                    group.subject,
-                    group.setting,
-                    Grid(["Framework", *group.labels, "Parameters", "MACs"], lines),
-                )
-            )
+            grid = Grid(["Framework", *group.labels, "Parameters", "MACs"], lines)
+            found.append(Table(group.subject, group.setting, grid))
         return found
 
     def plots(self) -> Iterator[Plot]:
         return gain_plots(self.answers)
 
 
+def _advised(answer: Answer) -> CellResult:
+    decision, best = recommend(answer.results)
+    return best if decision == USE and best else answer.baseline
+
+
 def _counts(answer: Answer) -> list[str]:
-    counts = zip(
-        *((each.engagement.parameters, each.engagement.macs) for each in answer.results), strict=True
-    )
-    return [next((f"{count:,}" for count in column if count), ABSENT) for column in counts]
+    counted = [result.engagement for result in answer.results]
+    columns = [found.parameters for found in counted], [found.macs for found in counted]
+    return [next((f"{count:,}" for count in column if count), ABSENT) for column in columns]
 
 
 def _trial_line(trial: CellResult) -> list[str]:
@@ -134,11 +121,11 @@ def _trial_line(trial: CellResult) -> list[str]:
     return [trial.cell.precision, trial.cell.variant, gain, "yes" if is_kept(trial) else ""]
 
 
-def _on_factors(chain: list[Factor], baseline: CellResult) -> str:
-    last, unused = chain[-1].result, [part for part in PARTS if part not in {factor.name for factor in chain}]
-    factors = listed(f"{factor.name} {ratio_with_interval(factor.gain)}" for factor in chain)
-    total = (
-        f"Tuned {last.cell.precision} runs at {ratio_with_interval(last.speedup)} the speed of plain "
-        f"{baseline.label}"
+def _on_factors(chain: list[CellResult], baseline: CellResult) -> str:
+    last, unused = chain[-1], [part for part in PARTS if part not in map(factor_name, chain)]
+    factors = listed(
+        f"{factor_name(step)} {ratio_with_interval(step.timing.reference_speedup)}" for step in chain
     )
-    return f"{total}: {factors}." + (f" No change of {listed(unused, 'or')} was kept." if unused else "")
+    total = f"{ratio_with_interval(last.speedup)} the speed of plain {baseline.label}"
+    unkept = f" No change of {listed(unused, 'or')} was kept." if unused else ""
+    return f"Tuned {last.cell.precision} runs at {total}: {factors}.{unkept}"

@@ -1,18 +1,22 @@
-"""A sweep's batch sizes, as tables and curves."""
+"""A sweep's batch sizes, as tables and as plots of throughput and memory."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+
+from matplotlib.axes import Axes
+from matplotlib.ticker import NullLocator
 
 from ampbench.analysis.result import CellResult
 from ampbench.figures import significant, size
 from ampbench.messages.outcome import STATUS_WORDS
-from ampbench.plan.cell import SEARCH
 from ampbench.report.console import ABSENT, Grid, Search
-from ampbench.report.plots.style import Plot
+from ampbench.report.plots.style import Plot, colour, label, legend_below, panelled
 from ampbench.report.tables.meanings import MEANINGS
 from ampbench.report.view import View
 from ampbench.report.wording.setting import place
-from ampbench.studies.sweep.plots import sweep_plots
-from ampbench.studies.sweep.results import Curve, curves
+from ampbench.studies.sweep.curves import Curve, curves
+
+SPEEDS = "Each point is one round, so small differences are noise. A ring marks each precision's fastest."
+MEMORY = "A dashed line marks the first batch that did not fit."
 
 
 class SweepView(View):
@@ -23,30 +27,37 @@ class SweepView(View):
     }
 
     def title(self, baseline: CellResult) -> str:
-        stage = baseline.cell.stage
-        return self.subject(baseline) if stage == SEARCH else f"{self.subject(baseline)}, at {stage}"
+        subject = self.subject(baseline)
+        return subject if baseline.cell.guides_search else f"{subject}, at {baseline.cell.stage}"
 
     def searches(self) -> list[Search]:
-        return [search for search, _ in self._searches()]
+        return [self._search(series) for series in self._series()]
 
     def plots(self) -> Iterator[Plot]:
-        return sweep_plots(self._searches())
+        for name, title, caption, figure_of, draw in (
+            ("batch-throughput", "Throughput against batch size", SPEEDS, _speed, _draw_speeds),
+            ("batch-memory", "Peak memory against batch size", MEMORY, _gibibytes, _draw_memory),
+        ):
+            panels = [
+                (self._search(series), drawn)
+                for series in self._series()
+                if (drawn := [curve for curve in series if any(map(figure_of, curve.ran))])
+            ]
+            yield from panelled(name, title, caption, panels, draw, 2.4)
 
-    def _searches(self) -> list[tuple[Search, list[Curve]]]:
+    def _series(self) -> list[list[Curve]]:
         tried = ([curve for curve in series if curve.tried] for series in curves(self.shown).values())
-        return [(self._search(series), series) for series in tried if series]
+        return list(filter(None, tried))
 
     def _search(self, series: list[Curve]) -> Search:
-        by_batch = [{each.cell.batch_size: each for each in curve.tried} for curve in series]
+        by_batch = [{trial.cell.batch_size: trial for trial in curve.tried} for curve in series]
         batches = sorted({batch for tried in by_batch for batch in tried})
         points = [[f"{batch:,}", *(_point(tried.get(batch)) for tried in by_batch)] for batch in batches]
         limits = [
             [curve.label, _batch(curve.fastest), _batch(curve.largest), curve.limit] for curve in series
         ]
-        first, cap = (
-            series[0].tried[0],
-            f", within {size(self.plan.memory_cap)}" if self.plan.memory_cap else "",
-        )
+        first = series[0].tried[0]
+        cap = f", within {size(self.plan.memory_cap)}" if self.plan.memory_cap else ""
         return Search(
             self.subject(first),
             f"one round at each batch size, on {place([first], self.plan)}{cap}",
@@ -66,3 +77,39 @@ def _point(result: CellResult | None) -> str:
     speed = significant(result.throughput.value) if result.throughput else ABSENT
     text = f"{speed}, {size(peak) if (peak := result.readings.peak_memory_bytes) else ABSENT}"
     return text if result.trustworthy else f"{text} (wrong numbers)"
+
+
+def _speed(result: CellResult) -> float:
+    return result.throughput.value if result.throughput else 0
+
+
+def _gibibytes(result: CellResult) -> float:
+    return (result.readings.peak_memory_bytes or 0) / 2**30
+
+
+def _draw_speeds(ax: Axes, series: list[Curve]) -> None:
+    for curve in series:
+        if best := curve.fastest:
+            point = best.batch_size or 0, _speed(best)
+            ax.plot(*point, "o", color=colour(curve.label), fillstyle="none", markersize=11)
+    _draw(ax, series, _speed, "samples a second")
+
+
+def _draw_memory(ax: Axes, series: list[Curve]) -> None:
+    for curve in series:
+        if (failure := curve.first_failure) and failure.outcome.status == "oom":
+            ax.axvline(failure.cell.batch_size, color=colour(curve.label), linestyle="--", linewidth=1)
+    _draw(ax, series, _gibibytes, f"GiB, {next(filter(_gibibytes, series[0].ran)).readings.memory_meter}")
+
+
+def _draw(ax: Axes, series: list[Curve], figure_of: Callable[[CellResult], float], unit: str) -> None:
+    for curve in series:
+        points = [(trial.batch_size, figure_of(trial)) for trial in curve.ran if figure_of(trial)]
+        ax.plot(*zip(*points, strict=True), color=colour(curve.label), marker=".", label=label(curve.label))
+    ax.set_xscale("log", base=2)
+    ax.xaxis.set_major_formatter("{x:,.0f}")
+    ax.xaxis.set_minor_locator(NullLocator())
+    ax.yaxis.set_major_formatter("{x:,.10g}")
+    ax.set(xlabel="batch size", ylabel=unit)
+    ax.set_ylim(0, 1.05 * ax.get_ylim()[1])
+    legend_below(ax)
