@@ -9,6 +9,9 @@ import ampbench
 from ampbench.protocols.auditable import Geometry
 from support import BRIEF, NAP, by_precision, cli, with_sleepy
 
+OTHER_FRAMEWORKS = [
+    pytest.param(name, marks=pytest.mark.other_frameworks) for name in ("tensorflow", "mxnet", "jax")
+]
 WAITING = """
 import os, time, torch
 from ampbench import Task
@@ -28,7 +31,7 @@ def build(batch_size):
 """
 
 
-@pytest.mark.parametrize("framework", ["torch", "tensorflow", "mxnet", "jax"])
+@pytest.mark.parametrize("framework", ["torch", *OTHER_FRAMEWORKS])
 def test_every_experiment_runs(framework):
     precision = "fp32" if framework == "mxnet" else "bf16"
     arguments = ["-f", framework, "-p", precision, "--shape", "width=4", *BRIEF, "--json", "--out", "run"]

@@ -104,7 +104,10 @@ def test_attention_is_fused_only_when_asked():
     assert found["on"] == pytest.approx(found["off"], rel=1e-4)
 
 
-@pytest.mark.parametrize("framework", ["torch", "tensorflow", "mxnet"])
+@pytest.mark.parametrize(
+    "framework",
+    ["torch", *(pytest.param(name, marks=pytest.mark.other_frameworks) for name in ("tensorflow", "mxnet"))],
+)
 def test_compiled_cells_run_and_are_audited_compiled(framework):
     arguments = ["-f", framework, "-p", "fp32", "--compile", "on", "--mode", "infer", "--json"]
     done = cli("run", "cnn", *arguments, *BRIEF, env={"TORCH_LOGS": "graph_code"})

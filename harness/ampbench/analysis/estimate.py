@@ -44,12 +44,12 @@ class Estimate:
 
     @property
     def shows_no_difference(self) -> bool:
-        """For a ratio. One with no interval shows nothing, so this is false too."""
+        """A ratio with no interval shows nothing, so for that this is false too."""
         return self.includes(1)
 
     @property
     def half_width(self) -> float:
-        """Of a ratio's interval, as a fraction of the ratio."""
+        """Half the width of a ratio's interval, as a fraction of the ratio."""
         return math.sqrt(self.high / self.low) - 1
 
     def shortfall(self) -> "Estimate":
@@ -60,17 +60,17 @@ class Estimate:
         return Estimate(self.value, self.low / factor, self.high * factor)
 
     def clipped(self, least: float, most: float) -> "Estimate":
-        return Estimate(*(min(max(each, least), most) for each in vars(self).values()))  # NaN stays NaN
+        return Estimate(*(min(max(figure, least), most) for figure in vars(self).values()))  # NaN stays NaN
 
     def or_none(self) -> list[float | None]:
-        return [None if math.isnan(each) else each for each in vars(self).values()]
+        return [None if math.isnan(figure) else figure for figure in vars(self).values()]
 
 
 UNKNOWN = Estimate()
 
 
 def mean(values: Iterable[float], confidence: float = CONFIDENCE) -> Estimate:
-    """With Student's interval. One value has none."""
+    """Gives the mean with Student's interval. One value has no interval."""
     values = list(values)
     if len(values) < 2:
         return Estimate(*values)
@@ -90,7 +90,7 @@ def geometric_mean(values: Iterable[float], confidence: float = CONFIDENCE) -> E
 
 
 def round_ratios(cell: Mapping[int, float], baseline: Mapping[int, float]) -> dict[int, float]:
-    """Of two throughputs by round. Pairing cancels what the machine did to both in a round."""
+    """Divides two throughputs round by round. Pairing cancels what the machine did to both in a round."""
     return {number: cell[number] / baseline[number] for number in cell if number in baseline}
 
 
@@ -101,18 +101,15 @@ def paired_ratio(
 
 
 def unpaired_ratio(new: Sequence[float], base: Sequence[float]) -> Estimate:
-    """Of two geometric means, with Welch's interval."""
+    """Gives the ratio of two geometric means, with Welch's interval."""
     if not new or not base:
         return UNKNOWN
-    logs = [list(map(math.log, values)) for values in (new, base)]
-    ratio = math.exp(fmean(logs[0]) - fmean(logs[1]))
-    if min(map(len, logs)) < 2:
+    sides = [list(map(math.log, values)) for values in (new, base)]
+    ratio = math.exp(fmean(sides[0]) - fmean(sides[1]))
+    if min(map(len, sides)) < 2:
         return Estimate(ratio)
-    variances = [variance_of_mean(each) for each in logs]
-    if not sum(variances):
+    if not (variance := sum(map(variance_of_mean, sides))):
         return Estimate(ratio, ratio, ratio)
-    freedom = sum(variances) ** 2 / sum(
-        each**2 / (len(values) - 1) for each, values in zip(variances, logs, strict=True)
-    )
-    margin = stdtrit(freedom, (1 + CONFIDENCE) / 2) * math.sqrt(sum(variances))
+    freedom = variance**2 / sum(variance_of_mean(logs) ** 2 / (len(logs) - 1) for logs in sides)
+    margin = stdtrit(freedom, (1 + CONFIDENCE) / 2) * math.sqrt(variance)
     return Estimate(ratio, ratio, ratio).widened(math.exp(margin))

@@ -20,7 +20,9 @@ ACCELERATOR_METERS = {
     "board_memory_bytes": "whole board, shared with the host",
 }
 HOST_METERS = {"rss_bytes": "host RSS"}
-
+# What the card does as a whole says nothing of one worker while others use it too.
+WHOLE_DEVICE = ["gpu_util", "tensor_util", "power_w", "energy_j", "device_memory_bytes"]
+WHOLE_BOARD = ["board_memory_bytes", "board_power_w"]
 NO_ACCELERATOR = "the cell ran on the CPU"
 
 
@@ -35,7 +37,8 @@ def readings(
     """Readings go by name here, since collector plugins choose their own."""
     shared = device.accelerator and timing.schedule == "turns"
     average = telemetry.group_averages if cell.devices else telemetry.averages
-    found = average(telemetry.attributable(samples, shared), device.sensor_lag_seconds)
+    own = samples.drop(columns=WHOLE_DEVICE + WHOLE_BOARD, errors="ignore") if shared else samples
+    found = average(own, device.sensor_lag_seconds)
     for meter in fields(MemoryPeaks):
         if peaks := [peak for worker in workers if (peak := getattr(worker, meter.name)) is not None]:
             found[meter.name] = max(peaks)
@@ -43,9 +46,7 @@ def readings(
     if best := next((name for name in meters if name in found), None):
         found |= {"peak_memory_bytes": found[best], "memory_meter": meters[best]}
     if "power_w" in found:
-        found["energy_j_per_sample"] = (
-            found["power_w"] / timing.throughput.value if timing.throughput else None
-        )
+        found["energy_j_per_sample"] = found["power_w"] / timing.throughput.value if timing.by_round else None
     # Under WSL and Windows, a card's driver takes what does not fit from the host, without an error.
     held = max(found.get("peak_memory_bytes", 0), found.get("allocator_pool_bytes", 0))
     if not device.on_host and 0 < device.memory_bytes < held:

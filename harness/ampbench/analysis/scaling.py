@@ -12,18 +12,18 @@ from ampbench.protocols.ranks import ALONE, APART
 from ampbench.store.record_types import BlockRecord, ExchangeRecord, WorkerRecord
 
 
-def at_once(result: CellResult, plan: Plan, blocks: list[BlockRecord], paces: list[BlockRecord]) -> Scaling:
-    """Of a model on each of several devices, against each one alone."""
-    alone, total = _by_rank(paces, ALONE), result.timing.by_round
+def at_once(result: CellResult, plan: Plan, blocks: list[BlockRecord], phases: list[BlockRecord]) -> Scaling:
+    """Compares a model on each of several devices at once with the same on each one alone."""
+    alone, total = _by_rank(phases, ALONE), result.timing.by_round
     members: list[Member] = [
         Neighbour(
-            **vars(_member(result.cell, plan, rank, pace)),
+            **vars(_member(result.cell, plan, rank, speeds)),
             alone_throughput=centre(alone[rank].values()),
-            loss=paired_ratio(pace, alone[rank], plan.confidence).shortfall(),
+            loss=paired_ratio(speeds, alone[rank], plan.confidence).shortfall(),
         )
-        for rank, pace in _by_rank(blocks, None).items()
+        for rank, speeds in _by_rank(blocks, None).items()
     ]
-    separately = {number: sum(each[number] for each in alone.values()) for number in total}
+    separately = {number: sum(speeds[number] for speeds in alone.values()) for number in total}
     return Scaling(members, paired_ratio(total, separately, plan.confidence))
 
 
@@ -31,23 +31,23 @@ def over_ranks(
     result: CellResult,
     plan: Plan,
     found: Mapping[str, CellResult],
-    paces: list[BlockRecord],
+    phases: list[BlockRecord],
     workers: list[WorkerRecord],
     exchange: ExchangeRecord | None,
 ) -> Scaling:
     cell, joined = result.cell, result.timing.by_round
-    alone, apart = _by_rank(paces, ALONE)[0], _by_rank(paces, APART)
+    alone, apart = _by_rank(phases, ALONE)[0], _by_rank(phases, APART)
     ideal = {number: cell.ranks * speed for number, speed in alone.items()}
     # Ranks wait for the slowest whatever they send, so that wait is not counted as communication.
-    silent = {number: cell.ranks * min(each[number] for each in apart.values()) for number in joined}
+    silent = {number: cell.ranks * min(speeds[number] for speeds in apart.values()) for number in joined}
     slowest = min(apart, key=lambda rank: centre(apart[rank].values()))
     lags = [
-        median(pace[number] for rank, pace in apart.items() if rank != slowest) / speed
+        median(speeds[number] for rank, speeds in apart.items() if rank != slowest) / speed
         for number, speed in apart[slowest].items()
     ]
     uncompressed = found[cell.uncompressed_id].timing.by_round if cell.uncompressed_id else {}
     return Scaling(
-        members=[_member(cell, plan, rank, pace) for rank, pace in apart.items()],
+        members=[_member(cell, plan, rank, speeds) for rank, speeds in apart.items()],
         scaling_efficiency=paired_ratio(joined, ideal, plan.confidence),
         single_throughput=centre(alone.values()),
         silent_throughput=centre(silent.values()),
@@ -69,7 +69,7 @@ def _by_rank(blocks: list[BlockRecord], phase: str | None) -> dict[int, ByRound]
     return {rank: round_throughputs(block for block in chosen if block.rank == rank) for rank in ranks}
 
 
-def _member(cell: Cell, plan: Plan, rank: int, pace: ByRound) -> Member:
+def _member(cell: Cell, plan: Plan, rank: int, speeds: ByRound) -> Member:
     node = cell.nodes[rank * len(cell.nodes) // len(cell.devices)] if cell.nodes else None
     device = plan.devices_of(cell)[rank]
-    return Member(rank, node, device.id, device.name, centre(pace.values()))
+    return Member(rank, node, device.id, device.name, centre(speeds.values()))

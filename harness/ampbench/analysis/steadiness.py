@@ -20,12 +20,9 @@ def drift(throughputs: Mapping[int, float]) -> float | None:
     """The change from the first round to the last along a fitted line, if it is clear and large."""
     if len(throughputs) < FEWEST_FOR_DRIFT:
         return None
-    rounds, logs = np.array(list(throughputs), float), np.log(list(throughputs.values()))
-    rounds, logs = rounds - rounds.mean(), logs - logs.mean()
-    slope = rounds @ logs / (rounds @ rounds)
-    error = math.sqrt(((logs - slope * rounds) ** 2).sum() / (len(logs) - 2) / (rounds @ rounds))
-    change = slope * np.ptp(rounds)
-    clear = abs(slope) > stdtrit(len(logs) - 2, 0.975) * error
+    (slope, _), covariance = np.polyfit(list(throughputs), np.log(list(throughputs.values())), 1, cov=True)
+    change = slope * (max(throughputs) - min(throughputs))
+    clear = abs(slope) > stdtrit(len(throughputs) - 2, 0.975) * math.sqrt(covariance[0, 0])
     return math.expm1(change) if clear and abs(change) >= NOTICEABLE else None
 
 
@@ -51,8 +48,8 @@ def slow_start(blocks: list[BlockRecord]) -> float | None:
 
 def widest(results: list[CellResult], confidence: float) -> float | None:
     """The largest half-width among a comparison's speed-ups or, with none, among its cells' own speeds."""
-    speeds = (geometric_mean(each.timing.by_round.values(), confidence) for each in results)
-    for estimates in ((each.speedup for each in results), speeds):
-        if widths := [each.half_width for each in estimates if each.has_interval]:
+    speeds = (geometric_mean(result.timing.by_round.values(), confidence) for result in results)
+    for estimates in ((result.speedup for result in results), speeds):
+        if widths := [estimate.half_width for estimate in estimates if estimate.has_interval]:
             return max(widths)
     return None

@@ -11,20 +11,6 @@ WINDOW = ["round", "rank", "node", "window"]
 SHORTEST_RATE_SECONDS = 0.1
 COUNTERS = ("cpu_seconds", "others_cpu_seconds", "energy_j")
 PEAKS = ("rss_bytes", "device_memory_bytes", "process_device_memory_bytes", "board_memory_bytes")
-# What the card does as a whole says nothing of one worker while others use it too.
-WHOLE_DEVICE = [
-    "gpu_util",
-    "tensor_util",
-    "power_w",
-    "energy_j",
-    "device_memory_bytes",
-    "board_memory_bytes",
-    "board_power_w",
-]
-
-
-def attributable(samples: pd.DataFrame, shared: bool) -> pd.DataFrame:
-    return samples.drop(columns=WHOLE_DEVICE, errors="ignore") if shared else samples
 
 
 def settled(samples: pd.DataFrame, lag_seconds: float) -> pd.DataFrame:
@@ -44,7 +30,7 @@ def rate(samples: pd.DataFrame, counter: str) -> float | None:
     for *window, elapsed, count in zip(*columns, strict=True):
         if pd.notna(count):
             windows.setdefault(tuple(window), []).append((elapsed, count))
-    seconds, growth = (sum(each[-1][part] - each[0][part] for each in windows.values()) for part in (0, 1))
+    seconds, growth = (sum(seen[-1][part] - seen[0][part] for seen in windows.values()) for part in (0, 1))
     return growth / seconds if seconds > 0 else None
 
 
@@ -74,22 +60,20 @@ def averages(samples: pd.DataFrame, lag_seconds: float) -> dict[str, Any]:
 def group_averages(samples: pd.DataFrame, lag_seconds: float) -> dict[str, Any]:
     """Power and CPU time add up over the workers. The rest are their mean, or their highest peak."""
     found = averages(samples, lag_seconds)
-    workers = {place: averages(own, lag_seconds) for place, own in samples.groupby(["node", "rank"])}
+    nodes = [
+        [averages(worker, lag_seconds) for _, worker in node.groupby("rank")]
+        for _, node in samples.groupby("node")
+    ]
+    workers = [worker for node in nodes for worker in node]
     for name in ("power_w", "cpu_util"):
         found.pop(name, None)
-        if workers and all(name in each for each in workers.values()):
-            found[name] = sum(each[name] for each in workers.values())
+        if workers and all(name in worker for worker in workers):
+            found[name] = sum(worker[name] for worker in workers)
     found.pop("others_cpu_util", None)
-    if "cpu_util" in found and all("others_cpu_util" in each for each in workers.values()):
-        nodes: dict[object, list[dict[str, Any]]] = {}
-        for (node, _), each in workers.items():
-            nodes.setdefault(node, []).append(each)
+    if "cpu_util" in found and all("others_cpu_util" in worker for worker in workers):
         # To a node's first worker, the rest of its cell's workers are others.
-        strangers = (
-            first["others_cpu_util"] - sum(each["cpu_util"] for each in rest)
-            for first, *rest in nodes.values()
-        )
-        found["others_cpu_util"] = max(0, *strangers)
+        others = (first["others_cpu_util"] - sum(peer["cpu_util"] for peer in rest) for first, *rest in nodes)
+        found["others_cpu_util"] = max(0, *others)
     return found
 
 

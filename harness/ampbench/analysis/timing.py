@@ -1,5 +1,6 @@
 """A cell's speed, from its timed blocks, and its ratios to other cells."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -14,15 +15,14 @@ PASSES = {"train": 3, "infer": 1, "generate": 1}
 
 
 def round_throughputs(blocks: Iterable[BlockRecord]) -> ByRound:
-    """Summed over a cell's workers."""
-    totals: dict[tuple[int, int], list[float]] = {}
+    """Gives each round's samples a second, summed over the cell's workers."""
+    by_worker: dict[tuple[int, int], list[BlockRecord]] = defaultdict(list)
     for block in blocks:
-        total = totals.setdefault((block.round, block.rank), [0.0, 0.0])
-        total[0] += block.samples
-        total[1] += block.seconds
+        by_worker[block.round, block.rank].append(block)
     found: ByRound = {}
-    for (number, _), (samples, seconds) in totals.items():
-        found[number] = found.get(number, 0) + samples / seconds
+    for (number, _), own in by_worker.items():
+        speed = sum(block.samples for block in own) / sum(block.seconds for block in own)
+        found[number] = found.get(number, 0) + speed
     return found
 
 
@@ -86,5 +86,5 @@ def with_flops(result: CellResult) -> Timing:
 
 def _largest_measures(measures: list[dict[str, float | None]]) -> dict[str, float | None] | None:
     """A measure that was ever NaN is None."""
-    values = {name: [each[name] for each in measures] for name in (measures[0] if measures else ())}
-    return {name: None if None in each else max(each) for name, each in values.items()} or None  # type: ignore[type-var]
+    values = {name: [block[name] for block in measures] for name in (measures[0] if measures else ())}
+    return {name: None if None in seen else max(seen) for name, seen in values.items()} or None  # type: ignore[type-var]

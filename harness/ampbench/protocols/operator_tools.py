@@ -1,6 +1,7 @@
 """What an adapter gives `doctor` and `explain`: single operators, a profiler and a thread count."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple, Protocol
 
 from ampbench.protocols.auditable import Array
@@ -16,6 +17,10 @@ class OperatorTime(NamedTuple):
     calls: int = 1
 
 
+def kind_by_name(name: str, patterns: Mapping[Kind, str]) -> Kind:
+    return next((kind for kind, pattern in patterns.items() if re.search(pattern, name)), "other")
+
+
 class OperatorTools(Protocol):
     def operation(self, left: Array, right: Array) -> Callable[[], Array]:
         """Places numpy operands on the device in the cell's format. Each call queues their product.
@@ -26,10 +31,11 @@ class OperatorTools(Protocol):
     def wait(self, result: Array) -> None: ...
 
     def to_host(self, result: Array) -> Array:
-        """In float32, and NCHW."""
+        """Gives the result in float32, with images as NCHW."""
 
     def profile(self, stepper: Stepper, run: Callable[[], object]) -> list[OperatorTime]:
-        """Every operator of the steps that `run` takes."""
+        """Gives every operator of the steps that `run` takes."""
 
     def threads(self, count: int | None = None) -> int | None:
         """Sets how many threads one operator uses, and gives the count before. None if it is fixed."""
+        return None

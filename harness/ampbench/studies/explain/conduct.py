@@ -3,7 +3,6 @@
 import time
 
 from ampbench.collectors.sampler import Sampler
-from ampbench.messages.experiments import Experiment
 from ampbench.options.declared.devices import RANKS
 from ampbench.plan.cell import Plan
 from ampbench.plan.planner import make_plan
@@ -18,13 +17,13 @@ SECONDS = 1.0  # for each side of each experiment, unless the cell itself is tim
 IDLE_SECONDS = 0.6
 
 
-class Experiments:
-    """One worker's. If the worker dies in one, it has been timed already, so its cell keeps its figures."""
+class Experimenter:
+    """Makes one worker's experiments. If one kills the worker, its cell keeps the figures that it has."""
 
     def __init__(self, runner: WorkerRunner) -> None:
         self._runner, self._outcome = runner, runner.outcome
         self.seconds = min(SECONDS, runner.plan.seconds)
-        self.made: list[Experiment] = []
+        self.measured: dict[str, object] = {}
         self.failures: dict[str, str | None] = {}
 
     def make(self, which: str) -> bool:
@@ -35,14 +34,11 @@ class Experiments:
         if made is None or made.failure:
             self.failures[which] = made.failure if made else self._runner.outcome.reason
             return False
-        self.made.append(made)
+        self.measured |= {name: value for name, value in fields_of(made).items() if value is not None}
         return True
 
     def record(self) -> None:
-        measured = {
-            name: value for each in self.made for name, value in fields_of(each).items() if value is not None
-        }
-        self._runner.write("experiment", {"failures": self.failures}, measured)
+        self._runner.write("experiment", {"failures": self.failures}, self.measured)
         self._runner.outcome = self._outcome
 
 
@@ -54,21 +50,16 @@ class ExplainProcedure(Procedure):
     def after_timing(self, runner: WorkerRunner) -> None:
         if runner.cell.devices:
             return
-        experiments, device = Experiments(runner), runner.plan.devices[runner.cell.device]
-        make, sampler = experiments.make, runner.local.samplers[0]
+        experimenter, device = Experimenter(runner), runner.plan.devices[runner.cell.device]
+        make, sampler = experimenter.make, runner.local.samplers[0]
         if runner.built and runner.built.live_data and make("drain_loader"):
             started, before = time.monotonic(), sampler.snapshot().get("cpu_seconds")
-            if (
-                make("loader_alone")
-                and before is not None
-                and (after := sampler.snapshot().get("cpu_seconds"))
-            ):
-                experiments.made.append(
-                    Experiment(loader_cores=(after - before) / (time.monotonic() - started))
-                )
+            after = make("loader_alone") and sampler.snapshot().get("cpu_seconds")
+            if before is not None and after:
+                experimenter.measured["loader_cores"] = (after - before) / (time.monotonic() - started)
         stepped = make("cached")
         if runner.running:
-            experiments.made.append(_while_idle(sampler, device.sensor_lag_seconds, experiments.seconds))
+            experimenter.measured |= _while_idle(sampler, device.sensor_lag_seconds, experimenter.seconds)
         make("peaks")
         if stepped:
             make("profile")
@@ -76,30 +67,31 @@ class ExplainProcedure(Procedure):
                 make("threads")
             # Last, since it may run out of memory.
             if not make("double_batch") and runner.cell.batch_size > 1 and make("halve_batch"):
-                del experiments.failures["double_batch"]
-        experiments.record()
+                del experimenter.failures["double_batch"]
+        experimenter.record()
 
     def after_audit(self, runner: WorkerRunner) -> None:
         if runner.plan.cell[runner.cell.cell_id].devices:
             return
-        experiments = Experiments(runner)
-        experiments.make("padding")
+        experimenter = Experimenter(runner)
+        experimenter.make("padding")
         if runner.cell.is_amp:
-            experiments.make("casts")
+            experimenter.make("casts")
         if runner.cell.mode == "train":
-            experiments.make("memory")
-        experiments.record()
+            experimenter.make("memory")
+        experimenter.record()
 
 
-def _while_idle(sampler: Sampler, lag_seconds: float, seconds: float) -> Experiment:
+def _while_idle(sampler: Sampler, lag_seconds: float, seconds: float) -> dict[str, float]:
     """Whatever keeps the device busy while every worker waits is somebody else's."""
     time.sleep(1.2 * lag_seconds)
-    started, samples = time.monotonic(), [sampler.snapshot()]
+    started, samples, found = time.monotonic(), [sampler.snapshot()], {}
     while time.monotonic() - started < min(IDLE_SECONDS, seconds):
         time.sleep(TICK_SECONDS)
         samples.append(sampler.snapshot())
-    loads, cores = [sample["gpu_util"] for sample in samples if "gpu_util" in sample], None
+    if loads := [sample["gpu_util"] for sample in samples if "gpu_util" in sample]:
+        found["idle_gpu_util"] = sum(loads) / len(loads)
     if all("others_cpu_seconds" in sample for sample in samples):
         used = samples[-1]["others_cpu_seconds"] - samples[0]["others_cpu_seconds"]
-        cores = max(used, 0) / (time.monotonic() - started)
-    return Experiment(idle_gpu_util=sum(loads) / len(loads) if loads else None, idle_others_cores=cores)
+        found["idle_others_cores"] = max(used, 0) / (time.monotonic() - started)
+    return found

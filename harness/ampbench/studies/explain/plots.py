@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import TypeVar
 
 from matplotlib.axes import Axes
 
@@ -10,7 +9,7 @@ from ampbench import figures
 from ampbench.analysis.result import CellResult
 from ampbench.report.plots.style import Plot, colour, legend_below, lines_frame, panelled
 from ampbench.report.wording.answer import Answer
-from ampbench.studies.explain.results import Breakdown, ExplainAnalysis
+from ampbench.studies.explain.results import Breakdown
 
 # Paul Tol's muted palette, which shares no colour with the precisions'.
 PART_COLOURS = ("#332288", "#88ccee", "#cc6677", "#44aa99", "#ddcc77", "#aa4499")
@@ -24,32 +23,25 @@ FLOPS = (
     "count covers its matmuls, convolutions and attention, with a backward pass as twice a forward one."
 )
 MEMORY = "Counted from the tensors' sizes. Workspaces, and the framework itself, come on top."
-Value = TypeVar("Value")
 
 
-def step_plots(answers: list[Answer], analysis: ExplainAnalysis) -> Iterator[Plot]:
-    def plot(
-        names: tuple[str, str, str],
-        value_of: Callable[[Breakdown], Value | None],
-        draw: Callable[[Axes, list[tuple[CellResult, Value]]], None],
-    ) -> Iterator[Plot]:
-        def lines(answer: Answer) -> list[tuple[CellResult, Value]]:
-            found = ((each, analysis.own_columns(each)) for each in answer.results)
-            return [
-                (each, value) for each, breakdown in found if breakdown and (value := value_of(breakdown))
-            ]
-
-        panels = [(answer, own) for answer in answers if (own := lines(answer))]
-        return panelled(*names, panels, draw, lambda own: max(1.4, LINE_INCHES * (len(own) + 1)))
-
+def step_plots(answers: list[Answer], breakdown: Callable[[CellResult], Breakdown]) -> Iterator[Plot]:
+    rates = "Arithmetic achieved, against the device's measured peak"
     times = partial(_split, unit="ms a step", scale=1e3, write=figures.duration)
     sizes = partial(_split, unit="MiB", scale=2**-20, write=figures.size)
-    rates = "Arithmetic achieved, against the device's measured peak"
-    yield from plot(("step-time", "Where a step's time goes", TIME), lambda each: each.step_split, times)
-    yield from plot(("flops", rates, FLOPS), lambda each: each.peak_flops, _flops)
-    yield from plot(
-        ("memory-split", "What a training step holds", MEMORY), lambda each: each.memory_split, sizes
-    )
+    for name, title, caption, column, draw in (
+        ("step-time", "Where a step's time goes", TIME, "step_split", times),
+        ("flops", rates, FLOPS, "peak_flops", partial(_flops)),
+        ("memory-split", "What a training step holds", MEMORY, "memory_split", sizes),
+    ):
+        panels = []
+        for answer in answers:
+            values = ((result, getattr(breakdown(result), column)) for result in answer.results)
+            if lines := [(result, value) for result, value in values if value]:
+                panels.append((answer, lines))
+        yield from panelled(
+            name, title, caption, panels, draw, lambda lines: max(1.4, LINE_INCHES * (len(lines) + 1))
+        )
 
 
 def _split(
@@ -79,13 +71,8 @@ def _flops(ax: Axes, lines: list[tuple[CellResult, float]]) -> None:
         achieved, shade = result.timing.achieved_flops or 0, colour(result.label)
         ax.barh(line, scale * peak, 0.66, fill=False, edgecolor=shade)
         ax.barh(line, scale * achieved, 0.66, color=shade)
-        text = (
-            f"{figures.percent(achieved / peak)} of {figures.flops(peak)}"
-            if achieved
-            else figures.flops(peak)
-        )
-        ax.annotate(
-            text, (scale * max(peak, achieved), line), (6, 0), textcoords="offset points", va="center"
-        )
+        text = (f"{figures.percent(achieved / peak)} of " if achieved else "") + figures.flops(peak)
+        end = scale * max(peak, achieved)
+        ax.annotate(text, (end, line), (6, 0), textcoords="offset points", va="center")
     lines_frame(ax, [result.label for result, _ in lines], 1.9 * scale * most, unit)
     ax.grid(axis="x")

@@ -11,15 +11,15 @@ from ampbench.analysis.results import Analysis
 
 @dataclass(frozen=True)
 class Breakdown:
-    matmul_flops: float | None
-    convolution_flops: float | None
-    peak_flops: float | None
-    cached_throughput: float | None
-    loader_throughput: float | None
-    memory_split: dict[str, int] | None
-    experiment_failures: dict[str, str]
-    step_split: dict[str, float] | None
-    operator_seconds: dict[str, float] | None
+    matmul_flops: float | None = None
+    convolution_flops: float | None = None
+    peak_flops: float | None = None
+    cached_throughput: float | None = None
+    loader_throughput: float | None = None
+    memory_split: dict[str, int] | None = None
+    experiment_failures: dict[str, str] | None = None
+    step_split: dict[str, float] | None = None
+    operator_seconds: dict[str, float] | None = None
 
 
 class ExplainAnalysis(Analysis):

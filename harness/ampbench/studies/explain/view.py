@@ -12,7 +12,7 @@ from ampbench.report.wording.answer import Conclusion, Step
 from ampbench.report.wording.next_steps import remedies
 from ampbench.report.wording.reasons import Reason, main_cause, reasons
 from ampbench.studies.explain.plots import step_plots
-from ampbench.studies.explain.results import ExplainAnalysis
+from ampbench.studies.explain.results import Breakdown, ExplainAnalysis
 from ampbench.text import listed
 
 LITTLE_GAIN = 1.1
@@ -45,23 +45,18 @@ class ExplainView(View):
     }
 
     def on_causes(self, results: list[CellResult], causes: list[Reason]) -> str:
-        main, ran = main_cause(results, causes), [each for each in results if each.ran]
+        main, ran = main_cause(results, causes), [result for result in results if result.ran]
         if not ran:
             return ""
         if results[0].cell.ranks > 1:
-            return (
-                f"{main or _on_communication(results, causes)} The other causes are tested in the run's "
-                "single process."
-            )
+            main = main or _on_communication(results, causes)
+            return f"{main} The other causes are tested in the run's single process."
         if main:
             return main
-        if causes or self._untested(results) or not all(map(self._peak, ran)):
+        if causes or self._untested(results) or not all(self._breakdown(result).peak_flops for result in ran):
             return "No cause was confirmed, but not every experiment could be made."
-        if lagging := [
-            each.label
-            for each in ran
-            if each.cell.role == "candidate" and not each.speedup.value >= LITTLE_GAIN
-        ]:
+        candidates = (result for result in ran if result.cell.role == "candidate")
+        if lagging := [result.label for result in candidates if not result.speedup.value >= LITTLE_GAIN]:
             return f"No experiment found why {listed(lagging)} gained little. See where a step's time goes."
         return "Nothing is holding this back: no experiment found a cause."
 
@@ -70,20 +65,22 @@ class ExplainView(View):
 
     def column_groups(self, results: list[CellResult], everything: bool) -> list[list[Column]]:
         def part(name: str) -> Column:
-            return column(name.capitalize(), lambda each: self._split(each).get(name), duration)
+            return column(
+                name.capitalize(),
+                lambda result: (self._breakdown(result).step_split or {}).get(name),
+                duration,
+            )
 
-        splits = list(filter(None, map(self._split, results)))
+        splits = [split for result in results if (split := self._breakdown(result).step_split)]
         own = [part(name) for name in (splits[0] if splits else ()) if any(split[name] for split in splits)]
-        if any(map(self._peak, results)):
-            own += [
-                column("Achieved", lambda each: each.timing.achieved_flops, flops),
-                column("Peak", self._peak, flops),
-            ]
+        if any(self._breakdown(result).peak_flops for result in results):
+            own.append(column("Achieved", lambda result: result.timing.achieved_flops, flops))
+            own.append(column("Peak", lambda result: self._breakdown(result).peak_flops, flops))
         *groups, details = super().column_groups(results, everything)
         return [*groups, own, details]
 
     def plots(self) -> Iterator[Plot]:
-        return step_plots(self.answers, self.analysis)
+        return step_plots(self.answers, self._breakdown)
 
     def conclude(self, results: list[CellResult]) -> Conclusion:
         found = super().conclude(results)
@@ -92,47 +89,34 @@ class ExplainView(View):
     def next_steps(self, results: list[CellResult]) -> list[Step]:
         if main := next((reason for reason in reasons(results) if reason.confirmed), None):
             measuring = self.commands.for_cells("run", results[1:] or results)
-            return [
-                Step(f"{main.remedy} After any change, measure again:", measuring),
-                *remedies(results, self.commands),
-            ]
-        steps = [
-            step
-            for step in super().next_steps(results)
-            if "explain" not in step.code[: len("ampbench explain")]
-        ]
+            first = Step(f"{main.remedy} After any change, measure again:", measuring)
+            return [first, *remedies(results, self.commands)]
+        done_already = [self.commands.for_cells("explain", [result]) for result in results]
+        steps = [step for step in super().next_steps(results) if step.code not in done_already]
         return steps or [self._with_larger_batches(results[1:])]
 
     def _with_larger_batches(self, results: list[CellResult]) -> Step:
-        cell = results[0].cell
-        if cell.is_script:
-            return Step(
-                "Raise the script's batch size, and measure again:", self.commands.for_cells("run", results)
-            )
+        cell, command = results[0].cell, self.commands.for_cells
+        if cell.target.owns_loop:
+            return Step("Raise the script's batch size, and measure again:", command("run", results))
         if cell.devices or cell.is_pruned or self.plan.launcher == "slurm":  # which sweep cannot take
-            larger = self.commands.for_cells(
-                "run", results, batch_size=[2 * cell.batch_size, 4 * cell.batch_size]
-            )
-        else:
-            larger = self.commands.for_cells("sweep", results, batch_size=None)
-        return Step("Try larger batches:", larger)
+            sizes = [2 * cell.batch_size, 4 * cell.batch_size]
+            return Step("Try larger batches:", command("run", results, batch_size=sizes))
+        return Step("Try larger batches:", command("sweep", results, batch_size=None))
 
-    def _split(self, result: CellResult) -> dict[str, float]:
-        return (found.step_split if (found := self.analysis.own_columns(result)) else None) or {}
-
-    def _peak(self, result: CellResult) -> float | None:
-        return found.peak_flops if (found := self.analysis.own_columns(result)) else None
+    def _breakdown(self, result: CellResult) -> Breakdown:
+        return self.analysis.own_columns(result) or Breakdown()
 
     def _untested(self, results: list[CellResult]) -> list[str]:
         by_reason: dict[str, dict[str, None]] = {}
-        for found in filter(None, map(self.analysis.own_columns, results)):
-            for name, reason in found.experiment_failures.items():
+        for result in results:
+            for name, reason in (self._breakdown(result).experiment_failures or {}).items():
                 by_reason.setdefault(reason, {})[EXPERIMENTS.get(name, name)] = None
         return [f"Not tested: {listed(names)}. {reason}" for reason, names in by_reason.items()]
 
 
 def _on_communication(results: list[CellResult], causes: list[Reason]) -> str:
-    lost = any(each.outcome.status not in ("ok", "unsupported") for each in results)
+    lost = any(result.outcome.status not in ("ok", "unsupported") for result in results)
     if lost or any(reason.id == "communication-bound" for reason in causes):
         return "Whether communication is the limit is not settled."
     return "Communication is not the limit."

@@ -3,26 +3,31 @@
 import textwrap
 from collections.abc import Iterator
 
+from matplotlib.axes import Axes
+
 from ampbench.analysis.result import CellResult
 from ampbench.figures import ratio_with_interval, times
 from ampbench.messages.outcome import STATUS_WORDS
 from ampbench.plan.cell import SPLIT
 from ampbench.report.console import ABSENT, Grid, Search, Table
 from ampbench.report.overview.machines import too_close
-from ampbench.report.plots.style import Plot
+from ampbench.report.plots.style import INK, Plot, colour, panelled, ratio_axis
 from ampbench.report.tables.meanings import MEANINGS
 from ampbench.report.tables.side_by_side import by_environment
 from ampbench.report.view import View
 from ampbench.report.wording import setting, speed
 from ampbench.report.wording.answer import Answer, Conclusion
 from ampbench.report.wording.recommendation import USE, recommend
-from ampbench.studies.run.plots import gain_plots
 from ampbench.studies.run.results import chains, factor_name, is_trial
 from ampbench.studies.run.speed_search import WINNERS, is_kept, is_searched
 from ampbench.text import listed
 
 STAGES = {WINNERS: "each precision tuned", SPLIT: "from plain to tuned"}
 PARTS = ("layout", "compilation", "batch size")
+CAPTION = (
+    "Each factor is measured against the line above it, in the same rounds, with its 95% interval. "
+    "They multiply to the total. In another order they would differ."
+)
 
 
 class RunView(View):
@@ -101,7 +106,10 @@ class RunView(View):
         return found
 
     def plots(self) -> Iterator[Plot]:
-        return gain_plots(self.answers)
+        splits = (answer for answer in self.answers if answer.baseline.cell.stage == SPLIT)
+        panels = [(answer, chain) for answer in splits for chain in chains(answer.results)]
+        title = "Where the gain comes from"
+        return panelled("gain", title, CAPTION, panels, _draw_factors, lambda chain: 0.36 * (len(chain) + 2))
 
 
 def _advised(answer: Answer) -> CellResult:
@@ -129,3 +137,19 @@ def _on_factors(chain: list[CellResult], baseline: CellResult) -> str:
     total = f"{ratio_with_interval(last.speedup)} the speed of plain {baseline.label}"
     unkept = f" No change of {listed(unused, 'or')} was kept." if unused else ""
     return f"Tuned {last.cell.precision} runs at {total}: {factors}.{unkept}"
+
+
+def _draw_factors(ax: Axes, chain: list[CellResult]) -> None:
+    """Lays the factors of the total gain end to end."""
+    last = chain[-1]
+    gains = [*((step, step.timing.reference_speedup) for step in chain), (last, last.speedup)]
+    for line, (step, gain) in enumerate(gains):
+        start, end = step.speedup.value / gain.value, step.speedup.value
+        ax.barh(line, end - start, 0.62, left=start, color=colour(step.label))
+        ax.plot([end] * 2, [line - 0.31, line + 0.31], color=INK, linewidth=1.5)
+        text = ratio_with_interval(gain)
+        ax.annotate(text, (max(start, end), line), (8, 0), textcoords="offset points", va="center")
+    ax.set_yticks(range(len(gains)), [*map(factor_name, chain), f"total, {last.cell.precision}"])
+    ax.set_ylim(len(chain) + 0.6, -0.6)
+    ax.tick_params(axis="y", length=0)
+    ratio_axis(ax, [step.speedup.value for step in chain])

@@ -17,7 +17,7 @@ def random_bytes(size: int) -> Array:
 
 
 def copy_rates(copy: Callable[[], object], size: int) -> list[float]:
-    """Bytes a second, in each block."""
+    """Gives the bytes a second of each block."""
 
     def step() -> int:
         copy()

@@ -52,7 +52,7 @@ def relative_error(result: Array, exact: Array) -> float:
 
 
 def try_operations(tools: OperatorTools) -> dict[str, float]:
-    """The error of one small matmul and one small convolution."""
+    """Gives the error of one small matmul and one small convolution."""
     pairs = {kind: operands(ladder[0]) for kind, ladder in LADDERS.items()}
     return {
         kind: relative_error(tools.to_host(tools.operation(*pair)()), exact_product(*pair))
@@ -61,7 +61,7 @@ def try_operations(tools: OperatorTools) -> dict[str, float]:
 
 
 def peak_rates(tools: OperatorTools, seconds: float) -> Experiment:
-    """FLOP/s, at the first size that keeps the device busy for a while, or else the largest."""
+    """Measures FLOP/s at the first size that keeps the device busy for a while, or else at the largest."""
     found = {}
     for kind, ladder in LADDERS.items():
         for geometry in ladder:
@@ -75,7 +75,7 @@ def peak_rates(tools: OperatorTools, seconds: float) -> Experiment:
 
 
 def misaligned(operators: Iterable[Operator]) -> list[Misaligned]:
-    """The heaviest sizes that are not multiples of 8, each with the first layer that has it."""
+    """Gives the heaviest sizes that are not multiples of 8, each with the first layer that has it."""
     macs: Counter[Geometry] = Counter()
     layers: dict[Geometry, str] = {}
     for operator in operators:
@@ -91,11 +91,11 @@ def misaligned(operators: Iterable[Operator]) -> list[Misaligned]:
 def time_padding(tools: OperatorTools, found: list[Misaligned]) -> list[Misaligned]:
     """Adds the seconds that each size takes in a forward pass, as it is and padded."""
     timed = []
-    for each in found:
-        sides = [_side(tools, geometry) for geometry in (each.geometry, each.padded)]
+    for odd in found:
+        sides = [_side(tools, geometry) for geometry in (odd.geometry, odd.padded)]
         take_turns(sides, PADDING_SECONDS)
-        seconds, padded = (side.step_seconds * each.macs / each.geometry.macs for side in sides)
-        timed.append(replace(each, seconds=seconds, padded_seconds=padded))
+        seconds, padded = (side.step_seconds * odd.macs / odd.geometry.macs for side in sides)
+        timed.append(replace(odd, seconds=seconds, padded_seconds=padded))
     return timed
 
 

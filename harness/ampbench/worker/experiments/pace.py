@@ -38,19 +38,15 @@ class Side:
         with arranged():
             self._loop = stepper if isinstance(stepper, TimedLoop) else TimedLoop(stepper)
             self._loop.block(warmup_steps)
-            self._step_seconds: float = self._loop.block(1).seconds
+            self.step_seconds: float = self._loop.block(1).seconds
 
     def turn(self, seconds: float) -> None:
         with self._arranged():
-            block = self._loop.block(max(1, min(round(seconds / self._step_seconds), MAX_BLOCK_STEPS)))
+            block = self._loop.block(max(1, min(round(seconds / self.step_seconds), MAX_BLOCK_STEPS)))
         self.seconds += block.seconds
         self.steps += block.steps
         self.samples += block.samples
-        self._step_seconds = self.step_seconds
-
-    @property
-    def step_seconds(self) -> float:
-        return self.seconds / self.steps if self.steps else self._step_seconds
+        self.step_seconds = self.seconds / self.steps
 
     @property
     def throughput(self) -> float:
@@ -58,7 +54,7 @@ class Side:
 
 
 def take_turns(sides: Sequence[Side], seconds: float) -> None:
-    """About this long for each side."""
+    """Each side runs for about this long in all."""
     ends = perf_counter() + seconds * len(sides)
     for turn in range(TURNS):
         if turn >= FEWEST_TURNS and perf_counter() > ends:

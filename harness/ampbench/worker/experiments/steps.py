@@ -9,7 +9,7 @@ from functools import partial
 
 from ampbench.errors import Unsupported
 from ampbench.messages.experiments import Experiment, ProfiledOperator
-from ampbench.protocols.operator_tools import OperatorTime, OperatorTools
+from ampbench.protocols.operator_tools import OperatorTools
 from ampbench.protocols.task import Stepper, Task
 from ampbench.worker.data.feed import Feed
 from ampbench.worker.experiments.pace import Repeated, Side, take_turns
@@ -60,12 +60,9 @@ class StepExperiments:
 
     def profile(self, seconds: float) -> Experiment:
         steps = max(1, min(round(seconds / 2 / self._step_seconds), MOST_PROFILED_STEPS))
-        blocks = []
         with self._cached():
             loop = TimedLoop(self._stepper)
-            self._tools.profile(self._stepper, lambda: loop.block(1))  # a profiler's first use is slow
-            operators = self._tools.profile(self._stepper, lambda: blocks.append(loop.block(steps)))
-        return profiled(operators, steps, blocks[0].seconds)
+            return profiled(self._tools, self._stepper, steps, lambda count: loop.block(count).seconds)
 
     def threads(self, seconds: float) -> Experiment:
         current, cores = self._tools.threads(), len(os.sched_getaffinity(0))
@@ -75,9 +72,8 @@ class StepExperiments:
         sides = [Side(self._stepper, partial(self._with_threads, count)) for count in (current, *others)]
         take_turns(sides, seconds / 2)
         count, best = max(zip(others, sides[1:], strict=True), key=lambda pair: pair[1].throughput)
-        return Experiment(
-            threads=current, other_threads=count, threads_gain=best.throughput / sides[0].throughput
-        )
+        gain = best.throughput / sides[0].throughput
+        return Experiment(threads=current, other_threads=count, threads_gain=gain)
 
     def double_batch(self, seconds: float) -> Experiment:
         return self._resized(2 * self._batch_size, seconds)
@@ -86,7 +82,7 @@ class StepExperiments:
         return self._resized(max(1, self._batch_size // 2), seconds)
 
     def _resized(self, batch_size: int, seconds: float) -> Experiment:
-        """The same model and optimiser, on the batches of a second build."""
+        """Steps the same model and optimiser on the batches of a second build."""
         built = self._build(batch_size)
         assert isinstance(built, Task)
         other = self._feed.like(built).take()
@@ -112,8 +108,11 @@ class StepExperiments:
             self._tools.threads(before)
 
 
-def profiled(operators: list[OperatorTime], steps: int, seconds: float) -> Experiment:
-    """The operators of one step, from a profile of several that took this long."""
+def profiled(tools: OperatorTools, stepper: Stepper, steps: int, take: Callable[[int], float]) -> Experiment:
+    """Gives one step's operators, from a profile of several. `take` takes steps, and gives their seconds."""
+    seconds: list[float] = []
+    tools.profile(stepper, lambda: take(1))  # a profiler's first use is slow
+    operators = tools.profile(stepper, lambda: seconds.append(take(steps)))
     totals: dict[tuple[str, str], list[float]] = defaultdict(lambda: [0.0, 0.0])
     for name, kind, spent, calls in operators:
         totals[name, kind][0] += spent / steps
@@ -125,4 +124,4 @@ def profiled(operators: list[OperatorTime], steps: int, seconds: float) -> Exper
         for (name, kind), (spent, calls) in totals.items()
         if spent
     ]
-    return Experiment(profiled_seconds=seconds / steps, operators=found)
+    return Experiment(profiled_seconds=seconds[0] / steps, operators=found)

@@ -15,32 +15,32 @@ class ScriptExperiments:
     def make(self, which: str, seconds: float) -> Experiment:
         if which == "cached":
             return self._without_waiting(seconds)
-        return self._profile(seconds) if which == "profile" else Experiment()
+        if which == "profile":
+            count = self._steps_in(seconds / 2, MOST_PROFILED_STEPS)
+            return profiled(self._tools, self._stepper, count, lambda steps: _working(self._take(steps)))
+        return Experiment()
 
-    def _take(self, seconds: float, most: int) -> list[Step]:
+    def _steps_in(self, seconds: float, most: int) -> int:
         recent = self._script.clock.steps[-most:]
-        count = max(2, min(round(seconds * len(recent) / sum(step.seconds for step in recent)), most))
+        return max(2, min(round(seconds * len(recent) / sum(step.seconds for step in recent)), most))
+
+    def _take(self, count: int) -> list[Step]:
         if len(steps := self._script.take(count)) < count:
             raise Unsupported("The script ended before this experiment.")
         return steps
 
     def _without_waiting(self, seconds: float) -> Experiment:
-        """A step's time before its first model call is spent getting the batch."""
         self._script.clock.waits_for_device = True
-        steps = self._take(seconds, 1000)
+        steps = self._take(self._steps_in(seconds, 1000))
         samples, waiting = sum(step.samples for step in steps), sum(step.waiting for step in steps)
-        working = sum(step.seconds for step in steps) - waiting
         return Experiment(
-            cached_throughput=samples / working,
-            cached_seconds=working / len(steps),
+            cached_throughput=samples / _working(steps),
+            cached_seconds=_working(steps) / len(steps),
             loader_throughput=samples / waiting if waiting and self._script.hooks.has_loader else None,
             loader_workers=self._script.hooks.loader_workers,
         )
 
-    def _profile(self, seconds: float) -> Experiment:
-        steps: list[Step] = []
-        self._tools.profile(self._stepper, lambda: self._script.take(1))  # a profiler's first use is slow
-        operators = self._tools.profile(
-            self._stepper, lambda: steps.extend(self._take(seconds / 2, MOST_PROFILED_STEPS))
-        )
-        return profiled(operators, len(steps), sum(step.seconds - step.waiting for step in steps))
+
+def _working(steps: list[Step]) -> float:
+    """A step's time before its first model call is spent getting the batch, so that is left out."""
+    return sum(step.seconds - step.waiting for step in steps)

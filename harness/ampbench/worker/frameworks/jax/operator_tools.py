@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ampbench.protocols.auditable import Array
-from ampbench.protocols.operator_tools import Kind, OperatorTime
+from ampbench.protocols.operator_tools import Kind, OperatorTime, OperatorTools, kind_by_name
 from ampbench.protocols.task import Stepper
 from ampbench.worker.frameworks.jax.stepper import COMPUTE_DTYPES, JaxStepper
 
@@ -20,18 +20,19 @@ HEAVY: dict[Kind, str] = {
     "convolution": r' convolution\(|custom_call_target="[^"]*conv',
     "matmul": r' dot\(|custom_call_target="[^"]*(gemm|matmul|fmha)',
 }
+KERNELS: dict[Kind, str] = {"convolution": "fprop|dgrad|wgrad|conv(?!ert)", "matmul": "gemm|nvjet|cutlass"}
 MOVES = {"convert", "parameter", "bitcast", "copy", "transpose", "reshape", "tuple"}
 CONTAINERS = ("while", "conditional", "call")
 
 
-class JaxOperatorTools:
+class JaxOperatorTools(OperatorTools):
     def __init__(self, number_format: str) -> None:
         self._dtype = (COMPUTE_DTYPES | {"fp64": jnp.float64}).get(number_format, jnp.float32)
 
     def operation(self, left: Array, right: Array) -> Callable[[], Array]:
         if left.ndim == 4:
             left, right = left.transpose(0, 2, 3, 1), right.transpose(2, 3, 1, 0)
-        first, second = (jnp.asarray(each, self._dtype) for each in (left, right))
+        first, second = (jnp.asarray(array, self._dtype) for array in (left, right))
         function = jax.jit(jnp.matmul if left.ndim == 2 else _convolve)
         return lambda: function(first, second)
 
@@ -61,18 +62,18 @@ class JaxOperatorTools:
             names = [dict(event.stats).get("hlo_op")]
             if not on_cpu:
                 names.append(re.sub(r"_(\d+)$", r".\1", event.name))
-            known = next((instructions[name] for name in names if name in instructions), None)
-            if known or not on_cpu:
-                name, kind = known or _by_kernel_name(event.name)
-                found.append(OperatorTime(name, kind, event.duration_ns / 1e9))
+            if known := next((instructions[name] for name in names if name in instructions), None):
+                found.append(OperatorTime(*known, event.duration_ns / 1e9))
+            elif not on_cpu:
+                kind = kind_by_name(event.name, KERNELS)
+                found.append(
+                    OperatorTime("kernel" if kind == "other" else kind, kind, event.duration_ns / 1e9)
+                )
         return found
-
-    def threads(self, count: int | None = None) -> int | None:
-        return None
 
 
 def classify(program: str) -> dict[str, tuple[str, Kind]]:
-    """Each compiled instruction's name and kind. Fusions differ between precisions, so they share a name."""
+    """Gives each instruction's name and kind. Fusions differ between precisions, so they share a name."""
     bodies = dict(COMPUTATION.findall(program))
     found: dict[str, tuple[str, Kind]] = {}
     for name, opcode, rest in INSTRUCTION.findall(program):
@@ -86,12 +87,6 @@ def classify(program: str) -> dict[str, tuple[str, Kind]]:
         elif opcode not in CONTAINERS:
             found[name] = "fused operators" if called else opcode, "other"
     return found
-
-
-def _by_kernel_name(name: str) -> tuple[str, Kind]:
-    if re.search("fprop|dgrad|wgrad|conv(?!ert)", name):
-        return "convolution", "convolution"
-    return ("matmul", "matmul") if re.search("gemm|nvjet|cutlass", name) else ("kernel", "other")
 
 
 def _convolve(images: Array, kernels: Array) -> Array:

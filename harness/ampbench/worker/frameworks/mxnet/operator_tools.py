@@ -1,7 +1,6 @@
 """MXNet's single operators and its profiler."""
 
 import json
-import re
 import tempfile
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import mxnet as mx
 
 from ampbench.protocols.auditable import Array
-from ampbench.protocols.operator_tools import Kind, OperatorTime
+from ampbench.protocols.operator_tools import Kind, OperatorTime, OperatorTools, kind_by_name
 from ampbench.protocols.task import Stepper
 from ampbench.worker.frameworks.mxnet.stepper import to_numpy
 
@@ -21,7 +20,7 @@ KINDS: dict[Kind, str] = {
 BOOKKEEPING = ("DeleteVariable", "DeleteOperator", "WaitForVar", "CachedOp", "_backward_CachedOp")
 
 
-class MXNetOperatorTools:
+class MXNetOperatorTools(OperatorTools):
     def __init__(self, context: Any, dtype: str | None) -> None:
         self._context = context
         self._dtype = mx.contrib.amp.amp.bfloat16 if dtype == "bfloat16" else dtype or "float32"
@@ -29,7 +28,7 @@ class MXNetOperatorTools:
     def operation(self, left: Array, right: Array) -> Callable[[], Array]:
         weight = right.T if left.ndim == 2 else right
         first, second = (
-            mx.nd.amp_cast(mx.nd.array(each, self._context), dtype=self._dtype) for each in (left, weight)
+            mx.nd.amp_cast(mx.nd.array(array, self._context), dtype=self._dtype) for array in (left, weight)
         )
         if left.ndim == 2:
             return lambda: mx.nd.FullyConnected(first, second, num_hidden=len(weight), no_bias=True)
@@ -57,14 +56,7 @@ class MXNetOperatorTools:
                 mx.profiler.set_state("stop")
         operators = json.loads(mx.profiler.dumps(reset=True, format="json"))["Time"]["operator"]
         return [
-            OperatorTime(name, _kind(name), times["Total"] / 1000, times["Count"])
+            OperatorTime(name, kind_by_name(name, KINDS), times["Total"] / 1000, times["Count"])
             for name, times in operators.items()
             if name not in BOOKKEEPING
         ]
-
-    def threads(self, count: int | None = None) -> int | None:
-        return None
-
-
-def _kind(name: str) -> Kind:
-    return next((kind for kind, pattern in KINDS.items() if re.search(pattern, name)), "other")

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
 from ampbench.protocols.auditable import Array
-from ampbench.protocols.operator_tools import Kind, OperatorTime
+from ampbench.protocols.operator_tools import Kind, OperatorTime, OperatorTools, kind_by_name
 from ampbench.protocols.task import Stepper
 
 DTYPES = {"fp16": tf.float16, "bf16": tf.bfloat16}
@@ -20,7 +20,7 @@ KINDS: dict[Kind, str] = {"cast": "^Cast$", "convolution": "Conv", "matmul": "Ma
 CONTAINERS = re.compile("(Stateless)?(If|While|Case)|(Stateful)?PartitionedCall|_?Xla.*")
 
 
-class TensorFlowOperatorTools:
+class TensorFlowOperatorTools(OperatorTools):
     def __init__(self, device: str, number_format: str) -> None:
         self._device, self._dtype = device, DTYPES.get(number_format, tf.float32)
 
@@ -28,7 +28,7 @@ class TensorFlowOperatorTools:
         if left.ndim == 4:
             left, right = left.transpose(0, 2, 3, 1), right.transpose(2, 3, 1, 0)
         with tf.device(self._device):
-            first, second = (tf.cast(tf.identity(each), self._dtype) for each in (left, right))
+            first, second = (tf.cast(tf.identity(array), self._dtype) for array in (left, right))
         if left.ndim == 2:
             return lambda: tf.matmul(first, second)
         return lambda: tf.nn.conv2d(first, second, strides=1, padding="VALID")
@@ -47,13 +47,9 @@ class TensorFlowOperatorTools:
                 run()
             space.ParseFromString(next(Path(folder).rglob("*.xplane.pb")).read_bytes())
         on_cpu = self._device == "CPU:0"
-        planes = [
-            plane for plane in space.planes if plane.name.startswith("/host:CPU" if on_cpu else "/device:")
-        ]
+        prefix = "/host:CPU" if on_cpu else "/device:"
+        planes = (plane for plane in space.planes if plane.name.startswith(prefix))
         return [operator for plane in planes for operator in _operators(plane, on_cpu)]
-
-    def threads(self, count: int | None = None) -> int | None:
-        return None
 
 
 def _operators(plane: Any, on_cpu: bool) -> Iterator[OperatorTime]:
@@ -66,10 +62,7 @@ def _operators(plane: Any, on_cpu: bool) -> Iterator[OperatorTime]:
             match = re.fullmatch(r"[^:\s]+:(\w+)", label)
             if (match or not on_cpu) and not CONTAINERS.fullmatch(name := match[1] if match else "kernel"):
                 name = re.sub("^_(Mkl)?(Native)?(Fused)?", "", name)
-                kind: Kind = next(
-                    (kind for kind, pattern in KINDS.items() if re.search(pattern, name)), "other"
-                )
-                yield OperatorTime(name, kind, event.duration_ps / 1e12)
+                yield OperatorTime(name, kind_by_name(name, KINDS), event.duration_ps / 1e12)
 
 
 def _tf_op(plane: Any, event: Any) -> str:

@@ -10,10 +10,11 @@ from torch.profiler import ProfilerActivity, profile
 
 from ampbench.errors import Unsupported
 from ampbench.protocols.auditable import Array
-from ampbench.protocols.operator_tools import Kind, OperatorTime
+from ampbench.protocols.operator_tools import Kind, OperatorTime, kind_by_name
 from ampbench.protocols.task import Stepper
 from ampbench.worker.audit.arithmetic import PROFILER_OVERHEAD
 from ampbench.worker.frameworks.torch import internals
+from ampbench.worker.frameworks.torch.speed_options import channels_last
 
 DTYPES = {
     "fp64": torch.float64,
@@ -31,6 +32,10 @@ KINDS: dict[Kind, re.Pattern[str]] = {
     ),
 }
 COMPILED = ("CompiledFunction", "Torch-Compiled", "## Call Compiled", "mkldnn::", "mkl::")
+COMPILED_KINDS: dict[Kind, str] = {
+    "convolution": "_convolution_pointwise|_tem_.*conv",
+    "matmul": "::_(mkl_)?linear|_tem_|gemm",
+}
 CUDA_CALL = re.compile("cu(da)?[A-Z]")
 
 
@@ -41,11 +46,10 @@ class TorchOperatorTools:
     def operation(self, left: Array, right: Array) -> Callable[[], Array]:
         if self._dtype is None:
             raise Unsupported("There is no probe of single operators in this format.")
-        first, second = (torch.from_numpy(each).to(self._device, self._dtype) for each in (left, right))
+        first, second = (torch.from_numpy(array).to(self._device, self._dtype) for array in (left, right))
         if left.ndim == 2:
             return lambda: first @ second
-        # The layout that tensor cores work in.
-        first, second = (each.contiguous(memory_format=torch.channels_last) for each in (first, second))
+        first, second = channels_last(first), channels_last(second)  # the layout that tensor cores work in
         return lambda: torch.conv2d(first, second)
 
     def wait(self, result: Array) -> None:
@@ -74,7 +78,7 @@ class TorchOperatorTools:
                 name = owner.name.removeprefix("aten::")
                 found.append(OperatorTime(name, kind, micros / 1e6, calls=int(owner is event)))
             elif micros and (on_card or event.name.startswith(COMPILED)):  # an extension's or a compiler's
-                found.append(OperatorTime(event.name, _kind_by_name(event.name), micros / 1e6))
+                found.append(OperatorTime(event.name, kind_by_name(event.name, COMPILED_KINDS), micros / 1e6))
         return found
 
     def threads(self, count: int | None = None) -> int | None:
@@ -85,7 +89,7 @@ class TorchOperatorTools:
 
 
 def _owner(event: Any) -> tuple[Any, Kind]:
-    """Whose time an event's is: a heavy one or a cast round it, else the outermost."""
+    """An event's time belongs to a heavy operator or a cast that encloses it, or else to the outermost."""
     operators = []
     while event:
         if event.name.startswith("aten::"):
@@ -96,9 +100,3 @@ def _owner(event: Any) -> tuple[Any, Kind]:
             if pattern.fullmatch(operator.name.removeprefix("aten::")):
                 return operator, kind
     return (operators[-1] if operators else None), "other"
-
-
-def _kind_by_name(name: str) -> Kind:
-    if re.search("_convolution_pointwise|_tem_.*conv", name):
-        return "convolution"
-    return "matmul" if re.search("::_(mkl_)?linear|_tem_|gemm", name) else "other"

@@ -27,14 +27,13 @@ def compiled(model: nn.Module, options: Mapping[str, str], training: bool) -> Ca
     how = options.get("compile", "off")
     if how == "off":
         return model
-    internals.inductor_config.freezing = (
-        not training
-    )  # folds batch norm into the weights, and packs them once
+    # Freezing folds batch norm into the weights, and packs them once.
+    internals.inductor_config.freezing = not training
     return torch.compile(model, mode="reduce-overhead" if how == "graphs" else None)
 
 
 def set_fusion(optimizer: torch.optim.Optimizer, fused: bool) -> None:
-    """In place, so that its schedulers still drive it."""
+    """Changes the optimiser in place, so that its schedulers still drive it."""
     if bool(optimizer.defaults.get("fused")) == fused:
         return
     kind: Any = type(optimizer)
