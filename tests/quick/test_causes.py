@@ -223,6 +223,23 @@ def test_a_plain_run_suggests_both_causes_of_an_idle_card_and_confirms_neither(l
     assert steps[-1].code.startswith("ampbench explain cnn -p ")
 
 
+@pytest.mark.parametrize(("stepped", "expected"), [(True, []), (False, ["host-bound"])])
+def test_explain_goes_by_the_readings_only_where_no_experiment_ran_the_step(stepped, expected):
+    made = {"fp32": FP32, "fp16": FP16} if stepped else {"fp32": {}, "fp16": {}}
+    samples = {name: card_samples(30, 90) for name in made}
+    run = made_up_run(Path("run"), {"fp32": [160], "fp16": [530]}, experiments=made, samples=samples)
+    causes = rows(run.summary)[1]["causes"]
+    assert [cause["id"] for cause in causes] == expected
+    assert not any(cause["confirmed"] for cause in causes)
+
+
+@pytest.mark.parametrize(("copies", "remedy"), [(1, "before you expand it"), (3, "Cast that tensor once")])
+def test_costly_cast(copies, remedy):
+    cast = {"place": {"layer": "head"}, "source_bytes": 2**20, "copy_bytes": 2**30, "copies": copies}
+    cause = only("costly-cast", fp16=FP16 | {"costly_cast": cast})
+    assert remedy in cause["remedy"] and cause["expectation"] == "About 1.00 GiB less memory."
+
+
 def test_a_plain_run_suggests_what_its_audit_and_memory_show():
     audits = {"fp16": {"misaligned": odd_layer(0), "tensor_core_share": 0.05, "parameters": 10**8}}
     workers = {name: {"allocator_peak_bytes": 2 * 10**9} for name in ("fp32", "fp16")}

@@ -31,7 +31,7 @@ def tf32_baseline(case: Case) -> Cause | None:
     """TF32 alone gives at least half of the gain, on a logarithmic scale."""
     over_tf32 = case.result.timing.reference_speedup.value
     if case.speedup / over_tf32 >= TF32_GAIN and over_tf32 <= math.sqrt(case.speedup):
-        return case.cause("tf32-baseline", bool(case.records), speedup=over_tf32, over_tf32=over_tf32)
+        return case.cause("tf32-baseline", bool(case.records), speedup=over_tf32, over_fp32=case.speedup)
     return None
 
 

@@ -118,8 +118,8 @@ def _on_arithmetic(cause: Cause, result: CellResult) -> str:
     match cause.id, cause.facts:
         case "not-engaged", _:
             return str(engagement_problem(result, name))
-        case "tf32-baseline", {"over_tf32": over_tf32}:
-            speedup = result.speedup.value
+        case "tf32-baseline", {"over_fp32": speedup}:
+            over_tf32 = result.timing.reference_speedup.value
             return (
                 f"{name} runs at {times(speedup)} the speed of true {baseline}, but {times(over_tf32)} that "
                 f"of TF32, which alone gives {times(speedup / over_tf32)}."
@@ -190,11 +190,8 @@ def _expectation(cause: Cause) -> str | None:
         case "little-matmul", _ if speedup:
             return f"By Amdahl's law, at most {times(speedup)} from faster matmuls, however fast."
         case "no-fast-path", _ if gain:
-            return (
-                f"{times(gain)} the throughput back in {baseline}."
-                if gain > 1.1
-                else f"The same speed in {baseline}."
-            )
+            speed = f"{times(gain)} the throughput back" if gain > 1.1 else "The same speed"
+            return f"{speed} in {baseline}."
         case "costly-cast", {"cast": cast}:
             return f"About {size(cast.copy_bytes)} less memory."
         case "memory-not-activations", {"share": share}:

@@ -95,37 +95,32 @@ class Climb:
         self.next_trial: list[Cell] = []
         batch_may_grow = True
         for number, (name, value) in enumerate(() if plain.unsupported else changes, start=1):
-            if name != BATCH:
-                changed, what = (
-                    replace(self.best, options=self.best.options | {name: value}),
-                    f"{name}={value}",
-                )
-            elif batch_may_grow:
-                changed = replace(self.best, batch_size=2 * self.best.batch_size)
-                what = f"batch {changed.batch_size}"
-            else:
+            if name == BATCH and not batch_may_grow:
                 continue
-            pair = (
-                replace(self.best, cell_id="best", role="baseline"),
-                replace(changed, cell_id="changed", role="candidate", variant=what),
-            )
-            paired = (replace(cell, baseline_id="best", reference_id=None) for cell in pair)
-            trial = comparison(f"{slug(plain.precision)}-trial-{number}", SEARCH, paired)
+            trial = self._trial(number, name, value)
             if trial[0].cell_id not in results:
                 self.next_trial = trial
                 return
             before, after = (results[cell.cell_id] for cell in trial)
             if not before.ran:
                 return
-            if is_kept(after):
-                self.best = changed
-                step_id, part = f"{plain.cell_id}-{ORDER[name]}", ORDER[name]
-                self.steps[part] = replace(changed, cell_id=step_id, role="candidate", variant=part)
-            elif name == BATCH:
-                batch_may_grow = False
-            self.throughput = (
-                (after if is_kept(after) else before).throughput.value if before.timing.finite else 0
-            )
+            if kept := is_kept(after):
+                self._keep(trial[1], ORDER[name])
+            batch_may_grow &= kept or name != BATCH
+            self.throughput = (after if kept else before).throughput.value if before.timing.finite else 0
+
+    def _trial(self, number: int, name: str, value: str) -> list[Cell]:
+        best = replace(self.best, cell_id="best", baseline_id="best", reference_id=None, role="baseline")
+        if name == BATCH:
+            changed = replace(best, batch_size=2 * best.batch_size, variant=f"batch {2 * best.batch_size}")
+        else:
+            changed = replace(best, options=best.options | {name: value}, variant=f"{name}={value}")
+        pair = best, replace(changed, cell_id="changed", role="candidate")
+        return comparison(f"{slug(best.precision)}-trial-{number}", SEARCH, pair)
+
+    def _keep(self, changed: Cell, part: str) -> None:
+        self.best = best = replace(self.plain, batch_size=changed.batch_size, options=changed.options)
+        self.steps[part] = replace(best, cell_id=f"{best.cell_id}-{part}", role="candidate", variant=part)
 
 
 class OptionSearch:
