@@ -80,5 +80,9 @@ def test_a_sleeping_loader_is_found_although_a_later_experiment_kills_the_worker
 
 
 def test_a_workload_that_cannot_be_looked_into_is_not_given_a_clean_bill():
-    done = cli("explain", *NAP[1:-1], "-p", "fp32", *BRIEF, env=with_sleepy())
-    assert "not every experiment could be made" in done.stdout
+    done = cli("explain", *NAP[1:-1], "-p", "fp32", *BRIEF, "--out", "run", env=with_sleepy())
+    assert "Not tested: cached batches." in done.stdout
+    # On a busy machine, other processes would rightly be named as the main cause.
+    for path in Path("run/records").rglob("*.jsonl"):
+        path.write_text(path.read_text().replace("idle_others_cores", "ignored"))
+    assert "not every experiment could be made" in ampbench.load("run").answers[0].lead[0]
