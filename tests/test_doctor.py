@@ -14,12 +14,14 @@ from ampbench.protocols.device import Build, CudaBuild
 from ampbench.runner.diagnosis import explain_failure
 from support import cli, interpreter, with_sleepy
 
+OTHERS, OTHER = ("tensorflow", "mxnet", "jax"), pytest.mark.other_frameworks
+
 
 def card(capability):
     return cards.describe_card("cuda:0", "card", capability, 0, None, {})
 
 
-@pytest.mark.parametrize("framework", ["torch", "tensorflow", "mxnet", "jax"])
+@pytest.mark.parametrize("framework", ["torch", *(pytest.param(name, marks=OTHER) for name in OTHERS)])
 def test_each_framework_runs_real_operators(framework):
     found = json.loads(cli("doctor", "--python", f"{framework}={interpreter(framework)}", "--json").stdout)
     kernels = next(each["message"] for each in found if each["id"] == "kernels")
@@ -29,6 +31,7 @@ def test_each_framework_runs_real_operators(framework):
     )
 
 
+@pytest.mark.other_frameworks
 def test_a_cpu_build_is_an_error_only_for_a_card_and_the_remedy_fits_the_card():
     python = {"mxnet": interpreter("mxnet")}
     ampere, hopper = (

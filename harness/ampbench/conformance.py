@@ -56,9 +56,8 @@ class DeviceConformance:
     def test_devices_are_named_as_users_will_type_them(self) -> None:
         devices = self.devices()
         assert re.fullmatch(r"[a-z]\w*", self.kind), "A kind is a lower-case word."
-        assert [each.id for each in devices] == [f"{self.kind}:{n}" for n in range(len(devices))], (
-            "Ids are KIND:0, KIND:1 and so on."
-        )
+        ids = [f"{self.kind}:{number}" for number in range(len(devices))]
+        assert [device.id for device in devices] == ids, "Ids are KIND:0, KIND:1 and so on."
         for device in devices:
             assert device.kind == self.kind and device.name and device.accelerator
             assert device.memory_bytes >= 2**24, "memory_bytes is in bytes."
@@ -67,9 +66,8 @@ class DeviceConformance:
         for device, again in zip(self.devices(), self.devices(), strict=True):
             assert device == again, "--resume refuses a device whose facts have changed."
             assert Device.from_json(json.loads(json.dumps(asdict(device)))) == device
-            assert all(
-                isinstance(each, str) for each in (*device.facts.values(), *device.variables.values())
-            ), "Facts and variables are text."
+            values = (*device.facts.values(), *device.variables.values())
+            assert all(isinstance(value, str) for value in values), "Facts and variables are text."
 
     def test_formats_and_frameworks_are_known_ones(self) -> None:
         for device in self.devices():
@@ -94,7 +92,7 @@ class DeviceConformance:
         done = subprocess.run(
             [sys.executable, "-c", LOADED_MODULES, self.kind], capture_output=True, text=True, check=True
         )
-        frameworks = {module for each in plugins.frameworks.values() for module in each.modules}
+        frameworks = {module for framework in plugins.frameworks.values() for module in framework.modules}
         assert not frameworks & set(done.stdout.split()), (
             "Discovery runs in the harness, which has no framework."
         )
@@ -119,8 +117,8 @@ class DeviceConformance:
 
     def test_every_claimed_format_gives_right_results(self) -> None:
         findings = api.doctor(self.frameworks(), quiet=True)
-        own = [each for each in findings if f"on {self.kind}:" in each.message]
-        assert own and not [str(each) for each in own if each.severity != "ok"], own or findings
+        own = [finding for finding in findings if f"on {self.kind}:" in finding.message]
+        assert own and all(finding.severity == "ok" for finding in own), own or findings
 
     def test_a_model_trains_and_the_sensors_notice(self, tmp_path: Path) -> None:
         device = self.devices()[-1]

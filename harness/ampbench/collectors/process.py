@@ -44,7 +44,7 @@ def descendants(pid: int) -> list[psutil.Process]:
 
 
 def _busy_seconds() -> float:
-    """On the cores that workers may use. Time that a hypervisor takes is somebody else's too."""
+    """Counts the cores that workers may use. Time that a hypervisor takes is somebody else's too."""
     cores = psutil.cpu_times(percpu=True)
     usable = (cores[index] for index in os.sched_getaffinity(0) if index < len(cores))
     return sum(core.user + core.nice + core.system + core.steal for core in usable)

@@ -50,7 +50,7 @@ class Sampler:
         self._record(edge=False)
 
     def snapshot(self) -> dict[str, float]:
-        """The numbers that can be read now, outside any window."""
+        """Gives the numbers that can be read now, outside any window."""
         self._read_tree()
         return {name: value for name, value in self._read().items() if isinstance(value, (int, float))}
 

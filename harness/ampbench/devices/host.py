@@ -30,7 +30,7 @@ MORE_SHARED_MEMORY = (
 
 
 def container() -> str | None:
-    """The kind of container that this process is in, if it shows signs of one."""
+    """Names the kind of container that this process is in, if it shows signs of one."""
     kinds = [kind for name, kind in CONTAINER_VARIABLES.items() if os.environ.get(name)]
     kinds += [kind for path, kind in CONTAINER_FILES.items() if path.exists()]
     return kinds[0] if kinds else None

@@ -37,16 +37,17 @@ def kind_of(name: str) -> str:
 
 
 def select_device(wanted: str | None) -> tuple[Device, str]:
-    """The device, and why no accelerator was found if `auto` had to settle for the CPU."""
+    """Gives the device, and why no accelerator was found if `auto` had to settle for the CPU."""
     names = device_names(wanted)
     if len(names) > 1:
         raise UsageError("This command takes one device.")
     if names[0] != "auto":
         return _named(names[0]), ""
     found = discover_all()
-    if best := next((d for each in found.values() for d in each.devices if not d.on_host), None):
+    devices = (device for discovery in found.values() for device in discovery.devices)
+    if best := next((device for device in devices if not device.on_host), None):
         return best, ""
-    return found["cpu"].devices[0], " ".join(each.reason for each in found.values() if each.reason)
+    return found["cpu"].devices[0], " ".join(filter(None, (discovery.reason for discovery in found.values())))
 
 
 def select_devices(wanted: str | None) -> tuple[list[Device], str]:
@@ -58,13 +59,13 @@ def select_devices(wanted: str | None) -> tuple[list[Device], str]:
         raise UsageError("--device auto cannot be one of several. Name each device.")
     devices = list(map(_named, names))
     ids = [device.id for device in devices]
-    if twice := next((each for each in ids if ids.count(each) > 1), None):
+    if twice := next((name for name in ids if ids.count(name) > 1), None):
         raise UsageError(f"--device names {twice} twice.")
     return devices, ""
 
 
 def devices_for_ranks(wanted: str | None, ranks: int) -> tuple[list[Device], str]:
-    """One for each rank. Ranks share a CPU, but never a card."""
+    """Gives a device for each rank. Ranks share a CPU, but never a card."""
     devices, no_accelerator = select_devices(wanted)
     first, names = devices[0], device_names(wanted)
     if len({device.kind for device in devices}) > 1:
@@ -74,8 +75,9 @@ def devices_for_ranks(wanted: str | None, ranks: int) -> tuple[list[Device], str
     if len(names) == 1 and ":" not in names[0]:
         devices = list(discover(first.kind).devices[:ranks])
     if len(devices) != ranks:
+        ids = ", ".join(device.id for device in devices)
         raise UsageError(
-            f"--ranks {ranks} needs one device for each rank, and has {', '.join(d.id for d in devices)}. "
+            f"--ranks {ranks} needs one device for each rank, and has {ids}. "
             "Ranks can share only --device cpu."
         )
     return devices, ""
@@ -86,7 +88,7 @@ def _named(name: str) -> Device:
     for device in discovery.devices:
         if name in (device.id, device.kind):
             return device
-    choices = ["auto", "cpu", *(f"{d.id} ({d.name})" for d in discovery.devices if d.accelerator)]
+    choices = ["auto", "cpu", *(f"{card.id} ({card.name})" for card in discovery.devices if card.accelerator)]
     cause = f" {discovery.reason}" if discovery.reason else ""
     # An absent accelerator is no fault until it is asked for.
     cause += "".join(

@@ -40,7 +40,7 @@ class JobState(NamedTuple):
 
     @property
     def hopeless(self) -> str | None:
-        """Why it will never start."""
+        """Says why it will never start."""
         if self.state != "PENDING":
             return None
         meaning = "it passes a limit on each job" if "PerJob" in self.reason else HOPELESS.get(self.reason)
@@ -48,13 +48,12 @@ class JobState(NamedTuple):
 
 
 def has_gpus(partition: str | None) -> bool:
-    """Also checks that there is such a partition."""
+    """It also checks that there is such a partition."""
     try:
-        lines = [
-            line.split("|") for line in _ask("sinfo", "--noheader", "--all", "--format=%P|%G").splitlines()
-        ]
+        partitions = _ask("sinfo", "--noheader", "--all", "--format=%P|%G")
     except NoAnswer as error:
         raise UsageError(f"--launcher slurm: {error}") from None
+    lines = [line.split("|") for line in partitions.splitlines()]
     known = dict.fromkeys(name.rstrip("*") for name, _ in lines)
     wanted = partition.split(",") if partition else [name.rstrip("*") for name, _ in lines if "*" in name]
     if not wanted or set(wanted) - set(known):
@@ -64,7 +63,7 @@ def has_gpus(partition: str | None) -> bool:
 
 
 def jobs_named(name: str) -> dict[str, JobState]:
-    """By id. Slurm forgets a job some minutes after its end."""
+    """Gives each job's state by its id. Slurm forgets a job some minutes after its end."""
     listed = _ask("squeue", "--noheader", "--all", "--states=all", f"--name={name}", "--format=%i|%T|%r")
     return {job: JobState(*rest) for job, *rest in (line.split("|", 2) for line in listed.splitlines())}
 

@@ -3,7 +3,9 @@
 import os
 import tempfile
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 from ampbench import plugins
@@ -18,7 +20,6 @@ from ampbench.plan.comparison import why_not_on
 from ampbench.plan.interpreters import choose_interpreters, frameworks_asked, training_frameworks
 from ampbench.protocols.device import Build, Device, Discovery
 from ampbench.protocols.finding import Finding
-from ampbench.protocols.precision import Precision
 from ampbench.runner import diagnosis, environments
 from ampbench.runner.probe import look_into
 from ampbench.runner.processes.launcher import launching
@@ -30,27 +31,20 @@ BUSY_PERCENT, BUSY_MEMORY_SHARE = 20, 0.15
 
 
 def examine(request: Request, gpu: str | None, progress: Progress) -> list[Finding]:
-    named = frameworks_asked(request)
+    """With `gpu`, the builds are held against a card of that name, and not against this machine."""
+    named, timeout = frameworks_asked(request), request[TIMEOUT] or TRIAL_SECONDS
     discoveries = _imagine(gpu) if gpu is not None else discover_all()
     findings = [finding for discovery in discoveries.values() for finding in discovery.findings]
     if gpu is None:
-        findings += _unmentioned(discoveries)
-        findings += [
-            finding for each in discoveries.values() for device in each.devices for finding in _busy(device)
-        ]
-        findings += host.host_findings()
+        findings += [*_on_devices(discoveries), *host.host_findings()]
     for framework in named or training_frameworks():
         for name, interpreter in choose_interpreters(framework, request[PYTHON] or (), ()).items():
             progress.doing(f"examining {name}")
-            found = list(
-                _Examination(name, interpreter, discoveries, request[TIMEOUT], progress).findings(gpu is None)
-            )
-            if interpreter.source == "managed" and not named:  # nobody asked for it
-                found = [
-                    replace(each, severity="warning") if each.severity == "error" else each for each in found
-                ]
-            findings += found
-    return [replace(each, message=anonymous(each.message)) for each in dict.fromkeys(findings)]
+            is_optional = interpreter.source == "managed" and not named  # nobody asked for it
+            for finding in _on_a_build(name, interpreter, discoveries, gpu is not None, timeout, progress):
+                excused = is_optional and finding.severity == "error"
+                findings.append(replace(finding, severity="warning") if excused else finding)
+    return [replace(finding, message=anonymous(finding.message)) for finding in dict.fromkeys(findings)]
 
 
 def _imagine(name: str) -> dict[str, Discovery]:
@@ -64,159 +58,122 @@ def _imagine(name: str) -> dict[str, Discovery]:
     raise refusal
 
 
-def _unmentioned(discoveries: dict[str, Discovery]) -> Iterator[Finding]:
+def _on_devices(discoveries: dict[str, Discovery]) -> Iterator[Finding]:
     """A plugin need give no findings of its own."""
     for kind, discovery in discoveries.items():
         if discovery.reason and not discovery.findings:
             yield Finding("no-device", "ok", f"There is no {kind} device. {discovery.reason}")
         for device in discovery.devices:
-            if device.accelerator and not any(device.id in each.message for each in discovery.findings):
+            if device.accelerator and not any(finding.id == "card" for finding in discovery.findings):
                 formats = ", ".join(name for name in device.formats if not device.cannot_run(name))
                 yield Finding("card", "ok", f"{device.id}, {device.name}: {formats}.")
+            yield from _busy(device)
 
 
 def _busy(device: Device) -> Iterator[Finding]:
     if not (sensors := plugins.vendors[device.kind]().sensors(device)):
         return
-    readings = {
-        name: value for name, value in sensors.read(frozenset()).items() if isinstance(value, (int, float))
-    }
-    sensors.close()
-    load, used = readings.get("gpu_util", 0), readings.get("device_memory_bytes", 0)
-    signs = [f"is {load:.0f}% busy"] if load >= BUSY_PERCENT else []
-    if used >= BUSY_MEMORY_SHARE * device.memory_bytes:
+    with closing(sensors):
+        readings = sensors.read(frozenset())
+    load, used, signs = readings.get("gpu_util"), readings.get("device_memory_bytes"), []
+    if isinstance(load, (int, float)) and load >= BUSY_PERCENT:
+        signs.append(f"is {load:.0f}% busy")
+    if isinstance(used, (int, float)) and used >= BUSY_MEMORY_SHARE * device.memory_bytes:
         signs.append(f"has {used / 2**30:.1f} GiB in use")
     if signs:
-        yield Finding(
-            "gpu-busy",
-            "warning",
-            f"{device.id} ({device.name}) {listed(signs)} already, which will spoil timings and readings.",
-            f"See who holds it{' with nvidia-smi' if device.kind == 'cuda' else ''}, and wait, "
-            "or choose another card with --device.",
-        )
-
-
-class _Examination:
-    """Of one framework in one interpreter."""
-
-    def __init__(
-        self,
-        name: str,
-        interpreter: Interpreter,
-        discoveries: dict[str, Discovery],
-        timeout: float | None,
-        progress: Progress,
-    ) -> None:
-        self._name, self._interpreter, self._progress = name, interpreter, progress
-        self._discoveries, self._timeout = discoveries, timeout or TRIAL_SECONDS
-        self._framework = plugins.frameworks[interpreter.framework]
-        self._title = self._framework.title + (f" [{name}]" if name != interpreter.framework else "")
-        self._cpu = select_device("cpu")[0]
-        self._usable = [
-            device
-            for each in discoveries.values()
-            for device in each.devices
-            if device.accelerator and device.binding(interpreter.framework)
-        ]
-        self._cards = self._usable + [device for each in discoveries.values() for device in each.unusable]
-
-    def findings(self, installed_here: bool) -> Iterator[Finding]:
-        """`installed_here` is false where the card is only imagined."""
-        has_real_card = not all(device.emulated for device in self._usable)
-        devices = [*self._usable] if has_real_card else [self._cpu, *self._usable]
-        devices.sort(key=lambda device: device.on_host)
-        if self._interpreter.source == "managed":
-            absent = self._not_installed(devices[0] if installed_here else self._cards[0])
-            if absent:
-                yield absent
-                return
-        cells = [
-            self._cell(device, each)
-            for device in devices
-            for each in self._framework.precisions
-            if each.by_default
-        ]
-        cells = [cell for cell in cells if not cell.unsupported]
-        plan = Plan(
-            tuple(cells),
-            {self._name: self._interpreter},
-            {each.id: each for each in devices},
-            rounds=0,
-            schedule="alone",
-            seconds=0,
-            timeout=self._timeout,
-        )
-        with launching(plan) as launcher, tempfile.TemporaryDirectory(prefix="ampbench-doctor-") as logs:
-            if self._interpreter.source == "managed" and not installed_here:
-                launcher.plan = replace(plan, devices={cells[0].device: self._cards[0]})  # the card's wheels
-            seen = look_into(launcher, cells[0], Path(logs, "probe.log"), self._progress)
-            verdicts = self._verdicts(seen.build)
-            if seen.failure:
-                failure = diagnosis.import_failed(self._title, str(seen.failure))
-                excused = not installed_here and "cannot open shared object" in failure.message
-                yield replace(failure, severity="warning") if excused else failure
-            else:
-                facts = ", ".join(f"{key} {value}" for key, value in seen.facts.items() if key != "version")
-                yield Finding(
-                    "build", "ok", f"{self._title} {seen.facts.get('version', '')} imports: {facts}."
-                )
-            yield from (finding for found in verdicts.values() for finding in found)
-            has_trials = "train" in self._framework.modes  # an engine or a solver runs no single operators
-            for device in devices if installed_here and has_trials and not seen.failure else ():
-                if not any(finding.severity == "error" for finding in verdicts.get(device.id, ())):
-                    yield from try_kernels(
-                        self._title,
-                        launcher,
-                        [cell for cell in cells if cell.device == device.id],
-                        Path(logs),
-                        self._progress,
-                    )
-
-    def _not_installed(self, device: Device) -> Finding | None:
-        create = f"ampbench env create {self._interpreter.framework} does that now; --python names your own."
-        if not self._framework.wheels:
-            return Finding(
-                "not-installed", "error", f"{self._title} is not installed.", "Name it with --python."
-            )
-        try:
-            ways = self._framework.wheels(device)
-        except Unsupported as refusal:
-            return refusal.finding or Finding(
-                "not-installed", "error", str(refusal), "Name it with --python."
-            )
-        if environments.locate(self._interpreter.framework, ways, ()).ready:
-            return None
-        package = ways[0].packages[0].partition(";")[0]
-        if os.environ.get(environments.OFFLINE):
-            return Finding(
-                "not-installed",
-                "error",
-                f"{self._title} is not installed, and ampbench is offline.",
-                "Build an image that has it, or name it with --python.",
-            )
         message = (
-            f"{self._title} is not installed. A run would fetch {package} ({ways[0].kind}), which suits "
-            f"the {device.name}."
+            f"{device.id} ({device.name}) {listed(signs)} already, which will spoil timings and readings."
         )
-        return Finding("not-installed", "ok", message, create)
+        how = " with nvidia-smi" if device.kind == "cuda" else ""
+        remedy = f"See who holds it{how}, and wait, or choose another card with --device."
+        yield Finding("gpu-busy", "warning", message, remedy)
 
-    def _verdicts(self, build: Build | None) -> dict[str, list[Finding]]:
-        """By card. A driver whose cards cannot be seen still has a version to judge by."""
-        verdicts: dict[str, list[Finding]] = {}
-        for kind, discovery in self._discoveries.items() if build else ():
-            assert build
-            titled = replace(build, title=build.title.replace(self._framework.title, self._title, 1))
-            cards: list[Device | None] = [card for card in self._cards if card.kind == kind]
-            for card in cards or ([None] if discovery.facts else []):
-                verdicts[card.id if card else kind] = diagnosis.judge_build(
-                    titled, kind, card, discovery.facts
-                )
-        return verdicts
 
-    def _cell(self, device: Device, precision: Precision) -> Cell:
-        name = f"{device.id}-{precision.name}"
-        return Cell(
-            name, name, name, None, "baseline", "", self._interpreter.framework, self._name, device.id,
-            "train", precision.name, precision.name, precision.format, 1, {}, "",
-            unsupported=why_not_on(device, precision.format, precision.definition),
-        )  # fmt: skip
+def _on_a_build(
+    name: str,
+    python: Interpreter,
+    found: dict[str, Discovery],
+    imagined: bool,
+    timeout: float,
+    progress: Progress,
+) -> Iterator[Finding]:
+    """Examines one framework in one interpreter."""
+    framework, is_managed = plugins.frameworks[python.framework], python.source == "managed"
+    title = framework.title + (f" [{name}]" if name != python.framework else "")
+    present = (device for discovery in found.values() for device in discovery.devices)
+    usable = [device for device in present if device.accelerator and device.binding(python.framework)]
+    cards = usable + [device for discovery in found.values() for device in discovery.unusable]
+    devices = sorted(usable, key=lambda device: device.on_host)
+    if all(device.emulated for device in usable):
+        devices.insert(0, select_device("cpu")[0])
+    target = cards[0] if imagined else devices[0]
+    if is_managed and (absent := _not_installed(python.framework, title, target)):
+        yield absent
+        return
+    cells = list(_cells(name, python.framework, devices))
+    by_id = {device.id: device for device in devices}
+    plan = Plan(tuple(cells), {name: python}, by_id, rounds=0, schedule="alone", seconds=0, timeout=timeout)
+    with launching(plan) as launcher, tempfile.TemporaryDirectory(prefix="ampbench-doctor-") as logs:
+        if is_managed and imagined:
+            launcher.plan = replace(plan, devices={cells[0].device: target})  # the card's wheels
+        seen = look_into(launcher, cells[0], Path(logs, "probe.log"), progress)
+        if seen.failure:
+            failure = diagnosis.import_failed(title, str(seen.failure))
+            excused = imagined and "cannot open shared object" in str(seen.failure)
+            yield replace(failure, severity="warning") if excused else failure
+        else:
+            facts = ", ".join(f"{key} {value}" for key, value in seen.facts.items() if key != "version")
+            yield Finding("build", "ok", f"{title} {seen.facts.get('version', '')} imports: {facts}.")
+        build = seen.build and replace(seen.build, title=seen.build.title.replace(framework.title, title, 1))
+        verdicts = _verdicts(build, found, cards) if build else {}
+        yield from (finding for verdict in verdicts.values() for finding in verdict)
+        if imagined or seen.failure or "train" not in framework.modes:  # an engine runs no single operators
+            return
+        for device in devices:
+            if not any(finding.severity == "error" for finding in verdicts.get(device.id, ())):
+                own = [cell for cell in cells if cell.device == device.id]
+                yield from try_kernels(title, launcher, own, Path(logs), progress)
+
+
+def _not_installed(name: str, title: str, device: Device) -> Finding | None:
+    absent = Finding("not-installed", "error", f"{title} is not installed.", "Name it with --python.")
+    if not (wheels := plugins.frameworks[name].wheels):
+        return absent
+    try:
+        ways = wheels(device)
+    except Unsupported as refusal:
+        return refusal.finding or replace(absent, message=str(refusal))
+    if environments.locate(name, ways, ()).ready:
+        return None
+    if os.environ.get(environments.OFFLINE):
+        message = f"{title} is not installed, and ampbench is offline."
+        return replace(
+            absent, message=message, remedy="Build an image that has it, or name it with --python."
+        )
+    package = f"{ways[0].packages[0].partition(';')[0]} ({ways[0].kind})"
+    message = f"{title} is not installed. A run would fetch {package}, which suits the {device.name}."
+    remedy = f"ampbench env create {name} does that now; --python names your own."
+    return Finding("not-installed", "ok", message, remedy)
+
+
+def _verdicts(
+    build: Build, discoveries: dict[str, Discovery], cards: list[Device]
+) -> dict[str, list[Finding]]:
+    """Judges the build on each card. A driver whose cards cannot be seen still has a version to judge by."""
+    verdicts = {}
+    for kind, discovery in discoveries.items():
+        own: list[Device | None] = [card for card in cards if card.kind == kind]
+        for card in own or ([None] if discovery.facts else []):
+            verdicts[card.id if card else kind] = diagnosis.judge_build(build, kind, card, discovery.facts)
+    return verdicts
+
+
+def _cells(environment: str, framework: str, devices: list[Device]) -> Iterator[Cell]:
+    """Makes a cell, with no workload, for each usual precision that a device can run."""
+    for device, precision in product(devices, plugins.frameworks[framework].precisions):
+        if precision.by_default and not why_not_on(device, precision.format, precision.definition):
+            name = f"{device.id}-{precision.name}"
+            yield Cell(
+                name, name, name, None, "baseline", "", framework, environment, device.id,
+                "train", precision.name, precision.name, precision.format, 1, {}, "",
+            )  # fmt: skip

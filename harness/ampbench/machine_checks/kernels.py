@@ -21,12 +21,13 @@ from ampbench.worker.session import Session
 
 ROUNDINGS = 16  # a product's error, in units of its format's rounding, that is still right
 FP32_TOLERANCE = 5e-5
+TRIAL = "running a matmul and a convolution"
 
 
 def try_kernels(
     title: str, launcher: Launcher, cells: list[Cell], logs: Path, progress: Progress
 ) -> Iterator[Finding]:
-    """A process for each precision, since its settings are process-wide. They import side by side."""
+    """Each precision gets a process, since its settings are process-wide. They import side by side."""
     device, tick = launcher.plan.devices[cells[0].device], progress.tick
     where = f"{device.id} ({device.name})" if device.accelerator else "the CPU"
     right, limit = [], launcher.plan.timeout
@@ -38,12 +39,9 @@ def try_kernels(
             subject = f"{title} in {cell.precision} on {where}"
             try:
                 worker.receive("importing its framework", START_SECONDS, tick)
-                worker.ask(
-                    command(Session.open, setting=launcher.setting(cell)), "opening the device", limit, tick
-                )
-                errors = worker.ask(
-                    command(try_operations), "running a matmul and a convolution", limit, tick
-                )
+                opening = command(Session.open, setting=launcher.setting(cell))
+                worker.ask(opening, "opening the device", limit, tick)
+                errors = worker.ask(command(try_operations), TRIAL, limit, tick)
             except WorkerFailure as failure:
                 yield _failed_trial(subject, failure, device, log_tail(logs / cell.cell_id))
                 continue
@@ -62,13 +60,9 @@ def _wrong_result(subject: str, errors: dict[str, float], number_format: str) ->
     tolerance = max(FP32_TOLERANCE, ROUNDINGS * 2.0 ** -FORMATS.get(number_format, FORMATS["bf16"]).bits)
     for operation, error in errors.items():
         if not error <= tolerance:
-            message = (
-                f"{subject} gave a {operation} that is off by {error:.1e}, where {tolerance:.0e} "
-                "is the limit."
-            )
-            return Finding(
-                "wrong-result", "error", message, "Do not trust this build on this device; try another."
-            )
+            fault = f"gave a {operation} that is off by {error:.1e}, where {tolerance:.0e} is the limit"
+            remedy = "Do not trust this build on this device; try another."
+            return Finding("wrong-result", "error", f"{subject} {fault}.", remedy)
     return None
 
 

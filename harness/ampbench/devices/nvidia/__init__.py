@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from pathlib import Path
+from typing import Any
 
 from ampbench.devices.nvidia import cards, compatibility, driver, tegra
 from ampbench.devices.nvidia.nvml import Inventory, NvmlSensors, take_inventory
@@ -26,17 +26,7 @@ class NvidiaVendor:
             return Discovery((), f"No NVIDIA GPU can be used. {said}", findings, unusable, facts)
         major, minor = divmod(answer["cuda_version"] // 10, 100)
         facts = {"driver": version or "unknown", "driver's CUDA": f"{major}.{minor}"}
-        devices = tuple(
-            cards.describe_card(
-                f"cuda:{index}",
-                card["name"],
-                tuple(card["capability"]),
-                card["memory_bytes"],
-                card["uuid"],
-                facts | (_integrated_facts() if card["integrated"] else {}),
-            )
-            for index, card in enumerate(answer["cards"])
-        )
+        devices = tuple(_device(index, card, facts) for index, card in enumerate(answer["cards"]))
         found = [Finding("driver", "ok", f"NVIDIA driver {facts['driver']}, for CUDA up to {major}.{minor}.")]
         if nvml.mismatched:
             found.append(driver.mismatch(version, ". CUDA works, but no sensor can be read", "warning"))
@@ -58,20 +48,21 @@ class NvidiaVendor:
     def judge(self, build: Build, card: Device | None, driver_facts: Mapping[str, str]) -> list[Finding]:
         if not build.cuda:
             return []
-        return compatibility.judge(build.title, build.cuda, card, driver_facts, _cudnn(build))
+        # cuDNN's wheel, if it lies beside the framework, holds its plain kernels in this library.
+        cudnn = min(build.folder.parent.glob("nvidia/cudnn/lib/libcudnn_ops*.so*"), default=None)
+        return compatibility.judge(build.title, build.cuda, card, driver_facts, cudnn)
 
     def recognise(self, error: str) -> Finding | None:
         return compatibility.recognise(error)
 
 
-def _cudnn(build: Build) -> Path | None:
-    """The library of cuDNN's wheel that holds its plain kernels, if the wheel lies beside the framework."""
-    return min(build.folder.parent.glob("nvidia/cudnn/lib/libcudnn_ops*.so*"), default=None)
-
-
-def _integrated_facts() -> dict[str, str]:
-    release = tegra.release()
-    return {"integrated": "its memory is the host's"} | ({"Tegra": release} if release else {})
+def _device(index: int, card: dict[str, Any], facts: dict[str, str]) -> Device:
+    """Describes a card that the CUDA driver offers."""
+    if card["integrated"]:
+        release = tegra.release()
+        facts = facts | {"integrated": "its memory is the host's"} | ({"Tegra": release} if release else {})
+    name, capability = card["name"], tuple(card["capability"])
+    return cards.describe_card(f"cuda:{index}", name, capability, card["memory_bytes"], card["uuid"], facts)
 
 
 def _listed_cards(nvml: Inventory, facts: dict[str, str]) -> Iterator[Device]:

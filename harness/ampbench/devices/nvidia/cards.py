@@ -90,12 +90,12 @@ def describe_card(
 
 
 def any_card(cuda_major: int) -> Device:
-    """One that every framework has wheels for."""
+    """Makes up a card that every framework has wheels for."""
     return describe_card("cuda:0", "GPU", (8, 0), 0, None, {"driver's CUDA": f"{cuda_major}.0"})
 
 
 def identify(typed: str) -> tuple[str, Capability]:
-    """The card's name and capability, from a name or from a capability such as 8.6 or sm_86."""
+    """Gives the card's name and capability, from a name or from a capability such as 8.6 or sm_86."""
     if match := re.fullmatch(r"(\d{1,2})\.(\d)|sm_?(\d{1,2})(\d)", typed.strip().lower()):
         major, minor = (int(group) for group in match.groups() if group)
         return f"sm_{major}{minor} card", (major, minor)

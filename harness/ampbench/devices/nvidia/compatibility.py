@@ -44,12 +44,7 @@ ERRORS = {
         "driver-too-old", "error", "The driver is too old for this build's CUDA.", UPDATE
     ),
     "unsupported display driver|library version mismatch": driver.mismatch(None),
-    "forward compatibility was attempted": Finding(
-        "driver-library-mismatch",
-        "error",
-        "A forward-compatibility libcuda was loaded, which this card cannot use.",
-        driver.NO_COMPATIBILITY_LIBRARY,
-    ),
+    "forward compatibility was attempted": driver.compatibility_library(),
     "busy or unavailable": Finding(
         "gpu-busy",
         "error",
@@ -155,14 +150,8 @@ def _cudnn_fault(title: str, library: Path, card: Device) -> Finding | None:
 
 
 def _held(targets: frozenset[Target]) -> str:
-    cubins, ptx = (
-        ", ".join(
-            spelt(each.capability) + ("a" if each.exact else "")
-            for each in sorted(targets)
-            if each.ptx == kind
-        )
-        for kind in (False, True)
-    )
+    cubins = ", ".join(target.name for target in sorted(targets) if not target.ptx)
+    ptx = ", ".join(target.name for target in sorted(targets) if target.ptx)
     return f"code for {cubins or 'no card'}, and " + (f"PTX for {ptx}" if ptx else "no PTX for later cards")
 
 

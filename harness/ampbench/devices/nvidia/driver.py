@@ -53,10 +53,7 @@ def why_no_card(error: int | str, version: str | None, nvml: Inventory) -> Findi
     """`error` is what the CUDA library answered; `version` is the kernel module's."""
     listed = f", although NVML lists {', '.join(card.name for card in nvml.cards)}" if nvml.cards else ""
     if error == NO_FORWARD_COMPATIBILITY:
-        message = (
-            f"A forward-compatibility libcuda was loaded, which this card cannot use (error 804){listed}."
-        )
-        return Finding("driver-library-mismatch", "error", message, NO_COMPATIBILITY_LIBRARY)
+        return compatibility_library(f" (error 804){listed}")
     if error == DRIVER_MISMATCH or nvml.mismatched:
         code = f" (error {error})" if isinstance(error, int) else ""
         return mismatch(version, f"{code}{listed}")
@@ -84,6 +81,11 @@ def mismatch(version: str | None, detail: str = "", severity: Severity = "error"
     module = f"The kernel driver, {version}," if version else "The kernel driver"
     message = f"{module} and the driver's libraries are of different versions{detail}."
     return Finding("driver-library-mismatch", severity, message, RELOAD)
+
+
+def compatibility_library(detail: str = "") -> Finding:
+    message = f"A forward-compatibility libcuda was loaded, which this card cannot use{detail}."
+    return Finding("driver-library-mismatch", "error", message, NO_COMPATIBILITY_LIBRARY)
 
 
 def _no_library(version: str | None, fault: str) -> Finding:

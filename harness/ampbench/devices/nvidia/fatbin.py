@@ -17,11 +17,15 @@ class Target(NamedTuple):
     ptx: bool = False
     exact: bool = False  # runs on no later card
 
+    @property
+    def name(self) -> str:
+        return "{}.{}".format(*self.capability) + ("a" if self.exact else "")
+
 
 def compiled_targets(library: Path) -> frozenset[Target]:
-    """The set that most of its source files have, since a few are built for one card only.
+    """Finds the set that most of its source files have, since a few are built for one card only.
 
-    Empty if the library holds no kernels or cannot be read.
+    It is empty if the library holds no kernels or cannot be read.
     """
     try:
         with library.open("rb") as file:
@@ -32,7 +36,7 @@ def compiled_targets(library: Path) -> frozenset[Target]:
 
 
 def linked_toolkit(library: Path) -> str:
-    """The version in the name of the CUDA runtime that it needs, or "" if it names none."""
+    """Finds the version in the name of the CUDA runtime that it needs, or "" if it names none."""
     try:
         with library.open("rb") as file:
             start, end = _section(file, ".dynstr")
@@ -49,7 +53,7 @@ def _read(file: BinaryIO, offset: int, layout: str) -> tuple[int, ...]:
 
 
 def _section(file: BinaryIO, wanted: str) -> tuple[int, int]:
-    """Its start and end, in a 64-bit ELF file."""
+    """Finds its start and end in a 64-bit ELF file."""
     if file.read(4) != b"\x7fELF":
         return 0, 0
     table, entry_size, count, names_index = _read(file, 0x28, "<Q10xHHH")

@@ -32,7 +32,7 @@ class Inventory(NamedTuple):
 
 
 def take_inventory() -> Inventory:
-    """The driver and its cards, as far as NVML can tell."""
+    """Lists the driver and its cards, as far as NVML can tell."""
     version, cards = None, []
     try:
         pynvml.nvmlInit()

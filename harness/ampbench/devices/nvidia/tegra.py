@@ -20,7 +20,7 @@ INSTALL = "tegrastats is not on the PATH. It comes with JetPack and DRIVE OS; mo
 
 
 def release() -> str | None:
-    """Of the board's Linux, or None if this is no Tegra."""
+    """Gives the release of the board's Linux, or None if this is no Tegra."""
     if RELEASE.is_file() and (match := re.search(r"R(\d+) .*?REVISION: ([\d.]+)", RELEASE.read_text())):
         return f"R{match[1]}.{match[2]}"
     return "unknown release" if RELEASE.is_file() or shutil.which("tegrastats") else None
