@@ -48,36 +48,26 @@ def test_every_form_of_image_keeps_its_brightness_and_is_in_one_part_only(pictur
         np.testing.assert_allclose(brightness, 40 + 160 * np.load(f"{part}_labels.npy"), atol=10)
 
 
-def test_the_other_frameworks_learn_from_a_folder_and_a_run_resumes(pictures):
-    arguments = [
-        "-f",
-        "mxnet,jax,tensorflow",
-        "-p",
-        "fp32",
-        "--data",
-        "data",
-        "-b",
-        4,
-        "--epochs",
-        6,
-        "--seeds",
-        1,
-    ]
+@pytest.mark.parametrize(
+    "frameworks",
+    [["torch"], pytest.param(["mxnet", "jax", "tensorflow"], marks=pytest.mark.other_frameworks)],
+    ids=",".join,
+)
+def test_each_framework_learns_from_a_folder_and_a_run_resumes(pictures, frameworks):
+    arguments = f"-f {','.join(frameworks)} -p fp32 --data data -b 4 --epochs 6 --seeds 1".split()
     cli("converge", "cnn", *arguments, "--out", "run")
-    next(Path().glob("run/records/*mxnet*/*")).write_text("")
+    next(Path().glob(f"run/records/*{frameworks[0]}*/*")).write_text("")
     rows = json.loads(cli("converge", "cnn", *arguments, "--out", "run", "--resume", "--json").stdout)
     assert [(row["accuracy"], row["shape"]) for row in rows] == [
         (1, "image_size=16, width=16, classes=2")
-    ] * 3
+    ] * len(frameworks)
     Path("data/dark/0.jpg").unlink()
     with pytest.raises(ampbench.UsageError, match="have changed"):
         ampbench.converge(out="run", resume=True)
 
 
 def test_a_run_that_never_reaches_the_target_says_so():
-    done = cli(
-        "converge", "cnn", "-f", "mxnet", "-p", "fp32", "--epochs", 1, "--seeds", 2, "--target", "100%"
-    )
+    done = cli("converge", "cnn", "-p", "fp32", "--epochs", 1, "--seeds", 2, "--target", "100%")
     assert "held-out accuracy, and never reaches 100%.\nAMP engaged:" in done.stdout
 
 

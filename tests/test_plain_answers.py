@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 
 import ampbench
 from ampbench.cli import app
-from ampbench.report.markdown import render_markdown
 from ampbench.report.tables.meanings import MEANINGS
+from ampbench.report.terminal import render_markdown
 from support import ROOT, card_run, cli, made_up_run
 
 COMMITTED = sorted(path.parent for path in ROOT.glob("results/[!2]*/run.json"))
@@ -163,7 +163,8 @@ def test_merged_runs_have_names_of_their_own_and_only_like_is_held_against_like(
 def test_markdown_has_the_answer_and_keeps_a_name_as_text(tmp_path):
     text = render_markdown(card_run(tmp_path, workload="@all [x](y) <b> a|b ```", audits={"fp32": {}}).view)
     assert "- **Answer:** Use bf16." in text and "| bf16 | 2,099 | 2.1x (2.0 to 2.2) |" in text
-    assert r"### \@all \[x\](y) \<b\> a\|b \`\`\` training" in text and "````\nampbench run @all" in text
+    assert "### \\@\u2060" + r"all \[x\](y) \<b\> a\|b \`\`\` training" in text
+    assert "````\nampbench run @all" in text
 
 
 def test_every_link_in_the_manual_leads_somewhere():

@@ -1,6 +1,7 @@
 """How numbers are written, the same in sentences, tables and plots."""
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -15,7 +16,7 @@ def significant(value: float, digits: int = 3) -> str:
 
 
 def ratio(estimate: "Estimate") -> tuple[str, str | None]:
-    """A ratio and its interval, with enough digits to keep the bounds apart and on their side of 1."""
+    """Writes a ratio and its interval with enough digits to keep the bounds apart and on their side of 1."""
     value, low, high, decimals = estimate.value, estimate.low, estimate.high, _decimals(estimate.value)
     if not estimate.has_interval:
         return f"{value:.{decimals}f}", None
@@ -38,9 +39,13 @@ def ratio_with_interval(estimate: "Estimate") -> str:
     return f"{figure}x ({interval})" if interval else f"{figure}x"
 
 
+def with_interval(estimate: "Estimate", write: Callable[[float], str], unit: str = "") -> str:
+    interval = f" ({write(estimate.low)} to {write(estimate.high)})" if estimate.has_interval else ""
+    return f"{write(estimate.value)}{unit}{interval}"
+
+
 def share_with_interval(share: "Estimate") -> str:
-    interval = f" ({round(100 * share.low)} to {round(100 * share.high)})" if share.has_interval else ""
-    return f"{round(100 * share.value)}%{interval}"
+    return with_interval(share, lambda value: str(round(100 * value)), "%")
 
 
 def _rough(bound: float) -> str:

@@ -30,19 +30,12 @@ def without_home(text: str) -> str:
 
 
 def anonymous(text: str) -> str:
-    """Without anyone's home folder, this user's name in a path or an address, or this host's name."""
+    """Takes out anyone's home folder, this user's name in a path or an address, and this host's name."""
     if "/" in text or "@" in text:
         text = re.sub(r"(?<![\w./~-])/(?:(?:home|Users)/[^/\s]+|root)(?=/)", "~", without_home(text))
-        for user in {os.environ.get("USER"), os.environ.get("LOGNAME"), Path.home().name} - {
-            None,
-            "",
-            *NOBODY,
-        }:
-            text = re.sub(
-                rf"(?<=/){re.escape(str(user))}(?![\w.-])|(?<![\w.-]){re.escape(str(user))}(?=@)",
-                "USER",
-                text,
-            )
+        users = {os.environ.get("USER", ""), os.environ.get("LOGNAME", ""), Path.home().name} - set(NOBODY)
+        for user in map(re.escape, users):
+            text = re.sub(rf"(?<=/){user}(?![\w.-])|(?<![\w.-]){user}(?=@)", "USER", text)
     host = platform.node().partition(".")[0]
     if host in text and host.lower() not in NOBODY:
         # A name without a digit or a hyphen may be a plain word, so it must stand where a host's would.
@@ -51,13 +44,18 @@ def anonymous(text: str) -> str:
     return text
 
 
+def shareable(text: str) -> str:
+    """Makes a text fit for a report that others will read."""
+    return printable(anonymous(text))
+
+
 def listed(words: Iterable[str], conjunction: str = "and") -> str:
     *others, last = words
     return f"{', '.join(others)} {conjunction} {last}" if others else last
 
 
 def counted(count: int, noun: str) -> str:
-    ending = "es" if noun.endswith(("ch", "ss")) else "s"
+    ending = "es" if noun.endswith(("tch", "rch", "nch", "ss")) else "s"  # batches, but epochs
     return f"{count:,} {noun}{'' if count == 1 else ending}"
 
 

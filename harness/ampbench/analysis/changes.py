@@ -6,7 +6,7 @@ one run's rounds, and needs none.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,8 +15,6 @@ from ampbench.analysis.findings.finding import SEVERITY
 from ampbench.analysis.readings import ACCELERATOR_METERS, HOST_METERS
 from ampbench.analysis.result import CellResult
 from ampbench.analysis.results import Analysis
-from ampbench.figures import percent
-from ampbench.plan.cell import CONCURRENT
 from ampbench.store.record_types import WorkerRecord
 from ampbench.store.stored_run import StoredRun
 
@@ -29,11 +27,17 @@ METERS = {title: name for name, title in (ACCELERATOR_METERS | HOST_METERS).item
 class Side(NamedTuple):
     """One cell in one run, with its figures by round."""
 
-    result: CellResult
-    throughputs: list[float]
-    speedups: list[float]
-    memories: list[float]
-    accelerator: bool
+    result: CellResult | None = None  # None if the run does not have it
+    throughputs: Sequence[float] = ()
+    speedups: Sequence[float] = ()
+    memories: Sequence[float] = ()
+    on_host: bool = False
+
+
+class Judgement(NamedTuple):
+    verdict: str
+    grounds: str  # an id, which the report puts into words
+    bound: float = 0  # the share by which the speed changed, at least or at most
 
 
 @dataclass(frozen=True)
@@ -45,10 +49,10 @@ class Change:
     speedup_ratio: Estimate
     memory_ratio: Estimate
     drift_percent: float
-    verdict: str
-    reason: str
-    trips: bool
-    regressions: list[str] = field(default_factory=list)  # in memory and numerics, whatever the verdict
+    judgement: Judgement = field(repr=False)
+    trips: bool = field(repr=False)
+    memory_grew: bool = field(repr=False)
+    numerics_worsened: bool = field(repr=False)
 
 
 class Gates(NamedTuple):
@@ -61,131 +65,93 @@ class Gates(NamedTuple):
 
 def changes(base: Analysis, new: Analysis, drift: float | None, gates: Gates) -> list[Change]:
     before, after = _sides(base), _sides(new)
-    return [_change(before.get(key), after.get(key), drift, gates) for key in before | after]
+    return [_change(before.get(key, Side()), after.get(key, Side()), drift, gates) for key in before | after]
 
 
 def _sides(analysis: Analysis) -> dict[str, Side]:
-    """By what makes a cell the same in another run, which leaves out whatever a search chose."""
-    found, run = {}, analysis.run
+    """The key is what makes a cell the same in another run, and leaves out whatever a search chose."""
+    found = {}
     for result in (result for result in analysis.results.values() if not result.cell.is_supporting):
         cell, own = result.cell, result.timing.by_round
-        memories: list[float] = []
-        if meter := METERS.get(result.readings.memory_meter or ""):
-            readings = run.workers[run.workers["cell_id"] == cell.cell_id] if meter in run.workers else None
-            readings = (
-                run.samples_of(cell.cell_id) if readings is None or readings[meter].isna().all() else readings
-            )
-            memories = readings.groupby("round")[meter].max().dropna().tolist()
-        identity = (
-            cell.workload,
-            cell.environment,
-            cell.mode,
-            cell.label,
-            cell.stage,
-            result.location.place,
-            cell.shape,
-        )
-        asked = [cell.batch_size, cell.options] if cell.stage in ("", CONCURRENT) else []
-        ratios = (
-            {}
-            if cell.role == "baseline"
-            else round_ratios(own, analysis.results[cell.baseline_id].timing.by_round)
-        )
-        on_card = not analysis.plan.devices[cell.device].on_host
-        side = Side(result, list(own.values()), list(ratios.values()), memories, on_card)
-        found[json.dumps([*identity, *asked], sort_keys=True)] = side
+        work = [cell.workload, cell.environment, cell.mode, cell.label, cell.stage, cell.shape]
+        asked = [] if cell.chosen_as else [cell.batch_size, cell.options]
+        baseline = {} if cell.role == "baseline" else analysis.results[cell.baseline_id].timing.by_round
+        speedups = list(round_ratios(own, baseline).values())
+        on_host = analysis.plan.devices[cell.device].on_host
+        key = json.dumps([work, asked, result.location.place], sort_keys=True)
+        found[key] = Side(result, list(own.values()), speedups, _memories(analysis.run, result), on_host)
     return found
 
 
-def _change(base: Side | None, new: Side | None, drift: float | None, gates: Gates) -> Change:
-    known, limit = new or base, gates.slower
+def _memories(run: StoredRun, result: CellResult) -> list[float]:
+    """Each round's peak comes from the worker if it reads that meter, and else from the samples."""
+    if not (meter := METERS.get(result.readings.memory_meter or "")):
+        return []
+    readings = run.workers[run.workers["cell_id"] == result.cell.cell_id]
+    if meter not in readings or readings[meter].isna().all():
+        readings = run.samples_of(result.cell.cell_id)
+    return list(readings.groupby("round")[meter].max().dropna())
+
+
+def _change(base: Side, new: Side, drift: float | None, gates: Gates) -> Change:
+    before, after, known = base.result, new.result, new.result or base.result
     assert known
-    throughput = speedup = memory = undrifted = UNKNOWN
     if drift is None:
-        drift = ACCELERATOR_DRIFT if all(side.accelerator for side in (base, new) if side) else CPU_DRIFT
-    if base and new:
-        undrifted = unpaired_ratio(new.throughputs, base.throughputs)
-        throughput = undrifted.widened(1 + drift / 100)
-        speedup = unpaired_ratio(new.speedups, base.speedups)
-        if base.result.readings.memory_meter == new.result.readings.memory_meter:
-            memory = unpaired_ratio(new.memories, base.memories)
-    before, after = (side.result if side else None for side in (base, new))
-    verdict, reason = _fate(before, after) or _speed(
-        throughput, undrifted, speedup, 1 - (limit or 0) / 100, drift
+        drift = CPU_DRIFT if base.on_host or new.on_host else ACCELERATOR_DRIFT
+    undrifted = unpaired_ratio(new.throughputs, base.throughputs)
+    speedup = unpaired_ratio(new.speedups, base.speedups)
+    throughput, floor = undrifted.widened(1 + drift / 100), 1 - (gates.slower or 0) / 100
+    judgement = _fate(before, after) or _speed(throughput, undrifted, speedup, floor)
+    one_meter = before and after and before.readings.memory_meter == after.readings.memory_meter
+    memory = unpaired_ratio(new.memories, base.memories) if one_meter else UNKNOWN
+    # A peak hardly varies, so one round's is taken as it is.
+    least = memory.low if memory.has_interval else memory.value
+    grew = least > 1 + (NOTABLE_MEMORY if gates.memory is None else gates.memory) / 100
+    was, now = (result.verdict.numerics if result else None for result in (before, after))
+    worse = bool(was and now and SEVERITY.index(now) < SEVERITY.index(was))
+    trips = (
+        (gates.slower is not None and judgement.verdict in ("vanished", "failed", "broken", "slower"))
+        or (gates.memory is not None and grew)
+        or (gates.numerics and (worse or judgement.verdict == "failed"))
     )
-    trips = limit is not None and verdict in ("vanished", "failed", "broken", "slower")
-    grew, worse = _more_memory(memory, gates.memory), _worse_numerics(before, after)
-    trips |= bool((grew and gates.memory is not None) or (gates.numerics and (worse or verdict == "failed")))
-    regressions = list(filter(None, [grew, worse if verdict != "broken" else None]))
-    return Change(
-        known.result, before, after, throughput, speedup, memory, drift, verdict, reason, trips, regressions
-    )
+    return Change(known, before, after, throughput, speedup, memory, drift, judgement, trips, grew, worse)
 
 
-def _more_memory(ratio: Estimate, limit: float | None) -> str | None:
-    """A peak hardly varies, so one round's is taken as it is."""
-    least = ratio.low if ratio.has_interval else ratio.value
-    grew = least > 1 + (NOTABLE_MEMORY if limit is None else limit) / 100
-    return f"Memory rose by {percent(ratio.value - 1)}." if grew else None
-
-
-def _worse_numerics(base: CellResult | None, new: CellResult | None) -> str | None:
-    before, after = (side.verdict.numerics if side else None for side in (base, new))
-    if not new or not before or not after or SEVERITY.index(after) >= SEVERITY.index(before):
-        return None
-    return f"The numerics went from {before} to {after}."
-
-
-def _fate(base: CellResult | None, new: CellResult | None) -> tuple[str, str] | None:
-    """Whatever matters more than speed."""
-    worked = base is not None and base.ran
+def _fate(base: CellResult | None, new: CellResult | None) -> Judgement | None:
+    """Finds whatever matters more than speed."""
+    worked = base if base and base.ran else None
     if new is None:
-        return (
-            ("vanished", "The new run does not have this configuration.")
-            if worked
-            else ("not run", "It ran in neither run.")
-        )
+        return Judgement("vanished", "absent") if worked else Judgement("not run", "never-ran")
     if not new.ran:
         was_untried = not base or base.outcome.status == "unsupported"
         newly = worked or (new.outcome.status != "unsupported" and was_untried)
-        return "failed" if newly else "not run", f"{new.outcome.status}: {new.outcome.reason}"
-    sound_before = base is None or not worked or base.trustworthy
+        return Judgement("failed" if newly else "not run", "outcome")
     if not new.trustworthy:
-        reason = "Its numbers are broken." if new.verdict.is_broken else "Its steps gave NaN or were skipped."
-        return "broken" if sound_before else "still broken", str(reason)
-    if base is None or not worked:
-        return "new", "It did not run in the base run."
-    if base.engagement.engaged and new.did_not_engage:
-        return "broken", f"It no longer runs in {new.cell.precision}."
-    return None if sound_before else ("mended", "Its numbers were wrong in the base run.")
+        verdict = "still broken" if worked and not worked.trustworthy else "broken"
+        return Judgement(verdict, "numerics" if new.verdict.is_broken else "bad-steps")
+    if not worked:
+        return Judgement("new", "first-run")
+    if worked.engagement.engaged and new.did_not_engage:
+        return Judgement("broken", "not-engaged")
+    return None if worked.trustworthy else Judgement("mended", "was-wrong")
 
 
-def _speed(
-    throughput: Estimate, undrifted: Estimate, speedup: Estimate, floor: float, drift: float
-) -> tuple[str, str]:
+def _speed(throughput: Estimate, undrifted: Estimate, speedup: Estimate, floor: float) -> Judgement:
     if not throughput:
-        return "not timed", "A run has no timed round of it."
+        return Judgement("not timed", "no-rounds")
     if not throughput.has_interval:
-        return "undecided", "One round gives no interval."
+        return Judgement("undecided", "one-round")
     if throughput.is_below(floor):
-        return "slower", f"Throughput fell by at least {percent(1 - throughput.high)}."
+        return Judgement("slower", "throughput-fell", 1 - throughput.high)
     # The baseline shows that the machine is not to blame. Alone, a lower speed-up may be a faster baseline.
     if speedup.is_below(floor) and undrifted.is_below(floor):
-        return "slower", f"It fell by at least {percent(1 - speedup.high)} against its own baseline too."
+        return Judgement("slower", "speedup-fell", 1 - speedup.high)
     if throughput.is_clear_gain:
-        return "faster", f"Throughput rose by at least {percent(throughput.low - 1)}."
+        return Judgement("faster", "throughput-rose", throughput.low - 1)
     if throughput.low >= floor:
-        return "within limit", f"Any slowdown is under {percent(1 - throughput.low)}."
-    if undrifted.is_below(floor) or undrifted.is_clear_gain:
-        return (
-            "undecided",
-            f"The runs differ, but by no more than the {drift:g}% that the machine may have drifted.",
-        )
-    return (
-        "undecided",
-        f"The runs are too noisy to tell, and a slowdown of up to {percent(1 - throughput.low)} cannot be "
-        "ruled out.",
-    )
+        return Judgement("within limit", "bounded", 1 - throughput.low)
+    differ = undrifted.is_below(floor) or undrifted.is_clear_gain
+    return Judgement("undecided", "drift" if differ else "noise", 1 - throughput.low)
 
 
 def differences(base: StoredRun, new: StoredRun) -> list[list[str]]:

@@ -4,12 +4,12 @@ import json
 from collections import Counter
 
 from ampbench.analysis.result import Location
-from ampbench.plan.cell import CONCURRENT, Cell, Plan
+from ampbench.plan.cell import Cell, Plan
 from ampbench.text import listed
 
 
 def locations(plan: Plan) -> dict[str, Location]:
-    """By cell."""
+    """The key is the cell's id."""
     lone_devices = {cell.device_id for cell in plan.cells if not cell.devices and plan.launcher == "local"}
     return {cell.cell_id: _location(cell, plan, len(lone_devices) > 1) for cell in plan.cells}
 
@@ -18,7 +18,7 @@ def _location(cell: Cell, plan: Plan, devices_are_compared: bool) -> Location:
     devices = [plan.devices[name] for name in dict.fromkeys(cell.devices or [cell.device])]
     names = Counter(device.name for device in devices)
     hardware, place = listed(f"{count} x {name}" if count > 1 else name for name, count in names.items()), ""
-    if cell.stage == CONCURRENT:
+    if cell.is_concurrent:
         place = "all devices at once"
     elif cell.ranks > 1:
         place = f"{cell.ranks} ranks"
@@ -32,6 +32,6 @@ def device_names(plan: Plan) -> str:
 
 
 def work_of(cell: Cell) -> str:
-    """The same for cells that differ only in where they run."""
+    """Gives a key that is the same for cells that differ only in where they run."""
     facts = cell.workload, cell.environment, cell.mode, cell.batch_size, cell.shape, cell.options, cell.label
     return json.dumps(facts, sort_keys=True)

@@ -1,7 +1,8 @@
-"""Prints lines and tables so that users' text stays text."""
+"""The blocks that a report in text is made of, and how a terminal prints them. Users' text stays text."""
 
 import sys
 import textwrap
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from rich import box
@@ -12,12 +13,34 @@ from rich.text import Text
 from ampbench.text import printable
 
 PIPED_WIDTH = 160
+TITLE_WIDTH = len("Numbers held: ")
 ABSENT = "-"
+
+
+class Paragraph(NamedTuple):
+    text: str = ""
+    style: str = ""
+
+
+class Heading(NamedTuple):
+    subject: str
+    setting: str = ""
+
+
+class Item(NamedTuple):
+    """One entry of a list."""
+
+    text: str
+    code: str = ""
+    style: str = ""
+    title: str = ""
+    marker: str = "- "  # blank if it carries on from the item before
 
 
 class Grid(NamedTuple):
     headings: list[str]
     lines: list[list[str]]
+    has_long_text: bool = False  # and so is not aligned as numbers are
 
 
 class Table(NamedTuple):
@@ -35,25 +58,45 @@ class Search(NamedTuple):
     has_long_text: bool = False  # such as layers' names, which must wrap
 
 
+Block = Paragraph | Heading | Item | Grid
+GAP = Paragraph()  # only a terminal shows it
+
+
 def make_console(stderr: bool = False) -> Console:
     console = Console(stderr=stderr)
     return console if console.is_terminal else Console(stderr=stderr, width=PIPED_WIDTH)
 
 
 def say(console: Console, text: str = "", style: str = "") -> None:
-    """As Text, so that brackets in a name are not read as markup."""
+    """Prints it as Text, so that brackets in a name are not read as markup."""
     console.print(Text(printable(text), style=style), soft_wrap=True)
 
 
-def say_indented(console: Console, start: str, text: str, style: str = "") -> None:
-    """On a terminal, later lines stand under the first.
+def print_blocks(console: Console, blocks: Iterable[Block]) -> None:
+    for block in blocks:
+        match block:
+            case Paragraph(text, style):
+                say(console, text, style)
+            case Heading(subject, setting):
+                say(console, f"\n{subject}", "bold")
+                if setting:
+                    say(console, setting, "dim")
+            case Item():
+                _print_item(console, block)
+            case Grid():
+                print_grid(console, block, numbers=not block.has_long_text)
 
-    Piped text is left whole, so that it can be searched.
-    """
-    width = console.width - len(start) if console.is_terminal else sys.maxsize
-    lines = textwrap.wrap(printable(text), max(width, 20), break_long_words=False, break_on_hyphens=False)
+
+def _print_item(console: Console, item: Item) -> None:
+    """Piped text is left whole, so that it can be searched. So is code, so that it can be copied."""
+    start = f"{item.title}:".ljust(TITLE_WIDTH) if item.title else item.marker
+    indent = " " * len(start)
+    width = max(console.width - len(start), 20) if console.is_terminal else sys.maxsize
+    lines = textwrap.wrap(printable(item.text), width, break_long_words=False, break_on_hyphens=False)
     for number, line in enumerate(lines):
-        console.print(Text.assemble(" " * len(start) if number else start, (line, style)), soft_wrap=True)
+        console.print(Text.assemble(indent if number else start, (line, item.style)), soft_wrap=True)
+    for line in item.code.splitlines():
+        say(console, indent + line, "cyan")
 
 
 def print_grid(console: Console, grid: Grid, numbers: bool = True) -> None:

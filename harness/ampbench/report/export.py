@@ -10,7 +10,7 @@ import pandas as pd
 from ampbench.report.plots.style import Plot
 from ampbench.report.summary import rows
 from ampbench.store.folder import MARKDOWN, PAGE, SUMMARY, write_whole
-from ampbench.text import anonymous, printable
+from ampbench.text import shareable
 
 FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -18,8 +18,8 @@ FORMULA_STARTS = ("=", "+", "-", "@")
 def summary_csv(summary: pd.DataFrame) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(_cell, summary.columns))
-    writer.writerows(map(_cell, row.values()) for row in rows(summary))
+    writer.writerow(map(_field, summary.columns))
+    writer.writerows(map(_field, row.values()) for row in rows(summary))
     return text.getvalue()
 
 
@@ -34,11 +34,11 @@ def write_files(out: Path, summary: pd.DataFrame, plots: list[Plot], page: str, 
     return out / PAGE
 
 
-def _cell(value: object) -> object:
+def _field(value: object) -> object:
     if isinstance(value, (dict, list)):
         return json.dumps(value)
     if not isinstance(value, str):
         return value
-    text = printable(anonymous(value))
+    text = shareable(value)
     # A leading apostrophe keeps a spreadsheet from running the text as a formula.
     return f"'{text}" if text.lstrip().startswith(FORMULA_STARTS) else text

@@ -5,22 +5,21 @@ import hashlib
 from datetime import datetime
 from functools import lru_cache
 from importlib.resources import files
-from typing import NamedTuple
 
 import jinja2
 
 from ampbench import figures
 from ampbench.analysis.location import device_names
 from ampbench.analysis.readings import NO_ACCELERATOR
-from ampbench.report.plots.style import Plot, colour
+from ampbench.report.plots.style import colour
 from ampbench.report.tables.builds import build_tables
 from ampbench.report.tables.meanings import explained
-from ampbench.report.tables.side_by_side import device_tables
+from ampbench.report.tables.side_by_side import device_tables, link_tables
 from ampbench.report.view import View
 from ampbench.report.wording.answer import Answer
 from ampbench.report.wording.notices import failures
 from ampbench.report.wording.setting import joined
-from ampbench.text import anonymous, assignments, counted, listed, printable
+from ampbench.text import assignments, counted, listed, shareable
 
 READING_NAMES = {
     "gpu_util": "GPU utilisation",
@@ -42,67 +41,43 @@ READING_NAMES = {
 }
 
 
-@lru_cache(maxsize=4096)
-def _shareable(text: str) -> str:
-    return printable(anonymous(text))
-
-
-def templates() -> jinja2.Environment:
+def render(template: str, **values: object) -> str:
+    """Fills one of report/templates. Every text that goes in is escaped, and loses its private names."""
+    cleaned = lru_cache(maxsize=None)(shareable)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("ampbench.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: _shareable(value) if type(value) is str else value,
+        finalize=lambda value: cleaned(value) if type(value) is str else value,
     )
-    environment.filters |= {
-        "colour": colour,
-        "counted": counted,
-        "size": figures.size,
-        "explained": explained,
-    }
-    return environment
+    filters = (colour, counted, figures.size, explained, listed, as_base64, as_date, digest)
+    environment.filters |= {function.__name__: function for function in filters}
+    functions = (build_tables, device_names, device_tables, failures, link_tables, scripts, settings, unread)
+    environment.globals |= {function.__name__: function for function in functions}
+    return environment.get_template(template).render(values)
 
 
-class Script(NamedTuple):
-    """The page's own, which is the only one that its policy lets run."""
-
-    text: str
-    digest: str
-
-    @classmethod
-    def of(cls, *names: str) -> "Script":
-        text = "\n".join((files("ampbench.report") / "templates" / name).read_text() for name in names)
-        return cls(text, base64.b64encode(hashlib.sha256(text.encode()).digest()).decode())
+def scripts(*names: str) -> str:
+    return "\n".join((files("ampbench.report") / "templates" / name).read_text() for name in names)
 
 
-def embedded(plots: list[Plot]) -> list[tuple[Plot, str]]:
-    return [(plot, base64.b64encode(plot.png).decode()) for plot in plots]
+def digest(script: str) -> str:
+    """The page's policy lets only the script with this digest run."""
+    return as_base64(hashlib.sha256(script.encode()).digest())
 
 
-def render_page(view: View, plots: list[Plot]) -> str:
-    template = templates().get_template("report.html")
-    return template.render(
-        view=view,
-        manifest=view.manifest,
-        plan=view.plan,
-        date=datetime.fromisoformat(view.manifest.started).strftime("%Y-%m-%d %H:%M UTC"),
-        workloads=listed(dict.fromkeys(cell.workload for cell in view.plan.cells)),
-        hardware=device_names(view.plan),
-        answers=view.answers,
-        searches=view.searches(),
-        device_tables=list(device_tables(view)),
-        build_tables=list(build_tables(view.manifest)),
-        plots=embedded(plots),
-        unread=_unread,
-        failures=failures(view.run),
-        settings=_settings(view),
-        script=Script.of("page.js"),
-    )
+def as_base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()
 
 
-def _unread(answer: Answer) -> list[str]:
+def as_date(started: str) -> str:
+    return datetime.fromisoformat(started).strftime("%Y-%m-%d %H:%M UTC")
+
+
+def unread(answer: Answer) -> list[str]:
+    """Says why each absent reading is absent."""
     by_reason: dict[str, dict[str, None]] = {}
     for result in answer.results:
         for name, reason in result.readings.missing.items():
@@ -111,15 +86,13 @@ def _unread(answer: Answer) -> list[str]:
     return [f"No reading of {listed(names, 'or')}: {reason}." for reason, names in by_reason.items()]
 
 
-def _settings(view: View) -> dict[str, str]:
-    """What the harness set and the framework read back, for each environment and precision."""
+def settings(view: View) -> dict[str, str]:
+    """Gives what the harness set and the framework read back, for each environment and precision."""
     found = {}
     for cell_id, workers in view.analysis.workers.items():
         if worker := next((worker for worker in workers if worker.ok), None):
             cell, place = view.plan.cell[cell_id], view.analysis.results[cell_id].location.place
-            variables = {
-                name: "(unset)" if value is None else value for name, value in worker.variables.items()
-            }
+            variables = {name: "(unset)" if text is None else text for name, text in worker.variables.items()}
             if in_force := assignments(worker.settings | variables):
                 found[joined(cell.environment, cell.runs_as, place) or cell.label] = in_force
     return found

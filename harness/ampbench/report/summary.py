@@ -13,6 +13,7 @@ from ampbench.analysis.results import Analysis
 from ampbench.plan.cell import Plan
 from ampbench.protocols.auditable import Uncounted
 from ampbench.report.wording import findings
+from ampbench.report.wording.changes import reason, regressions
 from ampbench.report.wording.evidence import engagement_notes
 
 Row = dict[str, Any]
@@ -103,7 +104,8 @@ def change_row(change: Change) -> Row:
             f"base_{name}": change.base and figure_of(change.base),
             f"new_{name}": change.new and figure_of(change.new),
         }
-    return row | dict(as_json(change))
+    row |= as_json(change) | {"verdict": change.judgement.verdict, "reason": reason(change)}
+    return row | {"trips": change.trips, "regressions": regressions(change)}
 
 
 def as_json(value: Any) -> Any:

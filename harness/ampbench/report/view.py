@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 import pandas as pd
 
 from ampbench.analysis.result import CellResult
 from ampbench.analysis.results import Analysis
-from ampbench.plan.cell import SEARCH
 from ampbench.report.console import Grid, Search, Table
 from ampbench.report.plots.style import Plot
 from ampbench.report.summary import rows, summarise
@@ -53,52 +53,48 @@ class View:
 
     def needs_answer(self, baseline: CellResult) -> bool:
         """A search has no answer of its own, unless it led to nothing; then its first attempt says why."""
-        if baseline.cell.stage != SEARCH:
+        if not baseline.cell.guides_search:
             return True
-        series = [each for each in self.shown if each.cell.series == baseline.cell.series]
-        return series[0] is baseline and all(each.cell.stage == SEARCH for each in series)
+        series = [result for result in self.shown if result.cell.series == baseline.cell.series]
+        return series[0] is baseline and all(result.cell.guides_search for result in series)
 
     @property
     def speed_answers(self) -> list[Answer]:
-        """Those that can be held against other devices' and other runs'."""
+        """These answers can be held against other devices' and other runs'."""
         return self.answers
 
     def answer(self, results: list[CellResult]) -> Answer:
-        """To one comparison, whose baseline comes first."""
-        cautions, reason = self.notes(results), str(results[0].outcome.reason)
-        if any(each.ran for each in results):
-            found = self.conclude(results)
+        """Answers one comparison, whose baseline comes first."""
+        if any(result.ran for result in results):
+            found, unchecked = self.conclude(results), self.unchecked
         else:
-            found = Conclusion(f"Nothing was measured. {reason}", "problem", [])
-            cautions = [note for note in cautions if not note.endswith(reason)]
+            found = Conclusion(f"Nothing was measured. {results[0].outcome.reason}", "problem", [])
+            unchecked = "Not checked, since nothing ran."
         causes = reasons.reasons(results)
         across = scaling.against_first_device(results, self.analysis.results)
-        remarks = ((each, find(each)) for find in (evidence.findings, scaling.findings) for each in results)
+        remarks = (
+            (result, find(result)) for find in (evidence.findings, scaling.findings) for result in results
+        )
         first, *later = self.next_steps(results)
-        unchecked = self.unchecked if any(each.ran for each in results) else "Not checked, since nothing ran."
+        engagement, numbers = self.on_engagement(results, unchecked), evidence.on_numbers(results, unchecked)
         return Answer(
             results=results,
             subject=self.title(results[0]),
             setting=self.setting(results),
-            tone="problem" if any(each.has_a_fault for each in results) else found.tone,
-            lead=Lead(
-                found.verdict,
-                self.on_engagement(results, unchecked),
-                evidence.on_numbers(results, unchecked),
-                first,
-            ),
+            tone="problem" if any(result.has_a_fault for result in results) else found.tone,
+            lead=Lead(found.verdict, engagement, numbers, first),
             others=list(filter(None, [*found.others, scaling.headline(results), across])),
             evidence=self.captions(results) + notes.shared_lines(remarks),
-            notes=cautions,
+            notes=self.notes(results),
             reasons=causes,
             conclusion=self.on_causes(results, causes),
             later_steps=later,
         )
 
     def conclude(self, results: list[CellResult]) -> Conclusion:
-        return answer.on_speed(results, self.pace)
+        return answer.on_speed(results, self.speed_in_words)
 
-    def pace(self, result: CellResult) -> str:
+    def speed_in_words(self, result: CellResult) -> str:
         return speed.pace(result)
 
     def on_causes(self, results: list[CellResult], causes: list[reasons.Reason]) -> str:
@@ -114,15 +110,21 @@ class View:
         return next_steps.after_timing(results, self.commands)
 
     def overall(self) -> list[str]:
-        """Sentences that hold several comparisons against each other."""
+        """Gives sentences that hold several comparisons against each other."""
         return []
 
     def captions(self, results: list[CellResult]) -> list[str]:
-        """What each cell is, if its label does not say."""
+        """Says what each cell is, if its label does not say."""
         return []
 
     def notes(self, results: list[CellResult]) -> list[str]:
-        remarks = ((each, note) for each in results for note in self.cell_notes(each))
+        # If nothing ran, the answer gives the baseline's reason, which is also a failed cell's first note.
+        told = [] if any(result.ran for result in results) else [results[0].outcome.reason]
+        remarks = (
+            (result, note)
+            for result in results
+            for note in islice(self.cell_notes(result), result.outcome.reason in told, None)
+        )
         return [
             *notes.on_protection(results),
             *notes.shared_lines(remarks),
@@ -136,15 +138,15 @@ class View:
         return setting.joined(setting.framework_title(result, self.manifest), setting.speed_options(result))
 
     def subject(self, result: CellResult) -> str:
-        """What ran, and in what."""
+        """Says what ran, and in what."""
         return setting.joined(setting.activity(result), self.environment_title(result), result.location.place)
 
     def title(self, baseline: CellResult) -> str:
-        """Of an answer."""
+        """Gives the title of a comparison's answer."""
         return self.subject(baseline)
 
     def setting(self, results: list[CellResult]) -> str:
-        """At which size, and on what."""
+        """Says at which size it ran, and on what."""
         rules = "under CUDA's autocast rules" if results[0].cell.autocast_rules else ""
         return setting.joined(self.size(results), f"on {setting.place(results, self.plan)}", rules)
 
@@ -152,17 +154,17 @@ class View:
         return setting.joined(*setting.size(results, self.plan))
 
     def reference_name(self, results: list[CellResult]) -> str:
-        """Of what the cells are measured against beside the baseline."""
-        return next((each.label for each in results if each.cell.role == "reference"), "")
+        """Names what the cells are measured against, beside the baseline."""
+        return next((result.label for result in results if result.cell.role == "reference"), "")
 
     def overview_name(self, baseline: CellResult, particulars: str) -> str:
-        """Of a comparison's line in the heat map."""
+        """Names a comparison's line in the heat map."""
         cell = baseline.cell
         size = cell.stage if cell.series else f"batch {cell.batch_size}"
         return setting.joined(setting.activity(baseline), cell.environment, size, particulars)
 
     def column_groups(self, results: list[CellResult], everything: bool) -> list[list[comparison.Column]]:
-        """The measurements, the audits and, with `everything`, the details."""
+        """Gives the measurements, the audits and, with `everything`, the details."""
         return comparison.column_groups(results, self.reference_name(results), everything)
 
     def tables(self, results: list[CellResult], everything: bool) -> list[Grid]:
@@ -172,40 +174,39 @@ class View:
         return []
 
     def side_by_side(self) -> list[Table]:
-        """Tables that put several comparisons' speeds together."""
+        """Gives tables that put several comparisons' speeds together."""
         return []
 
     def plots(self) -> Iterator[Plot]:
-        """The study's own, which come before those that every study has."""
+        """Draws the study's own plots, which come before those that every study has."""
         return iter(())
 
-    def notices(self) -> list[str]:
-        """About the run as a whole."""
-        return notices.notices(self.run, self.cpu_caveat())
+    def notices(self, with_cause: bool = True) -> list[str]:
+        """Says what holds for the run as a whole. `with_cause` adds why it fell to the CPU."""
+        return notices.notices(self.run, self.cpu_caveat(), with_cause)
 
     def cpu_caveat(self) -> str:
         return "This ran on the CPU, so it says nothing of speed on a GPU."
 
     def method(self) -> str:
-        """How the figures were taken."""
+        """Says how the figures were taken."""
         if not self.run.has("block"):
             return ""
-        rounds = max(each.timing.rounds or 0 for each in self.shown)
+        rounds = max(result.timing.rounds or 0 for result in self.shown)
         return (
             f"The run had up to {counted(rounds, 'round')}. In each round, every precision got a fresh "
-            "process, "
-            f"warmed up, and was timed for at least {self.plan.seconds:g} s. A speed-up is the geometric "
-            "mean of "
-            "the rounds' ratios to the baseline, and the range in brackets is its 95% interval."
+            f"process, warmed up, and was timed for at least {self.plan.seconds:g} s. A speed-up is the "
+            "geometric mean of the rounds' ratios to the baseline, and the range in brackets is its 95% "
+            "interval."
         )
 
     def write_products(self, out: Path) -> None:
-        """Any files beside the summary, the plots and the page."""
+        """Writes any files beside the summary, the plots and the page."""
 
     def product_lines(self, out: Path) -> list[str]:
-        """What a terminal is told of those files."""
+        """Tells a terminal of those files."""
         return []
 
     def as_json(self, out: Path) -> object:
-        """What --json prints."""
+        """Gives what --json prints."""
         return rows(self.summary)

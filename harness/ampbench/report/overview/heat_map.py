@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import matplotlib
@@ -21,10 +22,6 @@ FULL_COLOUR = 4.0  # the speed-up, or the slowdown, at which the scale ends
 BLANK = "#ffffff"
 WIDTH_INCHES = 9.0  # it is only saved as a file. The page has it as a table
 LINES_A_PLOT, COLUMNS_A_PLOT = 50, 9
-CAPTION = (
-    "Speed-up over the same line's baseline on the same machine: purple is faster and orange slower. "
-    "A figure is in brackets if its 95% interval includes 1x, or if it has none."
-)
 
 
 class Tile(NamedTuple):
@@ -35,25 +32,24 @@ class Tile(NamedTuple):
     words: str = ""  # by which a filter finds it, beside those that are shown
 
 
-class HeatMap(NamedTuple):
+@dataclass(frozen=True)
+class HeatMap:
     columns: list[tuple[str, str]]  # machine and precision
     lines: dict[str, list[Tile]]
-    subject: str = "AMP's speed-up"
-    setting: str = "purple is faster and orange slower; brackets mean that the interval includes 1x"
+    subject = "AMP's speed-up"
+    setting = "purple is faster and orange slower; brackets mean that the interval includes 1x"
+    caption = (
+        "Speed-up over the same line's baseline on the same machine: purple is faster and orange slower. "
+        "A figure is in brackets if its 95% interval includes 1x, or if it has none."
+    )
 
     @property
     def machines(self) -> Counter[str]:
-        """With how many columns each has."""
+        """Counts each machine's columns."""
         return Counter(machine for machine, _ in self.columns)
 
-    def part(self, positions: Sequence[int]) -> "HeatMap":
-        """These columns, and the lines that have something in them."""
-        lines = {name: [line[each] for each in positions] for name, line in self.lines.items()}
-        filled = {name: line for name, line in lines.items() if any(tile.text for tile in line)}
-        return HeatMap([self.columns[each] for each in positions], filled)
-
-    def split(self, most: int) -> list["HeatMap"]:
-        """Into parts of whole machines, with at most this many columns unless one machine has more."""
+    def split(self, most: int) -> Iterator["HeatMap"]:
+        """Gives parts of whole machines, with at most this many columns unless one machine has more."""
         parts: list[list[int]] = []
         for machine in self.machines:
             own = [position for position, column in enumerate(self.columns) if column[0] == machine]
@@ -61,18 +57,17 @@ class HeatMap(NamedTuple):
                 parts[-1] += own
             else:
                 parts.append(own)
-        return list(map(self.part, parts))
-
-
-def anchor(source: Source, result: CellResult) -> str:
-    return f"run-{source.number}-{result.cell.comparison_id}"
+        for positions in parts:
+            lines = {name: [line[position] for position in positions] for name, line in self.lines.items()}
+            filled = {name: line for name, line in lines.items() if any(tile.text for tile in line)}
+            yield HeatMap([self.columns[position] for position in positions], filled)
 
 
 def heat_map(sources: Sequence[Source]) -> HeatMap:
     tiles: dict[str, dict[tuple[str, str], Tile]] = {}
-    columns: dict[tuple[str, str], None] = {}
-    reshaped, names = with_several_shapes(sources), run_names(sources)
-    for source in sources:
+    columns: dict[tuple[str, str], Tile] = {}  # each with a blank tile, for the lines that lack it
+    reshaped = with_several_shapes(sources)
+    for source, machine in run_names(sources).items():
         named: set[str] = set()
         for baseline, *others in (answer.results for answer in source.view.speed_answers):
             name = source.view.overview_name(baseline, particulars(baseline, reshaped))
@@ -80,44 +75,34 @@ def heat_map(sources: Sequence[Source]) -> HeatMap:
                 name += f", {baseline.cell.comparison_id}"
             named.add(name)
             for result in others:
-                column = names[source.number] if len(sources) > 1 else "", result.label
-                columns[column] = None
+                column = machine if len(sources) > 1 else "", result.label
+                columns[column] = Tile("")
                 tiles.setdefault(name, {})[column] = _tile(result)._replace(
-                    anchor=anchor(source, result), words=source.view.environment_title(result)
+                    anchor=source.anchor(result), words=source.view.environment_title(result)
                 )
-    return HeatMap(
-        list(columns), {name: [line.get(each, Tile("")) for each in columns] for name, line in tiles.items()}
-    )
+    return HeatMap(list(columns), {name: list((columns | line).values()) for name, line in tiles.items()})
 
 
 def heat_plots(heat: HeatMap) -> Iterator[Plot]:
     pages = [
-        part._replace(lines=dict(list(part.lines.items())[first : first + LINES_A_PLOT]))
+        (part, HeatMap(part.columns, dict(list(part.lines.items())[first : first + LINES_A_PLOT])))
         for part in heat.split(COLUMNS_A_PLOT)
         for first in range(0, len(part.lines), LINES_A_PLOT)
     ]
-    for number, page in enumerate(pages, start=1):
-        name = "overview" if number == 1 else f"overview-{number}"
-        yield from panelled(
-            name, "Overview", CAPTION, [(page, page)], _draw, 0.3 * len(page.lines) + 0.9, WIDTH_INCHES
-        )
+    return panelled("overview", "Overview", heat.caption, pages, _draw, _inches, WIDTH_INCHES, most_panels=1)
 
 
 def with_several_shapes(sources: Sequence[Source]) -> set[str]:
-    """The workloads whose shape must be shown, to tell their lines apart."""
-    shapes = {
-        (each.baseline.cell.workload, each.baseline.shape)
-        for source in sources
-        for each in source.view.answers
-    }
+    """Finds the workloads whose shape must be shown, to tell their lines apart."""
+    baselines = (answer.baseline for source in sources for answer in source.view.answers)
+    shapes = {(baseline.cell.workload, baseline.shape) for baseline in baselines}
     return {workload for workload, count in Counter(workload for workload, _ in shapes).items() if count > 1}
 
 
 def particulars(result: CellResult, reshaped: set[str]) -> str:
-    """What may set a cell apart, beyond its workload, framework, mode and batch size."""
-    return joined(
-        speed_options(result), result.location.place, result.shape if result.cell.workload in reshaped else ""
-    )
+    """Says what may set a cell apart, beyond its workload, framework, mode and batch size."""
+    shape = result.shape if result.cell.workload in reshaped else ""
+    return joined(speed_options(result), result.location.place, shape)
 
 
 def _tile(result: CellResult) -> Tile:
@@ -133,35 +118,24 @@ def _tile(result: CellResult) -> Tile:
     return Tile(text, to_hex(shade), BLANK if strength > 0.55 or strength < -0.85 else INK)
 
 
+def _inches(heat: HeatMap) -> float:
+    return 0.3 * len(heat.lines) + 0.9
+
+
 def _draw(ax: Axes, heat: HeatMap) -> None:
-    ax.pcolormesh(
-        [x - 0.5 for x in range(len(heat.columns) + 1)],
-        [y - 0.5 for y in range(len(heat.lines) + 1)],
-        [[to_rgb(tile.colour) for tile in line] for line in heat.lines.values()],
-    )
-    ax.invert_yaxis()
+    colours = [[to_rgb(tile.colour) for tile in line] for line in heat.lines.values()]
+    ax.imshow(colours, aspect="auto", interpolation="nearest")
     for y, line in enumerate(heat.lines.values()):
         for x, tile in enumerate(line):
-            ax.text(x, y, tile.text, color=tile.ink, ha="center", va="center", fontsize=7.5).set_in_layout(
-                False
-            )
-    narrow = len(heat.columns) > COLUMNS_A_PLOT // 2
-    names = [label(name, 8 if narrow else 16) for _, name in heat.columns]
+            ax.text(x, y, tile.text, color=tile.ink, ha="center", va="center", fontsize=7.5, in_layout=False)
+    names = [label(name, 8 if len(heat.columns) > COLUMNS_A_PLOT // 2 else 16) for _, name in heat.columns]
     ax.set_xticks(range(len(names)), names, fontsize=8)
-    edge = -0.5
+    edge, under_the_names = -0.5, (0, -8 - 10 * max(len(name.splitlines()) for name in names))
     for machine, count in heat.machines.items():
         ax.axvline(edge, color=BLANK, linewidth=3)
-        width = round(56 * count / len(names))  # in letters
-        where = (edge + count / 2, 0), (0, -8 - 10 * max(len(name.splitlines()) for name in names))
-        ax.annotate(
-            label(machine, max(width, 6)),
-            *where,
-            ax.get_xaxis_transform(),
-            "offset points",
-            ha="center",
-            va="top",
-            fontsize=8,
-        )
+        text, middle = label(machine, max(round(56 * count / len(names)), 6)), (edge + count / 2, 0)
+        note = ax.annotate(text, middle, under_the_names, ax.get_xaxis_transform(), "offset points")
+        note.set(ha="center", va="top", fontsize=8)
         edge += count
     ax.set_yticks(range(len(heat.lines)), [label(name, 56) for name in heat.lines], fontsize=7.5)
     ax.tick_params(length=0)

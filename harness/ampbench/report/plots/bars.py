@@ -1,187 +1,120 @@
-"""Plots with one line a cell: throughput, speed-up and memory."""
+"""The plots with a row for each cell: speed-up, throughput, memory, and what several workers lose."""
 
-import math
-import re
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
 
 from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
 
-from ampbench import figures
-from ampbench.analysis.estimate import Estimate
+from ampbench.analysis.estimate import UNKNOWN, Estimate
 from ampbench.analysis.result import CellResult
-from ampbench.messages.outcome import STATUS_WORDS
-from ampbench.report.plots.style import FAINT, INK, Plot, colour, label, panelled, ratio_axis
-from ampbench.report.tables.side_by_side import by_device, by_environment
+from ampbench.figures import share_with_interval, significant, size
+from ampbench.report.plots.rows import BAR_HEIGHT, ROW_INCHES, Draw, Row, draw_bars, draw_ratios, height
+from ampbench.report.plots.style import FAINT, INK, Plot, panelled, panels_of
+from ampbench.report.tables.side_by_side import Group, by_device, by_environment
 from ampbench.report.view import View
-from ampbench.report.wording.answer import Answer
+from ampbench.report.wording.setting import framework_title, joined, speed_options
 
-LINE_INCHES = 0.36
-GROUP_GAP = 0.5
-FARTHEST = 4  # times beyond both the speed-up and 1x. An interval that reaches further ends in an arrow
+GROUP_GAP = 0.5  # in rows, between the comparisons of one panel
 WHISKERS = "The thin lines are 95% intervals over the rounds."
 SPEEDUPS = (
     "Speed as a multiple of the baseline's, measured in the same rounds. The line is the 95% interval. "
     "One that crosses 1x shows neither a gain nor a loss."
 )
-
-
-class Line(NamedTuple):
-    position: float
-    name: str
-    result: CellResult
-    figure: Estimate
+PEAKS = "The highest reading while timed."
+SCALING = (
+    "Against as many times one rank's speed, measured in the same rounds. The coloured bar is what the ranks "
+    "reach, with its 95% interval. What they gain by not exchanging gradients is lost to communication."
+)
+AT_ONCE = "The bar is a device's speed while all run, and the outline its speed alone, in the same rounds."
+FigureOf = Callable[[CellResult], Estimate]
 
 
 def bar_plots(view: View) -> Iterator[Plot]:
-    units = " or ".join(dict.fromkeys(cell.unit for cell in view.run.manifest.plan.cells))
-    speeds = partial(with_whiskers, unit=f"{units} a second (more is better)")
-    yield from line_plot(view, "speedup", "Speed-up", SPEEDUPS, lambda each: each.speedup, _speedup)
-    yield from line_plot(view, "throughput", "Throughput", WHISKERS, lambda each: each.throughput, speeds)
-    caption = "The highest reading while timed."
-    yield from line_plot(
-        view,
-        "memory",
-        "Peak memory",
-        caption,
-        lambda each: Estimate(each.readings.peak_memory_bytes or math.nan),
-        _memory,
+    ranked = panels_of(view.answers, lambda result: result.scaling.members and result.cell.ranks > 1)
+    yield from panelled(
+        "scaling", "Scaling efficiency", SCALING, ranked, _scaling, lambda own: ROW_INCHES * (len(own) + 2)
     )
+    shared = [(answer, _neighbours(answer.results)) for answer in view.answers]
+    yield from panelled("concurrent", "Devices at once", AT_ONCE, shared, _at_once, height)
+    yield from row_plot(view, "speedup", "Speed-up", SPEEDUPS, lambda result: result.speedup, draw_ratios)
+    units = " or ".join(dict.fromkeys(cell.unit for cell in view.plan.cells))
+    speeds = partial(draw_bars, unit=f"{units} a second (more is better)")
+    for plot in (
+        *row_plot(view, "throughput", "Throughput", WHISKERS, lambda result: result.throughput, speeds),
+        *row_plot(view, "memory", "Peak memory", PEAKS, _peak_memory, _memory),
+    ):
+        yield plot._replace(is_detail=len(view.answers) > 2)
 
 
-def line_plot(
-    view: View,
-    name: str,
-    title: str,
-    caption: str,
-    figure_of: Callable[[CellResult], Estimate],
-    draw: Callable[[Axes, list[Line]], None],
+def row_plot(
+    view: View, name: str, title: str, caption: str, figure_of: FigureOf, draw: Draw
 ) -> Iterator[Plot]:
     """Comparisons that differ only in device, or else in environment, share a panel, and so a scale."""
-    panels = [
-        (group, _lines(group.answers, lambda each: each.location.device, figure_of))
-        for group in by_device(view)
-    ]
+
+    def environment(result: CellResult) -> str:
+        return joined(framework_title(result, view.manifest, with_version=False), speed_options(result))
+
+    def rows(group: Group, name_of: Callable[[CellResult], str]) -> list[Row]:
+        found: list[Row] = []
+        for index, answer in enumerate(group.answers):
+            for result in answer.results:
+                text = f"{name_of(result)} {result.label}" if len(group.answers) > 1 else result.label
+                found.append(Row(len(found) + GROUP_GAP * index, text, result, figure_of(result)))
+        return found if any(row.figure for row in found) else []
+
+    panels = [(group, rows(group, lambda result: result.location.device)) for group in by_device(view)]
     drawn = {id(answer) for group, _ in panels for answer in group.answers}
-    for group in by_environment([answer for answer in view.answers if id(answer) not in drawn]):
-        panels.append(
-            (
-                group,
-                _lines(group.answers, lambda each: _without_version(view.environment_title(each)), figure_of),
+    others = by_environment([answer for answer in view.answers if id(answer) not in drawn])
+    panels += [(group, rows(group, environment)) for group in others]
+    return panelled(name, title, caption, panels, draw, height)
+
+
+def _peak_memory(result: CellResult) -> Estimate:
+    return Estimate(peak) if (peak := result.readings.peak_memory_bytes) else UNKNOWN
+
+
+def _memory(ax: Axes, rows: list[Row]) -> None:
+    unit, scale = ("GiB", 2**30) if any(row.figure.value >= 2**30 for row in rows) else ("MiB", 2**20)
+    meters = dict.fromkeys(str(row.result.readings.memory_meter) for row in rows if row.figure)
+
+    def scaled(row: Row) -> Row:
+        meter = f" ({row.result.readings.memory_meter})" if len(meters) > 1 else ""
+        return row._replace(figure=Estimate(row.figure.value / scale), text=size(row.figure.value) + meter)
+
+    rows = [scaled(row) if row.figure else row for row in rows]
+    draw_bars(ax, rows, f"{unit}, {' or '.join(meters)} (less is better)")
+
+
+def _scaling(ax: Axes, results: list[CellResult]) -> None:
+    rows = []
+    for y, result in enumerate(results):
+        reached = result.scaling.scaling_efficiency
+        silent = reached.value / (1 - result.scaling.comm_share.value)  # with no gradients exchanged
+        rows.append(Row(y, result.label, result, reached, share_with_interval(reached), max(silent, 1)))
+        for name, left, right, shade, hatch in (
+            ("lost to communication", reached.value, silent, "#cc6677", None),
+            ("lost to sharing, or to a slow rank", silent, 1, "#d5d9e0", "///"),
+        ):
+            lost = max(right - left, 0)
+            ax.barh(y, lost, BAR_HEIGHT, left, color=shade, hatch=hatch, ec="white", label="" if y else name)
+    draw_bars(ax, rows, "% of perfect scaling (more is better)", room=1.55)
+    ax.axvline(1, color=INK, linewidth=0.8)
+    ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0, symbol=""))
+
+
+def _neighbours(results: list[CellResult]) -> list[Row]:
+    rows: list[Row] = []
+    for result in results:
+        for member in result.scaling.neighbours:
+            speed, alone = member.throughput, member.alone_throughput
+            text = f"{significant(speed)}\nalone {significant(alone)}"
+            rows.append(
+                Row(len(rows), f"{result.label}  {member.device}", result, Estimate(speed), text, alone)
             )
-        )
-    panels = [(group, lines) for group, lines in panels if any(line.figure for line in lines)]
-    return panelled(
-        name,
-        title,
-        caption,
-        panels,
-        partial(_draw, draw=draw),
-        lambda lines: LINE_INCHES * (lines[-1].position + 1.4),
-    )
+    return rows
 
 
-def _without_version(title: str) -> str:
-    return re.sub(r" \d[^\s,]*", "", title, count=1)
-
-
-def _lines(
-    answers: list[Answer], name_of: Callable[[CellResult], str], figure_of: Callable[[CellResult], Estimate]
-) -> list[Line]:
-    lines: list[Line] = []
-    for index, answer in enumerate(answers):
-        for result in answer.results:
-            name = f"{name_of(result)} {result.label}" if len(answers) > 1 else result.label
-            lines.append(Line(len(lines) + GROUP_GAP * index, name, result, figure_of(result)))
-    return lines
-
-
-def _draw(ax: Axes, lines: list[Line], draw: Callable[[Axes, list[Line]], None]) -> None:
-    ax.set_yticks([line.position for line in lines], [label(line.name, 22) for line in lines])
-    ax.set_ylim(lines[-1].position + 0.7, -0.7)
-    ax.tick_params(axis="y", length=0)
-    ax.grid(axis="x")
-    for line in (line for line in lines if not line.figure):
-        status, where = STATUS_WORDS[line.result.outcome.status], ax.get_yaxis_transform()
-        if line.result.ran:
-            status = "not available" if line.result.trustworthy else "wrong numbers"
-        ax.text(0.01, line.position, status, transform=where, va="center", color=FAINT, style="italic")
-    draw(ax, [line for line in lines if line.figure])
-
-
-def _annotate(ax: Axes, x: float, line: Line, text: str) -> None:
-    if not line.result.trustworthy:
-        text += "\nwrong numbers"
-    elif line.result.did_not_engage and line.result.cell.role != "baseline":
-        text += "\nnot engaged"
-    backing = {"facecolor": "white", "edgecolor": "none", "pad": 1}
-    ax.annotate(
-        text,
-        (x, line.position),
-        (8, 0),
-        textcoords="offset points",
-        va="center",
-        bbox=backing,
-        linespacing=1.05,
-    )
-
-
-def _bar(ax: Axes, line: Line, value: float) -> None:
-    hatch = None if line.result.trustworthy else "///"
-    ax.barh(line.position, value, 0.66, color=colour(line.result.label), hatch=hatch, edgecolor="white")
-
-
-def with_whiskers(ax: Axes, lines: list[Line], unit: str) -> None:
-    # Two noisy rounds can give an interval that would dwarf every bar.
-    farthest, ends = 2 * max(line.figure.value for line in lines), []
-    for line in lines:
-        figure = line.figure
-        _bar(ax, line, figure.value)
-        ends.append(min(figure.high, farthest) if figure.has_interval else figure.value)
-        if figure.has_interval:
-            ax.plot(
-                [figure.low, ends[-1]], [line.position] * 2, color=INK, linewidth=1, marker="|", markevery=[0]
-            )
-            ax.plot(ends[-1], line.position, color=INK, marker="|" if figure.high <= farthest else ">")
-        _annotate(ax, ends[-1], line, figures.significant(figure.value))
-    ax.set_xlim(0, 1.3 * max(ends))
-    ax.xaxis.set_major_formatter("{x:,.10g}")
-    ax.locator_params(axis="x", nbins=4)
-    ax.set_xlabel(unit)
-
-
-def _speedup(ax: Axes, lines: list[Line]) -> None:
-    extremes = []
-    for line in lines:
-        ratio, shade, is_baseline = (
-            line.figure,
-            colour(line.result.label),
-            line.result.cell.role == "baseline",
-        )
-        if ratio.has_interval:
-            extremes.append(max(ratio.low, min(ratio.value, 1) / FARTHEST))
-            extremes.append(min(ratio.high, max(ratio.value, 1) * FARTHEST))
-            ax.plot(extremes[-2:], [line.position] * 2, color=shade, linewidth=2.5)
-            for end, bound, arrow in zip(extremes[-2:], (ratio.low, ratio.high), "<>", strict=True):
-                marker, size = ("|", 11) if end == bound else (arrow, 7)
-                ax.plot(end, line.position, color=shade, marker=marker, markersize=size)
-        else:
-            extremes.append(ratio.value)
-        ax.plot(
-            ratio.value, line.position, "o" if line.result.trustworthy else "X", color=shade, markersize=7
-        )
-        _annotate(ax, extremes[-1], line, "baseline" if is_baseline else figures.ratio_with_interval(ratio))
-    ratio_axis(ax, extremes)
-
-
-def _memory(ax: Axes, lines: list[Line]) -> None:
-    most = max(line.figure.value for line in lines)
-    unit, scale = ("GiB", 2**30) if most >= 2**30 else ("MiB", 2**20)
-    meters = dict.fromkeys(str(line.result.readings.memory_meter) for line in lines)
-    for line in lines:
-        peak, meter = line.figure.value, f" ({line.result.readings.memory_meter})" if len(meters) > 1 else ""
-        _bar(ax, line, peak / scale)
-        _annotate(ax, peak / scale, line, figures.size(peak) + meter)
-    ax.set_xlim(0, 1.35 * most / scale)
-    ax.set_xlabel(f"{unit}, {' or '.join(meters)} (less is better)")
+def _at_once(ax: Axes, rows: list[Row]) -> None:
+    draw_bars(ax, rows, "samples a second (more is better)")
+    ax.barh(range(len(rows)), [row.beyond for row in rows], BAR_HEIGHT, fill=False, edgecolor=FAINT)

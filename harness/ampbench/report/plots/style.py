@@ -1,22 +1,27 @@
-"""The look of every plot: one colour-blind-safe colour for each precision, throughout."""
+"""The look of every plot, and `panelled`, which makes the figures, their panels, headings and legends.
+
+A plot only draws on the axes that it is given. Each precision has one colour-blind-safe colour throughout.
+"""
 
 import io
 import math
 import textwrap
 import warnings
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-import matplotlib
+import matplotlib.style
+import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure, SubFigure
+from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator, NullLocator
 from matplotlib.transforms import ScaledTranslation
 
+from ampbench.analysis.result import CellResult
 from ampbench.report.plots.description import describe
-from ampbench.text import anonymous, printable
+from ampbench.report.wording.answer import Answer
+from ampbench.text import shareable
 
 # Okabe and Ito's palette, with greys for the baseline and its control.
 COLOURS = {"fp32": "#6b7280", "control": "#b6bcc6", "tf32": "#009e73", "fp16": "#e69f00", "bf16": "#0072b2"}
@@ -47,6 +52,8 @@ SETTINGS: dict[Any, Any] = {
     "ytick.color": FAINT,
     "ytick.labelcolor": INK,
     "legend.frameon": False,
+    "legend.borderaxespad": 0,
+    "legend.borderpad": 0,
 }
 
 Item = TypeVar("Item")
@@ -77,21 +84,11 @@ def colour(precision: str) -> str:
 
 
 def label(text: str, width: int = 40) -> str:
-    return textwrap.fill(printable(anonymous(text)), width, max_lines=4, placeholder="...")
-
-
-@contextmanager
-def styled() -> Iterator[None]:
-    """Leaves a caller's own matplotlib settings as they were."""
-    with matplotlib.rc_context(), warnings.catch_warnings():
-        matplotlib.rcdefaults()
-        matplotlib.rcParams.update(SETTINGS)
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        yield
+    return textwrap.fill(shareable(text), width, max_lines=4, placeholder="...")
 
 
 def ratio_axis(ax: Axes, values: Sequence[float]) -> None:
-    """Leaves room on the right for labels."""
+    """Makes the x axis a log scale of speed-ups, with room on the right for labels."""
     extremes = [1.0, *values]
     span = max(max(extremes) / min(extremes), 1.3)
     left, right = min(extremes) / span**0.15, max(extremes) * span**0.9
@@ -106,40 +103,53 @@ def ratio_axis(ax: Axes, values: Sequence[float]) -> None:
     ax.set_xlabel("speed (right of 1x is faster; log scale)")
 
 
+class _LogLabels(LogFormatter):
+    """Writes all of an axis's numbers in one style. Matplotlib's own labels are mathematics, which is off."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        if not self.axis or not super().__call__(x, pos):  # it leaves out labels that would crowd
+            return ""
+        low, high = self.axis.get_view_interval()
+        return f"{x:,.10g}" if low >= 1e-4 and high < 1e6 else np.format_float_scientific(x, 3, trim="-")
+
+
 def log_y_axis(ax: Axes) -> None:
-    """Matplotlib's own labels for it are mathematics, which is switched off."""
     ax.set_yscale("log")
-    ax.yaxis.set_major_formatter("{x:g}")
-    ax.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(1, 0.4)))
+    ax.yaxis.set(major_formatter=_LogLabels(), minor_formatter=_LogLabels())
 
 
 def counting_x_axis(ax: Axes) -> None:
-    """For layers, steps or epochs, which have no fractions even where there is only one."""
+    """Layers, steps and epochs have no fractions, even where there is only one."""
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
-def lines_frame(ax: Axes, names: Sequence[str], farthest: float, unit: str) -> None:
-    """For horizontal bars, one on each line."""
-    ax.set_yticks(range(len(names)), [label(name, 18) for name in names])
-    ax.set(xlim=(0, farthest), ylim=(len(names) - 0.4, -0.6), xlabel=unit)
+def lines_frame(ax: Axes, names: Sequence[str], farthest: float, unit: str, at: Sequence[float] = ()) -> None:
+    """Sets the axes up for horizontal bars. The lines are evenly spaced unless `at` places them."""
+    at = at or range(len(names))
+    ax.set_yticks(at, [label(name, 22) for name in names])
+    ax.set(xlim=(0, farthest), ylim=(at[-1] + 0.7, -0.7), xlabel=unit)
     ax.xaxis.set_major_formatter("{x:,.10g}")
-    ax.locator_params(axis="x", nbins=5)
+    ax.locator_params(axis="x", nbins=4)
     ax.tick_params(axis="y", length=0)
+    ax.grid(axis="x")
 
 
-def legend_below(ax: Axes, grid: bool = True) -> None:
+def legend_below(ax: Axes, grid: bool = True) -> float:
+    """Names whatever was drawn with a label, and returns the inches that this takes."""
+    if not (names := ax.get_legend_handles_labels()[1]):
+        return 0
     ax.grid(grid, axis="y")
-    names = ax.get_legend_handles_labels()[1]
-    columns = max(1, min(len(names), TITLE_LETTERS // (max(map(len, names), default=0) + 8)))
+    columns = max(1, min(len(names), TITLE_LETTERS // (max(map(len, names)) + 8)))
     under_the_label = ax.transAxes + ScaledTranslation(0, -0.52, ax.figure.dpi_scale_trans)
-    ax.legend(
-        loc="upper left",
-        bbox_to_anchor=(0, 0),
-        bbox_transform=under_the_label,
-        ncols=columns,
-        borderaxespad=0,
-        borderpad=0,
-    )
+    ax.legend(loc="upper left", bbox_to_anchor=(0, 0), bbox_transform=under_the_label, ncols=columns)
+    return 0.22 * math.ceil(len(names) / columns)
+
+
+def panels_of(
+    answers: Iterable[Answer], is_drawn: Callable[[CellResult], object]
+) -> list[tuple[Answer, list[CellResult]]]:
+    """Gives each comparison a panel, with those of its cells that have something to draw."""
+    return [(answer, list(filter(is_drawn, answer.results))) for answer in answers]
 
 
 def panelled(
@@ -150,41 +160,28 @@ def panelled(
     draw: Callable[[Axes, Item], None],
     inches: float | Callable[[Item], float],
     width: float = WIDTH_INCHES,
+    most_panels: int = MOST_PANELS,
 ) -> Iterator[Plot]:
-    """One panel under another, over several files if there are many. `inches` is a panel's height."""
-    for number, first in enumerate(range(0, len(panels), MOST_PANELS), start=1):
-        page = panels[first : first + MOST_PANELS]
-        heights = [inches(content) if callable(inches) else inches for _, content in page]
-        figure = Figure(figsize=(width, sum(heights) + 1.0 * len(page) + 0.35), layout="constrained")
-        figure.suptitle(label(title, 44), x=0.01, ha="left", fontsize=12, fontweight="bold")
-        descriptions = []
-        for part, (titled, content) in zip(
-            figure.subfigures(len(page), squeeze=False, height_ratios=[each + 1 for each in heights])[:, 0],
-            page,
-            strict=True,
-        ):
-            heading = (
-                label(each, round(TITLE_LETTERS * width / WIDTH_INCHES))
-                for each in (titled.subject, titled.setting)
-            )
-            part.suptitle("\n".join(heading), x=0.01, ha="left", fontsize=10, color=FAINT)
-            draw(ax := part.subplots(), content)
-            descriptions.append(f"{titled.subject}: {describe(ax)}")
-        room = sum(_extra_inches(part) for part in figure.subfigs)
-        figure.set_figheight(figure.get_figheight() + room)
-        buffer = io.BytesIO()
-        figure.savefig(buffer, format="png", dpi=180, metadata={"Software": None})
-        yield Plot(
-            name if number == 1 else f"{name}-{number}",
-            title,
-            caption,
-            buffer.getvalue(),
-            " ".join(descriptions),
-        )
+    """Draws the panels that are not empty, one under another, and over several files if there are many.
 
-
-def _extra_inches(panel: SubFigure) -> float:
-    """For a heading that wraps, and a legend."""
-    legend = panel.axes[0].get_legend()
-    rows = math.ceil(len(legend.get_texts()) / legend._ncols) if legend else 0  # type: ignore[attr-defined]
-    return 0.17 * (panel.get_suptitle().count("\n") - 1) + 0.22 * rows
+    `inches` is a panel's height. A caller's own matplotlib settings are left as they were.
+    """
+    filled, letters = [panel for panel in panels if panel[1]], round(TITLE_LETTERS * width / WIDTH_INCHES)
+    for number, first in enumerate(range(0, len(filled), most_panels), start=1):
+        page, descriptions, png = filled[first : first + most_panels], [], io.BytesIO()
+        heights = [1 + (inches(content) if callable(inches) else inches) for _, content in page]
+        with matplotlib.style.context(["default", SETTINGS]), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing from")
+            figure = Figure(figsize=(width, sum(heights) + 0.35), layout="constrained")
+            figure.suptitle(label(title, 44), x=0.01, ha="left", fontsize=12, fontweight="bold")
+            parts = figure.subfigures(len(page), squeeze=False, height_ratios=heights)[:, 0]
+            for part, (titled, content) in zip(parts, page, strict=True):
+                heading = f"{label(titled.subject, letters)}\n{label(titled.setting, letters)}"
+                part.suptitle(heading, x=0.01, ha="left", fontsize=10, color=FAINT)
+                draw(ax := part.subplots(), content)
+                more = 0.17 * (heading.count("\n") - 1) + legend_below(ax, grid=not ax.yaxis_inverted())
+                figure.set_figheight(figure.get_figheight() + more)
+                descriptions.append(f"{titled.subject}: {describe(ax)}")
+            figure.savefig(png, format="png", dpi=180, metadata={"Software": None})
+        file_name = name if number == 1 else f"{name}-{number}"
+        yield Plot(file_name, title, caption, png.getvalue(), " ".join(descriptions))

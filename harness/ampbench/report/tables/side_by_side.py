@@ -11,7 +11,7 @@ from ampbench.report.view import View
 from ampbench.report.wording.answer import Answer
 from ampbench.report.wording.setting import activity, joined
 from ampbench.report.wording.speed import in_brief
-from ampbench.store.manifest import Link, Manifest
+from ampbench.store.manifest import Manifest
 
 PINNING = ("torch", "mxnet")
 
@@ -25,11 +25,11 @@ class Group(NamedTuple):
 
     @property
     def labels(self) -> list[str]:
-        return list(dict.fromkeys(each.label for answer in self.answers for each in answer.results))
+        return list(dict.fromkeys(result.label for answer in self.answers for result in answer.results))
 
     def speeds(self, answer: Answer) -> list[str]:
-        """One for each of `labels`."""
-        by_label = {each.label: in_brief(each) for each in answer.results}
+        """Gives one for each of `labels`."""
+        by_label = {result.label: in_brief(result) for result in answer.results}
         return [by_label.get(label, ABSENT) for label in self.labels]
 
 
@@ -40,11 +40,8 @@ def by_device(view: View) -> Iterator[Group]:
             groups.setdefault(work_of(answer.baseline.cell), []).append(answer)
     for answers in groups.values():
         first = answers[0].baseline
-        yield Group(
-            f"{activity(first)}, {view.environment_title(first)}, by device",
-            view.size(answers[0].results),
-            answers,
-        )
+        subject = f"{activity(first)}, {view.environment_title(first)}, by device"
+        yield Group(subject, view.size(answers[0].results), answers)
 
 
 def by_environment(answers: list[Answer]) -> Iterator[Group]:
@@ -62,10 +59,8 @@ def by_environment(answers: list[Answer]) -> Iterator[Group]:
 def device_tables(view: View) -> Iterator[Table]:
     for group in by_device(view):
         lines = [[answer.baseline.location.hardware, *group.speeds(answer)] for answer in group.answers]
-        explained = (
-            f"{group.setting}; samples a second, and in brackets the speed-up over the same device's baseline"
-        )
-        yield Table(group.subject, explained, Grid(["Device", *group.labels], lines))
+        unit = "samples a second, and in brackets the speed-up over the same device's baseline"
+        yield Table(group.subject, f"{group.setting}; {unit}", Grid(["Device", *group.labels], lines))
     yield from link_tables(view.manifest)
 
 
@@ -75,16 +70,13 @@ def link_tables(manifest: Manifest) -> list[Table]:
     measured = {(link.source, link.target): link for link in manifest.links}
     ends = list(dict.fromkeys([None, *(end for pair in measured for end in pair)]))
 
-    def rate(link: Link | None) -> str:
-        if not link or link.failure:
-            return "failed" if link else ABSENT
-        return figures.significant(median(link.bytes_per_second) / 1e9)
+    def rate(source: str | None, target: str | None) -> str:
+        if not (link := measured.get((source, target))):
+            return ABSENT
+        return "failed" if link.failure else figures.significant(median(link.bytes_per_second) / 1e9)
 
-    lines = [
-        [source or "host", *(rate(measured.get((source, target))) for target in ends)] for source in ends
-    ]
-    pageable = any(link.framework not in PINNING for link in manifest.links)
-    memory = "pageable" if pageable else "pinned"
+    lines = [[source or "host", *(rate(source, target) for target in ends)] for source in ends]
+    memory = "pinned" if all(link.framework in PINNING for link in manifest.links) else "pageable"
     setting = f"GB/s from each line to each column, one copy at a time, with {memory} host memory"
     if any(manifest.plan.devices[end].emulated for end in ends if end):
         setting = "GB/s from each line to each column. An emulated device's copies stay in the host's memory"

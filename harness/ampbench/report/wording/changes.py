@@ -1,118 +1,129 @@
 """A comparison of two runs, for a terminal and as Markdown for a pull request."""
 
-import re
+import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rich.console import Console
 
-from ampbench import figures
 from ampbench.analysis.changes import Change
 from ampbench.analysis.estimate import Estimate
 from ampbench.analysis.result import CellResult
-from ampbench.report.console import ABSENT, Grid, print_grid, say
+from ampbench.figures import percent, with_interval
+from ampbench.report.console import ABSENT, GAP, Block, Grid, Item, Paragraph, print_blocks
+from ampbench.report.markdown import document
+from ampbench.report.wording.findings import numerics_reason
 from ampbench.report.wording.setting import joined, speed_options
-from ampbench.text import anonymous, counted, printable
+from ampbench.text import counted
 
 MOST_DIFFERENCES = 30
-UNREMARKABLE = ("within limit", "not run", "not timed")
 MOST_MARKDOWN_LINES = 150  # a pull request's comment holds 65,536 characters
+UNREMARKABLE = ("within limit", "not run", "not timed")
+HEADINGS = ["Configuration", "Throughput", "Memory", "AMP speed-up", "Engaged", "Numbers", "Verdict"]
+# By the grounds of a verdict.
+REASONS = {
+    "absent": "The new run does not have this configuration.",
+    "never-ran": "It ran in neither run.",
+    "outcome": "{result.outcome.status}: {result.outcome.reason}",
+    "bad-steps": "Its steps gave NaN or were skipped.",
+    "first-run": "It did not run in the base run.",
+    "not-engaged": "It no longer runs in {result.cell.precision}.",
+    "was-wrong": "Its numbers were wrong in the base run.",
+    "no-rounds": "A run has no timed round of it.",
+    "one-round": "One round gives no interval.",
+    "throughput-fell": "Throughput fell by at least {bound}.",
+    "speedup-fell": "It fell by at least {bound} against its own baseline too.",
+    "throughput-rose": "Throughput rose by at least {bound}.",
+    "bounded": "Any slowdown is under {bound}.",
+    "drift": "The runs differ, but by no more than the {drift:g}% that the machine may have drifted.",
+    "noise": "The runs are too noisy to tell, and a slowdown of up to {bound} cannot be ruled out.",
+}
 
 
 class Account(NamedTuple):
-    headline: str
-    cells: Grid
-    reasons: list[str]
-    method: str
-    differences: Grid
+    changes: list[Change]  # those that matter most come first
+    differences: list[list[str]]
+    limit: float | None
 
 
 def account(changes: Sequence[Change], differences: list[list[str]], limit: float | None) -> Account:
-    changes = sorted(changes, key=lambda each: (not each.trips, not _remarks(each)))
-    counts = ", ".join(
-        f"{count} {verdict}" for verdict, count in Counter(each.verdict for each in changes).items()
-    )
-    headline = f"{counted(len(changes), 'configuration')}: {counts}."
-    if regressed := sum(bool(each.regressions) for each in changes):
-        headline += f" Memory or numerics got worse in {regressed}."
-    if any(each.trips for each in changes):
-        headline = f"The gate tripped. {headline}"
-    elif limit is not None:
-        doubt = (
-            ", though the data cannot rule one out"
-            if any(each.verdict == "undecided" for each in changes)
-            else ""
-        )
-        headline = f"No slowdown past {limit:g}% is shown{doubt}. {headline}"
-    lines = [
-        [
-            _name(each.result),
-            *map(_change, (each.throughput_ratio, each.memory_ratio, each.speedup_ratio)),
-            _from_to(_engagement(each.base), _engagement(each.new)),
-            _from_to(*(side.verdict.numerics if side else None for side in (each.base, each.new))),
-            each.verdict,
-        ]
-        for each in changes
-    ]
-    drifts = " or ".join(f"{drift:g}%" for drift in sorted({each.drift_percent for each in changes}))
-    if (more := len(differences) - MOST_DIFFERENCES) > 0:
-        differences = [*differences[:MOST_DIFFERENCES], [f"and {more} more", "", ""]]
-    return Account(
-        headline,
-        Grid(
-            ["Configuration", "Throughput", "Memory", "AMP speed-up", "Engaged", "Numbers", "Verdict"], lines
-        ),
-        [f"{_name(each.result)}: {_remarks(each)}" for each in changes if _remarks(each)],
-        f"Brackets hold 95% intervals over unpaired rounds. Throughput's is widened by {drifts} for drift "
-        "between the runs (--drift); a speed-up needs no such allowance.",
-        Grid(["What differs", "Base", "New"], differences),
-    )
-
-
-def _remarks(change: Change) -> str:
-    return " ".join([*change.regressions, *([] if change.verdict in UNREMARKABLE else [change.reason])])
+    ranked = sorted(changes, key=lambda change: (not change.trips, not _remarks(change)))
+    return Account(ranked, differences, limit)
 
 
 def print_account(console: Console, found: Account) -> None:
-    print_grid(console, found.cells)
-    for reason in found.reasons:
-        say(console, f"- {reason}")
-    say(console, found.method, "dim")
-    say(console)
-    if found.differences.lines:
-        print_grid(console, found.differences, numbers=False)
-    else:
-        say(console, "The machines and environments are recorded as the same.")
-    say(console)
-    say(console, found.headline, "bold")
+    print_blocks(console, [*_details(found, sys.maxsize), GAP, _headline(found)])
 
 
 def markdown(found: Account) -> str:
-    parts = [f"**{_escaped(found.headline)}**", _table(found.cells)]
-    parts.append("\n".join(f"- {_escaped(reason)}" for reason in found.reasons[: MOST_MARKDOWN_LINES // 3]))
-    parts.append(_escaped(found.method))
-    parts.append(
-        _table(found.differences)
-        if found.differences.lines
-        else "The machines and environments are recorded as the same."
+    return document([_headline(found), *_details(found, MOST_MARKDOWN_LINES)])
+
+
+def reason(change: Change) -> str:
+    result, (_, grounds, bound) = change.result, change.judgement
+    if grounds == "numerics":
+        return str(numerics_reason(result))
+    return REASONS[grounds].format(result=result, bound=percent(bound), drift=change.drift_percent)
+
+
+def regressions(change: Change) -> list[str]:
+    """Says what got worse in memory and numerics, whatever the verdict on speed."""
+    found = [f"Memory rose by {percent(change.memory_ratio.value - 1)}."] if change.memory_grew else []
+    if change.base and change.numerics_worsened and change.judgement.verdict != "broken":
+        before, after = change.base.verdict.numerics, change.result.verdict.numerics
+        found.append(f"The numerics went from {before} to {after}. {numerics_reason(change.result)}")
+    return found
+
+
+def _headline(found: Account) -> Paragraph:
+    verdicts = Counter(change.judgement.verdict for change in found.changes)
+    counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
+    text = f"{counted(len(found.changes), 'configuration')}: {counts}."
+    if regressed := sum(bool(regressions(change)) for change in found.changes):
+        text += f" Memory or numerics got worse in {regressed}."
+    if any(change.trips for change in found.changes):
+        text = f"The gate tripped. {text}"
+    elif found.limit is not None:
+        doubt = ", though the data cannot rule one out" if "undecided" in verdicts else ""
+        text = f"No slowdown past {found.limit:g}% is shown{doubt}. {text}"
+    return Paragraph(text, "bold")
+
+
+def _details(found: Account, most_lines: int) -> Iterator[Block]:
+    changes, differences = found.changes, found.differences
+    yield Grid(HEADINGS, list(map(_line, changes[:most_lines])))
+    if len(changes) > most_lines:
+        yield Paragraph(f"And {len(changes) - most_lines} more.")
+    for change in list(filter(_remarks, changes))[: most_lines // 3]:
+        yield Item(f"{_name(change.result)}: {_remarks(change)}")
+    drifts = " or ".join(f"{drift:g}%" for drift in sorted({change.drift_percent for change in changes}))
+    method = (
+        f"Brackets hold 95% intervals over unpaired rounds. Throughput's is widened by {drifts} for drift "
+        "between the runs (--drift); a speed-up needs no such allowance."
     )
-    return "\n\n".join(filter(None, parts)) + "\n"
+    yield from (Paragraph(method, "dim"), GAP)
+    if (more := len(differences) - MOST_DIFFERENCES) > 0:
+        differences = [*differences[:MOST_DIFFERENCES], [f"and {more} more", "", ""]]
+    if differences:
+        yield Grid(["What differs", "Base", "New"], differences, has_long_text=True)
+    else:
+        yield Paragraph("The machines and environments are recorded as the same.")
 
 
-def _table(grid: Grid) -> str:
-    lines = [grid.headings, ["---"] * len(grid.headings)]
-    lines += [list(map(_escaped, line)) for line in grid.lines[:MOST_MARKDOWN_LINES]]
-    more = len(grid.lines) - MOST_MARKDOWN_LINES
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines) + (
-        f"\n\nAnd {more} more." if more > 0 else ""
-    )
+def _remarks(change: Change) -> str:
+    is_news = change.judgement.verdict not in UNREMARKABLE
+    return " ".join([*regressions(change), *([reason(change)] if is_news else [])])
 
 
-def _escaped(text: str) -> str:
-    """A word joiner after @ and # keeps them from mentioning anyone or anything."""
-    plain = " ".join(printable(anonymous(text)).split())
-    return re.sub(r"(\\[@#])", "\\1\u2060", re.sub(r"([\\*_\[\]<>|~&$!@#])", r"\\\1", plain))
+def _line(change: Change) -> list[str]:
+    return [
+        _name(change.result),
+        *map(_relative, (change.throughput_ratio, change.memory_ratio, change.speedup_ratio)),
+        _from_to(_engagement(change.base), _engagement(change.new)),
+        _from_to(*(side.verdict.numerics if side else None for side in (change.base, change.new))),
+        change.judgement.verdict,
+    ]
 
 
 def _name(result: CellResult) -> str:
@@ -121,18 +132,15 @@ def _name(result: CellResult) -> str:
     return joined(work, result.location.place or cell.stage, cell.precision, cell.variant)
 
 
-def _change(ratio: Estimate) -> str:
-    interval = (
-        f" ({100 * (ratio.low - 1):+.1f} to {100 * (ratio.high - 1):+.1f})" if ratio.has_interval else ""
-    )
-    return f"{ratio.value - 1:+.1%}{interval}" if ratio else ABSENT
+def _relative(ratio: Estimate) -> str:
+    return with_interval(ratio, lambda value: f"{100 * (value - 1):+.1f}", "%") if ratio else ABSENT
 
 
 def _engagement(result: CellResult | None) -> str | None:
     if result is None or result.engagement.engaged is None:
         return None
     if (share := result.engagement.low_precision_share) is not None:
-        return figures.percent(share)
+        return percent(share)
     return "yes" if result.engagement.engaged else "no"
 
 

@@ -11,7 +11,7 @@ from ampbench.options.declared.devices import RANKS
 from ampbench.options.option import Group, Option
 from ampbench.options.request import Request
 from ampbench.options.spelling import split
-from ampbench.plan.cell import CONCURRENT, Cell
+from ampbench.plan.cell import Cell
 from ampbench.plan.live_targets import PREFIX
 from ampbench.protocols.speed_options import SPEED_OPTIONS
 from ampbench.store.manifest import Manifest
@@ -30,11 +30,11 @@ class Commands:
     recipe: str | None = None  # the file that holds the cells' recipe, if the run itself wrote it
 
     def for_cells(self, study: str, results: list[CellResult], **changes: object) -> str:
-        """For cells of one comparison. `changes` are options by their Python names; None leaves one out."""
-        cells, taken = [each.cell for each in results], self._taken_by(study)
+        """The cells are of one comparison. `changes` are options by Python name; None leaves one out."""
+        cells, taken = [result.cell for result in results], self._taken_by(study)
         cell = cells[0]
         values = self._work(cells) | self._placement(cell, may_use_several=RANKS.name in taken)
-        if any(each.second_audit.fault_under_cuda is False for each in results):
+        if any(result.second_audit.fault_under_cuda is False for result in results):
             values["device"] = cell.device_id  # only the CPU's own rules show its fault
         values |= changes
         values.setdefault("python", self._interpreters(cells, split(values["framework"] or "torch")))
@@ -42,11 +42,10 @@ class Commands:
             values["precision"] = cells[-1].runs_as
         for name, value in self._handed_on.items():
             values.setdefault(name, value)
-        is_a_module = cell.is_script and not cell.workload.endswith(".py")
+        is_a_module = cell.target.runs_as_module
         values |= {"module": cell.workload, "targets": None} if is_a_module else {"targets": [cell.workload]}
-        return self._written(
-            study, values | {"script_args": shlex.split(str(cell.arguments.get("command_line", "")))}
-        )
+        values["script_args"] = shlex.split(str(cell.arguments.get("command_line", "")))
+        return self._written(study, values)
 
     def for_the_whole_run(self, **changes: object) -> str:
         return self._written(self.manifest.plan.study, self.manifest.request | changes)
@@ -73,18 +72,18 @@ class Commands:
     def _work(self, cells: list[Cell]) -> dict[str, object]:
         cell, asked, images = cells[0], self.manifest.request, self.manifest.plan.images
         # The request then does not say what size this cell had. A script chooses its own.
-        is_varied = (asked.get("suite") or cell.stage) and not cell.is_script
-        has_its_own_mode = cell.is_script and not asked.get("mode")
-        frameworks = ",".join(dict.fromkeys(each.framework for each in cells))
+        is_varied = (asked.get("suite") or cell.stage) and not cell.target.owns_loop
+        has_its_own_mode = cell.target.owns_loop and not asked.get("mode")
+        frameworks = ",".join(dict.fromkeys(cell.framework for cell in cells))
         return {
-            "precision": ",".join(dict.fromkeys(each.runs_as for each in cells)),
+            "precision": ",".join(dict.fromkeys(cell.runs_as for cell in cells)),
             "framework": frameworks if frameworks != "torch" else None,
             "mode": cell.mode if cell.mode not in ("train", "solve") and not has_its_own_mode else None,
             "batch_size": cell.batch_size if asked.get("batch_size") or is_varied else None,
             "shape": cell.shape if asked.get("shape") or is_varied else None,
             **{name: value for name, value in cell.options.items() if name in SPEED_OPTIONS},
             "data": without_home(images.folder) if images else asked.get("data"),
-            "recipe": (self.recipe or asked.get("recipe")) if any(each.keep_fp32 for each in cells) else None,
+            "recipe": (self.recipe or asked.get("recipe")) if any(cell.keep_fp32 for cell in cells) else None,
             "as_": asked.get("as_"),
         }
 
@@ -101,21 +100,21 @@ class Commands:
         return {
             "ranks": cell.ranks // plan.nodes if cell.ranks > 1 else None,
             "comm_precision": asked.get("comm_precision") if cell.ranks > 1 else None,
-            "concurrent": cell.stage == CONCURRENT,
+            "concurrent": cell.is_concurrent,
             "device": None if plan.no_accelerator else device,
             "launcher": plan.launcher if is_on_a_cluster else None,
             "nodes": plan.nodes if plan.nodes > 1 else None,
         }
 
     def _interpreters(self, cells: list[Cell], frameworks: list[str]) -> list[str]:
-        """Those that the user named, for the baseline and for the frameworks that the command runs."""
+        """Lists those that the user named, for the baseline and for the frameworks that the command runs."""
         plan = self.manifest.plan
-        kept = [plan.cell[cells[0].baseline_id], *(each for each in cells if each.framework in frameworks)]
-        used = {each.environment for each in kept}
+        kept = [plan.cell[cells[0].baseline_id], *(cell for cell in cells if cell.framework in frameworks)]
+        used = {cell.environment for cell in kept}
         return [
-            f"{each.framework}={each.path}"
-            for name, each in plan.interpreters.items()
-            if name in used and each.source == "named"
+            f"{python.framework}={python.path}"
+            for name, python in plan.interpreters.items()
+            if name in used and python.source == "named"
         ]
 
     def _written(self, study: str, values: Mapping[str, Any]) -> str:

@@ -21,16 +21,19 @@ def is_eligible(result: CellResult) -> bool:
 
 def recommend(results: list[CellResult]) -> Recommendation:
     """Sending fp32's gradients compressed is no choice of precision, so it comes last."""
-    eligible = sorted(filter(is_eligible, results[1:]), key=lambda each: -each.speedup.value)
-    eligible = [each for each in eligible if each.cell.uncompressed_id != each.cell.baseline_id] or eligible
-    if best := next((each for each in eligible if each.speedup.is_clear_gain), None):
+
+    def saves_memory(result: CellResult) -> bool:
+        change = speed.memory_change(result, results[0]) or 0
+        return speed.is_the_same(result.speedup) and change <= -WORTHWHILE_SAVING
+
+    eligible = sorted(filter(is_eligible, results[1:]), key=lambda result: -result.speedup.value)
+    eligible = [
+        result for result in eligible if result.cell.uncompressed_id != result.cell.baseline_id
+    ] or eligible
+    if best := next((result for result in eligible if result.speedup.is_clear_gain), None):
         return Recommendation(USE, best)
-    if best := next((each for each in eligible if speed.is_unsettled(each.speedup)), None):
+    if best := next((result for result in eligible if speed.is_unsettled(result.speedup)), None):
         return Recommendation(UNSURE, best)
-    for each in eligible:
-        if (
-            speed.is_the_same(each.speedup)
-            and (speed.memory_change(each, results[0]) or 0) <= -WORTHWHILE_SAVING
-        ):
-            return Recommendation(USE, each)
+    if best := next(filter(saves_memory, eligible), None):
+        return Recommendation(USE, best)
     return Recommendation(STAY, eligible[0] if eligible else None)

@@ -7,33 +7,32 @@ from ampbench.text import listed
 
 
 def against_first_device(results: list[CellResult], everything: Results) -> str:
-    phrases, first = [], None
-    for result in (each for each in results if each.timing.device_speedup and each.cell.role != "control"):
-        speedup, other = result.timing.device_speedup, everything[str(result.timing.first_device_id)]
-        if result.trustworthy and other.trustworthy:
-            first = other
+    phrases, first = [], ""
+    for result in filter(_counts, results):
+        speedup = result.timing.device_speedup
+        if speedup and (other := everything[str(result.timing.first_device_id)]).trustworthy:
+            first = other.location.device
             phrases.append(f"{ratio_with_interval(speedup)} in {result.label}")
-    return (
-        f"This device's speed as a multiple of {first.location.device}'s: {listed(phrases)}." if first else ""
-    )
+    return f"This device's speed as a multiple of {first}'s: {listed(phrases)}." if phrases else ""
 
 
 def headline(results: list[CellResult]) -> str:
-    sound = [
-        each for each in results if each.scaling.members and each.trustworthy and each.cell.role != "control"
-    ]
-    if not sound:
+    if not (sound := [result for result in results if result.scaling.members and _counts(result)]):
         return ""
     if results[0].cell.ranks == 1:
-        best = max(sound, key=lambda each: each.throughput.value)
+        best = max(sound, key=lambda result: result.throughput.value)
         total = f"The devices total {significant(best.throughput.value)} samples/s in {best.label}."
         return f"{total} {losses(best.scaling.neighbours)}"
     # Of each precision's ways to communicate, the table has the rest.
-    shown = [each for each in sound if not each.cell.variant] or sound
-    shares = listed(
-        f"{share_with_interval(each.scaling.scaling_efficiency)} in {each.label}" for each in shown
+    shown = [result for result in sound if not result.cell.variant] or sound
+    shares = (
+        f"{share_with_interval(result.scaling.scaling_efficiency)} in {result.label}" for result in shown
     )
-    return f"Scaling efficiency over {results[0].cell.ranks} ranks is {shares}."
+    return f"Scaling efficiency over {results[0].cell.ranks} ranks is {listed(shares)}."
+
+
+def _counts(result: CellResult) -> bool:
+    return result.trustworthy and result.cell.role != "control"
 
 
 def findings(result: CellResult) -> str | None:
@@ -52,8 +51,8 @@ def findings(result: CellResult) -> str | None:
 
 
 def losses(neighbours: list[Neighbour]) -> str:
-    losing = [each for each in neighbours if each.loss.value > 0 and not each.loss.includes(0)]
-    phrases = [f"{each.device} loses {share_with_interval(each.loss)}" for each in losing]
-    if rest := [each.device for each in neighbours if each not in losing]:
+    losing = [member for member in neighbours if member.loss.value > 0 and not member.loss.includes(0)]
+    phrases = [f"{member.device} loses {share_with_interval(member.loss)}" for member in losing]
+    if rest := [member.device for member in neighbours if member not in losing]:
         phrases.append(f"{listed(rest)} {'shows' if len(rest) == 1 else 'show'} no measurable loss")
     return f"Against running alone, {listed(phrases)}."

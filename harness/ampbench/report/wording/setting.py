@@ -17,11 +17,11 @@ def activity(result: CellResult) -> str:
     return f"{result.cell.workload} {ACTIVITIES.get(result.cell.mode, result.cell.mode)}"
 
 
-def framework_title(result: CellResult, manifest: Manifest) -> str:
+def framework_title(result: CellResult, manifest: Manifest, with_version: bool = True) -> str:
     name = result.cell.environment
     if not (environment := manifest.environments.get(name)):
         return name
-    title = f"{environment.title} {environment.build.get('version', '')}".strip()
+    title = f"{environment.title} {environment.build.get('version', '') if with_version else ''}".strip()
     return title if name == result.cell.framework else f"{title} [{name}]"
 
 
@@ -30,15 +30,14 @@ def speed_options(result: CellResult) -> str:
 
 
 def size(results: list[CellResult], plan: Plan) -> list[str]:
-    ran = [each for each in results if each.ran] or results[:1]
+    ran = [result for result in results if result.ran] or results[:1]
     first, cell = ran[0], ran[0].cell
     parts = [f"batch {first.batch_size} a rank" if cell.ranks > 1 else f"batch {first.batch_size}"]
-    if (cell.is_script and not (first.ran and first.batch_size)) or (
-        cell.mode == "solve" and cell.batch_size == 1
-    ):
+    is_unknown = cell.target.shows_its_steps and not (first.ran and first.batch_size)
+    if len({result.cell.batch_size for result in ran}) > 1 and not cell.is_supporting:
+        parts = ["batch " + listed(f"{result.batch_size} in {result.label}" for result in ran)]
+    elif is_unknown or (cell.mode == "solve" and cell.batch_size == 1):
         parts = []
-    if len({each.cell.batch_size for each in ran}) > 1 and not cell.is_supporting:
-        parts = ["batch " + listed(f"{each.batch_size} in {each.label}" for each in ran)]
     if first.shape:
         parts.append(first.shape if "=" in first.shape else f"input {first.shape}")
     if "new_tokens" in cell.options:
@@ -50,7 +49,7 @@ def size(results: list[CellResult], plan: Plan) -> list[str]:
 
 
 def place(results: list[CellResult], plan: Plan) -> str:
-    result = next((each for each in results if each.ran), results[0])
+    result = next((result for result in results if result.ran), results[0])
     nodes, device, text = result.cell.nodes, plan.devices[result.cell.device], result.location.hardware
     if not device.accelerator and (nodes or plan.launcher == "local"):
         text = f"the CPUs ({text})" if len(nodes) > 1 else f"the CPU ({device.name})"

@@ -17,9 +17,7 @@ from ampbench.runner.processes.commands import command
 from ampbench.studies.converge import EPOCHS, IMAGES, LEARNING_RATE, SEEDS, TARGET, images
 from ampbench.studies.converge.training import DIGITS, OWN_DATA, Training
 from ampbench.text import without_home
-from ampbench.worker.convergence.images import start_learning
-from ampbench.worker.convergence.learner import Learner
-from ampbench.worker.convergence.own_data import start_own_learning
+from ampbench.worker.convergence import Learner, start_on_images, start_on_own_data
 
 
 class ConvergeProcedure(Procedure):
@@ -27,51 +25,43 @@ class ConvergeProcedure(Procedure):
         request = self.request
         check_one_device("converge", request)
         plan = make_plan(request.changed(data=None))
-        if all(cell.builder in plan.file_digests for cell in plan.cells):
-            return self._on_own_data(plan)
-        if any(cell.builder in plan.file_digests or not cell.classifies_images for cell in plan.cells):
-            usable = [
-                name
-                for name, each in plugins.workloads.items()
-                if each.standard.shape.keys() >= CLASSIFIER_SIZES
-            ]
+        own = [cell.builder in plan.file_digests for cell in plan.cells]
+        epochs, rate = request.value(EPOCHS), request.value(LEARNING_RATE)
+        if all(own):
+            if request[IMAGES]:
+                raise UsageError("Your own model trains on its Task's data, so it cannot take --data.")
+            training = Training(OWN_DATA, 0, 0, epochs, request.given.get(TARGET.name), rate)
+        elif any(own) or not all(cell.classifies_images for cell in plan.cells):
+            sizes = {name: workload.standard.shape.keys() for name, workload in plugins.workloads.items()}
+            usable = ", ".join(name for name in sizes if sizes[name] >= CLASSIFIER_SIZES)
             raise UsageError(
-                f"Of the built-in workloads, converge trains only image classifiers. Choose from: "
-                f"{', '.join(usable)}. Or give your own model, as file.py:function."
+                f"Of the built-in workloads, converge trains only image classifiers. Choose from: {usable}. "
+                "Or give your own model, as file.py:function."
             )
-        source = (
-            without_home(str(Path(folder).expanduser().absolute())) if (folder := request[IMAGES]) else DIGITS
-        )
-        dataset = images.find_images(source)
-        for cell in plan.cells:
-            images.check_size(dataset, int(cell.shape["image_size"]), cell.batch_size)
-        schedule = request.value(EPOCHS), request.value(TARGET), request.value(LEARNING_RATE)
-        training = Training(source, len(dataset.train), len(dataset.test), *schedule)
-        cells = tuple(replace(cell, shape=cell.shape | {"classes": dataset.classes}) for cell in plan.cells)
-        return replace(
-            plan, cells=cells, rounds=request.value(SEEDS), audit=False, study_options=asdict(training)
-        )
-
-    def _on_own_data(self, plan: Plan) -> Plan:
-        request = self.request
-        if request[IMAGES]:
-            raise UsageError("Your own model trains on its Task's data, so it cannot take --data.")
-        schedule = request.value(EPOCHS), request.given.get(TARGET.name), request.value(LEARNING_RATE)
-        options = asdict(Training(OWN_DATA, 0, 0, *schedule))
-        return replace(plan, rounds=request.value(SEEDS), audit=False, study_options=options)
+        else:
+            folder = request[IMAGES]
+            source = without_home(str(Path(folder).expanduser().absolute())) if folder else DIGITS
+            dataset = images.find_images(source)
+            for cell in plan.cells:
+                images.check_size(dataset, int(cell.shape["image_size"]), cell.batch_size)
+            cells = (replace(cell, shape=cell.shape | {"classes": dataset.classes}) for cell in plan.cells)
+            plan = replace(plan, cells=tuple(cells))
+            training = Training(
+                source, len(dataset.train), len(dataset.test), epochs, request.value(TARGET), rate
+            )
+        return replace(plan, rounds=request.value(SEEDS), audit=False, study_options=asdict(training))
 
     @contextmanager
     def prepared(self, plan: Plan) -> Iterator[Plan]:
         """Decodes the images once for all workers. The plan comes back with their digest."""
-        training, digests = Training.of(plan), []
+        training = Training.of(plan)
         if training.data == OWN_DATA:
             yield plan
             return
         dataset = images.find_images(training.data)
         with tempfile.TemporaryDirectory(prefix="ampbench-images-") as self._decoded:
-            for size in sorted({int(cell.shape["image_size"]) for cell in plan.cells}):
-                Path(self._decoded, str(size)).mkdir()
-                digests.append(images.write_arrays(dataset, size, Path(self._decoded, str(size))))
+            sizes = sorted({int(cell.shape["image_size"]) for cell in plan.cells})
+            digests = [images.write_arrays(dataset, size, Path(self._decoded, str(size))) for size in sizes]
             if training.digests not in (None, digests):
                 raise UsageError(
                     f"The images in {training.data} have changed since the run began. Start a new run."
@@ -82,11 +72,11 @@ class ConvergeProcedure(Procedure):
         for runner in runners:
             training, cell = Training.of(runner.plan), runner.cell
             runner.configure(seed=runner.round.writer.number, learning_rate=training.learning_rate)
-            starting = command(start_own_learning)
+            starting = command(start_on_own_data)
             if training.data != OWN_DATA:
-                data = str(Path(self._decoded, str(cell.shape["image_size"])))
+                folder = str(Path(self._decoded, str(cell.shape["image_size"])))
                 channels_last = plugins.frameworks[cell.framework].channels_last
-                starting = command(start_learning, data=data, channels_last=channels_last)
+                starting = command(start_on_images, folder=folder, channels_last=channels_last)
             runner.note(runner.ask(starting, "building the model"))
             for number in range(1, training.epochs + 1):
                 if epoch := runner.ask(command(Learner.epoch, number=number), f"in epoch {number}"):

@@ -33,19 +33,17 @@ def find_images(source: str) -> Dataset:
         return Dataset(10, *_split(list(zip(pixels, table[:, -1].tolist(), strict=True))))
 
     train, held_out = split_folders(source)
-    by_class = _classes(train)
-    if len(by_class) < 2:
+    if len(classes := _classes(train)) < 2:
         raise UsageError(f"--data: {source} needs two or more subfolders of images, one for each class.")
-    labels = {name: label for label, name in enumerate(by_class)}
-    items = [(path, labels[name]) for name, paths in by_class.items() for path in paths]
-    if not held_out:
-        return Dataset(len(labels), *_split(items))
-    tested = _classes(held_out)
-    if unknown := sorted(tested.keys() - labels.keys()):
+    tested = _classes(held_out) if held_out else {}
+    if held_out and (unknown := sorted(tested.keys() - classes.keys())):
         raise UsageError(f"--data: the class {unknown[0]!r} is in {held_out.name} but not in train.")
-    return Dataset(
-        len(labels), items, [(path, labels[name]) for name, paths in tested.items() for path in paths]
+    labels = {name: label for label, name in enumerate(classes)}
+    items, held_out_items = (
+        [(Path(path), labels[name]) for name, paths in part.items() for path in paths]
+        for part in (classes, tested)
     )
+    return Dataset(len(labels), items, held_out_items) if held_out else Dataset(len(labels), *_split(items))
 
 
 def check_size(dataset: Dataset, image_size: int, batch_size: int) -> None:
@@ -64,24 +62,22 @@ def check_size(dataset: Dataset, image_size: int, batch_size: int) -> None:
 def write_arrays(dataset: Dataset, image_size: int, folder: Path) -> str:
     """Writes what a worker reads, and returns its digest."""
     digest = hashlib.sha256()
+    folder.mkdir(exist_ok=True)
     for part, items in (("train", dataset.train), ("test", dataset.test)):
         labels = np.array([label for _, label in items], np.int64)
         np.save(folder / f"{part}_labels.npy", labels)
         digest.update(labels.tobytes())
-        shape = (len(items), image_size, image_size, 3)
+        header = {"descr": "|u1", "fortran_order": False, "shape": (len(items), image_size, image_size, 3)}
         with (folder / f"{part}_images.npy").open("wb") as file:
-            np.lib.format.write_array_header_1_0(
-                file, {"descr": "|u1", "fortran_order": False, "shape": shape}
-            )
+            np.lib.format.write_array_header_1_0(file, header)
             for source, _ in items:
                 file.write(pixels := _decode(source, image_size))
                 digest.update(pixels)
     return digest.hexdigest()
 
 
-def _classes(folder: Path) -> dict[str, list[Path]]:
-    found = find_classes(folder, SUFFIXES, MAX_IMAGES).images
-    return {name: list(map(Path, paths)) for name, paths in found.items()}
+def _classes(folder: Path) -> dict[str, list[str]]:
+    return find_classes(folder, SUFFIXES, MAX_IMAGES).images
 
 
 def _split(items: list[Item]) -> tuple[list[Item], list[Item]]:

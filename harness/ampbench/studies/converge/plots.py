@@ -1,4 +1,4 @@
-"""Plots of a convergence study: accuracy and loss as training goes on."""
+"""The plots of a convergence study: its score and its loss as training goes on."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -15,9 +15,9 @@ from ampbench.report.plots.style import (
     colour,
     counting_x_axis,
     label,
-    legend_below,
     log_y_axis,
     panelled,
+    panels_of,
 )
 from ampbench.report.wording.answer import Answer
 from ampbench.studies.converge.results import ACCURACY, ConvergeAnalysis
@@ -27,28 +27,24 @@ UNTIMED = "Compilation and evaluation are left out."
 
 
 def curve_plots(answers: list[Answer], analysis: ConvergeAnalysis) -> Iterator[Plot]:
-    panels = [
-        (answer, trained) for answer in answers if (trained := [each for each in answer.results if each.ran])
-    ]
-    title = analysis.score_of([each for _, trained in panels for each in trained]).title.capitalize()
-    draw = partial(_draw, analysis=analysis, by_time=False, loss=False)
-    yield from panelled("accuracy", title, SEEDS, panels, draw, 2.2)
-    by_time = partial(draw, by_time=True)
-    yield from panelled("accuracy-by-time", f"{title} against time", UNTIMED, panels, by_time, 2.2)
-    yield from panelled(
-        "loss", "Training loss", "Of each epoch's last batch.", panels, partial(draw, loss=True), 2.2
-    )
+    panels = panels_of(answers, lambda result: result.ran)
+    score = analysis.score_of([result for _, trained in panels for result in trained]).title.capitalize()
+    for name, title, caption, by_time, loss in (
+        ("accuracy", score, SEEDS, False, False),
+        ("accuracy-by-time", f"{score} against time", UNTIMED, True, False),
+        ("loss", "Training loss", "Of each epoch's last batch.", False, True),
+    ):
+        draw = partial(_draw, analysis=analysis, by_time=by_time, loss=loss)
+        yield from panelled(name, title, caption, panels, draw, 2.2)
 
 
 def _draw(ax: Axes, results: list[CellResult], analysis: ConvergeAnalysis, by_time: bool, loss: bool) -> None:
     score, target = analysis.score_of(results), analysis.training.target
     for result in results:
         seeds, shade = analysis.seeds(result.cell.cell_id).values(), colour(result.label)
-        x = np.cumsum(
-            [[epoch.seconds if by_time else 1 for epoch in epochs] for epochs in seeds], axis=1
-        ).mean(0)
+        x = np.mean([[epoch.seconds if by_time else 1 for epoch in seed] for seed in seeds], 0).cumsum()
         y = pd.DataFrame(
-            [[epoch.loss if loss else score.of(epoch) for epoch in epochs] for epochs in seeds], dtype=float
+            [[epoch.loss if loss else score.of(epoch) for epoch in seed] for seed in seeds], dtype=float
         )
         ax.plot(x, y.mean(), color=shade, marker=".", label=label(result.label))
         ax.fill_between(x, y.min(), y.max(), color=shade, alpha=0.15, linewidth=0)
@@ -61,4 +57,3 @@ def _draw(ax: Axes, results: list[CellResult], analysis: ConvergeAnalysis, by_ti
     if not by_time:
         counting_x_axis(ax)
     ax.set_xlabel("seconds of training" if by_time else "epochs")
-    legend_below(ax)

@@ -47,7 +47,7 @@ class Score(NamedTuple):
         return value
 
     def estimates(self, found: Convergence) -> tuple[Estimate, Estimate]:
-        """Its final value, and that value's change from the baseline's."""
+        """Gives its final value, and that value's change from the baseline's."""
         return getattr(found, self.name), getattr(found, f"{self.name}_change")
 
 
@@ -72,11 +72,9 @@ class ConvergeAnalysis(Analysis):
         return found
 
     def score_of(self, results: list[CellResult]) -> Score:
-        """The most telling one that a comparison has."""
-        epochs = [epoch for each in results for epoch in self._epochs[each.cell.cell_id]]
-        return next(
-            (each for each in SCORES if any(each.of(epoch) is not None for epoch in epochs)), SCORES[-1]
-        )
+        """Finds the most telling one that a comparison has."""
+        epochs = [epoch for result in results for epoch in self._epochs[result.cell.cell_id]]
+        return next((score for score in SCORES if any(score.of(epoch) is not None for epoch in epochs)), LOSS)
 
     def measure(self, cell: Cell) -> CellResult:
         result, epochs = super().measure(cell), self._epochs[cell.cell_id]
@@ -93,18 +91,15 @@ class ConvergeAnalysis(Analysis):
             return Convergence()
         cell = result.cell
         compared = cell.role != "baseline" and self.results[cell.baseline_id].ran
-        return convergence(
-            self.seeds(cell.cell_id), self.seeds(cell.baseline_id) if compared else {}, self.training.target
-        )
+        baseline = self.seeds(cell.baseline_id) if compared else {}
+        return convergence(self.seeds(cell.cell_id), baseline, self.training.target)
 
 
 def convergence(seeds: BySeed, baseline: BySeed, target: float | None) -> Convergence:
     def final(score: Score, of_seeds: BySeed) -> dict[int, float]:
-        """Empty if any seed ended with no finite score, since the others alone would flatter the cell."""
-        values = {
-            seed: value for seed, epochs in of_seeds.items() if (value := score.of(epochs[-1])) is not None
-        }
-        return values if len(values) == len(of_seeds) else {}
+        """Gives none if any seed ended with no finite score, since the others would flatter the cell."""
+        last = {seed: score.of(epochs[-1]) for seed, epochs in of_seeds.items()}
+        return {} if None in last.values() else {seed: value or 0.0 for seed, value in last.items()}
 
     def change(score: Score) -> Estimate:
         own, theirs = final(score, seeds), final(score, baseline)
@@ -122,15 +117,12 @@ def convergence(seeds: BySeed, baseline: BySeed, target: float | None) -> Conver
         return found
     score = METRIC if found.metric else ACCURACY
     ways = [
-        epochs[:arrival]
+        epochs[:reached]
         for epochs in seeds.values()
-        if (arrival := next((epoch.epoch for epoch in epochs if (score.of(epoch) or 0) >= target), None))
+        if (reached := next((epoch.epoch for epoch in epochs if (score.of(epoch) or 0) >= target), None))
     ]
-    if len(ways) < len(seeds):  # a time from only the seeds that arrived would flatter the cell
-        return replace(found, seeds_at_target=len(ways))
-    return replace(
-        found,
-        seconds_to_target=median(sum(epoch.seconds for epoch in way) for way in ways),
-        epochs_to_target=median(map(len, ways)),
-        seeds_at_target=len(ways),
-    )
+    found = replace(found, seeds_at_target=len(ways))
+    if len(ways) < len(seeds):  # a time from only the seeds that got there would flatter the cell
+        return found
+    seconds = median(sum(epoch.seconds for epoch in way) for way in ways)
+    return replace(found, seconds_to_target=seconds, epochs_to_target=median(map(len, ways)))

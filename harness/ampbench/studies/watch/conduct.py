@@ -31,9 +31,7 @@ class WatchProcedure(Procedure):
         # A command keeps its own environment, unless --device asks for one card or none.
         visible = {name: value for name, value in device.variables.items() if "VISIBLE" in name}
         plan = Plan(
-            cells=tuple(
-                _cell(number, command, device.id) for number, command in enumerate(commands, start=1)
-            ),
+            cells=tuple(_cell(number, command, device.id) for number, command in enumerate(commands, 1)),
             interpreters={},
             devices={device.id: device},
             rounds=request.value(ROUNDS),
@@ -53,11 +51,8 @@ class WatchProcedure(Procedure):
     def conduct(self, current: Round) -> None:
         """The commands come from the request, since the stored ones have the home folder cut out."""
         plan = current.launcher.plan
-        commands, variables = (
-            dict(zip(plan.cell, self.request.value(COMMANDS), strict=True)),
-            plan.study_options["variables"],
-        )
-        cells = current.rotated(current.cells)
+        commands = dict(zip(plan.cell, self.request.value(COMMANDS), strict=True))
+        cells, variables = current.rotated(current.cells), plan.study_options["variables"]
         time_round([CommandRunner(cell, current, commands[cell.cell_id], variables) for cell in cells])
 
     def extend(self, plan: Plan, folder: Path) -> Plan:

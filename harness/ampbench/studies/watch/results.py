@@ -30,9 +30,8 @@ class WatchAnalysis(Analysis):
         timing = replace(
             result.timing, throughput=UNKNOWN, step_seconds=None, steps=None, skipped_steps=None, finite=None
         )
-        cores = sum(worker.cpu_seconds or 0 for worker in self.workers[cell.cell_id]) / sum(
-            self._seconds(cell)
-        )
+        cpu_seconds = sum(worker.cpu_seconds or 0 for worker in self.workers[cell.cell_id])
+        cores = cpu_seconds / sum(self._seconds(cell))
         missing = {name: reason for name, reason in result.readings.missing.items() if name != "cpu_util"}
         readings = replace(result.readings, cpu_util=100 * cores, energy_j_per_sample=None, missing=missing)
         return replace(result, batch_size=None, timing=timing, readings=readings)

@@ -6,7 +6,8 @@ from functools import partial
 from ampbench.analysis.estimate import UNKNOWN, Estimate
 from ampbench.analysis.result import CellResult
 from ampbench.figures import duration, significant
-from ampbench.report.plots.bars import WHISKERS, line_plot, with_whiskers
+from ampbench.report.plots.bars import WHISKERS, row_plot
+from ampbench.report.plots.rows import draw_bars
 from ampbench.report.plots.style import Plot
 from ampbench.report.tables.comparison import Column, column
 from ampbench.report.tables.meanings import MEANINGS
@@ -33,17 +34,13 @@ class WatchView(View):
         return found._replace(verdict=found.verdict.replace("Stay in", "Keep"))
 
     def next_steps(self, results: list[CellResult]) -> list[Step]:
-        if not all(each.ran for each in results):
+        if not all(result.ran for result in results):
             return [Step("Fix the command that failed, and run again:", self.manifest.command)]
         if recommend(results).decision == UNSURE:
             more = self.commands.for_the_whole_run(rounds=max(4 * self.plan.rounds, 8))
             return [Step("To settle it, run more rounds:", more)]
-        return [
-            Step(
-                "For a PyTorch script, ampbench can also check AMP and the numbers:",
-                "ampbench run train.py -- ARGUMENTS",
-            )
-        ]
+        offer = "For a PyTorch script, ampbench can also check AMP and the numbers:"
+        return [Step(offer, "ampbench run train.py -- ARGUMENTS")]
 
     def subject(self, result: CellResult) -> str:
         return "Watched commands"
@@ -54,25 +51,18 @@ class WatchView(View):
     def overview_name(self, baseline: CellResult, particulars: str) -> str:
         return "watched commands"
 
-    def pace(self, result: CellResult) -> str:
+    def speed_in_words(self, result: CellResult) -> str:
         return f"takes {duration(self._wall(result).value)}"
 
     def captions(self, results: list[CellResult]) -> list[str]:
-        return [f"{each.label}: {each.cell.options['command']}" for each in results]
+        return [f"{result.label}: {result.cell.options['command']}" for result in results]
 
     def cell_notes(self, result: CellResult) -> Iterator[str]:
         yield from super().cell_notes(result)
         times = self.analysis.own_columns(result)
-        if (
-            times
-            and (later := times.later_wall_seconds)
-            and times.first_wall_seconds > SLOW_FIRST_RUN * later
-        ):
-            first = duration(times.first_wall_seconds)
-            yield (
-                f"the first run took {first} and later ones {duration(later)}, as when caches fill. Watch "
-                "it again."
-            )
+        if times and (rest := times.later_wall_seconds) and times.first_wall_seconds > SLOW_FIRST_RUN * rest:
+            first, later = duration(times.first_wall_seconds), duration(rest)
+            yield f"the first run took {first} and later ones {later}, as when caches fill. Watch it again."
 
     def column_groups(self, results: list[CellResult], everything: bool) -> list[list[Column]]:
         first, *others = super().column_groups(results, everything)
@@ -80,8 +70,8 @@ class WatchView(View):
         return [[wall, *first, column("J/run", self._energy, significant)], *others]
 
     def plots(self) -> Iterator[Plot]:
-        draw = partial(with_whiskers, unit="seconds (less is better)")
-        return line_plot(self, "wall-time", "Wall time", WHISKERS, self._wall, draw)
+        draw = partial(draw_bars, unit="seconds (less is better)")
+        return row_plot(self, "wall-time", "Wall time", WHISKERS, self._wall, draw)
 
     def method(self) -> str:
         return (

@@ -1,1 +1,0 @@
-"""Trains a model an epoch at a time, for `converge`."""
