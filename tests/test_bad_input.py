@@ -1,3 +1,4 @@
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -5,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import ampbench
+from ampbench.cli import main
 from support import cli
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
@@ -28,7 +30,6 @@ NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
         (["--shape", "size=3"], ["'size'", "image_size"]),
         (["--shape", "image_size=0"], ["image_size", "from 1"]),
         (["--shape", "224"], ["KEY=VALUE"]),
-        (["--device", "cuda"], ["No NVIDIA GPU", "auto, cpu"]),
         (["gpt2", "--shape", "width=100"], ["multiple of 64"]),
         (["bert-base", "--shape", "length=513"], ["at most 512"]),
         (["timm:"], ["timm:NAME"]),
@@ -44,18 +45,38 @@ NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
         (["--resume", "--out", "absent"], ["absent does not exist", "Start it again: ampbench run"]),
     ],
 )
-def test_a_wrong_call_names_its_cause_and_leaves_nothing(arguments, expected):
+def test_a_wrong_call_names_its_cause_and_leaves_nothing(arguments, expected, monkeypatch, capsys):
     Path("model.py").write_text("def build(batch_size): ...")
-    done = cli("run", *arguments, env=NO_GPU, status=2)
-    assert [text for text in expected if text not in done.stderr] == []
-    assert "Traceback" not in done.stderr
-    assert done.stdout == ""
+    monkeypatch.setattr(sys, "argv", ["ampbench", "run", *arguments])
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    with pytest.raises(SystemExit, match=r"^2$"):
+        main()
+    check_refusal(*capsys.readouterr(), expected)
+
+
+def test_a_card_that_is_not_there_is_refused_likewise():
+    Path("model.py").touch()
+    done = cli("run", "--device", "cuda", env=NO_GPU, status=2)
+    check_refusal(done.stdout, done.stderr, ["No NVIDIA GPU", "auto, cpu"])
+
+
+def check_refusal(printed, said, expected):
+    assert [text for text in expected if text not in said] == []
+    assert "Traceback" not in said
+    assert printed == ""
     assert [path.name for path in Path().iterdir()] == ["model.py"]
 
 
 def test_python_callers_get_the_same_refusal():
     with pytest.raises(ampbench.UsageError, match="--batch-size"):
         ampbench.run("cnn", batch_size=0)
+
+
+def test_no_framework_waits_for_the_libraries_of_the_report():
+    code = "import ampbench.studies.conducting, sys; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert "ampbench.runner.execution" in loaded.split()
+    assert not {"pandas", "matplotlib", "scipy"} & set(loaded.split())
 
 
 @pytest.mark.parametrize("statement", ["import ampbench", "import ampbench.cli", "import ampbench.api"])

@@ -156,6 +156,7 @@ def test_ranks_take_a_device_each(env):
     assert (row["device"], row["hardware"], row["schedule"]) == ("core:0,core:1", "2 x One CPU core", "alone")
 
 
+@pytest.mark.other_frameworks
 @pytest.mark.parametrize("framework", ["tensorflow", "mxnet", "jax"])
 def test_every_framework_times_copies(env, framework):
     arguments = [

@@ -97,6 +97,7 @@ def test_a_failed_environment_costs_only_its_frameworks_cells(tmp_path):
     assert "uv:" in mxnet["reason"]
 
 
+@pytest.mark.other_frameworks
 def test_two_interpreters_are_an_axis_and_the_report_says_what_differs():
     other = Path(interpreter("mxnet")).parents[1]
     pythons = ["--python", f"sleepy={sys.executable}", "--python", f"sleepy={other}"]
@@ -130,6 +131,7 @@ def test_a_python_in_the_working_folder_is_not_mistaken_for_the_one_on_the_path(
     assert Path(named.path).expanduser() == Path.cwd() / "python"
 
 
+@pytest.mark.other_frameworks
 def test_an_interpreter_without_the_framework_says_so():
     done = cli("run", "cnn", "--python", f"torch={interpreter('mxnet')}", *BRIEF, status=1)
     assert "No module named 'torch'" in done.stdout.partition("Answer:")[2].splitlines()[0]

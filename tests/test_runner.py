@@ -3,6 +3,8 @@
 import json
 import os
 import pty
+import re
+import shutil
 import signal
 import subprocess
 from contextlib import suppress
@@ -14,7 +16,8 @@ import ampbench
 from ampbench.worker import forking
 from support import BRIEF, COMMAND, NAP, alive, by_precision, cli, eventually, with_sleepy
 
-THREE_ROUNDS = [*NAP, "--device", "cpu", "--rounds", "3", "--seconds", "0.2", "--out", "run"]
+THREE_ROUNDS = [*NAP, "--device", "cpu", "--rounds", "3", "--seconds", "0.02", "--out", "run"]
+SLOWLY = ["--seconds", "0.2"]
 
 
 @pytest.fixture
@@ -37,7 +40,7 @@ def started_in_background(arguments, env):
 
 
 def test_on_a_cpu_fresh_workers_take_turns(env):
-    cli(*THREE_ROUNDS, env=env)
+    cli(*THREE_ROUNDS, *SLOWLY, env=env)
     run = ampbench.load("run")
     assert set(run.summary["schedule"]) == {"turns"}
     assert len({pid for _, pid, _ in diary()}) == 9
@@ -97,7 +100,7 @@ def test_an_unsupported_cell_alone_does_not_fail_a_run_but_nothing_running_does(
     ("stop", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)]
 )
 def test_a_stopped_run_leaves_no_process_and_resumes(env, stop, status):
-    process = started_in_background([*THREE_ROUNDS, "--shape", "fault=child"], env)
+    process = started_in_background([*THREE_ROUNDS, *SLOWLY, "--shape", "fault=child"], env)
     process.send_signal(stop)
     _, said = process.communicate()
     assert process.returncode == status
@@ -114,9 +117,15 @@ def test_a_stopped_run_leaves_no_process_and_resumes(env, stop, status):
     assert {path: path.read_bytes() for path in before} == before
 
 
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    cli(*NAP, *BRIEF, "-p", "bf16", cwd=(folder := tmp_path_factory.mktemp("run")), env=with_sleepy())
+    return folder / "results"
+
+
 @pytest.fixture
-def unfinished(env):
-    cli(*NAP, *BRIEF, "-p", "bf16", env=env)
+def unfinished(finished):
+    shutil.copytree(finished, "results")
     (path,) = Path().glob("results/*/records/*/round-1.jsonl")
     path.write_text("")
     return path.parents[2]
@@ -157,7 +166,7 @@ def test_a_stored_run_is_never_overwritten(env, unfinished):
 def test_a_terminal_shows_a_bar_with_the_time_left(env):
     screen, terminal = pty.openpty()
     with subprocess.Popen(
-        [*COMMAND, *THREE_ROUNDS], env=os.environ | env | {"TERM": "xterm"}, stderr=terminal
+        [*COMMAND, *THREE_ROUNDS, *SLOWLY], env=os.environ | env | {"TERM": "xterm"}, stderr=terminal
     ):
         os.close(terminal)
         shown = b""
@@ -180,7 +189,7 @@ def build(batch_size):
 """
 
 
-def test_forked_workers_share_a_template_and_nothing_that_another_did():
+def test_forked_workers_share_a_fork_server_and_nothing_that_another_did():
     Path("witness.py").write_text(FORK_WITNESS)
     flags = {"precision": "bf16", "mode": "infer", "device": "cpu", "seconds": 0.02, "no_audit": True}
     run = ampbench.run("witness.py:build", rounds=2, quiet=True, **flags)
@@ -189,7 +198,19 @@ def test_forked_workers_share_a_template_and_nothing_that_another_did():
     assert parents[0] != os.getpid() and not alive(parents[0])
 
 
-def test_a_template_that_has_opened_a_device_is_not_forked(monkeypatch):
+def test_a_scripts_first_look_and_its_checks_share_one_fork_server():
+    Path("train.py").write_text(
+        "import os, torch\nprint('parent', os.getppid())\nmodel = torch.nn.Linear(2, 2)\n"
+        "optimizer = torch.optim.SGD(model.parameters())\n"
+        "while True:\n    model(torch.randn(4, 2)).sum().backward()\n    optimizer.step()\n"
+    )
+    run = ampbench.check("train.py", precision="fp32", device="cpu", quiet=True)
+    said = [re.findall(r"parent (\d+)", log.read_text()) for log in run.folder.glob("logs/*.audit.log")]
+    assert len(said) == 2 and all(said)
+    assert len({parent for parents in said for parent in parents}) == 1
+
+
+def test_a_fork_server_that_has_opened_a_device_is_not_forked(monkeypatch):
     assert not forking.has_opened_a_device()
     monkeypatch.setattr(forking, "HARMLESS_FILES", tuple(set(forking.HARMLESS_FILES) - {"/dev/zero"}))
     with Path("/dev/zero").open():

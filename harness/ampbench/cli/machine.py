@@ -73,7 +73,7 @@ def list_command(as_json: bool = JSON) -> None:
         for name, workload in _loadable(plugins.workloads, notes).items()
     ]
     frameworks = [
-        {"name": name, "title": framework.title, "precisions": [kind.name for kind in framework.precisions]}
+        {"name": name, "title": framework.title, "precisions": [offer.name for offer in framework.precisions]}
         for name, framework in _loadable(plugins.frameworks, notes).items()
     ]
     devices = [

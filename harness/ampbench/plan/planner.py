@@ -60,10 +60,9 @@ def make_plan(request: Request, for_speed: bool = False) -> Plan:
     works = [Work(target, request.for_workload(target.name)) for target in chosen]
     _check(request, works)
     kinds = {plugins.frameworks[name].device_kinds for asked in works for name in asked.frameworks}
-    needs_the_cpu = kinds == {("cpu",)} and not request[devices.DEVICE]
-    placements, no_accelerator = choose_placements(
-        request.changed(device="cpu") if needs_the_cpu else request
-    )
+    if kinds == {("cpu",)} and not request[devices.DEVICE]:
+        request = request.changed(device="cpu")
+    placements, no_accelerator = choose_placements(request)
     used = {device.id: device for placement in placements for device in placement.devices}
     images, interpreters = image_folder.asked_for(request, chosen), _interpreters(works, request)
     comparisons = [
@@ -79,9 +78,6 @@ def make_plan(request: Request, for_speed: bool = False) -> Plan:
     }
     recipe = read_recipe(path) if (path := request[work.RECIPE]) else None
     cells, left_out = _cells(comparisons, known, recipe, for_speed)
-    own_files = {
-        builder for target in chosen if target.own_file for builder in target.workload.builders.values()
-    }
     compiles = request[speed.TUNED] or any(asked.request[speed.COMPILE] for asked in works)
     on_cards = all(device.accelerator for device in used.values())
     plan = Plan(
@@ -93,12 +89,12 @@ def make_plan(request: Request, for_speed: bool = False) -> Plan:
         seconds=max(_seconds(request[timing.SECONDS], device) for device in used.values()),
         timeout=request[work.TIMEOUT] or (COMPILING_TIMEOUT if compiles else DEFAULT_TIMEOUT),
         no_accelerator=no_accelerator,
-        file_digests={builder: targets.file_digest(builder) for builder in own_files},
+        file_digests={own.builder: targets.file_digest(own.builder) for own in chosen if own.own_file},
         images=images,
         launcher=request.value(cluster.LAUNCHER),
         nodes=request.value(devices.NODES),
         left_out=left_out,
-        formats={kind.format: kind.definition for kind in known.values() if kind.definition},
+        formats={offer.format: offer.definition for offer in known.values() if offer.definition},
     )
     for option, value in request.items():
         plan = option.adjust(plan, value) if option.adjust else plan
@@ -176,10 +172,8 @@ def _comparisons(
     groups: dict[str, list[Runtime]] = {}
     for runtime in wanted:
         # Two builds of one engine would have the same labels, so each has a comparison of its own.
-        is_one_build = runtime.environment == runtime.interpreter.framework
-        groups.setdefault((baseline_for(runtime) if is_one_build else runtime).environment, []).append(
-            runtime
-        )
+        shared = baseline_for(runtime) if runtime.environment == runtime.interpreter.framework else runtime
+        groups.setdefault(shared.environment, []).append(runtime)
     used = [device for placement in placements for device in placement.devices]
     loader = image_folder.loader_options(request) if images else {}
     for mode, size, group, values, placement in itertools.product(
@@ -192,17 +186,15 @@ def _comparisons(
         options = loader | dict(zip(asked.speed_axes, values, strict=True))
         if mode == "generate":
             options["new_tokens"] = request.value(serving.NEW_TOKENS)
-        yield Comparison(
-            target, request, tuple(group), baseline_for(group[0]), placement, mode, size, options
-        )
+        baseline = baseline_for(group[0])
+        yield Comparison(target, request, tuple(group), baseline, placement, mode, size, options)
 
 
 def _usual_mode(asked: Work, wanted: list[Runtime]) -> str:
     """Gives the workload's first mode that suits most of what was asked for."""
     offered, typed = asked.target.workload.modes, asked.request[work.PRECISION]
-    only_infers = asked.request[serving.SPARSITY] or any(
-        spelling.is_among(name, typed) for name in SERVING_PRECISIONS
-    )
+    is_served = any(spelling.is_among(name, typed) for name in SERVING_PRECISIONS)
+    only_infers = is_served or serving.SPARSITY.name in asked.request.given
     modes = [mode for mode in offered if mode != "train" or not only_infers] or offered
     return max(modes, key=lambda mode: sum(mode in runtime.framework.modes for runtime in wanted))
 
@@ -218,10 +210,10 @@ def _cells(
         for runtime in comparison.runtimes:
             wanted = [] if recipe and not typed else _wanted_precisions(comparison, runtime, known)
             # Nobody would choose an emulated format where another is native, and timing it takes longest.
-            if for_speed and not typed and any(kind.format in device.native_formats for kind in wanted):
-                left_out |= dict.fromkeys(kind.name for kind in wanted if kind.format in device.caveats)
-                wanted = [kind for kind in wanted if kind.format not in device.caveats]
-            if recipe and recipe.precision not in (kind.name for kind in wanted):
+            if for_speed and not typed and any(offer.format in device.native_formats for offer in wanted):
+                left_out |= dict.fromkeys(offer.name for offer in wanted if offer.format in device.caveats)
+                wanted = [offer for offer in wanted if offer.format not in device.caveats]
+            if recipe and recipe.precision not in (offer.name for offer in wanted):
                 wanted.append(known[spelling.choose("precision", recipe.precision, known)])
             pairs += [(runtime, precision) for precision in wanted]
         cells += with_variants(cells_of(number, comparison, pairs), recipe, comparison)
@@ -234,19 +226,14 @@ def _cells(
 def _wanted_precisions(
     comparison: Comparison, runtime: Runtime, known: dict[str, Precision]
 ) -> list[Precision]:
-    def runs_everywhere(kind: Precision) -> bool:
-        return not any(
-            why_not_on(device, kind.format, kind.definition) for device in comparison.placement.devices
-        )
-
     if typed := comparison.request[work.PRECISION]:
         names = {spelling.choose("precision", name, known) for name in typed}
         wanted = [precision for name, precision in known.items() if name in names]
     else:
-        wanted = [
-            kind for kind in comparison.offered_by(runtime) if kind.by_default and runs_everywhere(kind)
-        ]
-    return [kind for kind in wanted if not comparison.is_excluded(runtime, precision=kind.name)]
+        wanted = [offer for offer in comparison.offered_by(runtime) if offer.by_default]
+        for device in comparison.placement.devices:
+            wanted = [offer for offer in wanted if not why_not_on(device, offer.format, offer.definition)]
+    return [offer for offer in wanted if not comparison.is_excluded(runtime, precision=offer.name)]
 
 
 def _seconds(asked: float | None, device: Device) -> float:

@@ -11,8 +11,7 @@ from ampbench.messages.outcome import STATUS_WORDS
 from ampbench.plan.cell import Plan
 from ampbench.runner.cells.base import Round
 from ampbench.runner.engines import prepare_engines
-from ampbench.runner.links import measure_links
-from ampbench.runner.probe import describe_environments, describe_machine
+from ampbench.runner.probe import describe_environments, describe_machine, measure_links
 from ampbench.runner.procedure import Procedure
 from ampbench.runner.processes.launcher import Launcher, launching
 from ampbench.runner.processes.nodes import JobNode

@@ -9,9 +9,8 @@ from ampbench.messages.audits import GradientExchange
 from ampbench.messages.timing import Block, Built, Calls, WarmUp
 from ampbench.protocols.ranks import ALONE, APART, JOINED, DataParallel, Replica
 from ampbench.protocols.task import Stepper
-from ampbench.worker.latency import time_calls
 from ampbench.worker.session import Session
-from ampbench.worker.timing import MAX_SKIPPED_WARMUP_STEPS, Agree, TimedLoop
+from ampbench.worker.timing import MAX_SKIPPED_WARMUP_STEPS, Agree, TimedLoop, time_calls
 
 AUDITED_STEPS = 3
 

@@ -1,11 +1,16 @@
-"""The one timed loop, for every framework and workload."""
+"""The one timed loop, for every framework and workload, and the timing of single calls."""
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from time import perf_counter
+from typing import Protocol, runtime_checkable
 
-from ampbench.messages.timing import Block, WarmUp
+from ampbench.messages.timing import Block, Calls, WarmUp
 from ampbench.protocols.task import Health, Stepper
+from ampbench.worker.data.feed import Feed
+
+MOST_CALLS = 500  # in a round, since each is stored
 
 # Fewer than the 2,000 clean steps after which loss scalers grow, so a block holds at most one growth.
 MAX_BLOCK_STEPS = 1000
@@ -118,3 +123,37 @@ class TimedLoop:
 
 def if_finite(value: float | None) -> float | None:
     return value if value is not None and math.isfinite(value) else None
+
+
+@runtime_checkable
+class Generates(Protocol):
+    def first_token(self) -> None:
+        """Queues a prompt and its first new token."""
+
+
+def time_calls(stepper: Stepper, seconds: float) -> Calls:
+    """Waits for each call, which the throughput loop does not.
+
+    The calls take batches that are already on the device, so that no data loading counts.
+    """
+    feed = getattr(stepper, "feed", None)
+    with feed.replaying(feed.take()) if isinstance(feed, Feed) else nullcontext():
+        if not isinstance(stepper, Generates):
+            return Calls(latencies=_timed(stepper.step, stepper.synchronise, seconds))
+        return Calls(
+            latencies=_timed(stepper.step, stepper.synchronise, seconds / 2),
+            first_tokens=_timed(stepper.first_token, stepper.synchronise, seconds / 2),
+        )
+
+
+def _timed(call: Callable[[], object], wait: Callable[[], None], seconds: float) -> list[float]:
+    call()  # caches are cold after another worker's turn
+    wait()
+    found: list[float] = []
+    ends = perf_counter() + seconds
+    while not found or (perf_counter() < ends and len(found) < MOST_CALLS):
+        started = perf_counter()
+        call()
+        wait()
+        found.append(perf_counter() - started)
+    return [round(latency, 7) for latency in found]

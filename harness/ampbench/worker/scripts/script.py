@@ -1,11 +1,13 @@
-"""A user's script, as something that takes steps when it is told to."""
+"""A user's script, as a Stepper: it takes steps when it is told to."""
 
 import os
 
 from ampbench.errors import TaskError, Unsupported
 from ampbench.messages.faults import FORWARD, Place, Raised
 from ampbench.protocols.framework import Setting
+from ampbench.protocols.task import Health, Prepared
 from ampbench.text import counted
+from ampbench.worker.data.feed import QUEUE_PASSES
 from ampbench.worker.diagnosis.frames import line_of_error
 from ampbench.worker.diagnosis.tracker import FaultTracker
 from ampbench.worker.failure import RAISED, SEE_THE_LOG
@@ -13,6 +15,8 @@ from ampbench.worker.scripts.clock import Step, StepClock
 from ampbench.worker.scripts.process import ScriptProcess
 from ampbench.worker.scripts.protocols import RunsScripts, StepCapture
 from ampbench.worker.session import Session
+
+USUAL_PREFETCH = 2
 
 
 class Script:
@@ -42,6 +46,18 @@ class Script:
             vars(error)[RAISED] = Raised(FORWARD, Place(None, None, *line_of_error(error, users_first=True)))
             raise error
         return taken
+
+    def prepare(self) -> Prepared:
+        return Prepared(self.hooks.has_loader, 1 + QUEUE_PASSES * USUAL_PREFETCH * self.hooks.loader_workers)
+
+    def step(self) -> int:
+        return sum(step.samples for step in self.take(1))
+
+    def synchronise(self) -> None:
+        """The script pauses only when its device is idle."""
+
+    def check(self) -> Health:
+        return self.hooks.health()
 
     def require(self, steps: int) -> None:
         """Raises if a script that has ended took fewer steps than this."""

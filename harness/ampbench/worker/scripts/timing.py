@@ -7,21 +7,17 @@ from dataclasses import replace
 
 from ampbench.messages.scripts import ScriptSurvey
 from ampbench.messages.timing import Block, Built, Calls, WarmUp
-from ampbench.protocols.task import Health, Prepared
-from ampbench.worker.data.feed import QUEUE_PASSES
-from ampbench.worker.latency import MOST_CALLS
 from ampbench.worker.scripts.clock import Step
 from ampbench.worker.scripts.process import ScriptProcess
 from ampbench.worker.scripts.script import Script
 from ampbench.worker.session import Session
 from ampbench.worker.timed_model import TimedModel
-from ampbench.worker.timing import Agree, TimedLoop, if_finite
+from ampbench.worker.timing import MOST_CALLS, Agree, TimedLoop, if_finite
 
 FEWEST_STEPS = 4
 SURVEYED_STEPS = 3
 # A script that has made no optimizer after this many model calls, or seconds of them, is taken to infer.
 INFERRING_CALLS, INFERRING_SECONDS = 200, 10.0
-USUAL_PREFETCH = 2
 
 
 class ScriptEnded(Exception):
@@ -33,7 +29,7 @@ class ScriptLoop(TimedLoop):
 
     def __init__(self, script: Script) -> None:
         self.script = script
-        super().__init__(_Paused(script))
+        super().__init__(script)
 
     def block(self, steps: int) -> Block:
         if not (taken := self.script.take(steps)):
@@ -62,31 +58,11 @@ class ScriptLoop(TimedLoop):
         return blocks
 
 
-class _Paused:
-    """What TimedLoop asks of a stepper."""
-
-    def __init__(self, script: Script) -> None:
-        self._script = script
-
-    def prepare(self) -> Prepared:
-        hooks = self._script.hooks
-        return Prepared(hooks.has_loader, 1 + QUEUE_PASSES * USUAL_PREFETCH * hooks.loader_workers)
-
-    def step(self) -> int:
-        return sum(step.samples for step in self._script.take(1))
-
-    def synchronise(self) -> None:
-        """The script pauses only when its device is idle."""
-
-    def check(self) -> Health:
-        return self._script.hooks.health()
-
-
 class TimedScript(TimedModel):
     loop: ScriptLoop
 
     def __init__(self, script: Script) -> None:
-        self.script, self.stepper, self.loop = script, _Paused(script), ScriptLoop(script)
+        self.script, self.stepper, self.loop = script, script, ScriptLoop(script)
         self._has_been_timed = False
 
     def warm_up(self, seconds: float, block_seconds: float) -> WarmUp:
