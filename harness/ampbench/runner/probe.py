@@ -51,9 +51,8 @@ def describe_environments(
     found = {}
     for name, cell in hardest_cells(launcher.plan).items():
         log = f"{LOGS}/{slug(name)}.probe.log"
-        found[name] = _described(
-            look_into(launcher, cell, folder / log, progress, needed_later), launcher, cell, log
-        )
+        seen = look_into(launcher, cell, folder / log, progress, needed_later)
+        found[name] = _described(seen, launcher, cell, log)
     return found
 
 
@@ -117,9 +116,8 @@ def measure_links(
     plan = launcher.plan
     if len(plan.devices) < 2:
         return []
-    usable = [
-        cell for cell in plan.cells if not cell.unsupported and not environments[cell.environment].failure
-    ]
+    supported = (cell for cell in plan.cells if not cell.unsupported)
+    usable = (cell for cell in supported if not environments[cell.environment].failure)
     by_kind: dict[str, dict[str, Cell]] = {}
     for cell in sorted(usable, key=lambda cell: cell.framework != "torch"):  # which pins the host's side
         for name in cell.devices[: len(cell.devices) // plan.nodes] or [cell.device]:
@@ -146,9 +144,8 @@ def _among(cells: dict[str, Cell], launcher: Launcher, log: Path, progress: Prog
             worker, tick = launcher.start(cell, log, progress, shown=devices), progress.tick
             cleanup.callback(worker.kill)
             worker.receive("importing its framework", START_SECONDS, tick)
-            worker.ask(
-                command(Session.open, setting=launcher.setting(cell)), "opening the device", limit, tick
-            )
+            opening = command(Session.open, setting=launcher.setting(cell))
+            worker.ask(opening, "opening the device", limit, tick)
             for source, target in list(product(indices, repeat=2))[1:]:
                 copying = command(time_copies, source=indices[source], target=indices[target], size=size)
                 yield Link(source, target, cell.framework, worker.ask(copying, "copying", limit, tick))

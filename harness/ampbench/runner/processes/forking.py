@@ -56,13 +56,18 @@ class ForkServer(Forker):
         """Starts it on importing the adapter, and does not wait for that."""
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         super().__init__(ours)
-        self.process = Supervised(
+        self._process = Supervised(
             afresh([*program, "fork-server", adapter], variables), log, [theirs.detach()]
         )
 
+    @property
+    def is_lost(self) -> bool:
+        """Whether it worked and has ended, so that another is worth starting."""
+        return bool(self._is_ready) and self._process.ended
+
     def close(self) -> None:
         super().close()
-        self.process.kill_group()
+        self._process.kill_group()
 
 
 class Forked:

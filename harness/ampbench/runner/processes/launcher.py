@@ -66,7 +66,6 @@ class Launcher:
         self._cleanup = cleanup
         self._installations: dict[str, Installation] = {}
         self._fork_servers: dict[object, ForkServer] = {}
-        self._unusable: set[object] = set()  # the keys of those that failed
         self.ranks = cleanup.enter_context(closing(RankPool()))
 
     def install(self, cell: Cell, progress: Progress) -> None:
@@ -164,11 +163,13 @@ class Launcher:
 
         This does not wait, so `start` must follow before anything is timed.
         """
-        framework, key = plugins.frameworks[cell.framework], self._server_key(cell)
-        if not framework.forkable or not self.plan.fork or key in self._unusable:
+        framework = plugins.frameworks[cell.framework]
+        if not framework.forkable or not self.plan.fork:
             return None
-        if key not in self._fork_servers or self._fork_servers[key].process.ended:
-            program, variables = self._invocation(cell)
+        program, variables = self._invocation(cell)
+        # Libraries may read a variable as they load, so a fork server is for cells that agree on all.
+        key = cell.environment, frozenset(variables.items())
+        if key not in self._fork_servers or self._fork_servers[key].is_lost:
             try:
                 server = ForkServer(program, framework.adapter, variables, log)
             except OSError:  # a worker that starts afresh will meet the same fault, and report it
@@ -182,7 +183,6 @@ class Launcher:
         """With `load`, the worker starts on importing its framework. This does not wait for its reply."""
         server = None if shown else self.preload(cell, log)
         if server and not server.becomes_ready(START_SECONDS, progress.tick):
-            self._unusable.add(self._server_key(cell))
             server.close()
             server = None
         worker = WorkerProcess(server.fork if server else afresh(*self._invocation(cell, shown)), log)
@@ -208,10 +208,6 @@ class Launcher:
             raise WorkerFailure("failed", f"The ranks could not be started: {error}.") from None
         for rank, log in enumerate(logs):
             yield WorkerProcess(started[port].start(rank), log)
-
-    def _server_key(self, cell: Cell) -> object:
-        """Libraries may read a variable as they load, so a fork server is for cells that agree on all."""
-        return cell.environment, frozenset(self._invocation(cell)[1].items())
 
     def _invocation(self, cell: Cell, shown: Sequence[Device] = ()) -> tuple[list[str], dict[str, str]]:
         python, installed = self._installations[cell.environment]
