@@ -5,7 +5,7 @@ WHEELS ?= gpu-wheels
 GPU_PYTHON ?= 3.12
 GPU_PLATFORM ?= x86_64
 
-.PHONY: run test test-quick lint test-system gpu-wheels gpu-check gpu-run gpu-test gpu-targets docker-check
+.PHONY: run test test-all test-quick lint test-system gpu-wheels gpu-check gpu-run gpu-test gpu-targets docker-check
 
 # For example: make run ARGS="resnet18 --mode infer"
 run: .venv/.installed
@@ -13,7 +13,11 @@ run: .venv/.installed
 
 # Two files at a time with a thread each, since much of a test is one process starting up.
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not system and not gpu" -n 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not system and not gpu and not other_frameworks" -n 2 --dist loadfile $(ARGS)
+
+# Adds the tests that need TensorFlow, JAX, MXNet or a model from Hugging Face.
+test-all: test
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m "other_frameworks and not system and not gpu" -n 2 --dist loadfile $(ARGS)
 
 # The tests that start no framework.
 test-quick: .venv-dev/.installed
