@@ -184,10 +184,7 @@ class Cause:
 
     id: str
     confirmed: bool
-    evidence: str = ""
-    remedy: str = ""
     seconds: float | None = None  # that it costs a step
-    expectation: str | None = None  # the next two, in words
     expected_gain: float | None = None  # this cell's throughput after the remedy, over its present one
     expected_speedup: float | None = None  # over the baseline, with the remedy applied to both
     facts: dict[str, Any] = field(default_factory=dict, repr=False)

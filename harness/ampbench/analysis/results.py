@@ -7,7 +7,6 @@ from typing import Any
 
 from ampbench.analysis import causes, scaling, timing, verdict
 from ampbench.analysis.causes.case import Case
-from ampbench.analysis.causes.wording import in_words
 from ampbench.analysis.engagement import engagement, with_inherited
 from ampbench.analysis.findings import judge
 from ampbench.analysis.findings.finding import Verdict
@@ -116,7 +115,7 @@ class Analysis:
         ]
 
     def causes(self, case: Case) -> list[Cause]:
-        return [in_words(cause, case.result) for cause in causes.find_causes(case)]
+        return causes.find_causes(case)
 
     def own_columns(self, result: CellResult) -> object:
         """A dataclass whose fields are this study's columns of the summary, or None."""

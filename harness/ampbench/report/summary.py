@@ -8,11 +8,13 @@ import pandas as pd
 
 from ampbench.analysis.changes import Change
 from ampbench.analysis.estimate import Estimate
-from ampbench.analysis.result import CellResult
+from ampbench.analysis.result import Cause, CellResult
 from ampbench.analysis.results import Analysis
 from ampbench.plan.cell import Plan
 from ampbench.protocols.auditable import Uncounted
 from ampbench.report.wording import findings
+from ampbench.report.wording.causes.evidence import evidence, expectation
+from ampbench.report.wording.causes.remedies import remedy
 from ampbench.report.wording.changes import reason, regressions
 from ampbench.report.wording.evidence import engagement_notes
 
@@ -130,6 +132,11 @@ def _columns(part: Any) -> Iterator[tuple[str, Any, Any]]:
             yield field.name, as_json(value), field.type
 
 
+def _cause_row(cause: Cause, result: CellResult) -> Row:
+    words = {"evidence": evidence(cause, result), "remedy": remedy(cause, result)}
+    return {**as_json(cause), **words, "expectation": expectation(cause)}
+
+
 def _plain_columns(result: CellResult, plan: Plan) -> Row:
     cell, outcome = result.cell, result.outcome
     binding = plan.devices[cell.device].binding(cell.framework) if cell.framework else None
@@ -142,7 +149,7 @@ def _plain_columns(result: CellResult, plan: Plan) -> Row:
         "planned_batch": cell.batch_size,
         "batch_size": result.batch_size,
         "shape": result.shape,
-        "causes": as_json(result.causes),
+        "causes": [_cause_row(cause, result) for cause in result.causes],
         "findings": [
             {
                 "id": finding.id,

@@ -59,6 +59,4 @@ class Case:
     ) -> Cause:
         """The facts are whatever the cause's sentences need beyond the cell's own result."""
         facts |= {"baseline": self.baseline.cell.precision, "on_card": self.device.accelerator}
-        return Cause(
-            name, confirmed, seconds=seconds, expected_gain=gain, expected_speedup=speedup, facts=facts
-        )
+        return Cause(name, confirmed, seconds, gain, speedup, facts)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from ampbench.analysis.causes.remedies import ENGAGE
 from ampbench.analysis.result import CellResult
 from ampbench.messages.scripts import OWN
 from ampbench.options.declared.timing import MAX_ROUNDS
@@ -10,6 +9,7 @@ from ampbench.plan.cell import Plan
 from ampbench.protocols.speed_options import SPEED_OPTIONS
 from ampbench.report.wording import findings, snippets
 from ampbench.report.wording.answer import Step
+from ampbench.report.wording.causes.remedies import ENGAGE
 from ampbench.report.wording.commands import Commands
 from ampbench.report.wording.recommendation import UNSURE, USE, recommend
 from ampbench.report.wording.speed import SETTLING_WIDTH

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from ampbench.analysis.result import Cause, CellResult
 from ampbench.figures import duration, percent
+from ampbench.report.wording.causes.evidence import evidence, expectation
+from ampbench.report.wording.causes.remedies import remedy
 from ampbench.report.wording.notes import shared_lines
 from ampbench.text import listed
 
@@ -66,7 +68,13 @@ def reasons(results: list[CellResult]) -> list[Reason]:
     for group in sorted(grouped.values(), key=order):
         first, lines = group[0][2], shared_lines((result, _line(result, cause)) for _, result, cause in group)
         found.append(
-            Reason(first.id, first.confirmed, [result.label for _, result, _ in group], lines, first.remedy)
+            Reason(
+                first.id,
+                first.confirmed,
+                [result.label for _, result, _ in group],
+                lines,
+                remedy(first, group[0][1]),
+            )
         )
     return found
 
@@ -104,11 +112,11 @@ def _on_communication(results: list[CellResult]) -> str:
 
 
 def _line(result: CellResult, cause: Cause) -> str:
-    parts, step = [cause.evidence], result.timing.step_seconds
+    parts, step = [evidence(cause, result)], result.timing.step_seconds
     if cause.seconds and step:
         parts.append(
             f"That costs {duration(cause.seconds)} a step ({percent(min(cause.seconds / step, 1))})."
         )
-    if cause.expectation:
-        parts.append(f"Expect: {cause.expectation}")
+    if expected := expectation(cause):
+        parts.append(f"Expect: {expected}")
     return " ".join(parts)

@@ -3,16 +3,12 @@
 from dataclasses import dataclass, replace
 
 from ampbench.analysis.causes.case import Case
-from ampbench.analysis.causes.hints import loads
 from ampbench.analysis.estimate import UNKNOWN, Estimate, geometric_mean
 from ampbench.analysis.result import Cause, CellResult
 from ampbench.analysis.results import Analysis
 from ampbench.plan.cell import Cell
 
 UNUSED_CARD_PERCENT = 3
-FIND_THE_CARD = (
-    "Run ampbench doctor with the command's interpreter, or name the card that it uses with --device."
-)
 
 
 @dataclass(frozen=True)
@@ -41,9 +37,7 @@ class WatchAnalysis(Analysis):
         found, load = super().causes(replace(case, result=loading)), case.result.readings.gpu_util
         if not case.device.accelerator or load is None or load >= UNUSED_CARD_PERCENT:
             return found
-        unused = Cause(
-            "gpu-unused", False, f"{loads(case)}, so the work is probably not on this card.", FIND_THE_CARD
-        )
+        unused = case.cause("gpu-unused", False, usual=case.baseline.readings if case.amp else None)
         return [unused, *(cause for cause in found if cause.id not in ("input-bound", "host-bound"))]
 
     def own_columns(self, result: CellResult) -> WallTime | None:

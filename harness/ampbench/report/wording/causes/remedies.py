@@ -29,6 +29,8 @@ ALWAYS = {
     "tf32-baseline": "Nothing is broken. Judge AMP against TF32, which most fp32 code runs on this "
     "card already.",
     "throttled": "Improve the card's cooling or, if it is yours to set, raise its power limit.",
+    "gpu-unused": "Run ampbench doctor with the command's interpreter, or name the card that it uses with "
+    "--device.",
     "memory-spill": "Lower --batch-size until every precision fits on the card, and measure again.",
     "memory-not-activations": "AMP shrinks only activations. To save more, use an optimizer with less state "
     "(8-bit, or factored), shard it, or freeze layers.",

@@ -1,8 +1,5 @@
-"""Puts a cause of slowness into words: its evidence, its remedy, and what to expect from that."""
+"""The evidence for a cause of slowness, and what to expect from its remedy."""
 
-from dataclasses import replace
-
-from ampbench.analysis.causes.remedies import remedy
 from ampbench.analysis.causes.waiting import LEAST_COMMUNICATION_SHARE
 from ampbench.analysis.engagement import engagement_problem
 from ampbench.analysis.findings.places import described
@@ -24,12 +21,11 @@ GAINS = {
 }
 
 
-def in_words(cause: Cause, result: CellResult) -> Cause:
-    evidence = _on_waiting(cause, result) or _on_the_device(cause, result) or _on_arithmetic(cause, result)
-    return replace(cause, evidence=evidence, remedy=remedy(cause, result), expectation=_expectation(cause))
+def evidence(cause: Cause, result: CellResult) -> str:
+    return _on_waiting(cause, result) or _on_the_device(cause, result) or _on_arithmetic(cause, result)
 
 
-def utilisation(own: Readings, usual: Readings | None, baseline: str) -> str:
+def _utilisation(own: Readings, usual: Readings | None, baseline: str) -> str:
     usual, clauses = usual or Readings(), []
     for name, load, before in (("GPU", own.gpu_util, usual.gpu_util), ("CPU", own.cpu_util, usual.cpu_util)):
         if load is not None:
@@ -43,7 +39,7 @@ def _on_waiting(cause: Cause, result: CellResult) -> str:
     match cause.id, facts:
         case "input-bound" | "host-bound", {"usual": usual, "cores": cores}:
             on_a_cpu = f"of {100 * cores}% at most, and the speed hardly differs"
-            text = utilisation(result.readings, usual, facts["baseline"])
+            text = _utilisation(result.readings, usual, facts["baseline"])
             text += f", {'so the card often waits' if facts['on_card'] else on_a_cpu}."
             if facts["live_data"]:
                 text += " A slow loader and launch overhead both look like this."
@@ -106,6 +102,8 @@ def _on_the_device(cause: Cause, result: CellResult) -> str:
             return f"The card is {idle:.0f}% busy while ampbench's workers wait{sharing}."
         case "contended", _:
             return f"The GPU was shared with {others:.0f} other {'process' if others < 1.5 else 'processes'}."
+        case "gpu-unused", {"usual": usual, "baseline": baseline}:
+            return f"{_utilisation(read, usual, baseline)}, so the work is probably not on this card."
         case "memory-spill", {"held": held, "capacity": capacity}:
             return (
                 f"It held {size(held)} on a card of {size(capacity)}, so the rest lay in the host's memory."
@@ -182,7 +180,7 @@ def _on_arithmetic(cause: Cause, result: CellResult) -> str:
     raise ValueError(f"The cause {cause.id} has no words for the facts {list(cause.facts)}.")
 
 
-def _expectation(cause: Cause) -> str | None:
+def expectation(cause: Cause) -> str | None:
     gain, speedup, baseline = cause.expected_gain, cause.expected_speedup, cause.facts["baseline"]
     match cause.id, cause.facts:
         case "tf32-baseline", _ if speedup:
