@@ -3,19 +3,16 @@
 from collections import Counter
 from dataclasses import replace
 
-from ampbench.analysis.result import CellResult, Engagement, LayerShare
-from ampbench.figures import percent
+from ampbench.analysis.result import Engagement, LayerShare
 from ampbench.messages.audits import Arithmetic
 from ampbench.plan.cell import Cell
 from ampbench.protocols.precision import Format
-from ampbench.text import listed
 
 ENGAGED_SHARE = 0.5
 MOST_FALLBACK = 0.05  # of an engine's arithmetic. A CPU is so much slower that this takes most of the time
 # Between true fp32's error against float64, about 3e-7, and TF32's, about 3e-4.
 TF32_ERROR = 5e-5
-HEAVIEST, LAYERS_NAMED = 5, 3
-WORTH_NAMING = 0.01  # of the arithmetic
+HEAVIEST = 5  # of the layers left in fp32, that are listed
 WIDE_DTYPES = ("float32", "float64")
 HALF_DTYPES = ("float16", "bfloat16")
 
@@ -48,43 +45,9 @@ def with_inherited(own: Engagement, elsewhere: list[Engagement]) -> Engagement:
     return replace(own, **{name: getattr(idle[-1], name) for name in shared})
 
 
-def engagement_problem(result: CellResult, name: str) -> str | None:
-    found, role = result.engagement, result.cell.role
-    if not result.did_not_engage and not found.upcast_share:
-        return None
-    if _fell_back(found):
-        return (
-            f"{name} did not engage: {percent(found.fallback_share or 0)} of its arithmetic fell back to the "
-            "CPU."
-        )
-    if found.upcast_share:
-        return (
-            f"The model asked for {name}, but XLA ran {percent(found.upcast_share)} of its matmuls and "
-            "convolutions in fp32."
-        )
-    if result.used_no_amp:
-        return "The script used no AMP: it never switched autocast on, and it has no 16-bit weights."
-    if found.low_precision_share is not None:
-        subject = f"{name} did not engage" if result.cell.is_for_serving else f"AMP did not engage in {name}"
-        return f"{subject}: {share_in_format(found)}"
-    if role == "reference":
-        return f"TF32 did not engage: {name} gave the same accuracy as true fp32."
-    cause = "its matmuls or convolutions were only as accurate as TF32"
-    if found.stray_low_precision_share:
-        cause = f"{percent(found.stray_low_precision_share)} of its arithmetic ran in low precision"
-    return f"{f'The {name} baseline' if role == 'baseline' else name} is not true fp32: {cause}."
-
-
 def executed_share(found: Engagement) -> float | None:
     """It differs from `low_precision_share` only in JAX's cells of a run that was stored up to format 4."""
     return found.low_precision_share if found.upcast_share is None else 1 - found.upcast_share
-
-
-def share_in_format(found: Engagement) -> str:
-    heavy = [layer for layer in found.fp32_layers or () if layer.share >= WORTH_NAMING or not found.engaged]
-    layers = [f"{layer.layer} ({percent(layer.share)})" for layer in heavy[:LAYERS_NAMED]]
-    left = f". Left in fp32: {'layers' if len(layers) > 1 else 'layer'} {listed(layers)}" if layers else ""
-    return f"{percent(found.low_precision_share or 0)} of the arithmetic ran in low precision{left}."
 
 
 def _with_shares(found: Engagement, counted: Arithmetic, wanted: str | None) -> Engagement:
@@ -115,12 +78,12 @@ def _with_uncounted(found: Engagement, counted: Arithmetic) -> Engagement:
     return replace(found, engaged=None, low_precision_share=None, counted_share=found.low_precision_share)
 
 
-def _fell_back(found: Engagement) -> bool:
+def fell_back(found: Engagement) -> bool:
     return (found.fallback_share or 0) >= MOST_FALLBACK
 
 
 def _engaged(found: Engagement, cell: Cell) -> bool | None:
-    if _fell_back(found):
+    if fell_back(found):
         return False
     if cell.format == "tf32":
         return found.tf32_active

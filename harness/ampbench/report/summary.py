@@ -16,7 +16,7 @@ from ampbench.report.wording import findings
 from ampbench.report.wording.causes.evidence import evidence, expectation
 from ampbench.report.wording.causes.remedies import remedy
 from ampbench.report.wording.changes import reason, regressions
-from ampbench.report.wording.evidence import engagement_notes
+from ampbench.report.wording.engagement import engagement_notes
 
 Row = dict[str, Any]
 OF_THE_CELL = """cell_id comparison_id baseline_id reference_id role workload framework environment device

@@ -16,10 +16,11 @@ from ampbench.report.tables import comparison
 from ampbench.report.tables.meanings import MEANINGS
 from ampbench.report.wording import (
     answer,
-    evidence,
+    engagement,
     next_steps,
     notes,
     notices,
+    numbers,
     reasons,
     scaling,
     setting,
@@ -72,17 +73,15 @@ class View:
             unchecked = "Not checked, since nothing ran."
         causes = reasons.reasons(results)
         across = scaling.against_first_device(results, self.analysis.results)
-        remarks = (
-            (result, find(result)) for find in (evidence.findings, scaling.findings) for result in results
-        )
+        remarks = ((result, find(result)) for find in (_details, scaling.findings) for result in results)
         first, *later = self.next_steps(results)
-        engagement, numbers = self.on_engagement(results, unchecked), evidence.on_numbers(results, unchecked)
+        engaged, held = self.on_engagement(results, unchecked), numbers.on_numbers(results, unchecked)
         return Answer(
             results=results,
             subject=self.title(results[0]),
             setting=self.setting(results),
             tone="problem" if any(result.has_a_fault for result in results) else found.tone,
-            lead=Lead(found.verdict, engagement, numbers, first),
+            lead=Lead(found.verdict, engaged, held, first),
             others=list(filter(None, [*found.others, scaling.headline(results), across])),
             evidence=self.captions(results) + notes.shared_lines(remarks),
             notes=self.notes(results),
@@ -103,7 +102,7 @@ class View:
     def on_engagement(self, results: list[CellResult], unchecked: str) -> str:
         if results[0].ran and results[0].cell.mode == "solve":
             return "There is no AMP here: the solver sets each precision itself."
-        return evidence.on_engagement(results, unchecked)
+        return engagement.on_engagement(results, unchecked)
 
     def next_steps(self, results: list[CellResult]) -> list[Step]:
         """There is always one, and the first goes in the lead."""
@@ -210,3 +209,10 @@ class View:
     def as_json(self, out: Path) -> object:
         """Gives what --json prints."""
         return rows(self.summary)
+
+
+def _details(result: CellResult) -> str | None:
+    """Gives what the lead's lines leave out of a cell's audit."""
+    if result.verdict.numerics is None or result.cell.is_concurrent:
+        return None
+    return " ".join([*engagement.details(result.engagement), *numbers.details(result)])

@@ -18,7 +18,8 @@ STATE_BYTES = 12  # a parameter's weight, gradient and one optimiser value
 
 
 def not_engaged(case: Case) -> Cause | None:
-    if not case.result.did_not_engage:
+    """If the compiler widened the products, the device has no fast path, and the model is not at fault."""
+    if not case.result.did_not_engage or case.result.engagement.upcast_share:
         return None
     gain, share = _kernel_gain(case), case.result.engagement.low_precision_share
     if gain is None or share is None or not case.before.profiles:
@@ -106,11 +107,8 @@ def costly_cast(case: Case) -> Cause | None:
 
 
 def memory_not_activations(case: Case) -> Cause | None:
-    name, split, before = (
-        "memory-not-activations",
-        case.own.typical.memory_split,
-        case.before.typical.memory_split,
-    )
+    name = "memory-not-activations"
+    split, before = case.own.typical.memory_split, case.before.typical.memory_split
     if split and before and not costly_cast(case):
         held, usual = sum(split.values()), sum(before.values())
         if (share := before["activations"] / usual) < ACTIVATION_SHARE and held > (1 - MEMORY_SAVED) * usual:

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import jinja2
 
 from ampbench.analysis.findings.finding import ModelFinding
-from ampbench.analysis.findings.places import described, layer_words, line_words, starting
 from ampbench.analysis.result import CellResult, Trial
 from ampbench.figures import percent
 from ampbench.messages.faults import Change
+from ampbench.report.wording.places import described, layer_words, line_words, starting
 from ampbench.text import counted
 
 QUOTED_LENGTH = 160
@@ -294,6 +294,10 @@ def message(findings: Iterable[ModelFinding], result: CellResult, after_a_colon:
 
 def numerics_reason(result: CellResult) -> str | None:
     return message(result.verdict.reasons, result)
+
+
+def told(result: CellResult, finding_id: str) -> str | None:
+    return message([finding for finding in result.findings if finding.id == finding_id], result)
 
 
 def remedy(finding: ModelFinding, result: CellResult) -> str:

@@ -118,6 +118,9 @@ def remedies(results: list[CellResult], commands: Commands) -> Iterator[Step]:
         if kept and first.cell.framework == "torch" and not kept[0].startswith("("):
             layers = [*(first.cell.keep_fp32 or ()), *kept]
             yield Step(f"To fix {names}: {text}", snippets.keeping_in_fp32(first.cell, layers))
+        elif first.engagement.upcast_share and not first.has_wrong_numbers:
+            on_a_card = commands.for_cells("run", faulty, device="cuda")
+            yield Step(f"{text} Measure {names} on a GPU that has them:", on_a_card, "no-fast-path")
         elif first.cell.format == "int8" and not first.cell.is_pruned:
             yield _after_int8(first, text, commands)
         elif not worked and _can_be_tuned(first) and not first.did_not_engage:
@@ -154,8 +157,10 @@ def _remedy(result: CellResult) -> str | None:
             else "Use a more precise format."
         )
         return findings.on_trials(result) or usual
-    if not result.did_not_engage or cell.role != "candidate" or result.engagement.upcast_share:
+    if not result.did_not_engage or cell.role != "candidate":
         return None
+    if result.engagement.upcast_share:
+        return "XLA has no kernels for the format on this device."
     if result.used_no_amp:
         return "Find why the script does not reach torch.autocast with enabled=True for this device."
     if cell.is_for_serving:

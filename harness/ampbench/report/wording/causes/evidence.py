@@ -1,11 +1,11 @@
 """The evidence for a cause of slowness, and what to expect from its remedy."""
 
 from ampbench.analysis.causes.waiting import LEAST_COMMUNICATION_SHARE
-from ampbench.analysis.engagement import engagement_problem
-from ampbench.analysis.findings.places import described
 from ampbench.analysis.result import Cause, CellResult, Readings
 from ampbench.figures import duration, flops, percent, significant, size, times
 from ampbench.protocols.auditable import Geometry
+from ampbench.report.wording.engagement import engagement_problem
+from ampbench.report.wording.places import described
 from ampbench.text import listed
 
 GAINS = {
