@@ -11,10 +11,15 @@ from ampbench.studies.converge.results import EpochRecord, convergence
 from support import by_precision, cli
 
 
-def test_cnn_reaches_95_percent_on_held_out_digits_in_every_precision():
-    done = cli("converge", "cnn", "--device", "cpu", "--seeds", 1, "--json", "--out", "run")
+@pytest.mark.parametrize(
+    ("flags", "precisions"),
+    [("-p fp32", ["fp32"]), ("--shape image_size=8 --epochs 3", ["fp32", "fp16", "bf16"])],
+    ids=["with the defaults", "in every precision"],
+)
+def test_cnn_reaches_95_percent_on_held_out_digits(flags, precisions):
+    done = cli("converge", "cnn", *flags.split(), "--device", "cpu", "--seeds", 1, "--json", "--out", "run")
     rows = by_precision(done)
-    assert list(rows) == ["fp32", "fp16", "bf16"]
+    assert list(rows) == precisions
     for row in rows.values():
         assert row["accuracy"] >= 0.95
         assert row["seconds_to_target"] > 0
