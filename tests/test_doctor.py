@@ -7,10 +7,11 @@ from types import SimpleNamespace
 import pytest
 
 import ampbench
-from ampbench.devices import host
+from ampbench.devices import host, selection
 from ampbench.devices.nvidia import NvidiaVendor, cards, compatibility, driver, fatbin
 from ampbench.devices.nvidia.fatbin import Target
-from ampbench.protocols.device import Build, CudaBuild
+from ampbench.protocols.device import Build, CudaBuild, Discovery
+from ampbench.protocols.finding import Finding
 from ampbench.runner.diagnosis import explain_failure
 from support import cli, interpreter, with_sleepy
 
@@ -199,3 +200,12 @@ def test_shared_memory(monkeypatch, free, expected):
 )
 def test_errors_are_recognised(error, expected):
     assert getattr(explain_failure(error, "cuda", ()), "id", None) == expected
+
+
+@pytest.mark.parametrize(("severity", "unasked"), [("warning", "Cause."), ("error", "Cause. Remedy.")])
+def test_an_absent_card_gets_its_remedy_once_if_it_is_asked_for_or_faulty(monkeypatch, severity, unasked):
+    absent = Discovery(reason="No card. Cause.", findings=(Finding("x", severity, "Cause.", "Remedy."),))
+    monkeypatch.setattr(NvidiaVendor, "discover", lambda _: absent)
+    assert selection.select_device("auto")[1] == unasked
+    with pytest.raises(ampbench.UsageError, match=r"no device cuda\. No card\. Cause\. Remedy\. Choose from"):
+        selection.select_device("cuda")

@@ -47,7 +47,14 @@ def select_device(wanted: str | None) -> tuple[Device, str]:
     devices = (device for discovery in found.values() for device in discovery.devices)
     if best := next((device for device in devices if not device.on_host), None):
         return best, ""
-    return found["cpu"].devices[0], " ".join(filter(None, (discovery.reason for discovery in found.values())))
+    return found["cpu"].devices[0], " ".join(filter(None, map(why_none, found.values())))
+
+
+def why_none(discovery: Discovery) -> str:
+    """Says why a vendor has no device, if it has none. A machine that simply has no card needs no advice."""
+    if not (fault := _fault(discovery)):
+        return discovery.reason
+    return str(fault) if fault.severity == "error" else fault.message
 
 
 def select_devices(wanted: str | None) -> tuple[list[Device], str]:
@@ -89,9 +96,12 @@ def _named(name: str) -> Device:
         if name in (device.id, device.kind):
             return device
     choices = ["auto", "cpu", *(f"{card.id} ({card.name})" for card in discovery.devices if card.accelerator)]
-    cause = f" {discovery.reason}" if discovery.reason else ""
-    # An absent accelerator is no fault until it is asked for.
-    cause += "".join(
-        f" {each.remedy}" for each in discovery.findings[:1] if discovery.reason and each.remedy not in cause
-    )
-    raise UsageError(f"There is no device {name}.{cause} Choose from: {', '.join(choices)}.")
+    remedy = fault.remedy if (fault := _fault(discovery)) else ""
+    sentences = f"There is no device {name}.", discovery.reason, remedy, f"Choose from: {', '.join(choices)}."
+    raise UsageError(" ".join(filter(None, sentences)))
+
+
+def _fault(discovery: Discovery) -> Finding | None:
+    """Finds the fault that left a vendor with no device."""
+    faults = (finding for finding in discovery.findings if finding.severity != "ok")
+    return next(faults, None) if discovery.reason else None

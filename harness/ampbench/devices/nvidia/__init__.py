@@ -20,10 +20,8 @@ class NvidiaVendor:
         if not answer.get("cards"):
             cause = driver.why_no_card(answer.get("error", driver.NO_DEVICE), version, nvml)
             unusable = tuple(_listed_cards(nvml, facts))
-            # A machine that simply has no card needs no advice.
-            said = cause.message if cause.id == "no-driver" and cause.severity != "error" else str(cause)
             findings = (cause, *(finding for card in unusable for finding in _card_findings(card)))
-            return Discovery((), f"No NVIDIA GPU can be used. {said}", findings, unusable, facts)
+            return Discovery((), f"No NVIDIA GPU can be used. {cause.message}", findings, unusable, facts)
         major, minor = divmod(answer["cuda_version"] // 10, 100)
         facts = {"driver": version or "unknown", "driver's CUDA": f"{major}.{minor}"}
         devices = tuple(_device(index, card, facts) for index, card in enumerate(answer["cards"]))

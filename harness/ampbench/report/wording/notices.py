@@ -9,7 +9,7 @@ from ampbench.store.record_types import AuditRecord, WorkerRecord
 from ampbench.store.stored_run import StoredRun
 from ampbench.text import counted, listed
 
-NO_GPU = "No NVIDIA GPU can be used. "
+NO_GPU = "No NVIDIA GPU can be used. "  # earlier releases stored this before the cause
 UNDER_CUDAS_RULES = (
     "This ran on the CPU under CUDA's autocast rules. A GPU's kernels may still round differently."
 )
