@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import ampbench
-from ampbench.worker.frameworks.torch.cuda_rules import libraries
+from ampbench.worker.frameworks.torch import cuda_rules
 from ampbench.worker.frameworks.torch.widening import WidenedProducts
 from support import ROOT, by_precision, cli
 
@@ -125,9 +125,9 @@ def test_the_operators_listed_as_refused_are_so_in_pytorchs_own_tests():
     )
     declared = json.loads(subprocess.check_output([sys.executable, "-c", code]))
     on_cuda = {name.removeprefix("nn.functional.").replace(".", "_"): runs for name, runs in declared.items()}
-    assert libraries.REFUSED - on_cuda.keys() == {"inverse", "orgqr"}  # other names for two of them
-    assert not [name for name in libraries.REFUSED if on_cuda.get(name)]
-    assert all(on_cuda[name] for name in libraries.ONLY_ON_CUDA)
+    assert cuda_rules.REFUSED - on_cuda.keys() == {"inverse", "orgqr"}  # other names for two of them
+    assert not [name for name in cuda_rules.REFUSED if on_cuda.get(name)]
+    assert all(on_cuda[name] for name in cuda_rules.ONLY_ON_CUDA)
 
 
 @pytest.mark.parametrize(
@@ -138,9 +138,9 @@ def test_16_bit_transforms_need_a_power_of_two(name, length, arguments, refused)
     call = getattr(torch.ops.aten, f"fft_{name}").default, (torch.ones(length).half(), *arguments), {}
     if refused:
         with pytest.raises(RuntimeError, match="powers of two"):
-            libraries.run_or_refuse(*call)
+            cuda_rules.run_or_refuse(*call)
     else:
-        assert torch.isfinite(libraries.run_or_refuse(*call)).all()
+        assert torch.isfinite(cuda_rules.run_or_refuse(*call)).all()
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

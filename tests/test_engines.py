@@ -13,7 +13,7 @@ from onnx.reference import ReferenceEvaluator
 import ampbench
 from ampbench.protocols.auditable import Batch
 from ampbench.worker.engines import cache, graphs
-from ampbench.worker.frameworks.onnxruntime import conversion, profile
+from ampbench.worker.frameworks.onnxruntime import adapter, conversion
 from ampbench.worker.frameworks.tensorrt import conversion as modelopt
 from ampbench.worker.frameworks.tensorrt import inspection
 from ampbench.worker.frameworks.torch.serving.export import export_onnx
@@ -114,9 +114,9 @@ def test_nodes_that_fell_back_to_the_cpu_are_counted(exported):
     session = onnxruntime.InferenceSession(exported[0], options)
     session.run(None, exported[1][0])
     files = Path(session.end_profiling()), Path("optimized.onnx")
-    operators, fallback = profile.read_execution(*files, profile.CUDA)
+    operators, fallback = adapter.read_execution(*files, adapter.CUDA)
     assert (
-        fallback == sum(each.macs for each in operators) > 0 == profile.read_execution(*files, profile.CPU)[1]
+        fallback == sum(each.macs for each in operators) > 0 == adapter.read_execution(*files, adapter.CPU)[1]
     )
 
 
@@ -160,6 +160,12 @@ def test_tensorrts_inspector_gives_each_nodes_type(exported):
     assert [(each.layer, each.dtype) for each in operators] == [("1", "int8"), ("4", "float32")]
     with pytest.raises(ValueError, match="does not say"):
         inspection.read_execution(json.dumps({"Layers": layers[2:]}), exported[0])
+
+
+@pytest.mark.parametrize("equation", ["bij,bjk->bik", "...ij, ...jk -> ...ik"])
+def test_an_einsum_is_counted_with_or_without_an_ellipsis(equation):
+    node = onnx.helper.make_node("Einsum", ["a", "b"], ["c"], equation=equation)
+    assert graphs.macs_of(node, [(2, 3, 5), (2, 5, 7)], (2, 3, 7)) == 2 * 3 * 5 * 7
 
 
 def test_the_cache_drops_what_was_used_longest_ago(monkeypatch):

@@ -6,7 +6,7 @@ import pytest
 import scipy.linalg
 
 import ampbench
-from ampbench_workloads.lu_solve.system import make_system
+from ampbench_workloads.lu_solve import make_system
 from support import BRIEF, cli, in_framework
 
 SIZE = 150  # not a multiple of the block, and more than the iterations allowed

@@ -6,7 +6,7 @@ import torch
 import ampbench
 from ampbench.analysis.serving import serving
 from ampbench.store.record_types import WorkerRecord
-from ampbench.worker.frameworks.torch.serving.generation import Decoder
+from ampbench.worker.frameworks.torch.serving.steppers import Decoder
 from ampbench.worker.loading import import_builder
 from support import ROOT, served
 

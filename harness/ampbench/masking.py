@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import chain, count
 from typing import Any
 
 from ampbench.errors import UsageError
@@ -59,10 +60,9 @@ def masked(text: str) -> str:
     spans = []
     for names, values in NAMED:
         for named in (named for named in names.finditer(text) if _may_be_secret(named[1])):
-            if (found := values.match(text, named.end())) and _is_secret(
-                named[1], found[found.lastindex or 0]
-            ):
-                spans.append((*found.span(found.lastindex or 0), named[1]))
+            found = values.match(text, named.end())
+            if found and _is_secret(named[1], found[group := found.lastindex or 0]):
+                spans.append((*found.span(group), named[1]))
     spans += [(*match.span(1), name) for name, shape in SHAPES.items() for match in shape.finditer(text)]
     parts, done = [], 0
     for start, end, name in sorted(spans):
@@ -73,7 +73,7 @@ def masked(text: str) -> str:
 
 
 def masked_words(words: Sequence[str]) -> list[str]:
-    """Of a command's arguments, in which a value may hold any character."""
+    """Masks a command's arguments, in which a value may hold any character."""
     result = []
     for before, word in zip(["", *words], words, strict=False):
         name, equals, value = word.partition("=")
@@ -89,11 +89,11 @@ def masked_words(words: Sequence[str]) -> list[str]:
 def masked_value(name: str, value: Any) -> Any:
     """Any JSON value, with each text in it masked. `name` is its key."""
     if isinstance(value, dict):
-        return {key: masked_value(key, each) for key, each in value.items()}
-    if isinstance(value, (list, tuple)) and all(isinstance(each, str) for each in value):
+        return {key: masked_value(key, item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)) and all(isinstance(item, str) for item in value):
         return type(value)(masked_words([f"--{name}", *value])[1:])
     if isinstance(value, (list, tuple)):
-        return type(value)(masked_value(name, each) for each in value)
+        return type(value)(masked_value(name, item) for item in value)
     if isinstance(value, str):
         return _mark(name, value) if _is_secret(name, value) else masked(value)
     return value
@@ -119,7 +119,7 @@ def _value_of(name: str) -> str:
 
 
 def _known() -> dict[str, str]:
-    """The longest first, since one may hold another."""
+    """The longest comes first, since one may hold another."""
     names = filter(_may_be_secret, os.environ)
     found = {name: os.environ[name] for name in names if _is_secret(name, os.environ[name])} | _values
     return dict(sorted(found.items(), key=lambda item: -len(item[1])))
@@ -130,13 +130,12 @@ def _outside_marks(text: str, value: str, mark: str) -> str:
 
 
 def _mark(name: str, value: str) -> str:
-    """Named after the environment variable that holds it, if one does, so that a pasted command works."""
+    """It is named after any environment variable that holds the value, so that a pasted command works."""
     chosen = next((known for known, held in _known().items() if held == value), None)
     if not chosen:
         stem, taken = _words(name).upper(), _values.keys() | os.environ.keys()
-        chosen = next(
-            each for n in range(len(taken) + 1) if (each := f"{stem}_{n + 1}" if n else stem) not in taken
-        )
+        numbered = (f"{stem}_{number}" for number in count(2))
+        chosen = next(free for free in chain([stem], numbered) if free not in taken)
     _values[chosen] = value
     return f"<secret:{chosen}>"
 

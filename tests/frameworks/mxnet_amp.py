@@ -1,6 +1,7 @@
 """Runs in MXNet's interpreter: reads AMP's graphs, and drives its loss scaler, where fp16 cannot execute."""
 
 import json
+from dataclasses import replace
 from pkgutil import resolve_name
 
 import mxnet as mx
@@ -18,13 +19,13 @@ amp.init("float16")
 found = {}
 for name, workload in (("resnet50", resnet.RESNET50), ("gpt2", transformer.GPT2)):
     task = resolve_name(workload.builders["mxnet"])(1, **workload.arguments, **workload.small.shape)
-    subject = GluonAuditableTask(GluonStepper(task, SETTING, "infer", mx.cpu()))
+    subject = GluonAuditableTask(GluonStepper(task, replace(SETTING, mode="infer"), mx.cpu()))
     found[name] = [[each.layer, each.dtype] for each in subject.trace(subject.next_batch()).operators]
 
 # Layer norm stays in fp32 under AMP, so it runs on a CPU. The first batch's gradient overflows when scaled.
 model = mx.gluon.nn.LayerNorm(in_channels=4)
 data = [(np.random.randn(2, 4), np.full((2, 4), weight)) for weight in (1e36, 1.0)]
-stepper = GluonStepper(Task(model, data, lambda out, y: out * y), SETTING, "train", mx.cpu())
+stepper = GluonStepper(Task(model, data, lambda out, y: out * y), SETTING, mx.cpu())
 found["scaler"] = []
 for _ in range(2):
     stepper.step()

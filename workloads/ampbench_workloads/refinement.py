@@ -1,8 +1,9 @@
 """Iterative refinement with float64 residuals, going over to GMRES where it stalls, for any framework."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,46 +24,40 @@ class System(NamedTuple):
     solution: Array
 
 
-class Algebra(Protocol):
-    def place(self, array: Array) -> Array: ...
-
-    def factorise(self, matrix: Array) -> Solve: ...
-
-    def norm(self, matrix: Array) -> float:
-        """The largest sum of a row's magnitudes."""
-
-    def wait(self, array: Array) -> None: ...
-
-
 def largest(vector: Array) -> float:
     return float(abs(vector).max())
 
 
-class Solver:
+class Solver(ABC):
     """A sample is everything from the float64 matrix on the device to the solution."""
 
-    def __init__(self, algebra: Algebra, system: System, batch_size: int, refines: bool) -> None:
-        self._algebra, self._batch_size, self._refines = algebra, batch_size, refines
-        self._matrix, self._right_side, self._truth = map(algebra.place, system)
+    def __init__(self, system: System, batch_size: int, precision: str) -> None:
+        """The system's arrays are the framework's own, and on the device."""
+        self._matrix, self._right_side, self._truth = system
+        self._batch_size, self._precision, self._refines = batch_size, precision, precision != "fp64"
         self.solution: Array = None
         self._iterations = self._gmres_iterations = 0
+
+    @abstractmethod
+    def factorise(self, matrix: Array) -> Solve: ...
+
+    @abstractmethod
+    def norm(self, matrix: Array) -> float:
+        """The largest sum of a row's magnitudes."""
 
     def prepare(self) -> Prepared:
         return Prepared()
 
     def step(self) -> int:
         for _ in range(self._batch_size):
-            solve = self._algebra.factorise(self._matrix)
+            solve = self.factorise(self._matrix)
             self.solution = self._refined(solve) if self._refines else solve(self._right_side)
         return self._batch_size
-
-    def synchronise(self) -> None:
-        self._algebra.wait(self.solution)
 
     def check(self) -> Health:
         if self.solution is None:
             return Health()
-        error = self._residual(self.solution, self._algebra.norm(self._matrix))[1]
+        error = self._residual(self.solution, self.norm(self._matrix))[1]
         limit = math.sqrt(len(self._truth)) * EPSILON  # as in LAPACK's dsgesv
         if not self._refines:  # a direct solve is held only to what its analysis promises
             limit = len(self._truth) * EPSILON
@@ -79,12 +74,12 @@ class Solver:
         return Health(measures=measures, failure=None if error <= limit else failure)
 
     def _residual(self, solution: Array, norm: float) -> tuple[Array, float]:
-        """With the normwise backward error."""
+        """Gives the residual and the normwise backward error."""
         residual = self._right_side - self._matrix @ solution
         return residual, largest(residual) / (norm * largest(solution) + largest(self._right_side))
 
     def _refined(self, solve: Solve) -> Array:
-        norm, solution = self._algebra.norm(self._matrix), solve(self._right_side)
+        norm, solution = self.norm(self._matrix), solve(self._right_side)
         residual, error = self._residual(solution, norm)
         self._iterations = self._gmres_iterations = 0
         stalled = False
@@ -114,9 +109,9 @@ class Solver:
             self._gmres_iterations += 1
             directions.append(solve(basis[-1]))
             vector = self._matrix @ directions[-1]
-            for row, each in enumerate(basis):
-                hessenberg[row, step] = float(each @ vector)
-                vector = vector - each * float(hessenberg[row, step])
+            for row, earlier in enumerate(basis):
+                hessenberg[row, step] = float(earlier @ vector)
+                vector = vector - earlier * float(hessenberg[row, step])
             hessenberg[step + 1, step] = size = math.sqrt(float(vector @ vector))
             if not math.isfinite(size):
                 break
@@ -125,6 +120,5 @@ class Solver:
             if not size or np.linalg.norm(small @ weights - wanted) <= max(reduction, 1e-12) * length:
                 break
             basis.append(vector / size)
-        return sum(
-            (each * float(weight) for weight, each in zip(weights, directions, strict=False)), 0 * residual
-        )
+        terms = (direction * float(weight) for weight, direction in zip(weights, directions, strict=False))
+        return sum(terms, 0 * residual)

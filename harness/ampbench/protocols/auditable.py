@@ -1,7 +1,7 @@
 """What an adapter gives the audits: a Task that can be looked into, step by step."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -36,6 +36,17 @@ class Geometry(NamedTuple):
     @property
     def macs(self) -> int:
         return self.rows * self.inputs * self.outputs * max(self.window, 1) ** 2
+
+
+def einsum_macs(equation: str, shapes: Sequence[Sequence[int]]) -> int:
+    """An einsum of several operands multiplies once for each combination of its indices."""
+    terms, sizes = equation.replace(" ", "").partition("->")[0].split(","), dict[object, int]()
+    for term, shape in zip(terms, shapes, strict=False):
+        before, dots, after = term.partition("...")
+        broadcast = range(len(shape) - len(before + after), 0, -1) if dots else ()
+        for index, size in zip([*before, *broadcast, *after], shape, strict=False):
+            sizes[index] = max(sizes.get(index, 1), size)
+    return math.prod(sizes.values()) if len(terms) > 1 else 0
 
 
 class Operator(NamedTuple):
@@ -100,7 +111,8 @@ class Observer(Protocol):
 
 
 class AuditableTask(Protocol):
-    stepper: Stepper
+    @property
+    def stepper(self) -> Stepper: ...
 
     def next_batch(self) -> Batch: ...
 
@@ -139,28 +151,14 @@ class AuditableTask(Protocol):
         """Time on the device by kernel name over a few steps; empty where it cannot be had."""
 
 
-@runtime_checkable
-class HasShortcuts(Protocol):
-    """What an AuditableTask may add."""
-
-    def untimed(self) -> AbstractContextManager[object]:
-        """Within it nothing is timed, so the same numbers may be reached by a faster way."""
-
-
 def untimed(auditable: AuditableTask) -> AbstractContextManager[object]:
-    return auditable.untimed() if isinstance(auditable, HasShortcuts) else nullcontext()
-
-
-@runtime_checkable
-class HasSchedule(Protocol):
-    """What an AuditableTask may add."""
-
-    def past_warm_up(self) -> AbstractContextManager[object]:
-        """Within it, steps are taken at the learning rate that a warm-up leads to."""
+    """Within it nothing is timed. A task may add this method, and reach the same numbers by a faster way."""
+    return getattr(auditable, "untimed", nullcontext)()
 
 
 def past_warm_up(auditable: AuditableTask) -> AbstractContextManager[object]:
-    return auditable.past_warm_up() if isinstance(auditable, HasSchedule) else nullcontext()
+    """A task with a schedule adds this method. Within it, steps have the rate that the warm-up leads to."""
+    return getattr(auditable, "past_warm_up", nullcontext)()
 
 
 class Assessment(NamedTuple):

@@ -1,29 +1,13 @@
 """Collector plugins: entry-point group `ampbench.collectors`."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
-if TYPE_CHECKING:
-    from ampbench.protocols.device import Device
+from ampbench.protocols.device import Device, Missing, Reading, Readings, Sensors
 
-
-@dataclass(frozen=True)
-class Missing:
-    """A reading that cannot be had. It is stored as null with this reason, never as 0."""
-
-    reason: str
+__all__ = ["Collector", "Missing", "Reading", "Readings"]
 
 
-Reading = float | str | Missing | None  # None: not this time, as for the first sample of a rate
-Readings = dict[str, Reading]
-
-
-class Collector(Protocol):
+class Collector(Sensors, Protocol):
     """Samples one worker from the harness's process, a few times a second while it is timed."""
 
-    def __init__(self, device: "Device") -> None: ...
-
-    def read(self, pids: frozenset[int]) -> Readings:
-        """One sample. `pids` are the worker and its descendants."""
-
-    def close(self) -> None: ...
+    def __init__(self, device: Device) -> None: ...

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
-from ampbench.protocols.collector import Readings
 from ampbench.protocols.finding import Finding
 
 COLLECTIVES = {"cpu": "gloo", "cuda": "nccl"}
@@ -30,9 +29,8 @@ class Device:
     formats: Mapping[str, str | None]  # None if the format runs, else the reason that it does not
     uuid: str | None = None
     facts: Mapping[str, str] = field(default_factory=dict)
-    variables: Mapping[str, str] = field(
-        default_factory=dict
-    )  # show a worker this device alone; see `showing`
+    # These show a worker this device alone; see `showing`.
+    variables: Mapping[str, str] = field(default_factory=dict)
     caveats: Mapping[str, str] = field(default_factory=dict)  # by format: why it may be slow
     sensor_lag_seconds: float = 0.0  # how far back its sensors average
     # By framework; one that is left out is unsupported. None: every framework knows it by its kind.
@@ -49,7 +47,7 @@ class Device:
         device = cls(**stored)
         if device.bindings is None:
             return device
-        return replace(device, bindings={name: Binding(**each) for name, each in stored["bindings"].items()})
+        return replace(device, bindings={name: Binding(**way) for name, way in stored["bindings"].items()})
 
     @property
     def on_host(self) -> bool:
@@ -70,7 +68,7 @@ def showing(devices: Iterable[Device]) -> dict[str, str]:
     for device in devices:
         for name, value in device.variables.items():
             values.setdefault(name, {})[value] = None
-    return {name: ",".join(each) for name, each in values.items()}
+    return {name: ",".join(distinct) for name, distinct in values.items()}
 
 
 @dataclass(frozen=True)
@@ -100,9 +98,20 @@ class Build:
     cuda: CudaBuild | None
 
 
+@dataclass(frozen=True)
+class Missing:
+    """A reading that cannot be had. It is stored as null with this reason, never as 0."""
+
+    reason: str
+
+
+Reading = float | str | Missing | None  # None: not this time, as for the first sample of a rate
+Readings = dict[str, Reading]
+
+
 class Sensors(Protocol):
     def read(self, pids: frozenset[int]) -> Readings:
-        """One sample. `pids` are the worker's processes."""
+        """One sample. `pids` are the worker and its descendants."""
 
     def close(self) -> None: ...
 

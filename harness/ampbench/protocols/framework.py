@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+from ampbench.errors import Unsupported
 from ampbench.protocols.auditable import AuditableTask
 from ampbench.protocols.device import CudaBuild, Device
 from ampbench.protocols.images import ImageSource, Pipeline
@@ -37,9 +38,8 @@ class Setting:
     autocast_rules: str = ""  # another kind of device, whose casts an audit should make; see `imitates`
     format_is_emulated: bool = False  # the CPU has no instructions for it
     remedy: Mapping[str, Any] = field(default_factory=dict)  # on trial in an audit; see `remedies`
-    holds_batches: bool = (
-        False  # it is timed on batches of one shape that stay on the device, as an engine is
-    )
+    # It is timed on batches of one shape that stay on the device, as an engine is.
+    holds_batches: bool = False
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,12 @@ class Framework:
 
 
 class Adapter(Protocol):
-    """Runs in the worker. Importing its module must leave the device alone."""
+    """Runs in the worker. Importing its module must leave the device alone.
+
+    A subclass starts with no flags and no meters, and refuses all that may be refused.
+    """
+
+    title: str = "This framework"
 
     def __init__(self, setting: Setting) -> None:
         """Open the device, and set the precision and the seed. May raise Unsupported."""
@@ -102,22 +107,29 @@ class Adapter(Protocol):
 
     def settings(self) -> Facts:
         """The flags and thread counts in force, as read back from the framework."""
+        return {}
 
-    def stepper(self, task: Task) -> Stepper: ...
+    def stepper(self, task: Task) -> Stepper:
+        raise Unsupported(f"{self.title} cannot run a Task.")
 
     def auditable(self, task: Task, mode: str) -> AuditableTask:
-        """The task, opened for audits. May raise Unsupported."""
+        """Opens the task for audits."""
+        raise Unsupported(f"{self.title} cannot run a Task.")
 
     def operator_tools(self) -> OperatorTools:
-        """For `doctor` and `explain`. May raise Unsupported."""
+        """`doctor` and `explain` use these."""
+        raise Unsupported(f"ampbench cannot time single operators in {self.title}.")
 
     def pipeline(self, source: ImageSource) -> Pipeline:
-        """For --data. May raise Unsupported."""
+        """--data reads its images through this."""
+        raise Unsupported(f"{self.title} has no data loader.")
 
     def reset_memory_peaks(self) -> None: ...
 
     def memory_peaks(self) -> dict[str, int]:
         """Whichever it can tell of `allocator_peak_bytes`, `allocator_pool_bytes`, `program_peak_bytes`."""
+        return {}
 
     @staticmethod
-    def is_out_of_memory(error: BaseException) -> bool: ...
+    def is_out_of_memory(error: BaseException) -> bool:
+        return any(text in str(error) for text in ("out of memory", "Failed to allocate", "bad_alloc"))

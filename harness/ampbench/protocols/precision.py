@@ -40,7 +40,7 @@ INT8 = Precision(
 )
 FP16_PURE = Precision("fp16-pure", "fp16", "weights held in fp16, with no autocast", False, trains=False)
 BF16_PURE = Precision("bf16-pure", "bf16", "weights held in bf16, with no autocast", False, trains=False)
-SERVING_PRECISIONS = {each.name: each for each in (FP16_PURE, BF16_PURE, INT8)}
+SERVING_PRECISIONS = {precision.name: precision for precision in (FP16_PURE, BF16_PURE, INT8)}
 
 FORMATS = {
     "fp32": Format(None, 24, 3.4028235e38, 2.0**-126),

@@ -1,14 +1,14 @@
 """Changes an object's attributes for a while."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial, wraps
 from typing import Any
 
 
 @contextmanager
 def replaced(owner: Any, /, **values: Any) -> Iterator[None]:
-    """Past an instance's `__setattr__`, with which a framework would track the values as parts of a model."""
+    """Goes round an instance's `__setattr__`, with which a framework would add the values to a model."""
     own = vars(owner)
     put, remove = (
         (partial(setattr, owner), partial(delattr, owner))
@@ -23,3 +23,22 @@ def replaced(owner: Any, /, **values: Any) -> Iterator[None]:
     finally:
         for name in values:
             put(name, before[name]) if name in before else remove(name)
+
+
+def intercepted(owner: Any, method: str, around: Callable[..., Any]) -> AbstractContextManager[None]:
+    """Sends the method's calls to `around`, which gets the method as its first argument."""
+    original = getattr(owner, method)
+
+    @wraps(original)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return around(original, *args, **kwargs)
+
+    return replaced(owner, **{method: call})
+
+
+@contextmanager
+def together(*contexts: AbstractContextManager[Any]) -> Iterator[None]:
+    with ExitStack() as stack:
+        for context in contexts:
+            stack.enter_context(context)
+        yield

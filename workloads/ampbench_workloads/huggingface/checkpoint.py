@@ -17,6 +17,7 @@ ADAPTER_HEADS = {
     "QUESTION_ANS": "AutoModelForQuestionAnswering",
     "FEATURE_EXTRACTION": "AutoModel",
 }
+HEAD_WEIGHTS = ("classifier.weight", "score.weight")
 
 
 class Checkpoint:
@@ -63,9 +64,7 @@ class Checkpoint:
     def load(self) -> Any:
         if self._adapter:
             weights = _peft().load_peft_weights(self.source, device="cpu")
-            heads = [
-                each for key, each in weights.items() if key.endswith(("classifier.weight", "score.weight"))
-            ]
+            heads = [weight for name, weight in weights.items() if name.endswith(HEAD_WEIGHTS)]
             if heads:
                 self.config.num_labels = len(heads[-1])
         # Many checkpoints are stored in 16 bits, and the baseline must not be.
@@ -79,12 +78,11 @@ class Checkpoint:
     def _kind(self) -> Any:
         task = getattr(self._adapter, "task_type", None)
         head = ADAPTER_HEADS.get(getattr(task, "value", task) or "")
-        known = [each for each in self.config.architectures or [] if hasattr(transformers, each)]
+        known = [name for name in self.config.architectures or [] if hasattr(transformers, name)]
         if known and not head:
             return getattr(transformers, known[0])
-        if not (
-            kind := getattr(transformers, head or "AutoModel")._model_mapping.get(type(self.config), None)
-        ):
+        kind = getattr(transformers, head or "AutoModel")._model_mapping.get(type(self.config), None)
+        if not kind:
             raise Unsupported(
                 f"transformers has no model class for {self.base}. Give it as file.py:function."
             )

@@ -29,7 +29,7 @@ def pictures(count: int, size: int = 256) -> list[NDArray[np.uint8]]:
 
 
 def sounds(count: int, rate: int, seconds: float) -> list[NDArray[np.float32]]:
-    """Random sounds with a voice's harmonics, which swell and fade at the pace of syllables."""
+    """Random sounds with a voice's harmonics, which swell and fade as syllables do."""
     generator = np.random.default_rng(0)
     time = np.arange(round(rate * seconds)) / rate
     made = []
@@ -38,7 +38,6 @@ def sounds(count: int, rate: int, seconds: float) -> list[NDArray[np.float32]]:
         phase = 2 * np.pi * np.cumsum(pitch) / rate
         voice = sum(generator.uniform(0.2, 1) * np.sin(order * phase) / order for order in range(1, 16))
         syllables = np.sin(np.pi * generator.uniform(3, 5) * time) ** 2
-        made.append(
-            (0.1 * voice * syllables + 0.003 * generator.standard_normal(len(time))).astype(np.float32)
-        )
+        hiss = 0.003 * generator.standard_normal(len(time))
+        made.append((0.1 * voice * syllables + hiss).astype(np.float32))
     return made

@@ -14,6 +14,7 @@ CPU_LENGTH, STANDARD_LENGTH = 16, 128
 TEXT_BATCHES = 8  # so that `tune` has unseen ones
 SOUND_SECONDS = 4.0
 FEWEST_CAPTIONS = 2  # with one, a contrastive loss is always 0
+LENGTH_LIMITS = ("max_position_embeddings", "max_target_positions")
 AUDIO = ("input_features", "input_values")
 Inputs = dict[str, Tensor]
 
@@ -23,7 +24,7 @@ def build(batch_size: int, name: str, length: int | None = None) -> Task:
     checkpoint = Checkpoint(name)
     maker = _BatchMaker(checkpoint, length)
     data = maker.batches(batch_size)
-    required = (key for key, each in checkpoint.parameters.items() if each.default is each.empty)
+    required = (key for key, taken in checkpoint.parameters.items() if taken.default is taken.empty)
     if missing := [key for key in required if key not in ("self", "args", "kwargs", *data[0][0])]:
         raise maker.refusal(f"needs {missing[0]}")
     model = checkpoint.load()
@@ -72,20 +73,16 @@ class _BatchMaker:
             inputs |= {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
         if "decoder_input_ids" in self._takes:
             start = getattr(self._config, "decoder_start_token_id", None) or 0
-            inputs["decoder_input_ids"] = torch.cat(
-                [torch.full_like(tokens[:, :1], start), tokens[:, :-1]], 1
-            )
+            first = torch.full_like(tokens[:, :1], start)
+            inputs["decoder_input_ids"] = torch.cat([first, tokens[:, :-1]], 1)
             return inputs, tokens
         return inputs, tokens.roll(-1, dims=1) if self._checkpoint.kind.can_generate() else tokens
 
     def _tokens(self, size: int, count: int) -> list[Tensor]:
         tokenizer = self._checkpoint.preprocessor(transformers.AutoTokenizer)
-        limits = [
-            getattr(self._text, key, None) for key in ("max_position_embeddings", "max_target_positions")
-        ]
-        longest = min(
-            filter(None, [*limits, tokenizer.model_max_length if tokenizer else None]), default=2**20
-        )
+        limits = [getattr(self._text, key, None) for key in LENGTH_LIMITS]
+        limits += [tokenizer.model_max_length] if tokenizer else []
+        longest = min(filter(None, limits), default=2**20)
         if (self._asked_length or 0) > longest:
             raise TaskError(f"--shape length must be at most {longest} for this model.")
         usual = STANDARD_LENGTH if torch.accelerator.is_available() else CPU_LENGTH
@@ -108,28 +105,25 @@ class _BatchMaker:
             self.notes.append(
                 "The model has no image processor, so its pictures were scaled to about -2 to 2."
             )
-            vision = getattr(self._config, "vision_config", None) or getattr(
-                self._config, "encoder", self._config
-            )
+            encoder = getattr(self._config, "encoder", self._config)
+            vision = getattr(self._config, "vision_config", None) or encoder
             side, channels = getattr(vision, "image_size", 224), getattr(vision, "num_channels", 3)
             drawn = torch.stack(list(map(torch.from_numpy, pictures(BATCHES * size)))).permute(0, 3, 1, 2)
-            pixels = torch.nn.functional.interpolate(
-                (drawn[:, torch.arange(channels) % 3] - 120.0) / 60, side
-            )
+            scaled = (drawn[:, torch.arange(channels) % 3] - 120.0) / 60
+            pixels = torch.nn.functional.interpolate(scaled, side)
         return [{"pixel_values": batch.contiguous()} for batch in pixels.split(size)]
 
     def _sounds(self, size: int) -> list[Inputs]:
         if not (extractor := self._checkpoint.preprocessor(transformers.AutoFeatureExtractor)):
             raise self.refusal("has no feature extractor, and so needs audio features")
         rate, key = extractor.sampling_rate, self._checkpoint.kind.main_input_name
-        features = extractor(
-            sounds(BATCHES * size, rate, SOUND_SECONDS), sampling_rate=rate, return_tensors="pt"
-        )
+        waves = sounds(BATCHES * size, rate, SOUND_SECONDS)
+        features = extractor(waves, sampling_rate=rate, return_tensors="pt")
         return [{key: batch} for batch in features[key].split(size)]
 
 
 def _cross_entropy(outputs: Any, targets: Tensor) -> Tensor:
-    """Over the last axis of the first output. Only language heads' and captions' targets are true ones."""
+    """The classes are the first output's last axis. Only language heads and captions get true targets."""
     scores = outputs[0].flatten(0, -2)
     if len(scores) != targets.numel():
         targets = targets[:, 0].repeat_interleave(len(scores) // len(targets))

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax.lax.linalg import lu, triangular_solve
 
-from ampbench_workloads.lu_solve.system import make_system
-from ampbench_workloads.refinement import SCALED_PEAK, Array, Solve, Solver
+from ampbench_workloads.lu_solve import make_system
+from ampbench_workloads.refinement import SCALED_PEAK, Array, Solve, Solver, System
 
 # TF32 is a setting for fp32 operands, which the harness has switched on.
 UPDATE_DTYPES = {"tf32": jnp.float32, "fp16": jnp.float16, "bf16": jnp.bfloat16}
@@ -13,13 +13,11 @@ MOST_BLOCKS = 64  # each is compiled on its own
 _solve_lower = partial(triangular_solve, left_side=True, lower=True, unit_diagonal=True)
 
 
-class JaxAlgebra:
-    def __init__(self, precision: str, block: int) -> None:
+class JaxSolver(Solver):
+    def __init__(self, system: System, batch_size: int, precision: str, block: int) -> None:
+        super().__init__(System(*map(jnp.asarray, system)), batch_size, precision)
         self._factorise = jax.jit(partial(_factorise, precision=precision, block=block))
         self._norm = jax.jit(lambda matrix: jnp.abs(matrix).sum(1).max())
-
-    def place(self, array: Array) -> Array:
-        return jnp.asarray(array)
 
     def factorise(self, matrix: Array) -> Solve:
         return partial(_solve, *self._factorise(matrix))
@@ -27,8 +25,8 @@ class JaxAlgebra:
     def norm(self, matrix: Array) -> float:
         return float(self._norm(matrix))
 
-    def wait(self, array: Array) -> None:
-        jax.block_until_ready(array)
+    def synchronise(self) -> None:
+        jax.block_until_ready(self.solution)
 
 
 def _factorise(matrix: Array, precision: str, block: int) -> tuple[Array, Array, Array]:
@@ -42,7 +40,7 @@ def _factorise(matrix: Array, precision: str, block: int) -> tuple[Array, Array,
 
 
 def _blocked_lu(matrix: Array, block: int, dtype: Array) -> tuple[Array, Array]:
-    """With partial pivoting. Panels stay in fp32."""
+    """It pivots partially. Panels stay in fp32."""
     size = len(matrix)
     order = jnp.arange(size)
     for first in range(0, size, block):
@@ -67,5 +65,4 @@ def _solve(transposed: Array, order: Array, scale: Array, vector: Array) -> Arra
 
 def build(batch_size: int, size: int, condition: float, block: int, precision: str, device: str) -> Solver:
     jax.config.update("jax_enable_x64", True)
-    algebra = JaxAlgebra(precision, max(block, -(-size // MOST_BLOCKS)))
-    return Solver(algebra, make_system(size, condition), batch_size, refines=precision != "fp64")
+    return JaxSolver(make_system(size, condition), batch_size, precision, max(block, -(-size // MOST_BLOCKS)))

@@ -1,20 +1,22 @@
+from functools import partial
+
 import torch
 from torch import Tensor
 from torch.linalg import lu_factor_ex, solve_triangular
 
-from ampbench_workloads.lu_solve.system import make_system
-from ampbench_workloads.refinement import SCALED_PEAK, Array, Solve, Solver
+from ampbench_workloads.lu_solve import make_system
+from ampbench_workloads.refinement import SCALED_PEAK, Array, Solve, Solver, System
 
 # TF32 is a setting for fp32 operands, which the harness has switched on.
 UPDATE_DTYPES = {"tf32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+_solve_lower = partial(solve_triangular, upper=False, unitriangular=True)
 
 
-class TorchAlgebra:
-    def __init__(self, precision: str, device: str, block: int) -> None:
-        self._precision, self._device, self._block = precision, torch.device(device), block
-
-    def place(self, array: Array) -> Tensor:
-        return torch.from_numpy(array).to(self._device)
+class TorchSolver(Solver):
+    def __init__(self, system: System, batch_size: int, precision: str, device: str, block: int) -> None:
+        self._device, self._block = torch.device(device), block
+        placed = System(*(torch.from_numpy(array).to(self._device) for array in system))
+        super().__init__(placed, batch_size, precision)
 
     def factorise(self, matrix: Tensor) -> Solve:
         if self._precision in UPDATE_DTYPES:
@@ -30,7 +32,7 @@ class TorchAlgebra:
         def solve(vector: Tensor) -> Array:
             size = vector.abs().max()
             column = (vector[order, None] / size).to(factors.dtype)
-            column = solve_triangular(factors, column, upper=False, unitriangular=True)
+            column = _solve_lower(factors, column)
             column = solve_triangular(factors, column, upper=True)
             return column[:, 0].double() * (size * scale)
 
@@ -40,12 +42,12 @@ class TorchAlgebra:
         # In slabs, since one temporary of the matrix's size costs more than the sums.
         return float(torch.stack([slab.abs().sum(1) for slab in matrix.split(64, dim=1)]).sum(0).max())
 
-    def wait(self, array: Array) -> None:
+    def synchronise(self) -> None:
         torch.get_device_module(self._device).synchronize()
 
 
 def blocked_lu(matrix: Tensor, block: int, dtype: torch.dtype) -> Tensor:
-    """In place, with partial pivoting. Panels stay in fp32. Returns the rows' new order."""
+    """Factorises in place, with partial pivoting. Panels stay in fp32. Returns the rows' new order."""
     size = len(matrix)
     order = torch.arange(size, device=matrix.device)
     for first in range(0, size, block):
@@ -56,9 +58,7 @@ def blocked_lu(matrix: Tensor, block: int, dtype: torch.dtype) -> Tensor:
         matrix[moved], order[moved] = matrix[sources[moved - first]], order[sources[moved - first]]
         matrix[first:, first:last] = panel
         if last < size:
-            upper = solve_triangular(
-                panel[: last - first], matrix[first:last, last:], upper=False, unitriangular=True
-            )
+            upper = _solve_lower(panel[: last - first], matrix[first:last, last:])
             matrix[first:last, last:] = upper
             matrix[last:, last:] -= _product(upper.T.to(dtype), panel[last - first :].T.to(dtype)).T
     return order
@@ -80,5 +80,4 @@ def _row_order(pivots: Tensor, rows: int) -> Tensor:
 
 
 def build(batch_size: int, size: int, condition: float, block: int, precision: str, device: str) -> Solver:
-    algebra = TorchAlgebra(precision, device, block)
-    return Solver(algebra, make_system(size, condition), batch_size, refines=precision != "fp64")
+    return TorchSolver(make_system(size, condition), batch_size, precision, device, block)

@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import optax
 from flax import linen as nn
@@ -5,6 +7,9 @@ from flax import linen as nn
 from ampbench import Task
 from ampbench_workloads import resnet
 from ampbench_workloads.synthetic import image_batches
+
+HE = nn.initializers.variance_scaling(2.0, "fan_out", "normal")
+Conv = partial(nn.Conv, use_bias=False, kernel_init=HE)
 
 
 class ConvNorm(nn.Module):
@@ -14,13 +19,9 @@ class ConvNorm(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
         _, outputs, kernel, stride = self.spec
-        he = nn.initializers.variance_scaling(2.0, "fan_out", "normal")
-        x = nn.Conv(
-            outputs, (kernel, kernel), stride, kernel // 2, use_bias=False, kernel_init=he, name="conv"
-        )(x)
-        return nn.BatchNorm(
-            not train, momentum=0.9, scale_init=nn.initializers.constant(self.scale), name="bn"
-        )(x)
+        x = Conv(outputs, (kernel, kernel), stride, kernel // 2, name="conv")(x)
+        scale = nn.initializers.constant(self.scale)
+        return nn.BatchNorm(not train, momentum=0.9, scale_init=scale, name="bn")(x)
 
 
 class Residual(nn.Module):

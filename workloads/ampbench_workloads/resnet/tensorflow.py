@@ -9,22 +9,16 @@ from ampbench_workloads.synthetic import image_batches
 
 
 def conv_norm(x: Any, spec: resnet.Conv, name: str, scale: str = "ones") -> Any:
+    _, outputs, kernel, stride = spec
     padding = "same"
-    if spec.stride > 1 and spec.kernel > 1:  # "same" would pad the two sides differently
-        x, padding = layers.ZeroPadding2D(spec.kernel // 2, name=f"{name}.pad")(x), "valid"
+    if stride > 1 and kernel > 1:  # "same" would pad the two sides differently
+        x, padding = layers.ZeroPadding2D(kernel // 2, name=f"{name}.pad")(x), "valid"
     he = keras.initializers.VarianceScaling(2.0, "fan_out", "untruncated_normal")
     conv = layers.Conv2D(
-        spec.outputs,
-        spec.kernel,
-        spec.stride,
-        padding,
-        use_bias=False,
-        kernel_initializer=he,
-        name=f"{name}.conv",
+        outputs, kernel, stride, padding, use_bias=False, kernel_initializer=he, name=f"{name}.conv"
     )
-    return layers.BatchNormalization(momentum=0.9, epsilon=1e-5, gamma_initializer=scale, name=f"{name}.bn")(
-        conv(x)
-    )
+    norm = layers.BatchNormalization(momentum=0.9, epsilon=1e-5, gamma_initializer=scale, name=f"{name}.bn")
+    return norm(conv(x))
 
 
 def residual(x: Any, spec: resnet.Block) -> Any:
@@ -46,6 +40,5 @@ def build(batch_size: int, depth: int, image_size: int, classes: int) -> Task:
         x = residual(x, block)
     logits = layers.Dense(classes, name="head")(layers.GlobalAveragePooling2D(name="pool")(x))
     data = image_batches(batch_size, image_size, classes, channels_last=True)
-    return Task(
-        keras.Model(images, logits), data, keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    )
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    return Task(keras.Model(images, logits), data, loss)

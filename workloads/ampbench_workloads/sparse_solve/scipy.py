@@ -14,21 +14,18 @@ from ampbench_workloads.sparse_solve import GRID, matrix_market
 
 WIND = 0.3  # which makes the built-in matrix unsymmetric, as a problem for LU should be
 INDEX_BYTES = 4
+# SuperLU's ordering for symmetric patterns has less than half the fill of its default.
+SYMMETRIC = {"permc_spec": "MMD_AT_PLUS_A", "options": {"SymmetricMode": True}}
 
 
-class SuperLu:
-    def __init__(self, precision: str, matrix: Any) -> None:
+class SparseSolver(Solver):
+    def __init__(self, system: System, batch_size: int, precision: str, factor_only: bool) -> None:
+        super().__init__(system, batch_size, precision)
         self._dtype = np.dtype(np.float64 if precision == "fp64" else np.float32)
-        pattern = matrix != 0
-        is_symmetric = not (pattern != pattern.T).nnz and matrix.diagonal().all()
-        # SuperLU's ordering for such patterns has less than half the fill of its default.
-        self._how = (
-            {"permc_spec": "MMD_AT_PLUS_A", "options": {"SymmetricMode": True}} if is_symmetric else {}
-        )
-        self.factor_bytes = 0
-
-    def place(self, array: Array) -> Array:
-        return array
+        pattern = system.matrix != 0
+        is_symmetric = not (pattern != pattern.T).nnz and system.matrix.diagonal().all()
+        self._how = SYMMETRIC if is_symmetric else {}
+        self._factor_only, self._factor_bytes = factor_only, 0
 
     def factorise(self, matrix: Any) -> Solve:
         """Rows are scaled to about 1, in both precisions, so that the matrix fits fp32's range."""
@@ -41,7 +38,7 @@ class SuperLu:
             if self._dtype == np.float64:
                 raise TaskError("The matrix is singular.") from None
             return lambda vector: np.zeros_like(vector)  # with which the refinement fails, and says so
-        self.factor_bytes = factors.nnz * (self._dtype.itemsize + INDEX_BYTES)
+        self._factor_bytes = factors.nnz * (self._dtype.itemsize + INDEX_BYTES)
 
         def solve(vector: Array) -> Array:
             size = abs(rows * vector).max() or 1.0
@@ -52,31 +49,21 @@ class SuperLu:
     def norm(self, matrix: Any) -> float:
         return float(abs(matrix).sum(axis=1).max())
 
-    def wait(self, array: Array) -> None:
+    def synchronise(self) -> None:
         """Nothing is queued."""
-
-
-class SparseSolver(Solver):
-    def __init__(self, system: System, batch_size: int, precision: str, factor_only: bool) -> None:
-        self._superlu, self._system, self._factor_only = (
-            SuperLu(precision, system.matrix),
-            system,
-            factor_only,
-        )
-        super().__init__(self._superlu, system, batch_size, refines=precision != "fp64")
 
     def step(self) -> int:
         """With `factor_only`, the first step still solves, so that the factors are checked."""
         if not self._factor_only or self.solution is None:
             return super().step()
-        self._superlu.factorise(self._system.matrix)
+        self.factorise(self._matrix)
         return 1
 
     def check(self) -> Health:
-        health = replace(super().check(), input_shape=self._system.matrix.shape)
+        health = replace(super().check(), input_shape=self._matrix.shape)
         if not health.measures:
             return health
-        return replace(health, measures={**health.measures, "factor_bytes": self._superlu.factor_bytes})
+        return replace(health, measures={**health.measures, "factor_bytes": self._factor_bytes})
 
 
 def convection_diffusion(grid: int) -> Any:

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ampbench import Size, Workload
+from ampbench import Size, Task, Workload
 from ampbench.protocols.workload import ShapeValue
 from ampbench_workloads import in_every_framework
-from ampbench_workloads.synthetic import Batches, image_batches, token_batches
+from ampbench_workloads.synthetic import image_batches, token_batches
 
 HEAD_WIDTH = 64
 PATCH = 16
@@ -46,16 +46,23 @@ class Spec:
     def positions(self) -> int:
         return POSITIONS.get(self.kind, self.tokens)
 
-    def count_tokens(self, batch: tuple[Any, Any]) -> int:
-        """Of text. An image's patches are not counted."""
-        return len(batch[0]) * self.length
+    def residuals(self, x: Any, *parts: tuple[Any, Any]) -> Any:
+        """Runs a block, whose parts are each a norm and a function."""
+        for norm, function in parts:
+            x = norm(x + function(x)) if self.kind == "bert" else x + function(norm(x))
+        return x
 
-    def batches(self, batch_size: int, channels_last: bool = False) -> Batches:
+    def task(self, model: Any, batch_size: int, loss: Any, adam: Any, channels_last: bool = False) -> Task:
         if self.kind == "vit":
-            return image_batches(batch_size, self.image_size, self.classes, channels_last)
-        return token_batches(
-            batch_size, self.length, self.vocabulary, None if self.kind == "gpt" else self.classes
-        )
+            data = image_batches(batch_size, self.image_size, self.classes, channels_last)
+        else:
+            classes = None if self.kind == "gpt" else self.classes
+            data = token_batches(batch_size, self.length, self.vocabulary, classes)
+        return Task(model, data, loss, adam, tokens=self._count_tokens)
+
+    def _count_tokens(self, batch: tuple[Any, Any]) -> int:
+        """An image's patches are not counted."""
+        return len(batch[0]) * self.length
 
 
 def _transformer(summary: str, kind: str, standard: Size, small: Size) -> Workload:

@@ -28,19 +28,14 @@ class Block(nn.Module):
             return jnp.einsum("bhqk,bkhd->bqhd", weights.astype(value.dtype), value)
 
         def feed_forward(x: jax.Array) -> jax.Array:
-            return Dense(spec.width, name="contract")(
-                nn.gelu(Dense(4 * spec.width, name="expand")(x), approximate=gpt)
-            )
+            expanded = Dense(4 * spec.width, name="expand")(x)
+            return Dense(spec.width, name="contract")(nn.gelu(expanded, approximate=gpt))
 
         attention = nn.MultiHeadDotProductAttention(
             spec.heads, kernel_init=NORMAL, attention_fn=attend, name="attention"
         )
         norm1, norm2 = (nn.LayerNorm(spec.epsilon, name=name) for name in ("norm1", "norm2"))
-        if spec.kind == "bert":
-            x = norm1(x + attention(x))
-            return norm2(x + feed_forward(x))
-        x = x + attention(norm1(x))
-        return x + feed_forward(norm2(x))
+        return spec.residuals(x, (norm1, attention), (norm2, feed_forward))
 
 
 class Transformer(nn.Module):
@@ -75,11 +70,5 @@ class Transformer(nn.Module):
 def build(batch_size: int, **shape: Any) -> Task:
     spec = Spec(**shape)
     adam = optax.adam(transformer.LEARNING_RATE, eps=transformer.ADAM_EPSILON)
-    data = spec.batches(batch_size, channels_last=True)
-    return Task(
-        Transformer(spec),
-        data,
-        optax.softmax_cross_entropy_with_integer_labels,
-        adam,
-        tokens=spec.count_tokens,
-    )
+    loss = optax.softmax_cross_entropy_with_integer_labels
+    return spec.task(Transformer(spec), batch_size, loss, adam, channels_last=True)

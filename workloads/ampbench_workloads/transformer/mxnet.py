@@ -1,6 +1,7 @@
 """Runs as (length, batch, width), which MXNet's fused attention operators take."""
 
 import math
+from functools import partial
 from typing import Any
 
 import mxnet as mx
@@ -16,6 +17,10 @@ MASKED = -1e4  # fits fp16, and its exponential is 0 in fp32
 
 def dense(inputs: int, outputs: int, activation: str | None = None) -> Any:
     return nn.Dense(outputs, activation, flatten=False, in_units=inputs)
+
+
+def layer_norm(spec: Spec) -> Any:
+    return nn.LayerNorm(epsilon=spec.epsilon, in_channels=spec.width)
 
 
 class Attention(HybridBlock):
@@ -38,24 +43,19 @@ class Attention(HybridBlock):
 class Block(HybridBlock):
     def __init__(self, spec: Spec) -> None:
         super().__init__()
-        self.kind = spec.kind
+        self.spec = spec
         self.attention = Attention(spec)
-        self.norm1, self.norm2 = (
-            nn.LayerNorm(epsilon=spec.epsilon, in_channels=spec.width) for _ in range(2)
-        )
+        self.norm1, self.norm2 = layer_norm(spec), layer_norm(spec)
         self.expand = dense(spec.width, 4 * spec.width)
         self.contract = dense(4 * spec.width, spec.width)
 
     def hybrid_forward(self, ops: Any, x: Any) -> Any:
-        if self.kind == "bert":
-            x = self.norm1(x + self.attention(x))
-            return self.norm2(x + self._feed_forward(ops, x))
-        x = x + self.attention(self.norm1(x))
-        return x + self._feed_forward(ops, self.norm2(x))
+        feed_forward = partial(self._feed_forward, ops)
+        return self.spec.residuals(x, (self.norm1, self.attention), (self.norm2, feed_forward))
 
     def _feed_forward(self, ops: Any, x: Any) -> Any:
         x = self.expand(x)
-        if self.kind != "gpt":
+        if self.spec.kind != "gpt":
             return self.contract(ops.LeakyReLU(x, act_type="gelu"))
         # MXNet has only the exact GELU, and GPT-2 uses this approximation.
         return self.contract(0.5 * x * (1 + ops.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))))
@@ -75,7 +75,7 @@ class Transformer(HybridBlock):
         else:
             self.tokens = table(spec.vocabulary, "tokens")
         self.positions = table(spec.positions, "positions")
-        self.norm = nn.LayerNorm(epsilon=spec.epsilon, in_channels=spec.width)
+        self.norm = layer_norm(spec)
         self.blocks = nn.HybridSequential()
         self.blocks.add(*(Block(spec) for _ in range(spec.layers)))
         if spec.kind == "bert":
@@ -114,6 +114,4 @@ def build(batch_size: int, **shape: Any) -> Task:
     model = Transformer(spec)
     model.initialize(mx.init.Normal(transformer.INITIAL_DEVIATION))
     adam = mx.optimizer.Adam(transformer.LEARNING_RATE, epsilon=transformer.ADAM_EPSILON)
-    return Task(
-        model, spec.batches(batch_size), loss.SoftmaxCrossEntropyLoss(), adam, tokens=spec.count_tokens
-    )
+    return spec.task(model, batch_size, loss.SoftmaxCrossEntropyLoss(), adam)

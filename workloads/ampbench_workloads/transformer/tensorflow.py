@@ -16,7 +16,7 @@ def normal() -> Any:
 class Block(keras.Layer):
     def __init__(self, spec: Spec, name: str) -> None:
         super().__init__(name=name)
-        self.kind = spec.kind
+        self.spec = spec
         self.attention = layers.MultiHeadAttention(
             spec.heads, HEAD_WIDTH, kernel_initializer=normal(), name="attention"
         )
@@ -26,15 +26,13 @@ class Block(keras.Layer):
         self.contract = layers.Dense(spec.width, kernel_initializer=normal(), name="contract")
 
     def call(self, x: Any) -> Any:
-        if self.kind == "bert":
-            x = self.norm1(x + self.attention(x, x))
-            return self.norm2(x + self._feed_forward(x))
-        normed = self.norm1(x)
-        x = x + self.attention(normed, normed, use_causal_mask=self.kind == "gpt")
-        return x + self._feed_forward(self.norm2(x))
+        return self.spec.residuals(x, (self.norm1, self._attend), (self.norm2, self._feed_forward))
+
+    def _attend(self, x: Any) -> Any:
+        return self.attention(x, x, use_causal_mask=self.spec.kind == "gpt")
 
     def _feed_forward(self, x: Any) -> Any:
-        return self.contract(ops.gelu(self.expand(x), approximate=self.kind == "gpt"))
+        return self.contract(ops.gelu(self.expand(x), approximate=self.spec.kind == "gpt"))
 
 
 class Transformer(keras.Model):
@@ -84,13 +82,8 @@ class Transformer(keras.Model):
 
 def build(batch_size: int, **shape: Any) -> Task:
     spec = Spec(**shape)
-    model, data = Transformer(spec), spec.batches(batch_size, channels_last=True)
-    model(data[0][0][:1])  # makes the weights
     adam = keras.optimizers.Adam(transformer.LEARNING_RATE, epsilon=transformer.ADAM_EPSILON)
-    return Task(
-        model,
-        data,
-        keras.losses.SparseCategoricalCrossentropy(from_logits=True),
-        adam,
-        tokens=spec.count_tokens,
-    )
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    task = spec.task(Transformer(spec), batch_size, loss, adam, channels_last=True)
+    task.model(next(iter(task.data))[0][:1])  # makes the weights
+    return task

@@ -25,7 +25,7 @@ class Attention(nn.Module):
 class Block(nn.Module):
     def __init__(self, spec: Spec) -> None:
         super().__init__()
-        self.norm_after = spec.kind == "bert"
+        self.spec = spec
         self.attention = Attention(spec)
         self.norm1, self.norm2 = (nn.LayerNorm(spec.width, spec.epsilon) for _ in range(2))
         self.expand = nn.Linear(spec.width, 4 * spec.width)
@@ -33,11 +33,10 @@ class Block(nn.Module):
         self.contract = nn.Linear(4 * spec.width, spec.width)
 
     def forward(self, x: Tensor) -> Any:
-        if self.norm_after:
-            x = self.norm1(x + self.attention(x))
-            return self.norm2(x + self.contract(self.gelu(self.expand(x))))
-        x = x + self.attention(self.norm1(x))
-        return x + self.contract(self.gelu(self.expand(self.norm2(x))))
+        return self.spec.residuals(x, (self.norm1, self.attention), (self.norm2, self._feed_forward))
+
+    def _feed_forward(self, x: Tensor) -> Any:
+        return self.contract(self.gelu(self.expand(x)))
 
 
 class Transformer(nn.Module):
@@ -85,4 +84,4 @@ def build(batch_size: int, **shape: Any) -> Task:
     spec = Spec(**shape)
     model = Transformer(spec)
     adam = torch.optim.Adam(model.parameters(), transformer.LEARNING_RATE, eps=transformer.ADAM_EPSILON)
-    return Task(model, spec.batches(batch_size), cross_entropy, adam, tokens=spec.count_tokens)
+    return spec.task(model, batch_size, cross_entropy, adam)

@@ -108,7 +108,7 @@ def _anything(*args: Any, **kwargs: Any) -> None: ...
 
 
 def _is_for_a_detector(images: Any, targets: Any) -> bool:
-    """As torchvision has it: an image and a dict of targets for each sample."""
+    """torchvision's detectors take an image and a dict of targets for each sample."""
     if not isinstance(images, (tuple, list)) or not isinstance(targets, (tuple, list)):
         return False
-    return len(images) == len(targets) and all(isinstance(each, Mapping) for each in targets)
+    return len(images) == len(targets) and all(isinstance(target, Mapping) for target in targets)

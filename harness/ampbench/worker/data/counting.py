@@ -42,8 +42,7 @@ class SampleCounter:
         if len(inputs) == 1 and _is_a_record(inputs[0]):
             by_item = {("items",): Count(len(inputs[0]), ())} if _are_alike(inputs[0]) else {}
             inputs, targets = list(inputs[0][:1]), inputs[0][1:]
-            groups = [self._counts(each, ("targets", n)) for n, each in enumerate(targets)]
-            of_targets = {place: count for group in groups for place, count in group.items()}
+            of_targets = self._counts(dict(enumerate(targets)), ("targets",))
         else:
             of_targets = self._counts(targets, ("targets",))
         of_inputs = self._counts(dict(enumerate(inputs)), ())
@@ -61,7 +60,7 @@ class SampleCounter:
             return {place: Count(shape.pop(axis), tuple(shape))} if len(shape) > axis else {}
         if not _are_alike(value):
             groups = (self._counts(item, (*place, key)) for key, item in (members(value) or {}).items())
-            return {each: count for group in groups for each, count in group.items()}
+            return {inner: count for group in groups for inner, count in group.items()}
         found = {(*place, "items"): Count(len(value), tuple(map(int, getattr(value[0], "shape", ()))))}
         if is_array(value[0]) and len({tuple(item.shape[:1]) for item in value}) == 1:
             found |= self._counts(value[0], (*place, "rows"))
@@ -93,7 +92,7 @@ class SampleCounter:
 
 
 def count_tokens(task: Task, batch: Any) -> int:
-    """Of text, without its padding. 0 for any other batch."""
+    """Counts text without its padding. Any other batch has 0."""
     if task.tokens:
         return _called(task.tokens, batch, "tokens", least=0)
     inputs = batch[0] if type(batch) in (tuple, list) and batch else batch
@@ -133,7 +132,7 @@ def _are_alike(value: Any) -> bool:
 
 
 def _is_a_record(value: Any) -> bool:
-    """Such as (inputs, targets), which a step takes whole."""
+    """A record is a batch such as (inputs, targets), which a step takes whole."""
     if type(value) not in (tuple, list) or len(value) < 2:
         return False
     if not _are_alike(value):

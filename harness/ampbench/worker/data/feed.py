@@ -90,8 +90,8 @@ class Feed:
 
     def hold(self) -> None:
         """From now on it gives only a few batches of the first one's shapes, which stay on the device."""
-        batches = self.take()
-        self._listed = [each for each in batches if shapes_of(each) == shapes_of(batches[0])][:HELD_BATCHES]
+        taken = self.take()
+        self._listed = [batch for batch in taken if shapes_of(batch) == shapes_of(taken[0])][:HELD_BATCHES]
         self._batches, self.prepared = itertools.cycle(self._listed), Prepared()
 
     @contextmanager

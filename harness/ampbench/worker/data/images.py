@@ -2,7 +2,7 @@
 
 import json
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,8 @@ from ampbench.protocols.framework import Adapter
 from ampbench.protocols.images import PIXEL_DEVIATION, PIXEL_MEAN, SMALLEST_CROP, ImageSource, Pipeline
 from ampbench.protocols.task import Task
 from ampbench.worker.data.feed import Loading
+
+CHANNELS_FIRST, CHANNELS_LAST = (2, 0, 1), (0, 1, 2)
 
 
 class NamingLoader:
@@ -43,6 +45,21 @@ class NamingLoader:
                 raise TaskError(f"--data: {path} cannot be read as an image: {cause}") from None
 
 
+class Images:
+    """A dataset for any framework's loader. `crop` gives a random square of a file, as HWC at a size."""
+
+    def __init__(self, source: ImageSource, crop: Callable[[str, int], Array], axes: tuple[int, ...]) -> None:
+        # Arrays, since forked workers would copy a list of a million strings by counting its references.
+        self._paths = np.array([path.encode(errors="surrogateescape") for path in source.paths])
+        self.labels = np.array(source.labels)
+        self._size, self._crop, self._axes = source.image_size, crop, axes
+
+    def __getitem__(self, index: int) -> tuple[Array, Array]:
+        square = self._crop(self._paths[index].decode(errors="surrogateescape"), self._size)
+        pixels = np.asarray(square, np.float32)[:, :: random.choice((1, -1))]
+        return ((pixels - PIXEL_MEAN) / PIXEL_DEVIATION).transpose(self._axes), self.labels[index]
+
+
 def with_images(task: Task, adapter: Adapter, listing: str, workers: int, prefetch: int) -> Task:
     """The batch and image sizes are those of the random batches that the images replace."""
     shape = next(iter(task.data))[0].shape
@@ -54,22 +71,17 @@ def with_images(task: Task, adapter: Adapter, listing: str, workers: int, prefet
 
 
 def random_square(width: int, height: int) -> tuple[int, int, int]:
-    """Its left, top and side."""
+    """Gives its left, top and side."""
     side = max(1, round(min(width, height) * random.uniform(SMALLEST_CROP, 1)))
     return random.randint(0, width - side), random.randint(0, height - side), side
 
 
-def augmented(path: str, size: int) -> Array:
-    """One image through Pillow, as float32 HWC."""
+def pillow_crop(path: str, size: int) -> Any:
     from PIL import Image
 
     with Image.open(path) as opened:
-        # Converting 16 bits would clip the image to white.
-        deep = opened.mode.startswith("I;16")
-        image = (Image.fromarray((np.asarray(opened) >> 8).astype(np.uint8)) if deep else opened).convert(
-            "RGB"
-        )
+        deep = opened.mode.startswith("I;16")  # converting 16 bits would clip the image to white
+        shallow = Image.fromarray((np.asarray(opened) >> 8).astype(np.uint8)) if deep else opened
+        image = shallow.convert("RGB")
     left, top, side = random_square(*image.size)
-    image = image.resize((size, size), Image.Resampling.BILINEAR, (left, top, left + side, top + side))
-    pixels = np.asarray(image, np.float32)[:, :: random.choice((1, -1))]
-    return (pixels - PIXEL_MEAN) / PIXEL_DEVIATION
+    return image.resize((size, size), Image.Resampling.BILINEAR, (left, top, left + side, top + side))

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import fields, is_dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -11,7 +11,7 @@ from ampbench.protocols.auditable import Batch
 
 
 def is_array(value: Any) -> bool:
-    """Of numbers. numpy's arrays of text and of objects are not."""
+    """Only arrays of numbers count, and not numpy's arrays of text or of objects."""
     return hasattr(value, "shape") and getattr(getattr(value, "dtype", None), "kind", "f") not in "OSU"
 
 
@@ -59,17 +59,11 @@ def converted(function: Callable[[Any], Any], batch: Batch) -> Batch:
 
 
 def arrays_in(value: Any) -> list[Any]:
-    return list(_arrays(value))
-
-
-def _arrays(value: Any) -> Iterator[Any]:
     if is_array(value):
-        yield value
-    else:
-        for item in (members(value) or {}).values():
-            yield from _arrays(item)
+        return [value]
+    return [array for item in (members(value) or {}).values() for array in arrays_in(item)]
 
 
 def outputs_are_finite(outputs: Any, read: Callable[[Any], Any]) -> bool:
-    """Judged by each one's maximum, which shows NaN and +inf and passes a mask's -inf."""
+    """Each is judged by its maximum, which shows NaN and +inf and passes a mask's -inf."""
     return all(math.isfinite(read(output).max()) for output in arrays_in(outputs) if math.prod(output.shape))

@@ -42,9 +42,7 @@ def fetch(cache: Path, key: str, make: Callable[[Path], None], into: Path) -> bo
     make(into)
     with suppress(OSError):
         cache.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(
-            prefix=".", dir=cache
-        ) as draft:  # so that no entry is ever half there
+        with tempfile.TemporaryDirectory(prefix=".", dir=cache) as draft:  # no entry is ever half there
             Path(shutil.copytree(into, Path(draft, key))).rename(entry)
         _evict(cache)
     return False
@@ -52,7 +50,7 @@ def fetch(cache: Path, key: str, make: Callable[[Path], None], into: Path) -> bo
 
 def _evict(cache: Path) -> None:
     total = 0
-    for entry in sorted(cache.glob("[!.]*"), key=lambda each: each.stat().st_mtime, reverse=True):
+    for entry in sorted(cache.glob("[!.]*"), key=lambda entry: entry.stat().st_mtime, reverse=True):
         total += sum(path.stat().st_size for path in entry.iterdir())
         if total > MOST_BYTES:
             with tempfile.TemporaryDirectory(prefix=".", dir=cache) as doomed:

@@ -28,7 +28,9 @@ from ampbench.worker.session import Session
 
 def survey_model(session: Session) -> Arrival:
     adapter, built = session.adapter, session.builder.build(session.builder.batch_size)
-    return adapter.arrival(built) if isinstance(adapter, Exporter) and isinstance(built, Task) else Arrival()
+    if isinstance(adapter, Exporter) and isinstance(built, Task):
+        return adapter.precision_of(built)
+    return Arrival()
 
 
 def missing_modules(session: Session, names: list[str]) -> list[str]:
@@ -44,26 +46,24 @@ class Export:
         self.example = self.auditable.next_batch()
         parts = split_batches(self.auditable, self.example, session.builder)
         self.calibration, judged = (
-            [each for each in part if shapes_of(each) == shapes_of(self.example)] for part in parts
+            [batch for batch in part if shapes_of(batch) == shapes_of(self.example)] for part in parts
         )
         self.judged, self.overlaps = judged or self.calibration, parts.overlaps or not judged
         self.left_out = sum(map(len, parts)) - len(self.calibration) - len(judged)
         self.input_names = [f"input_{number}" for number in range(len(arrays_in(self.example[:2])))]
 
     def flattened(self, batch: Batch) -> Batch:
-        inputs = dict(
-            zip(self.input_names, (np.array(each, order="C") for each in arrays_in(batch[:2])), strict=True)
-        )
-        return batch._replace(
-            args=(), kwargs=inputs, targets=arrays_in(targets_of(self.task, batch, labels_only=True))
-        )
+        arrays = (np.array(array, order="C") for array in arrays_in(batch[:2]))
+        targets = arrays_in(targets_of(self.task, batch, labels_only=True))
+        inputs = dict(zip(self.input_names, arrays, strict=True))
+        return batch._replace(args=(), kwargs=inputs, targets=targets)
 
     def outputs(self, batch: Batch) -> Any:
         assert isinstance(self.auditable, Assessable)
         return self.auditable.assess(converted(self.auditable.place, batch)).outputs
 
     def metric(self, outputs: list[Any]) -> float | None:
-        """Of the model's outputs for each judged batch."""
+        """`outputs` are the model's for each judged batch."""
         batches = (converted(self.auditable.place, batch) for batch in self.judged)
         return fmean(metric_of(self.task, *pair) or 0.0 for pair in zip(outputs, batches, strict=True))
 

@@ -7,48 +7,47 @@ from typing import Any
 
 import onnx
 
-from ampbench.protocols.auditable import Operator
+from ampbench.protocols.auditable import Operator, einsum_macs
 from ampbench.protocols.recipe import WHOLE_MODEL
+from ampbench.worker.engines.protocols import Inputs
 
 Shape = Sequence[int]
 LARGEST_SINGLE_FILE = 2**30  # protobuf stops at 2 GiB
-PRODUCTS = (
-    "Conv",
-    "MatMul",
-    "Gemm",
-    "Attention",
-    "LSTM",
-    "GRU",
-    "RNN",
-    "Einsum",
-)  # or a fused form's name has one
+# A fused operator has one of these in its name.
+PRODUCTS = ("Conv", "MatMul", "Gemm", "Attention", "LSTM", "GRU", "RNN", "Einsum")
 
 
 def read_structure(path: Path) -> Any:
-    """Without weights that are in another file."""
+    """Weights that are in another file are left out."""
     return onnx.load(path, load_external_data=False)
 
 
 def save(model: Any, path: Path) -> None:
-    is_large = weight_bytes(model) > LARGEST_SINGLE_FILE
-    onnx.save(model, path, save_as_external_data=is_large, location=f"{path.name}.data")
+    onnx.save(model, path, save_as_external_data=is_large(model), location=f"{path.name}.data")
+
+
+def is_large(model: Any) -> bool:
+    return weight_bytes(model) > LARGEST_SINGLE_FILE
 
 
 def weight_bytes(model: Any) -> int:
-    weights = model.graph.initializer
-    return sum(
-        math.prod(each.dims) * onnx.helper.tensor_dtype_to_np_dtype(each.data_type).itemsize
-        for each in weights
-    )
+    weights, dtype_of = model.graph.initializer, onnx.helper.tensor_dtype_to_np_dtype
+    return sum(math.prod(weight.dims) * dtype_of(weight.data_type).itemsize for weight in weights)
+
+
+def inputs_taken(graph: Path, batches: list[Inputs]) -> list[Inputs]:
+    """An exporter drops the inputs that a model does not use."""
+    names = {value.name for value in read_structure(graph).graph.input}
+    return [{name: array for name, array in inputs.items() if name in names} for inputs in batches]
 
 
 def shapes_in(model: Any) -> dict[str, Shape]:
-    """Of every tensor whose shape the graph states in full."""
+    """Gives every shape that the graph states in full."""
     graph, shapes = model.graph, dict[str, Shape]()
     for value in (*graph.input, *graph.value_info, *graph.output):
-        if all(dims := [each.dim_value for each in value.type.tensor_type.shape.dim]) and dims:
+        if all(dims := [dim.dim_value for dim in value.type.tensor_type.shape.dim]) and dims:
             shapes[value.name] = dims
-    return shapes | {each.name: list(each.dims) for each in graph.initializer}
+    return shapes | {weight.name: list(weight.dims) for weight in graph.initializer}
 
 
 def is_product(node: Any) -> bool:
@@ -69,29 +68,20 @@ def stated_macs(path: Path) -> list[tuple[Any, int]]:
 def macs_of(node: Any, inputs: list[Shape], output: Shape) -> int:
     """`inputs` are the shapes that are known, with the data's first."""
     kind, data = node.op_type, inputs[0]
-    weights = [each for each in inputs[1:] if len(each) > 1]
+    weights = [shape for shape in inputs[1:] if len(shape) > 1]
     if "Conv" in kind:
-        return (
-            math.prod(data if "Transpose" in kind else output) * math.prod(weights[0][1:]) if weights else 0
-        )
+        positions = math.prod(data if "Transpose" in kind else output)
+        return positions * math.prod(weights[0][1:]) if weights else 0
     if "MatMul" in kind or "Gemm" in kind:
-        is_transposed = any(each.name == "transA" and each.i for each in node.attribute)
+        is_transposed = any(attribute.name == "transA" and attribute.i for attribute in node.attribute)
         return math.prod(output) * data[-2 if is_transposed else -1]
     if "Attention" in kind and weights and len(weights[0]) == 2:  # with its projections
         return math.prod(data) * weights[0][1] + 2 * math.prod(output) * data[-2]
     if "Attention" in kind:
         return 2 * math.prod(output) * (weights[0] if weights else data)[-2]
     if kind == "Einsum":
-        terms = (
-            next(each.s for each in node.attribute).decode().replace(" ", "").partition("->")[0].split(",")
-        )
-        sizes = {
-            letter: size
-            for term, shape in zip(terms, inputs, strict=False)
-            for letter, size in zip(term, shape, strict=False)
-        }
-        return math.prod(sizes.values()) if len(terms) > 1 else 0
-    return math.prod(data[:-1]) * sum(math.prod(each) for each in weights[:2])  # a recurrent layer
+        return einsum_macs(node.attribute[0].s.decode(), inputs)
+    return math.prod(data[:-1]) * sum(map(math.prod, weights[:2]))  # a recurrent layer
 
 
 def operator_of(node_name: str, macs: int, dtype: str) -> Operator:

@@ -1,5 +1,6 @@
 """A user's ONNX file as a target: its shapes are fixed, and it is given inputs."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,10 @@ from ampbench.worker.audit.distance import rounded
 from ampbench.worker.engines import graphs
 from ampbench.worker.engines.protocols import Inputs
 
+Types = dict[str, Any]  # each input's tensor type, by its name
 DATA_KEY = "inputs"  # of --shape: an .npz file with an array for each input
 RANDOM_BATCHES, MOST_BATCHES = 4, 256
-INTEGER_OPERATORS = ("QuantizeLinear", "QLinear", "Integer", "QGemm", "DynamicQuantize", "MatMulNBits")
+INTEGER_OPERATOR = re.compile("(Q|Deq)uantizeLinear|QLinear|Integer|QGemm|DynamicQuantize|MatMulNBits")
 PURE = {onnx.TensorProto.FLOAT16: "fp16-pure", onnx.TensorProto.BFLOAT16: "bf16-pure"}
 RANDOM_NOTE = (
     f"The inputs are random, so the accuracy says little. Give real ones with --shape {DATA_KEY}=FILE.npz."
@@ -35,31 +37,29 @@ def read(path: Path, with_weights: bool = True) -> Any:
 
 
 def came_as(model: Any) -> str:
-    if any(
-        name in node.op_type for node in model.graph.node for name in (*INTEGER_OPERATORS, "DequantizeLinear")
-    ):
+    if any(INTEGER_OPERATOR.search(node.op_type) for node in model.graph.node):
         return "int8"
-    largest = max(model.graph.initializer, key=lambda each: np.prod(each.dims), default=None)
+    largest = max(model.graph.initializer, key=lambda weight: np.prod(weight.dims), default=None)
     return PURE.get(largest.data_type, "fp32") if largest else "fp32"
 
 
 def with_fixed_shapes(model: Any, batch_size: int, shape: dict[str, ShapeValue]) -> list[Batch]:
     """Changes the graph, and gives its batches. An open first dimension is the batch."""
-    weights = {each.name for each in model.graph.initializer}
-    inputs = [each for each in model.graph.input if each.name not in weights]
+    weights = {weight.name for weight in model.graph.initializer}
+    inputs = {value.name: value.type.tensor_type for value in model.graph.input if value.name not in weights}
     given = _read_arrays(Path(str(shape[DATA_KEY])).expanduser(), inputs) if DATA_KEY in shape else {}
-    named = {dim.dim_param for each in inputs for dim in each.type.tensor_type.shape.dim}
+    named = {dim.dim_param for tensor in inputs.values() for dim in tensor.shape.dim}
     if unknown := sorted(shape.keys() - named - {DATA_KEY}):
         choices = ", ".join([*sorted(filter(None, named)), DATA_KEY])
         raise TaskError(f"The graph has no dimension {unknown[0]}. --shape takes: {choices}.")
-    for each in inputs:
-        for axis, dim in enumerate(each.type.tensor_type.shape.dim):
+    for name, tensor in inputs.items():
+        for axis, dim in enumerate(tensor.shape.dim):
             if dim.dim_value <= 0:
-                usual = batch_size if not axis else given[each.name].shape[axis] if given else None
+                usual = batch_size if not axis else given[name].shape[axis] if given else None
                 if not isinstance(size := shape.get(dim.dim_param, usual), int):
                     how = f"{dim.dim_param}=N or --shape " if dim.dim_param.isidentifier() else ""
                     raise TaskError(
-                        f"Axis {axis} of the input {each.name} has no size. Give it with --shape "
+                        f"Axis {axis} of the input {name} has no size. Give it with --shape "
                         f"{how}{DATA_KEY}=FILE.npz."
                     )
                 dim.dim_value = size
@@ -72,60 +72,53 @@ def with_fixed_shapes(model: Any, batch_size: int, shape: dict[str, ShapeValue])
 def with_rounded_weights(model: Any, bits: int) -> Any:
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
-    for each in (each for each in copy.graph.initializer if each.data_type == onnx.TensorProto.FLOAT):
-        each.CopyFrom(numpy_helper.from_array(rounded(numpy_helper.to_array(each), bits), each.name))
+    for weight in copy.graph.initializer:
+        if weight.data_type == onnx.TensorProto.FLOAT:
+            values = rounded(numpy_helper.to_array(weight), bits)
+            weight.CopyFrom(numpy_helper.from_array(values, weight.name))
     return copy
 
 
-def _form(value: Any) -> tuple[list[int], Any]:
-    tensor = value.type.tensor_type
+def _form(tensor: Any) -> tuple[list[int], Any]:
     return [dim.dim_value for dim in tensor.shape.dim], onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
 
 
-def _read_arrays(path: Path, inputs: list[Any]) -> Inputs:
+def _read_arrays(path: Path, inputs: Types) -> Inputs:
     try:
         arrays = dict(np.load(path))
     except (OSError, ValueError, TypeError) as error:
         raise TaskError(f"{path} cannot be read as an .npz file: {error}") from None
-    for each in inputs:
-        if each.name not in arrays or arrays[each.name].ndim != len(_form(each)[0]):
-            raise TaskError(
-                f"{path.name} needs an array {each.name} with {len(_form(each)[0])} axes, the first for "
-                "samples."
-            )
-    return {each.name: arrays[each.name] for each in inputs}
+    for name, tensor in inputs.items():
+        axes = len(tensor.shape.dim)
+        if name not in arrays or arrays[name].ndim != axes:
+            raise TaskError(f"{path.name} needs an array {name} with {axes} axes, the first for samples.")
+    return {name: arrays[name] for name in inputs}
 
 
-def _cut(arrays: Inputs, inputs: list[Any]) -> list[Inputs]:
+def _cut(arrays: Inputs, inputs: Types) -> list[Inputs]:
     parts: dict[str, Array] = {}
-    for each in inputs:
-        (size, *rest), dtype = _form(each)
-        if list((array := arrays[each.name]).shape[1:]) != rest or len(array) < size:
+    for name, tensor in inputs.items():
+        (size, *rest), dtype = _form(tensor)
+        if list((array := arrays[name]).shape[1:]) != rest or len(array) < size:
             raise TaskError(
-                f"The array {each.name} has the shape {array.shape}, and the graph takes {(size, *rest)}."
+                f"The array {name} has the shape {array.shape}, and the graph takes {(size, *rest)}."
             )
-        parts[each.name] = (
-            array[: len(array) // size * size].astype(dtype).reshape(-1, size, *rest)[:MOST_BATCHES]
-        )
+        parts[name] = array[: len(array) // size * size].astype(dtype).reshape(-1, size, *rest)[:MOST_BATCHES]
     return [dict(zip(parts, batch, strict=True)) for batch in zip(*parts.values(), strict=False)]
 
 
-def _random(model: Any, inputs: list[Any], seed: int) -> Inputs:
+def _random(model: Any, inputs: Types, seed: int) -> Inputs:
     """Integers that index a table stay within it. Masks are all ones."""
     random, shapes, found = np.random.default_rng(seed), graphs.shapes_in(model), {}
-    tables = {
-        node.input[1]: shapes.get(node.input[0], [2])[0]
-        for node in model.graph.node
-        if node.op_type == "Gather"
-    }
-    for each in inputs:
-        shape, dtype = _form(each)
-        if "mask" in each.name:
-            found[each.name] = np.ones(shape, dtype)
+    lookups = (node.input for node in model.graph.node if node.op_type == "Gather")
+    rows = {indices: shapes.get(table, [2])[0] for table, indices in lookups}
+    for name, tensor in inputs.items():
+        shape, dtype = _form(tensor)
+        if "mask" in name:
+            found[name] = np.ones(shape, dtype)
         elif dtype.kind in "iub":
-            found[each.name] = random.integers(
-                256 if dtype == np.uint8 else tables.get(each.name, 2), size=shape
-            ).astype(dtype)
+            limit = 256 if dtype == np.uint8 else rows.get(name, 2)
+            found[name] = random.integers(limit, size=shape).astype(dtype)
         else:
-            found[each.name] = random.standard_normal(shape).astype(dtype)
+            found[name] = random.standard_normal(shape).astype(dtype)
     return found

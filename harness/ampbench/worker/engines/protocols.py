@@ -49,7 +49,7 @@ class EngineAdapter(Protocol):
 
 @runtime_checkable
 class Exporter(Protocol):
-    def arrival(self, task: Task) -> Arrival: ...
+    def precision_of(self, task: Task) -> Arrival: ...
 
     def export(self, stepper: Stepper, example: Batch, input_names: list[str], path: Path) -> None:
         """The graph takes the arrays among the batch's inputs, and gives those among the model's outputs."""

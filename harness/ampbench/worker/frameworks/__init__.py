@@ -2,17 +2,14 @@
 
 import os
 import re
-from numbers import Integral, Real
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-from ampbench.errors import TaskError, Unsupported
+from ampbench.errors import Unsupported
 from ampbench.protocols.device import Device
 from ampbench.protocols.finding import Finding
-from ampbench.protocols.framework import Setting, Variables
-from ampbench.protocols.task import Task
+from ampbench.protocols.framework import Framework, Setting, Variables
 
-MOST_ACCUMULATED = 4096
 MOMENTUM = 0.9  # of the default optimiser in every framework
 # These change what NVIDIA's libraries do under any framework.
 NVIDIA_VARIABLES = ("CUBLAS_WORKSPACE_CONFIG", "CUDA_LAUNCH_BLOCKING", "CUDA_MODULE_LOADING")
@@ -21,6 +18,10 @@ NVIDIA_VARIABLES = ("CUBLAS_WORKSPACE_CONFIG", "CUDA_LAUNCH_BLOCKING", "CUDA_MOD
 def tf32_override(setting: Setting) -> Variables:
     """NVIDIA's libraries obey this whatever a framework or a model's own code switches on."""
     return {"NVIDIA_TF32_OVERRIDE": None if setting.format == "tf32" else "0"}
+
+
+# An inference engine runs a graph that PyTorch exports, and is measured against PyTorch.
+onnx_engine = partial(Framework, variables=tf32_override, modes=("infer",), baseline="torch", takes_onnx=True)
 
 
 def inherited(*names: str) -> Variables:
@@ -60,46 +61,3 @@ def search_file(path: Path, pattern: str) -> str | None:
     """The pattern's first group in a text file, if both are there."""
     match = re.search(pattern, path.read_text()) if path.is_file() else None
     return match[1] if match else None
-
-
-def as_list(value: Any) -> list[Any]:
-    """For a Task's arguments that take one thing or several."""
-    if value is None:
-        return []
-    return list(value) if isinstance(value, (tuple, list)) else [value]
-
-
-def check_task(task: Task) -> None:
-    if task.step and task.loss:
-        raise TaskError("Task takes step= or loss=, not both. Call the loss inside the step.")
-    for name in ("loss", "step", "samples", "tokens", "metric"):
-        if wrong := [each for each in as_list(getattr(task, name)) if not callable(each)]:
-            raise TaskError(f"Task({name}=...) takes a function, not {wrong[0]!r:.60}.")
-    if not isinstance(task.accumulate, Integral) or not 1 <= task.accumulate <= MOST_ACCUMULATED:
-        limits = f"a whole number from 1 to {MOST_ACCUMULATED:,}"
-        raise TaskError(f"Task(accumulate=...) takes {limits}, not {task.accumulate!r}.")
-    if (clip := task.clip_grad_norm) is not None and not (isinstance(clip, Real) and clip > 0):
-        raise TaskError(f"Task(clip_grad_norm=...) takes a number above 0, not {clip!r}.")
-
-
-def check_single_step(task: Task, mode: str, title: str, **instead: str) -> None:
-    """For a framework that runs one step with one optimizer.
-
-    `instead` has its own ways for other arguments.
-    """
-    check_task(task)
-    if isinstance(task.step, (tuple, list)) or isinstance(task.optimizer, list):
-        raise TaskError(f"In {title}, Task takes one step and one optimizer.")
-    if mode != "train":
-        return
-    if task.loss is None and task.step is None:
-        raise TaskError("Training needs Task(loss=...) or Task(step=...). Give one, or pass --mode infer.")
-    for name, way in instead.items():
-        if getattr(task, name) != getattr(Task, name):
-            raise TaskError(f"ampbench has no Task({name}=...) for {title}. {way}")
-
-
-def wrong_model(task: Task, wanted: str) -> TaskError:
-    return TaskError(
-        f"Task.model must be {wanted}, not {type(task.model).__name__}. For another framework, pass -f."
-    )

@@ -67,9 +67,8 @@ class Protection:
 
     def explained(self, reason: str) -> str:
         """A failure's reason, with any part that the protection or a full disk had in it."""
-        is_full = (self._shadow and self._shadow.is_full) or (
-            self._files == DISCARDED and _is_full(self._spare)
-        )
+        in_memory = self._files == DISCARDED
+        is_full = (self._shadow and self._shadow.is_full) or (in_memory and _is_full(self._spare))
         if self._guard and is_full:
             return (
                 f"Your code wrote over {size(self._guard.write_limit)}, the most that ampbench holds "
@@ -79,7 +78,7 @@ class Protection:
             return f"{FULL_DISK} in the temporary folder. {reason}"
         if self._files and ("Read-only file" in reason or (self._shadow and "Permission denied" in reason)):
             where = "Name that folder among its arguments, and its writes there are thrown away."
-            where = where if self._files == DISCARDED else "Only Python's own writes can be thrown away here."
+            where = where if in_memory else "Only Python's own writes can be thrown away here."
             refused = f"ampbench refused the write, to protect your files. {where} Or pass --allow-writes."
             return f"{reason.rstrip('.')}. {refused}"
         if self._stopped:
@@ -101,16 +100,13 @@ class Protection:
 
     def _protect_files(self, guard: Guard) -> None:
         here, homes = Path.cwd(), _library_homes()
-        own = [
-            Path(folder).resolve()
-            for folder in (*guard.folders, ".", str(Path.home()), tempfile.gettempdir())
-        ]
+        named = (*guard.folders, ".", str(Path.home()), tempfile.gettempdir())
+        own = [Path(folder).resolve() for folder in named]
+        precious = (own[0], here, Path.home(), *homes.values())
         caches = [
             cache
             for cache in _download_caches(homes)
-            if not any(
-                folder.is_relative_to(cache) for folder in (own[0], here, Path.home(), *homes.values())
-            )
+            if not any(folder.is_relative_to(cache) for folder in precious)
         ]
         for cache in caches:
             with suppress(OSError):
@@ -166,7 +162,7 @@ def _compiler_cache() -> Path:
 
 
 def _download_caches(homes: dict[str, Path]) -> Iterator[Path]:
-    """Or every round would fetch and compile again. People keep checkpoints beside these folders."""
+    """These stay writable, or every round would fetch and compile again. Checkpoints lie beside them."""
     yield _folder("HF_HUB_CACHE", _folder("HUGGINGFACE_HUB_CACHE", homes["HF_HOME"] / "hub"))
     yield _folder("HF_XET_CACHE", homes["HF_HOME"] / "xet")
     yield _folder("HF_DATASETS_CACHE", homes["HF_HOME"] / "datasets")

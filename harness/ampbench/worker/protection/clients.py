@@ -10,7 +10,7 @@ from pathlib import PurePath
 from types import SimpleNamespace
 from typing import Any
 
-from ampbench.worker.protection.http import IS_A_READ, Note
+from ampbench.worker.protection.http import Note, reading
 from ampbench.worker.protection.patching import wrap
 
 SQL_TEXT = re.compile(r"'(?:[^']|'')*'|--[^\n]*|/\*.*?\*/", re.S)
@@ -72,11 +72,8 @@ def stop_client_writes(note: Note) -> None:
     for owner, methods in WRITERS.items():
         module, _, class_name = owner.partition(":")
         for method in methods.split():
-            wrap(
-                module,
-                f"{class_name}.{method}",
-                partial(_skip, note, f"{module.partition('.')[0]}'s {method}"),
-            )
+            what = f"{module.partition('.')[0]}'s {method}"
+            wrap(module, f"{class_name}.{method}", partial(_skip, note, what))
     methods = " ".join(f"HfApi.{name}" for name in HUB_WRITERS.split())
     wrap("huggingface_hub.hf_api", f"{HUB_WRITERS} {methods}", partial(_hub, note))
     wrap("subprocess", "Popen.__init__", partial(_process, note))
@@ -113,9 +110,8 @@ def _psycopg2(note: Note, original: Any, *args: Any, **kwargs: Any) -> Any:
         return base.cursor(connection, name, cursor_factory=type(kind.__name__, (kind,), methods), **options)
 
     base = kwargs.get("connection_factory") or extensions.connection
-    return original(
-        *args, **kwargs | {"connection_factory": type(base.__name__, (base,), {"cursor": cursor})}
-    )
+    factory = type(base.__name__, (base,), {"cursor": cursor})
+    return original(*args, **kwargs | {"connection_factory": factory})
 
 
 def _redis(note: Note, original: Any, client: Any, name: Any, *args: Any, **kwargs: Any) -> Any:
@@ -126,21 +122,11 @@ def _redis(note: Note, original: Any, client: Any, name: Any, *args: Any, **kwar
 
 
 def _aws(note: Note, original: Any, client: Any, operation: str, parameters: dict[str, Any]) -> Any:
-    if not AWS_READ.match(operation):
-        note(
-            " ".join(["AWS", operation, *(parameters[key] for key in ("Bucket", "Key") if key in parameters)])
-        )
-        return {
-            "UploadId": "",
-            "ETag": "",
-            "UnprocessedItems": {},
-            "ResponseMetadata": {"HTTPStatusCode": 200},
-        }
-    token = IS_A_READ.set(True)
-    try:
-        return original(client, operation, parameters)
-    finally:
-        IS_A_READ.reset(token)
+    if AWS_READ.match(operation):
+        with reading():
+            return original(client, operation, parameters)
+    note(" ".join(["AWS", operation, *(parameters[key] for key in ("Bucket", "Key") if key in parameters)]))
+    return {"UploadId": "", "ETag": "", "UnprocessedItems": {}, "ResponseMetadata": {"HTTPStatusCode": 200}}
 
 
 async def _aws_async(
@@ -148,17 +134,14 @@ async def _aws_async(
 ) -> Any:
     if not AWS_READ.match(operation):
         return _aws(note, original, client, operation, parameters)
-    token = IS_A_READ.set(True)
-    try:
+    with reading():
         return await original(client, operation, parameters)
-    finally:
-        IS_A_READ.reset(token)
 
 
 def _hub(note: Note, original: Any, *args: Any, **kwargs: Any) -> Any:
     """Its large files travel through native code, so an upload is skipped before it begins."""
     hub = __import__("huggingface_hub")
-    repository = kwargs.get("repo_id") or next((each for each in args if isinstance(each, str)), "")
+    repository = kwargs.get("repo_id") or next((given for given in args if isinstance(given, str)), "")
     note(f"Hugging Face's {original.__name__} for {repository}")
     result = address = f"{hub.constants.ENDPOINT}/{repository if '/' in repository else f'user/{repository}'}"
     if original.__name__ == "create_repo":

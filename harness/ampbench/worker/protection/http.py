@@ -3,8 +3,8 @@
 import re
 import socket
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, partial
 from typing import Any
@@ -21,8 +21,7 @@ READING_PATHS = re.compile(
 ANSWER = (
     b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: 2\r\nConnection: close\r\n\r\n{}"
 )
-# Set by a client whose requests all look like writes, around one that it knows to be a read.
-IS_A_READ: ContextVar[bool] = ContextVar("is_a_read", default=False)
+_is_a_read: ContextVar[bool] = ContextVar("is_a_read", default=False)
 Note = Callable[[str], None]
 
 
@@ -35,9 +34,19 @@ def stop_http_writes(note: Note) -> None:
     wrap("aiohttp.client", "ClientSession._request", partial(_aiohttp, note))
 
 
+@contextmanager
+def reading() -> Iterator[None]:
+    """A client whose requests all look like writes puts this around one that it knows to be a read."""
+    token = _is_a_read.set(True)
+    try:
+        yield
+    finally:
+        _is_a_read.reset(token)
+
+
 def _stops(note: Note, method: str, url: str) -> bool:
     parts = urlsplit(url)
-    if method.upper() in READING_METHODS or IS_A_READ.get() or READING_PATHS.search(parts.path):
+    if method.upper() in READING_METHODS or _is_a_read.get() or READING_PATHS.search(parts.path):
         return False
     note(f"{method.upper()} {parts.netloc.rpartition('@')[2]}{parts.path}")  # the rest may hold a secret
     return True

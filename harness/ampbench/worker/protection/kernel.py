@@ -25,7 +25,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def protect(throwaway: Sequence[Path], writable: Sequence[Path], spare: Path, limit: int) -> str | None:
-    """For this thread and all that it starts. `spare` is an empty folder inside one of the `writable` ones.
+    """Covers this thread and all that it starts. `spare` is an empty folder inside a `writable` one.
 
     Writes under `throwaway` succeed, up to `limit` bytes, and are thrown away, if the machine allows that.
     Any others are refused. None if the machine allows neither.
@@ -67,17 +67,13 @@ def _checked(result: int) -> int:
 
 
 def _system_call(*arguments: int | bytes | None) -> int:
-    return _checked(
-        _libc.syscall(*(ctypes.c_long(each) if isinstance(each, int) else each for each in arguments))
-    )
+    words = (ctypes.c_long(argument) if isinstance(argument, int) else argument for argument in arguments)
+    return _checked(_libc.syscall(*words))
 
 
 def _mount(source: str | Path, target: Path, kind: str = "", flags: int = 0, options: str = "") -> None:
-    _checked(
-        _libc.mount(
-            os.fsencode(source), bytes(target), kind.encode(), ctypes.c_ulong(flags), options.encode()
-        )
-    )
+    names = os.fsencode(source), bytes(target), kind.encode()
+    _checked(_libc.mount(*names, ctypes.c_ulong(flags), options.encode()))
 
 
 def _make_all_read_only() -> None:
@@ -99,11 +95,8 @@ def _enter_own_mounts() -> None:
     if _libc.unshare(NEW_MOUNTS) < 0:
         if _libc.unshare(NEW_USERS | NEW_MOUNTS) < 0:
             raise _HasThreads
-        for name, text in (
-            ("setgroups", "deny"),
-            ("uid_map", f"{user} {user} 1"),
-            ("gid_map", f"{group} {group} 1"),
-        ):
+        files = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
+        for name, text in files.items():
             Path("/proc/self", name).write_text(text)
     _mount("none", Path("/"), flags=MS_REC | MS_PRIVATE)  # so that nothing below is seen by other processes
 
@@ -122,8 +115,8 @@ def _discard_writes(throwaway: Sequence[Path], writable: Sequence[Path], spare: 
     covered: list[Path] = []
     for number, (folder, source) in enumerate(lower.items()):
         is_hidden = any(
-            folder.is_relative_to(mount) and mount.is_relative_to(each) and mount != each
-            for each in covered
+            folder.is_relative_to(mount) and mount.is_relative_to(parent) and mount != parent
+            for parent in covered
             for mount in mounts
         )
         if not is_hidden and any(map(folder.is_relative_to, covered)):
@@ -157,12 +150,8 @@ def _lay_over(folder: Path, source: Path, layer: Path) -> None:
     for part in ("upper", "work"):
         (layer / part).mkdir(parents=True)
     (layer / "upper").chmod(folder.stat().st_mode)
-    _mount(
-        "overlay",
-        folder,
-        "overlay",
-        options=f"lowerdir={source},upperdir={layer}/upper,workdir={layer}/work,userxattr",
-    )
+    options = f"lowerdir={source},upperdir={layer}/upper,workdir={layer}/work,userxattr"
+    _mount("overlay", folder, "overlay", options=options)
 
 
 def _refuse_writes(writable: Iterable[Path]) -> None:

@@ -1,22 +1,25 @@
 """JAX's device, flags and memory meters."""
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from importlib import metadata
 
 import flax
 import jax
+import numpy as np
 import optax
 
 from ampbench.errors import Unsupported
-from ampbench.protocols.auditable import AuditableTask
-from ampbench.protocols.framework import Facts, Setting
+from ampbench.protocols.auditable import Array
+from ampbench.protocols.framework import Adapter, Facts, Setting
 from ampbench.protocols.images import ImageSource, Pipeline
-from ampbench.protocols.operator_tools import OperatorTools
-from ampbench.protocols.task import Stepper, Task
+from ampbench.protocols.task import Task
+from ampbench.worker.data.images import CHANNELS_LAST, Images, pillow_crop
 from ampbench.worker.experiments.copies import random_bytes
 from ampbench.worker.frameworks.jax.auditable import JaxAuditableTask
 from ampbench.worker.frameworks.jax.operator_tools import JaxOperatorTools
-from ampbench.worker.frameworks.jax.pipeline import pipeline
 from ampbench.worker.frameworks.jax.stepper import JaxStepper
 
 # 16-bit cells keep JAX's default, since any other stops XLA from fusing their matmuls.
@@ -27,7 +30,7 @@ def _cuda_plugins() -> list[str]:
     return [entry.name for entry in metadata.entry_points(group="jax_plugins") if "cuda" in entry.name]
 
 
-class JaxAdapter:
+class JaxAdapter(Adapter):
     def __init__(self, setting: Setting) -> None:
         self._setting = setting
         self._stepper: JaxStepper | None = None
@@ -59,18 +62,33 @@ class JaxAdapter:
     def settings(self) -> Facts:
         return {"jax_default_matmul_precision": jax.config.jax_default_matmul_precision or "default"}
 
-    def stepper(self, task: Task) -> Stepper:
-        self._stepper = JaxStepper(task, self._setting, self._setting.mode)
+    def stepper(self, task: Task) -> JaxStepper:
+        self._stepper = JaxStepper(task, self._setting)
         return self._stepper
 
-    def auditable(self, task: Task, mode: str) -> AuditableTask:
-        return JaxAuditableTask(JaxStepper(task, self._setting, mode))
+    def auditable(self, task: Task, mode: str) -> JaxAuditableTask:
+        return JaxAuditableTask(JaxStepper(task, replace(self._setting, mode=mode)))
 
-    def operator_tools(self) -> OperatorTools:
+    def operator_tools(self) -> JaxOperatorTools:
         return JaxOperatorTools(self._setting.format)
 
     def pipeline(self, source: ImageSource) -> Pipeline:
-        return pipeline(source)
+        """JAX has no input pipeline of its own, so threads decode with Pillow, which releases the GIL."""
+        images = Images(source, pillow_crop, CHANNELS_LAST)
+
+        def load(indices: list[int]) -> tuple[Array, Array]:
+            return np.stack([images[index][0] for index in indices]), images.labels[indices]
+
+        def prefetched() -> Iterator[tuple[Array, Array]]:
+            queue: deque[Future[tuple[Array, Array]]] = deque()
+            with ThreadPoolExecutor(source.workers) as pool:
+                for indices in source.batch_indices():
+                    queue.append(pool.submit(load, indices))
+                    if len(queue) > source.workers * source.prefetch:
+                        yield queue.popleft().result()
+
+        batches = prefetched() if source.workers else map(load, source.batch_indices())
+        return Pipeline(batches, lambda path: pillow_crop(path, source.image_size))
 
     def copier(self, source: int | None, target: int | None, size: int) -> Callable[[], object]:
         out_of, into = (
@@ -88,10 +106,8 @@ class JaxAdapter:
 
         return copy
 
-    def reset_memory_peaks(self) -> None:
-        """JAX cannot, so its allocator's peak would hold autotuning, and is not used."""
-
     def memory_peaks(self) -> dict[str, int]:
+        """JAX cannot reset its allocator's peak, which would hold autotuning, and so is not used."""
         peaks = {"program_peak_bytes": self._stepper.program_bytes()} if self._stepper else {}
         if pool := (self._device.memory_stats() or {}).get("pool_bytes"):
             peaks["allocator_pool_bytes"] = pool

@@ -9,6 +9,7 @@ import jax
 from jax.extend.core import jaxprs_in_params
 
 from ampbench.protocols.auditable import Geometry, Operator, Trace
+from ampbench.protocols.recipe import WHOLE_MODEL
 
 SCOPE = "layer="
 HLO_TYPES = {"float16": "f16", "bfloat16": "bf16"}
@@ -24,7 +25,7 @@ def in_named_scope(name: str, call: Callable[[], Any]) -> Any:
 
 
 def layer_of(equation: Any) -> str | None:
-    scopes = [each.name for each in equation.source_info.name_stack.stack if each.name.startswith(SCOPE)]
+    scopes = [scope.name for scope in equation.source_info.name_stack.stack if scope.name.startswith(SCOPE)]
     return scopes[-1].removeprefix(SCOPE) if scopes else None
 
 
@@ -35,7 +36,7 @@ def is_backward(equation: Any) -> bool:
 def trace_function(function: Any, arguments: tuple[Any, ...]) -> Trace:
     traced = jax.jit(function).trace(*arguments)
     notes: set[str] = set()
-    operators = list(_walk(traced.jaxpr.jaxpr, "(model)", 1, notes))
+    operators = list(_walk(traced.jaxpr.jaxpr, WHOLE_MODEL, 1, notes))
     upcast = None
     for dtype in HLO_TYPES.keys() & {operator.dtype for operator in operators}:
         traced_narrow = sum(operator.dtype == dtype for operator in operators) / len(operators)
@@ -49,9 +50,8 @@ def _walk(
     for equation in jaxpr.eqns:
         layer, backward = layer_of(equation) or outer_layer, in_backward or is_backward(equation)
         if macs := _macs(equation):
-            widest = max(
-                (operand.aval.dtype for operand in equation.invars[:2]), key=lambda each: each.itemsize
-            )
+            dtypes = (operand.aval.dtype for operand in equation.invars[:2])
+            widest = max(dtypes, key=lambda dtype: dtype.itemsize)
             yield Operator(layer, macs * repeats, widest.name, _geometry(equation, macs), backward)
         for inner in jaxprs_in_params(equation.params):
             found = list(_walk(inner, layer, repeats * equation.params.get("length", 1), notes, backward))
@@ -69,9 +69,8 @@ def _macs(equation: Any) -> int:
     if name == "dot_general":
         return int(outputs * math.prod(left[axis] for axis in numbers[0][0]))
     # A transposed convolution spreads its input out with zeros, which are not work.
-    return int(
-        outputs * math.prod(right) // right[numbers.rhs_spec[0]] // math.prod(equation.params["lhs_dilation"])
-    )
+    spread = math.prod(equation.params["lhs_dilation"])
+    return int(outputs * math.prod(right) // right[numbers.rhs_spec[0]] // spread)
 
 
 def _geometry(equation: Any, macs: int) -> Geometry | None:

@@ -9,12 +9,11 @@ import optax
 from flax.training.dynamic_scale import DynamicScale
 
 from ampbench.errors import TaskError
-from ampbench.protocols.auditable import Batch
 from ampbench.protocols.framework import Setting
-from ampbench.protocols.task import Health, Prepared, Task
-from ampbench.worker.data.feed import Feed
-from ampbench.worker.frameworks import MOMENTUM, check_single_step
-from ampbench.worker.frameworks.jax.models import Around, pure_model
+from ampbench.protocols.task import Task
+from ampbench.worker.frameworks import MOMENTUM
+from ampbench.worker.frameworks.jax.models import pure_model
+from ampbench.worker.frameworks.tasks import Around, PlainStepper
 
 COMPUTE_DTYPES = {"fp16": jnp.float16, "bf16": jnp.bfloat16}
 
@@ -45,14 +44,12 @@ def cast(tree: Any, dtype: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf.astype(dtype) if is_float(leaf) else leaf, tree)
 
 
-class JaxStepper:
-    def __init__(self, task: Task, setting: Setting, mode: str) -> None:
-        check_single_step(task, mode, "JAX", scheduler="Give the optimizer an Optax schedule as its rate.")
-        self.task = task
-        self.training = mode == "train"
+class JaxStepper(PlainStepper):
+    title, instead = "JAX", (("scheduler", "Give the optimizer an Optax schedule as its rate."),)
+
+    def __init__(self, task: Task, setting: Setting) -> None:
+        super().__init__(task, setting)
         self.dtype = COMPUTE_DTYPES.get(setting.format)
-        self.feed = Feed(task, self.place, training=self.training)
-        self._loss_function: Any = task.loss
         # XLA's own generator, since compiling the default one into every initialiser takes far longer.
         first_key = jax.random.key(setting.seed, impl="unsafe_rbg")
         params, state, self._apply = pure_model(task, self._first_inputs, first_key)
@@ -66,11 +63,6 @@ class JaxStepper:
                 scaler=scaler if setting.format == "fp16" else None,
             )
         self._step = jax.jit(self._train, donate_argnums=0) if self.training else jax.jit(self._infer)
-        self._batch: Batch
-        self._result: Any = None
-
-    def prepare(self) -> Prepared:
-        return self.feed.prepared
 
     def step(self) -> int:
         batch = self._batch = next(self.feed)
@@ -83,19 +75,15 @@ class JaxStepper:
     def synchronise(self) -> None:
         jax.block_until_ready((self.carry, self._result))
 
-    def check(self) -> Health:
-        if not self.training:
-            return self.feed.inference_health(self._result, np.asarray)
-        if (scaler := self.carry.scaler) is None:
-            return self.feed.training_health(self._result)
-        return self.feed.training_health(self._result, float(scaler.scale), int(scaler.fin_steps))
+    def loss_scale(self) -> tuple[float, int] | None:
+        scaler = self.carry.scaler
+        return None if scaler is None else (float(scaler.scale), int(scaler.fin_steps))
 
     def place(self, array: Any) -> Any:
         return jax.device_put(array if isinstance(array, jax.Array) else np.asarray(array))
 
     def compiled(self) -> Any:
-        batch = self._batch
-        return self._step.lower(self.carry, batch.args, batch.kwargs, batch.targets).compile()
+        return self._step.lower(self.carry, *self._batch[:3]).compile()
 
     def program_bytes(self) -> int:
         """What XLA plans for the step: its arguments, results and temporaries."""
@@ -111,8 +99,8 @@ class JaxStepper:
 
         def model(*args: Any, **kwargs: Any) -> Any:
             nonlocal state, outputs
-            args, kwargs = self._narrowed((args, kwargs))
-            outputs, state = self._apply(params, state, carry.key, args, kwargs, training, around)
+            call = self._narrowed((args, kwargs))
+            outputs, state = self._apply(params, state, carry.key, call, training, around)
             return self._widened(outputs) if self.task.step else outputs
 
         step: Any = self.task.step
@@ -133,7 +121,7 @@ class JaxStepper:
         return cast(tree, jnp.float32) if self.dtype else tree
 
     def _first_inputs(self) -> tuple[Any, Any]:
-        """For a Linen module, whose weights are made by calling it."""
+        """A Linen module makes its weights when it is called with these."""
 
         def stop(*args: Any, **kwargs: Any) -> None:
             raise _Called(args, kwargs)
@@ -156,9 +144,8 @@ class JaxStepper:
         if scaler is None:
             (loss, state), gradients = jax.value_and_grad(objective, has_aux=True)(carry.params)
         else:
-            scaler, finite, (loss, state), gradients = scaler.value_and_grad(objective, has_aux=True)(
-                carry.params
-            )
+            scaled = scaler.value_and_grad(objective, has_aux=True)
+            scaler, finite, (loss, state), gradients = scaled(carry.params)
         updates, optimizer_state = self._optimizer.update(gradients, carry.optimizer_state, carry.params)
         trained = optax.apply_updates(carry.params, updates), optimizer_state
         if scaler is not None:

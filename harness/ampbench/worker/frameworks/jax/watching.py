@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from functools import partial
+from itertools import count
 from typing import Any
 
 import jax
@@ -11,8 +12,9 @@ import numpy as np
 from jax.extend.core import Literal
 
 from ampbench.messages.faults import BACKWARD, FORWARD, Place
+from ampbench.protocols.recipe import WHOLE_MODEL
 from ampbench.worker.diagnosis.frames import innermost
-from ampbench.worker.diagnosis.tracker import FaultTracker, Result, summarised
+from ampbench.worker.diagnosis.tracker import FaultTracker, summarised
 from ampbench.worker.frameworks.jax.operators import layer_of
 from ampbench.worker.frameworks.jax.stepper import is_float
 
@@ -20,22 +22,18 @@ from ampbench.worker.frameworks.jax.stepper import is_float
 CALLS = re.compile("p?jit|closed_call|core_call|remat2?|checkpoint|custom_[jv][vj]p_call")
 NAMES = {"convert_element_type": "cast", "integer_pow": "pow"}
 Held = tuple[Any, int]  # a value, and the key that the tracker knows it by
+_on_host = partial(np.asarray, dtype=np.float32)
 
 
 class Interpreter:
     def __init__(self, tracker: FaultTracker) -> None:
-        self._tracker, self._keys = tracker, iter(range(2**62))
+        self._tracker, self._keys = tracker, count()
 
     def run(self, function: Any, training: bool, *arguments: Any) -> None:
         """In training, the function's first result is the loss."""
         closed = jax.make_jaxpr(function)(*arguments)
-        self._call(
-            closed,
-            self._fresh(jax.tree.leaves(arguments)),
-            Place("(model)"),
-            FORWARD,
-            _behind_the_loss(closed.jaxpr) if training else None,
-        )
+        needed = _behind_the_loss(closed.jaxpr) if training else None
+        self._call(closed, self._fresh(jax.tree.leaves(arguments)), Place(WHOLE_MODEL), FORWARD, needed)
 
     def _fresh(self, values: Any) -> list[Held]:
         return [(value, next(self._keys)) for value in values]
@@ -64,19 +62,10 @@ class Interpreter:
     def _apply(self, equation: Any, inputs: list[Held], outer: Place, phase: str) -> list[Held]:
         values = [value for value, _ in inputs]
         outputs = self._fresh(_bound(equation, values, equation.params))
-        exact: list[Any] = [None] * len(outputs)
-        if any(map(_is_narrow, [*values, *(value for value, _ in outputs)])):
-            parameters = {name: _wide_type(each) for name, each in equation.params.items()}
-            with suppress(TypeError, ValueError, AssertionError):  # a loop's body takes only its own types
-                exact = _bound(
-                    equation, [jnp.float32(each) if _is_narrow(each) else each for each in values], parameters
-                )
-        else:
-            exact = [value for value, _ in outputs]
-        results: list[Result] = [
-            summarised(
-                key, np.asarray(value, np.float32), None if wide is None else np.asarray(wide, np.float32)
-            )
+        own = [value for value, _ in outputs]
+        exact = _in_fp32(equation, values) if any(map(_is_narrow, [*values, *own])) else own
+        results = [
+            summarised(key, _on_host(value), None if wide is None else _on_host(wide))
             for (value, key), wide in zip(outputs, exact, strict=True)
             if is_float(value) and value.size
         ]
@@ -89,13 +78,21 @@ def _behind_the_loss(jaxpr: Any) -> set[Any]:
     needed = {jaxpr.outvars[0]}
     for equation in reversed(jaxpr.eqns):
         if not needed.isdisjoint(equation.outvars):
-            needed |= {each for each in equation.invars if not isinstance(each, Literal)}
+            needed |= {operand for operand in equation.invars if not isinstance(operand, Literal)}
     return needed
 
 
 def _bound(equation: Any, values: list[Any], parameters: dict[str, Any]) -> list[Any]:
     outputs = equation.primitive.bind(*values, **parameters)
     return list(outputs) if equation.primitive.multiple_results else [outputs]
+
+
+def _in_fp32(equation: Any, values: list[Any]) -> list[Any]:
+    parameters = {name: _wide_type(parameter) for name, parameter in equation.params.items()}
+    with suppress(TypeError, ValueError, AssertionError):  # a loop's body takes only its own types
+        widened = [jnp.float32(value) if _is_narrow(value) else value for value in values]
+        return _bound(equation, widened, parameters)
+    return [None] * len(equation.outvars)
 
 
 def _is_narrow(value: Any) -> bool:
@@ -109,11 +106,8 @@ def _wide_type(parameter: Any) -> Any:
 
 def _place(equation: Any, outer: Place) -> Place:
     frames = equation.source_info.traceback.frames if equation.source_info.traceback else []
+    lines = ((frame.file_name, frame.line_num) for frame in frames)
     # A jitted function's body is traced once, so its own frames may be another caller's.
-    file, line = (
-        (outer.file, outer.line)
-        if outer.operator
-        else innermost((each.file_name, each.line_num) for each in frames)
-    )
+    file, line = (outer.file, outer.line) if outer.operator else innermost(lines)
     name = equation.primitive.name
     return Place(layer_of(equation) or outer.layer, NAMES.get(name, name), file, line)

@@ -1,28 +1,30 @@
 """MXNet's device and AMP."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import mxnet as mx
+import numpy as np
 from mxnet.contrib import amp
 
 from ampbench.errors import Unsupported
-from ampbench.protocols.auditable import AuditableTask
-from ampbench.protocols.framework import Facts, Setting
+from ampbench.protocols.framework import Adapter, Facts, Setting
 from ampbench.protocols.images import ImageSource, Pipeline
-from ampbench.protocols.operator_tools import OperatorTools
-from ampbench.protocols.task import Stepper, Task
+from ampbench.protocols.task import Task
+from ampbench.worker.data.images import CHANNELS_FIRST, Images, random_square
 from ampbench.worker.experiments.copies import random_bytes
 from ampbench.worker.frameworks.mxnet.auditable import GluonAuditableTask
 from ampbench.worker.frameworks.mxnet.operator_tools import MXNetOperatorTools
-from ampbench.worker.frameworks.mxnet.pipeline import pipeline
 from ampbench.worker.frameworks.mxnet.stepper import GluonStepper
 from ampbench.worker.out_of_memory import library_ran_out
 
 AMP_DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
 
 
-class MXNetAdapter:
+class MXNetAdapter(Adapter):
     def __init__(self, setting: Setting) -> None:
         self._setting = setting
         self._context = _open_card() if setting.device_kind == "cuda" else mx.Context(setting.device_kind)
@@ -30,25 +32,16 @@ class MXNetAdapter:
         if self._amp_dtype == "bfloat16" and setting.device_kind == "cuda":
             raise Unsupported("MXNet 1.9.1 has bfloat16 operators only for CPUs.")
         if self._amp_dtype:
+            # This cannot be undone. If a model's file calls it, the audit of the baseline says so.
             amp.init(self._amp_dtype)
             self._try_amp()
         mx.random.seed(setting.seed)
 
     @staticmethod
     def describe_build() -> Facts:
-        features = mx.runtime.Features()
-        enabled = {
-            name: "yes" if features.is_enabled(name) else "none" for name in ("CUDA", "CUDNN", "MKLDNN")
-        }
-        return {
-            "version": mx.__version__,
-            "CUDA": enabled["CUDA"],
-            "cuDNN": enabled["CUDNN"],
-            "oneDNN": enabled["MKLDNN"],
-        }
-
-    def enforce_precision(self) -> None:
-        """`amp.init` cannot be undone. If a model's file calls it, the audit of the baseline says so."""
+        features, titles = mx.runtime.Features(), {"CUDA": "CUDA", "CUDNN": "cuDNN", "MKLDNN": "oneDNN"}
+        enabled = {title: "yes" if features.is_enabled(name) else "none" for name, title in titles.items()}
+        return {"version": mx.__version__, **enabled}
 
     def settings(self) -> Facts:
         return {
@@ -56,17 +49,29 @@ class MXNetAdapter:
             "cuDNN autotune": os.environ.get("MXNET_CUDNN_AUTOTUNE_DEFAULT", "1"),
         }
 
-    def stepper(self, task: Task) -> Stepper:
-        return GluonStepper(task, self._setting, self._setting.mode, self._context)
+    def stepper(self, task: Task) -> GluonStepper:
+        return GluonStepper(task, self._setting, self._context)
 
-    def auditable(self, task: Task, mode: str) -> AuditableTask:
-        return GluonAuditableTask(GluonStepper(task, self._setting, mode, self._context))
+    def auditable(self, task: Task, mode: str) -> GluonAuditableTask:
+        return GluonAuditableTask(GluonStepper(task, replace(self._setting, mode=mode), self._context))
 
-    def operator_tools(self) -> OperatorTools:
+    def operator_tools(self) -> MXNetOperatorTools:
         return MXNetOperatorTools(self._context, self._amp_dtype)
 
     def pipeline(self, source: ImageSource) -> Pipeline:
-        return pipeline(source)
+        """Images come through Gluon's DataLoader and MXNet's OpenCV decoder."""
+        images = Images(source, _crop, CHANNELS_FIRST)
+        images.labels = images.labels.astype(np.float32)  # as Gluon's losses take them
+
+        def batches() -> Iterator[Any]:
+            yield from mx.gluon.data.DataLoader(
+                images,
+                batch_sampler=source.batch_indices(),
+                num_workers=source.workers,
+                prefetch=source.workers * source.prefetch,
+            )
+
+        return Pipeline(batches(), _decode)
 
     def copier(self, source: int | None, target: int | None, size: int) -> Callable[[], object]:
         kind = self._context.device_type
@@ -76,18 +81,6 @@ class MXNetAdapter:
             for index in (source, target)
         )
         return lambda: out_of.copyto(into).wait_to_read()
-
-    def reset_memory_peaks(self) -> None:
-        """MXNet has no meter of its own, so the device's sensors measure it."""
-
-    def memory_peaks(self) -> dict[str, int]:
-        return {}
-
-    @staticmethod
-    def is_out_of_memory(error: BaseException) -> bool:
-        return library_ran_out(error) or any(
-            text in str(error) for text in ("out of memory", "Failed to allocate CPU Memory", "bad_alloc")
-        )
 
     def _try_amp(self) -> None:
         """Whether AMP runs depends on the processor's instructions, so a tiny network finds out."""
@@ -104,7 +97,7 @@ class MXNetAdapter:
             output.asnumpy()
             mx.nd.waitall()
         except mx.MXNetError as error:
-            if self.is_out_of_memory(error):
+            if library_ran_out(error) or self.is_out_of_memory(error):
                 raise
             cause = str(error).strip().splitlines()[-1].removeprefix("MXNetError: ").strip()
             raise Unsupported(
@@ -122,3 +115,15 @@ def _open_card() -> mx.Context:
             raise Unsupported("This MXNet has no code for the card: no kernel image is available.") from None
         raise
     return mx.gpu()
+
+
+def _decode(path: str) -> Any:
+    image = mx.image.imdecode(Path(path).read_bytes())
+    image.wait_to_read()  # or its error would surface in some later operator
+    return image
+
+
+def _crop(path: str, size: int) -> Any:
+    image = _decode(path)
+    left, top, side = random_square(image.shape[1], image.shape[0])
+    return mx.image.fixed_crop(image, left, top, side, side, (size, size), interp=1).asnumpy()

@@ -8,7 +8,8 @@ from typing import Any
 import mxnet as mx
 import numpy as np
 
-from ampbench.protocols.auditable import Geometry, Operator, Tensor, Trace
+from ampbench.protocols.auditable import Geometry, Operator, Tensor
+from ampbench.protocols.recipe import WHOLE_MODEL
 
 Shape = tuple[int, ...]
 
@@ -40,29 +41,26 @@ FORMULAS: dict[str, Callable[[list[Shape], Shape, dict[str, str]], int]] = {
 }
 
 
-def _infer(model: Any, inputs: list[Any]) -> tuple[Any, list[Shape], list[Any]]:
-    """The graph with every tensor as a head, and their shapes and dtypes."""
+def _infer(model: Any, inputs: list[Any]) -> tuple[list[Any], dict[tuple[int, int], tuple[Shape, Any]]]:
+    """Gives the graph's nodes, and each tensor's shape and dtype by its node and its position there."""
     names = [f"input{index}" for index in range(len(inputs))]
     outputs = model(*map(mx.sym.var, names))
     symbol = mx.sym.Group(list(outputs)) if isinstance(outputs, (list, tuple)) else outputs
     internals = symbol.get_internals()
     arrays = dict(zip(names, inputs, strict=True)) | dict(model.collect_params().items())
     arrays = {name: arrays[name] for name in internals.list_arguments()}
-    shapes = internals.infer_shape(
-        **{name: array.shape for name, array in arrays.items() if all(array.shape)}
-    )[1]
+    known = {name: array.shape for name, array in arrays.items() if all(array.shape)}
+    shapes = internals.infer_shape(**known)[1]
     dtypes = internals.infer_type(**{name: array.dtype for name, array in arrays.items()})[1]
-
-    return json.loads(internals.tojson(remove_amp_cast=False)), shapes, dtypes
+    graph = json.loads(internals.tojson(remove_amp_cast=False))
+    tensors = zip(graph["heads"], shapes, dtypes, strict=True)
+    return graph["nodes"], {(head[0], head[1]): (shape, np.dtype(dtype)) for head, shape, dtype in tensors}
 
 
 def operator_outputs(model: Any, inputs: list[Any]) -> list[Tensor]:
-    graph, shapes, dtypes = _infer(model, inputs)
-    tensors = {
-        (node, output): Tensor(shape, np.dtype(dtype).itemsize)
-        for (node, output, *_), shape, dtype in zip(graph["heads"], shapes, dtypes, strict=True)
-    }
-    return [tensor for (node, _), tensor in tensors.items() if graph["nodes"][node]["op"] != "null"]
+    nodes, tensors = _infer(model, inputs)
+    made = (tensor for (node, _), tensor in tensors.items() if nodes[node]["op"] != "null")
+    return [Tensor(shape, dtype.itemsize) for shape, dtype in made]
 
 
 def _geometry(node: dict[str, Any], weight: Shape, macs: int) -> Geometry | None:
@@ -71,21 +69,18 @@ def _geometry(node: dict[str, Any], weight: Shape, macs: int) -> Geometry | None
     return None
 
 
-def trace_block(model: Any, inputs: list[Any], layers: dict[str, Any]) -> Trace:
+def operators_of(model: Any, inputs: list[Any], layers: dict[str, Any]) -> list[Operator]:
     """Nothing is executed, so this reads an AMP graph even where its operators cannot run."""
-    graph, shapes, dtypes = _infer(model, inputs)
-    entries = {(node, output): index for index, (node, output, *_) in enumerate(graph["heads"])}
+    nodes, tensors = _infer(model, inputs)
     # A node's name starts with the prefix of the block that made it.
     prefixes = sorted(((block.prefix, name) for name, block in layers.items() if block.prefix), reverse=True)
     operators = []
-    for number, node in enumerate(graph["nodes"]):
+    for number, node in enumerate(nodes):
         if formula := FORMULAS.get(node["op"]):
-            operands = [entries[source, output] for source, output, *_ in node["inputs"][:2]]
-            macs = formula(
-                [shapes[index] for index in operands], shapes[entries[number, 0]], node.get("attrs", {})
-            )
-            widest = max((dtypes[index] for index in operands), key=lambda dtype: np.dtype(dtype).itemsize)
-            layer = next((name for prefix, name in prefixes if node["name"].startswith(prefix)), "(model)")
-            geometry = _geometry(node, tuple(map(int, shapes[operands[-1]])), int(macs))
-            operators.append(Operator(layer, int(macs), dtype_name(widest), geometry))
-    return Trace(operators)
+            shapes, dtypes = zip(*(tensors[entry[0], entry[1]] for entry in node["inputs"][:2]), strict=True)
+            macs = int(formula(list(shapes), tensors[number, 0][0], node.get("attrs", {})))
+            widest = max(dtypes, key=lambda dtype: dtype.itemsize)
+            layer = next((name for prefix, name in prefixes if node["name"].startswith(prefix)), WHOLE_MODEL)
+            geometry = _geometry(node, tuple(map(int, shapes[-1])), macs)
+            operators.append(Operator(layer, macs, dtype_name(widest), geometry))
+    return operators

@@ -10,10 +10,11 @@ from mxnet.contrib import amp
 from ampbench.errors import TaskError
 from ampbench.protocols.auditable import Batch
 from ampbench.protocols.framework import Setting
-from ampbench.protocols.task import Health, Prepared, Task
-from ampbench.worker.data.feed import Feed, Loading
+from ampbench.protocols.task import Task
+from ampbench.worker.data.feed import Loading
 from ampbench.worker.data.nesting import arrays_in
-from ampbench.worker.frameworks import MOMENTUM, check_single_step, wrong_model
+from ampbench.worker.frameworks import MOMENTUM
+from ampbench.worker.frameworks.tasks import PlainStepper, wrong_model
 
 
 def to_numpy(array: Any) -> Any:
@@ -22,22 +23,20 @@ def to_numpy(array: Any) -> Any:
     return (mx.nd.amp_cast(array, dtype="float32") if narrow else array).asnumpy()
 
 
-class GluonStepper:
-    def __init__(self, task: Task, setting: Setting, mode: str, context: Any) -> None:
+class GluonStepper(PlainStepper):
+    title, read = "MXNet", staticmethod(to_numpy)
+    instead = (
+        ("scheduler", "Give the optimizer an lr_scheduler."),
+        ("clip_grad_norm", "Give the optimizer a clip_gradient."),
+        ("accumulate", "Use a larger batch."),
+    )
+
+    def __init__(self, task: Task, setting: Setting, context: Any) -> None:
         if not isinstance(task.model, mx.gluon.Block):
             raise wrong_model(task, "a Gluon Block")
-        check_single_step(
-            task,
-            mode,
-            "MXNet",
-            scheduler="Give the optimizer an lr_scheduler.",
-            clip_grad_norm="Give the optimizer a clip_gradient.",
-            accumulate="Use a larger batch.",
-        )
-        self.task, self.model = task, task.model
-        self.training = mode == "train"
-        self.context = context
-        self._loss_function: Any = task.loss
+        self.model, self.context = task.model, context
+        loading = Loading(getattr(task.data, "_num_workers", 0), getattr(task.data, "_prefetch", 0))
+        super().__init__(task, setting, loading)
         for parameter in self.model.collect_params().values():
             if parameter._data is None and not parameter._deferred_init:
                 parameter.initialize(ctx=context)
@@ -45,17 +44,11 @@ class GluonStepper:
                 parameter.reset_ctx(context)
         self.static = setting.options.get("compile") == "on"
         self.hybridise()
-        loading = Loading(getattr(task.data, "_num_workers", 0), getattr(task.data, "_prefetch", 0))
-        self.feed = Feed(task, self.place, loading, self.training)
         self.trainer = _trainer(task, setting) if self.training else None
         self._scaler = getattr(self.trainer, "_amp_loss_scaler", None)
-        self._result: Any = None
 
     def hybridise(self) -> None:
         self.model.hybridize(static_alloc=self.static, static_shape=self.static)
-
-    def prepare(self) -> Prepared:
-        return self.feed.prepared
 
     def step(self) -> int:
         batch = next(self.feed)
@@ -63,11 +56,8 @@ class GluonStepper:
         if self.trainer:
             with mx.autograd.record():
                 self._result = self.loss(self.forward(batch), batch.targets)
-                with (
-                    amp.scale_loss(self._result, self.trainer)
-                    if self._scaler
-                    else nullcontext(self._result) as scaled
-                ):
+                scaling = amp.scale_loss(self._result, self.trainer) if self._scaler else None
+                with scaling or nullcontext(self._result) as scaled:
                     scaled.backward()
             self.trainer.step(1, ignore_stale_grad=True)
         else:
@@ -80,15 +70,9 @@ class GluonStepper:
     def synchronise(self) -> None:
         mx.nd.waitall()
 
-    def check(self) -> Health:
-        scaler = self._scaler
-        if not self.training:
-            return self.feed.inference_health(self._result, to_numpy)
-        loss = None if self._result is None else to_numpy(self._result).item()
-        # The scale in use trails an overflow by a step; the next one does not.
-        return self.feed.training_health(
-            loss, scaler and scaler._next_loss_scale, scaler and scaler._unskipped
-        )
+    def loss_scale(self) -> tuple[float, int] | None:
+        """The scale in use trails an overflow by a step; the next one does not."""
+        return (self._scaler._next_loss_scale, self._scaler._unskipped) if self._scaler else None
 
     def place(self, array: Any) -> Any:
         if isinstance(array, mx.nd.NDArray):

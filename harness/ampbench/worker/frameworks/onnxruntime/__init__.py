@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from ampbench.protocols.device import Device
-from ampbench.protocols.framework import Framework, Wheels
+from ampbench.protocols.framework import Wheels
 from ampbench.protocols.precision import FP16, FP16_PURE, FP32, INT8
-from ampbench.worker.frameworks import cuda_major, tf32_override
+from ampbench.worker.frameworks import cuda_major, onnx_engine
 
 VERSION = "1.30.0"
 COMPANIONS = ("onnx==1.21.0", "numpy==2.4.6", "sympy==1.14.0")
@@ -17,7 +17,7 @@ def _wheels(device: Device) -> list[Wheels]:
     return [Wheels("cuda13", (f"onnxruntime-gpu[cuda,cudnn]=={VERSION}", *COMPANIONS), "2 GB")]
 
 
-ONNX_RUNTIME = Framework(
+ONNX_RUNTIME = onnx_engine(
     title="ONNX Runtime",
     modules=("onnxruntime", "onnx"),
     adapter=f"{__name__}.adapter:OnnxRuntimeAdapter",
@@ -27,10 +27,6 @@ ONNX_RUNTIME = Framework(
         FP16_PURE,
         replace(INT8, by_default=True),
     ),
-    variables=tf32_override,
     wheels=_wheels,
-    modes=("infer",),
-    baseline="torch",
-    takes_onnx=True,
     device_kinds=("cpu", "cuda"),
 )

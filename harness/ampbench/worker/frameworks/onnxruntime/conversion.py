@@ -9,17 +9,11 @@ import onnx
 from ampbench.worker.engines import graphs
 from ampbench.worker.engines.protocols import Inputs
 
-# As under autocast.
+# These stay in fp32, as they do under autocast.
 KEPT_IN_FP32 = [
-    "Softmax",
-    "LogSoftmax",
-    "LayerNormalization",
-    "ReduceSum",
-    "ReduceMean",
-    "ReduceL2",
-    "Pow",
-    "Exp",
-    "Log",
+    *("Softmax", "LogSoftmax", "LayerNormalization"),
+    *("ReduceSum", "ReduceMean", "ReduceL2"),
+    *("Pow", "Exp", "Log"),
 ]
 PRODUCTS = ["Conv", "MatMul", "Gemm"]
 # In a convolutional network these must be in int8 too, or every convolution would convert its input and
@@ -40,18 +34,16 @@ def halve(graph: Path, converted: Path, pure: bool) -> None:
 def quantise(graph: Path, calibration: list[Inputs], converted: Path, device: str) -> None:
     from onnxruntime import quantization
 
-    taken = {each.name for each in graphs.read_structure(graph).graph.input}
-    batches = ({name: inputs[name] for name in taken & inputs.keys()} for inputs in calibration)
+    batches = iter(graphs.inputs_taken(graph, calibration))
 
     class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
         def get_next(self) -> Inputs | None:
             return next(batches, None)
 
     work = graphs.stated_macs(graph)
-    is_convolutional = 2 * sum(macs for node, macs in work if node.op_type == "Conv") > sum(
-        macs for _, macs in work
-    )
-    is_large = graphs.weight_bytes(graphs.read_structure(graph)) > graphs.LARGEST_SINGLE_FILE
+    convolving = sum(macs for node, macs in work if node.op_type == "Conv")
+    is_convolutional = 2 * convolving > sum(macs for _, macs in work)
+    is_large = graphs.is_large(graphs.read_structure(graph))
     with tempfile.TemporaryDirectory(prefix="ampbench-") as folder:
         prepared = Path(folder, "prepared.onnx")
         quantization.quant_pre_process(
@@ -73,6 +65,5 @@ def quantise(graph: Path, calibration: list[Inputs], converted: Path, device: st
 
 def needs_reduced_range(device: str) -> bool:
     """An x86 CPU without VNNI adds its products in 16 bits, which weights of 8 bits would overflow."""
-    return (
-        device == "cpu" and platform.machine() == "x86_64" and "vnni" not in Path("/proc/cpuinfo").read_text()
-    )
+    on_x86 = device == "cpu" and platform.machine() == "x86_64"
+    return on_x86 and "vnni" not in Path("/proc/cpuinfo").read_text()

@@ -2,11 +2,10 @@
 
 import scipy
 
-from ampbench.protocols.framework import Facts
-from ampbench.worker.frameworks.plain_adapter import PlainAdapter
+from ampbench.protocols.framework import Adapter, Facts
 
 
-class SciPyAdapter(PlainAdapter):
+class SciPyAdapter(Adapter):
     title = "SciPy"
 
     @staticmethod

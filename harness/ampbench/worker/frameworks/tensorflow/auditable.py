@@ -3,97 +3,61 @@
 Where the timed step is compiled by XLA, so is whatever gives outputs, losses and gradients here.
 """
 
-import functools
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from ampbench.protocols.auditable import Array, Assessment, Batch, Held, Observer, Tensor, Trace
+from ampbench.protocols.auditable import Array, Assessment, Batch, Held, Observer, Trace
 from ampbench.protocols.recipe import LOSS
-from ampbench.protocols.task import Stepper
 from ampbench.worker.data.nesting import arrays_in, map_arrays
 from ampbench.worker.diagnosis.tracker import FaultTracker
+from ampbench.worker.frameworks.tasks import Around, Evaluation, OpenedTask, sizes_of
 from ampbench.worker.frameworks.tensorflow.models import named_layers
-from ampbench.worker.frameworks.tensorflow.operators import trace_function
+from ampbench.worker.frameworks.tensorflow.operators import is_backward, trace_function
 from ampbench.worker.frameworks.tensorflow.stepper import KerasStepper, widened
 from ampbench.worker.frameworks.tensorflow.watching import watch_graph
-from ampbench.worker.metric import targets_of
-from ampbench.worker.replacing import replaced
+from ampbench.worker.replacing import intercepted, replaced, together
 
-Around = Callable[[str, Callable[[], Any]], Any]
 # Their masks depend on the dtype. Keras's own dropout ends in the first.
 DROPOUTS = ((tf.nn.experimental, "stateless_dropout"), (tf.nn, "dropout"))
 XLA_NOTE = "Layers were read from the graph that XLA is given; outputs and gradients come from XLA's code."
 
 
-def _floats_in(value: Any) -> list[Any]:
-    return [
-        tensor
-        for tensor in arrays_in(value)
-        if tf.is_tensor(tensor) and tf.as_dtype(tensor.dtype).is_floating
-    ]
+def _in_inference(call: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The model infers, whatever a step asks for."""
+    return call(*args, **kwargs | ({"training": False} if "training" in kwargs else {}))
 
 
-def _wrapped(name: str, call: Any, around: Around) -> Any:
-    @functools.wraps(call)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
+def _around_layers(model: Any, around: Around) -> AbstractContextManager[None]:
+    def intercept(name: str, call: Any, /, *args: Any, **kwargs: Any) -> Any:
         return around(name, lambda: call(*args, **kwargs))
 
-    return wrapper
+    layers = {id(layer): (name, layer) for name, layer in named_layers(model)}.values()
+    return together(*(intercepted(layer, "call", partial(intercept, name)) for name, layer in layers))
 
 
-def _in_inference(call: Any) -> Any:
-    """Whatever a step asks for."""
-
-    @functools.wraps(call)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        return call(*args, **kwargs | ({"training": False} if "training" in kwargs else {}))
-
-    return wrapper
+def _without_dropout() -> AbstractContextManager[None]:
+    return together(*(replaced(module, **{name: lambda x, *_, **__: x}) for module, name in DROPOUTS))
 
 
-@contextmanager
-def _around_layers(model: Any, around: Around) -> Iterator[None]:
-    layers = {id(layer): (name, layer) for name, layer in named_layers(model)}
-    with ExitStack() as stack:
-        for name, layer in layers.values():
-            stack.enter_context(replaced(layer, call=_wrapped(name, layer.call, around)))
-        yield
-
-
-@contextmanager
-def _without_dropout() -> Iterator[None]:
-    with ExitStack() as stack:
-        for module, name in DROPOUTS:
-            stack.enter_context(replaced(module, **{name: lambda x, *_, **__: x}))
-        yield
-
-
-class KerasAuditableTask:
+class KerasAuditableTask(OpenedTask[KerasStepper]):
     def __init__(self, stepper: KerasStepper) -> None:
-        self.stepper: Stepper = stepper
-        self._stepper = stepper
+        super().__init__(stepper)
         self._model = stepper.model
         self._observer: Observer
         self._evaluate = tf.function(self._observed_step, autograph=True)
         self._evaluate_compiled = self._as_timed(self._observed_step)
         self._predict = self._as_timed(lambda args, kwargs: stepper.forward(args, kwargs, training=False))
         if not all(layer.built for _, layer in [("", self._model), *named_layers(self._model)]):
-            batch = self.next_batch()
-            stepper.forward(batch.args, batch.kwargs, training=False)  # makes the weights
-
-    def next_batch(self) -> Batch:
-        return next(self._stepper.feed)
+            stepper.forward(*self.next_batch()[:2], training=False)  # makes the weights
 
     def to_host(self, array: Any) -> Array:
         return np.array(widened(tf.convert_to_tensor(array)))
-
-    def place(self, array: Array) -> Any:
-        return self._stepper.place(array)
 
     def weights(self) -> dict[str, Array]:
         return {name: self.to_host(variable.value) for name, variable in self._variables().items()}
@@ -107,10 +71,8 @@ class KerasAuditableTask:
             variable.assign(weights[name])
 
     def trace(self, batch: Batch) -> Trace:
-        stepper, owners = self._stepper, dict[str, str]()
-        whole = tf.function(
-            lambda args, kwargs, targets: self._claimed_pass(args, kwargs, targets, 1.0, owners)
-        )
+        stepper, owners = self.stepper, dict[str, str]()
+        whole = tf.function(lambda *batch: self._claimed_pass(batch, 1.0, owners))
         found = trace_function(whole.get_concrete_function(*batch[:3]), lambda: whole(*batch[:3]), owners)
         notes = [*stepper.notes, *found.notes]
         return Trace(found.operators, (*notes, XLA_NOTE) if stepper.compiled else tuple(notes))
@@ -118,12 +80,10 @@ class KerasAuditableTask:
     def watch(self, batch: Batch, loss_scale: float, tracker: FaultTracker) -> None:
         owners: dict[str, str] = {}
         with _without_dropout():
-            watch_graph(lambda: self._claimed_pass(*batch[:3], loss_scale, owners), owners, tracker)
+            watch_graph(lambda: self._claimed_pass(batch[:3], loss_scale, owners), owners, tracker)
 
-    def _claimed_pass(
-        self, args: Any, kwargs: Any, targets: Any, loss_scale: float, owners: dict[str, str]
-    ) -> Any:
-        """Forward and, in training, backward. `owners` gets the layer of each operation and name scope."""
+    def _claimed_pass(self, batch: Any, loss_scale: float, owners: dict[str, str]) -> Any:
+        """Runs forward and, in training, backward. `owners` gets the layer of each operation and scope."""
 
         def claim(name: str, call: Callable[[], Any]) -> Any:
             graph = tf.compat.v1.get_default_graph()
@@ -135,58 +95,42 @@ class KerasAuditableTask:
                 owners.setdefault(scope, name)
             return output
 
-        stepper = self._stepper
+        stepper, (args, kwargs, targets) = self.stepper, batch
         with _around_layers(self._model, claim), tf.GradientTape() as tape:
             outputs = stepper.forward(args, kwargs, stepper.training)
             if not stepper.training:
                 return outputs
             loss = claim(LOSS, lambda: stepper.loss(outputs, targets) * loss_scale)
-        return loss, [
-            each for each in tape.gradient(loss, self._model.trainable_weights) if tf.is_tensor(each)
-        ]
+        return loss, list(filter(tf.is_tensor, tape.gradient(loss, self._model.trainable_weights)))
 
-    def evaluate(self, batch: Batch, observer: Observer, loss_scale: float) -> None:
+    def _observed_pass(self, batch: Batch, observer: Observer, loss_scale: float) -> Evaluation:
         self._observer = observer
         inputs = batch.args, batch.kwargs, batch.targets, tf.constant(loss_scale)
         with _without_dropout():
             with _around_layers(self._model, self._observed_layer):
                 outputs, loss, gradients = self._evaluate(*inputs)
-            if self._stepper.compiled:  # XLA cannot call back into Python, so layers need the pass above
+            if self.stepper.compiled:  # XLA cannot call back into Python, so layers need the pass above
                 outputs, loss, gradients = self._evaluate_compiled(*inputs)
-        for output in _floats_in(outputs):
-            observer.output(self.to_host(output))
-        observer.prediction(outputs, targets_of(self._stepper.task, batch, labels_only=True))
-        if self._stepper.training:
-            observer.loss(float(loss))
-            for name, gradient in zip(self.trainable(), gradients, strict=True):
-                observer.gradient(name, None if gradient is None else self.to_host(gradient))
+        return outputs, loss, dict(zip(self.trainable(), gradients, strict=True)) if gradients else {}
 
     def held(self, batch: Batch) -> Held:
-        stepper = self._stepper
-        graph = stepper.graph(batch)
-        operations = graph.get_operations()
-        backward = [each for each in operations if each.name.startswith("gradient_tape/")]
+        operations = self.stepper.graph(batch).get_operations()
+        backward = list(filter(is_backward, operations))
         forward = set(operations[: operations.index(backward[0])])
-        read = (tensor for each in backward if not each.type.startswith("Shape") for tensor in each.inputs)
-        kept = {
-            tensor.name: tensor for tensor in read if tensor.op in forward and tensor.shape.is_fully_defined()
-        }
-        assert stepper.optimizer
-        state = stepper.optimizer.variables
-        groups = self._variables().values(), self._model.trainable_weights, state, kept.values()
-        return Held(
-            *([Tensor(tuple(each.shape), tf.as_dtype(each.dtype).size) for each in group] for group in groups)
-        )
+        readers = (operation for operation in backward if not operation.type.startswith("Shape"))
+        read = {tensor.name: tensor for operation in readers for tensor in operation.inputs}.values()
+        kept = [tensor for tensor in read if tensor.op in forward and tensor.shape.is_fully_defined()]
+        assert self.stepper.optimizer
+        state = self.stepper.optimizer.variables
+        groups = self._variables().values(), self._model.trainable_weights, state, kept
+        return Held(*(sizes_of(group, lambda dtype: tf.as_dtype(dtype).size) for group in groups))
 
     def predict(self, batch: Batch) -> Array:
-        return self.to_host(_floats_in(self._predict(batch.args, batch.kwargs))[0])
+        return self.to_host(self._floats_in(self._predict(batch.args, batch.kwargs))[0])
 
     def assess(self, batch: Batch) -> Assessment:
-        stepper = self._stepper
-        with (
-            self._last_output() as seen,
-            replaced(self._model, call=_in_inference(self._model.call)),
-        ):
+        stepper = self.stepper
+        with self._last_output() as seen, intercepted(self._model, "call", _in_inference):
             returned = stepper.forward(batch.args, batch.kwargs, training=False)
         loss = float(stepper.loss(returned, batch.targets)) if stepper.training else None
         return Assessment(map_arrays(widened, seen[-1] if seen and stepper.training else returned), loss)
@@ -196,11 +140,11 @@ class KerasAuditableTask:
         """What the model gives inside a step that returns only the loss."""
         seen: list[Any] = []
 
-        def keep(name: str, call: Callable[[], Any]) -> Any:
-            seen.append(call())
+        def keep(call: Any, /, *args: Any, **kwargs: Any) -> Any:
+            seen.append(call(*args, **kwargs))
             return seen[-1]
 
-        with replaced(self._model, call=_wrapped("", self._model.call, keep)):
+        with intercepted(self._model, "call", keep):
             yield seen
 
     def multiply(self, left: Array, right: Array) -> Array:
@@ -211,25 +155,26 @@ class KerasAuditableTask:
         convolve = self._as_timed(lambda *pair: tf.nn.conv2d(*pair, strides=1, padding="VALID"))
         return self.to_host(convolve(*operands)).transpose(0, 3, 1, 2)
 
-    def kernel_seconds(self) -> dict[str, float]:
-        return {}
+    def _floats_in(self, value: Any) -> list[Any]:
+        tensors = filter(tf.is_tensor, arrays_in(value))
+        return [tensor for tensor in tensors if tf.as_dtype(tensor.dtype).is_floating]
 
     def _as_timed(self, function: Callable[..., Any]) -> Any:
-        return tf.function(function, jit_compile=self._stepper.compiled)
+        return tf.function(function, jit_compile=self.stepper.compiled)
 
     def _observed_layer(self, name: str, call: Callable[[], Any]) -> Any:
         output = call()
-        for tensor in _floats_in(output)[:1]:
-            dtype = tensor.dtype.name
-            tf.numpy_function(
-                lambda values, dtype=dtype: self._observer.layer(name, dtype, values),
-                [tf.stop_gradient(widened(tensor))],
-                Tout=[],
-            )
+        for tensor in self._floats_in(output)[:1]:
+            observe = partial(self._observe_layer, name, tensor.dtype.name)
+            tf.numpy_function(observe, [tf.stop_gradient(widened(tensor))], Tout=[])
         return output
 
+    def _observe_layer(self, name: str, dtype: str, values: Array) -> None:
+        """The graph is traced once, and each evaluation has an observer of its own."""
+        self._observer.layer(name, dtype, values)
+
     def _observed_step(self, args: Any, kwargs: Any, targets: Any, loss_scale: Any) -> Any:
-        stepper = self._stepper
+        stepper = self.stepper
         if not stepper.training:
             return stepper.forward(args, kwargs, training=False), None, None
         with tf.GradientTape() as tape, self._last_output() as seen:
@@ -237,11 +182,8 @@ class KerasAuditableTask:
             loss = stepper.loss(outputs, targets)
             scaled = loss * loss_scale
         variables = self._variables()
-        return (
-            seen[-1] if seen else outputs,
-            loss,
-            tape.gradient(scaled, [variables[name] for name in self.trainable()]),
-        )
+        gradients = tape.gradient(scaled, [variables[name] for name in self.trainable()])
+        return seen[-1] if seen else outputs, loss, gradients
 
     def _variables(self) -> dict[str, Any]:
         named: dict[int, tuple[str, Any]] = {}

@@ -21,9 +21,8 @@ def follow_global_policy(model: Any) -> list[str]:
     A layer whose policy differs from most of the others' was given it on purpose, and keeps it.
     """
     wanted = keras.mixed_precision.global_policy().name
-    loaded = [
-        inner for layer in model._flatten_layers() if _was_loaded(layer) for inner in layer._flatten_layers()
-    ]
+    loaded_parts = filter(_was_loaded, model._flatten_layers())
+    loaded = [layer for part in loaded_parts for layer in part._flatten_layers()]
     saved = mode([layer.dtype_policy.name for layer in loaded if layer.weights] or [wanted])
     if saved == wanted or not (saved == FULL or saved.startswith("mixed_")):
         return []
@@ -57,7 +56,7 @@ def _is_only_an_activation(layer: Any) -> bool:
 
 
 def with_compiled_parts(task: Task, training: bool) -> Task:
-    """The loss and the optimizer from `compile`, unless the Task gives its own."""
+    """Takes the loss and the optimizer from `compile`, unless the Task gives its own."""
     model = task.model
     if isinstance(task.loss, str):
         task = replace(task, loss=keras.losses.get(task.loss))
@@ -77,9 +76,7 @@ def with_compiled_parts(task: Task, training: bool) -> Task:
 
 
 def takes_targets_first(loss: Callable[..., Any], model: Any) -> bool:
-    """As Keras's own losses do, and any that is written for `compile`."""
+    """Keras's own losses do, and so does any that is written for `compile`."""
     if isinstance(loss, keras.Loss) or getattr(loss, "__module__", "").startswith("keras."):
         return True
-    return (
-        loss is getattr(model, "loss", None) or next(iter(inspect.signature(loss).parameters), "") == "y_true"
-    )
+    return loss is getattr(model, "loss", None) or list(inspect.signature(loss).parameters)[:1] == ["y_true"]

@@ -8,7 +8,8 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.eager import context
 
-from ampbench.protocols.auditable import Geometry, Operator, Trace
+from ampbench.protocols.auditable import Geometry, Operator, Trace, einsum_macs
+from ampbench.protocols.recipe import WHOLE_MODEL
 
 HEAVY = re.compile("MatMul|Conv[23]D|DepthwiseConv|Einsum|CudnnRNN")
 GRADIENTS = "gradient_tape/"
@@ -40,8 +41,8 @@ def trace_function(function: Any, run: Callable[[], object], owners: dict[str, s
         context.disable_run_metadata()
     executed = {
         node.name: tf.as_dtype(node.attr["T"].type).name
-        for each in graphs
-        for graph in each.partition_graphs
+        for optimised in graphs
+        for graph in optimised.partition_graphs
         for node in graph.node
         if HEAVY.search(node.op) and "T" in node.attr
     }
@@ -51,10 +52,9 @@ def trace_function(function: Any, run: Callable[[], object], owners: dict[str, s
         for prefix, operation, repeats in _expand(outer, "", 1, notes):
             if macs := _macs(operation):
                 dtype = _executed_dtype(operation, prefix, executed) or operation.get_attr("T").name
-                layer = owners.get(forward_name(outer.name, owners), "(model)")
-                operators.append(
-                    Operator(layer, macs * repeats, dtype, _geometry(operation, macs), is_backward(outer))
-                )
+                layer = owners.get(forward_name(outer.name, owners), WHOLE_MODEL)
+                geometry = _geometry(operation, macs)
+                operators.append(Operator(layer, macs * repeats, dtype, geometry, is_backward(outer)))
     return Trace(operators, tuple(notes))
 
 
@@ -90,13 +90,13 @@ def _executed_dtype(operation: Any, prefix: str, executed: dict[str, str]) -> st
 
 def _macs(operation: Any) -> int:
     kind = operation.type
-    if not HEAVY.search(kind):
+    if not HEAVY.search(kind) or len(operation.inputs) < 2:
         return 0
     inputs = [tensor.shape for tensor in operation.inputs]
     output = operation.outputs[0].shape
     if kind == "Einsum":
-        letters = operation.get_attr("equation").decode().partition("->")[0].split(",")
-        return _einsum(letters, inputs) if len(letters) == 2 else 0
+        shapes = [[_size([size]) for size in shape] for shape in inputs]
+        return einsum_macs(operation.get_attr("equation").decode(), shapes)
     if "MatMul" in kind:
         transposed = operation.get_attr("transpose_a" if kind == "MatMul" else "adj_x")
         return _size([*output, inputs[0][-2 if transposed else -1]])
@@ -120,16 +120,6 @@ def _geometry(operation: Any, macs: int) -> Geometry | None:
     if operation.type == "Conv2D" and weight[2] in operation.inputs[0].shape[1::2]:  # not grouped
         return Geometry.of(macs, weight[2], weight[3], weight[:2])
     return None
-
-
-def _einsum(letters: list[str], shapes: list[Any]) -> int:
-    sizes: dict[str, int] = {}
-    for subscripts, shape in zip(letters, shapes, strict=True):
-        before, dots, after = subscripts.partition("...")
-        broadcast = [str(axis) for axis in range(len(shape) - len(before + after), 0, -1)] if dots else []
-        for letter, size in zip([*before, *broadcast, *after], shape, strict=True):
-            sizes[letter] = max(sizes.get(letter, 1), _size([size]))
-    return math.prod(sizes.values())
 
 
 def _size(dimensions: list[int | None]) -> int:

@@ -1,22 +1,21 @@
 """A `tf.function` step, as Keras's guide to mixed precision writes a custom loop."""
 
-import functools
 import inspect
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from ampbench.errors import TaskError, Unsupported
 from ampbench.protocols.auditable import Batch
 from ampbench.protocols.framework import Setting
-from ampbench.protocols.task import Health, Prepared, Task
-from ampbench.worker.data.feed import Feed, Loading
+from ampbench.protocols.task import Task
+from ampbench.worker.data.feed import Loading
 from ampbench.worker.data.nesting import map_arrays
-from ampbench.worker.frameworks import MOMENTUM, check_single_step, wrong_model
+from ampbench.worker.frameworks import MOMENTUM
+from ampbench.worker.frameworks.tasks import PlainStepper, wrong_model
 from ampbench.worker.frameworks.tensorflow import models
-from ampbench.worker.replacing import replaced
+from ampbench.worker.replacing import intercepted
 
 # tf.data does not tell how far ahead it reads.
 ASSUMED_PREFETCH = 4
@@ -26,40 +25,29 @@ def widened(tensor: Any) -> Any:
     return tf.cast(tensor, tf.float32) if tensor.dtype in (tf.float16, tf.bfloat16) else tensor
 
 
-def _widening(call: Any) -> Any:
+def _widening(call: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A step gets the model's outputs in fp32, as a loss does."""
-
-    @functools.wraps(call)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        return map_arrays(widened, call(*args, **kwargs))
-
-    return wrapper
+    return map_arrays(widened, call(*args, **kwargs))
 
 
-class KerasStepper:
-    def __init__(self, task: Task, setting: Setting, mode: str, device: str) -> None:
+class KerasStepper(PlainStepper):
+    title, instead = "Keras", (("scheduler", "Give the optimizer a LearningRateSchedule."),)
+
+    def __init__(self, task: Task, setting: Setting, device: str) -> None:
         if not isinstance(task.model, keras.Layer):
             raise wrong_model(task, "a keras.Model")
-        self.model = task.model
-        self.training = mode == "train"
-        self.task = task = models.with_compiled_parts(task, self.training)
-        check_single_step(task, mode, "Keras", scheduler="Give the optimizer a LearningRateSchedule.")
-        self.notes = [*task.notes, *models.follow_global_policy(task.model)]
+        self.model, self._device = task.model, device
+        task = models.with_compiled_parts(task, setting.mode == "train")
+        queue = ASSUMED_PREFETCH if isinstance(task.data, tf.data.Dataset) else 0
+        super().__init__(task, setting, Loading(queue=queue))
+        self.notes += models.follow_global_policy(task.model)
         models.keep_in_fp32(task.model, setting.keep_fp32)
-        self._device = device
-        self._loss_function: Any = task.loss
         self._targets_first = bool(task.loss and models.takes_targets_first(task.loss, task.model))
         self.compiled = setting.options.get("compile") == "on"
         if self.compiled:
             _refuse_cudnn_rnns(task.model)
-        queue = ASSUMED_PREFETCH if isinstance(task.data, tf.data.Dataset) else 0
-        self.feed = Feed(task, self.place, Loading(queue=queue), self.training)
         self.optimizer = _optimizer(task, setting) if self.training else None
         self._function = tf.function(self._step, jit_compile=self.compiled)
-        self._result: Any = None
-
-    def prepare(self) -> Prepared:
-        return self.feed.prepared
 
     def step(self) -> int:
         batch = next(self.feed)
@@ -73,14 +61,12 @@ class KerasStepper:
     def synchronise(self) -> None:
         tf.test.experimental.sync_devices()
 
-    def check(self) -> Health:
-        if not self.training:
-            return self.feed.inference_health(self._result, np.asarray)
-        scale, clean_steps = None, None
-        if isinstance(scaler := self.optimizer, keras.optimizers.LossScaleOptimizer):
-            scale = float(scaler.dynamic_scale.numpy() if scaler.built else scaler.initial_scale)
-            clean_steps = int(scaler.step_counter.numpy()) if scaler.built else 0
-        return self.feed.training_health(self._result, scale, clean_steps)
+    def loss_scale(self) -> tuple[float, int] | None:
+        if not isinstance(scaler := self.optimizer, keras.optimizers.LossScaleOptimizer):
+            return None
+        if not scaler.built:
+            return float(scaler.initial_scale), 0
+        return float(scaler.dynamic_scale.numpy()), int(scaler.step_counter.numpy())
 
     def place(self, array: Any) -> Any:
         with tf.device(self._device):
@@ -89,7 +75,7 @@ class KerasStepper:
     def forward(self, args: Any, kwargs: Any, training: bool) -> Any:
         """Keras takes several inputs as one list or dict, unless `call` names them one by one."""
         if callable(step := self.task.step):
-            with replaced(self.model, call=_widening(self.model.call)):
+            with intercepted(self.model, "call", _widening):
                 return step(self.model, *args)
         if _takes_one_input(self.model) and (kwargs or len(args) > 1):
             args, kwargs = [kwargs or list(args)], {}
@@ -97,11 +83,9 @@ class KerasStepper:
 
     def loss(self, outputs: Any, targets: Any) -> Any:
         outputs = map_arrays(widened, outputs)
+        if self.task.step and not tf.is_tensor(outputs):
+            raise TaskError(f"Task(step=...) must return the loss as a tensor, not {type(outputs).__name__}.")
         if self.task.step:
-            if not tf.is_tensor(outputs):
-                raise TaskError(
-                    f"Task(step=...) must return the loss as a tensor, not {type(outputs).__name__}."
-                )
             return tf.reduce_mean(outputs)
         loss = self._loss_function(*((targets, outputs) if self._targets_first else (outputs, targets)))
         return tf.add_n([widened(tf.reduce_mean(term)) for term in (loss, *self.model.losses)])
@@ -135,12 +119,7 @@ def _inputs(batch: Batch) -> Any:
 
 
 def _takes_one_input(model: Any) -> bool:
-    names = [
-        name
-        for name in inspect.signature(model.call).parameters
-        if name not in ("training", "mask", "kwargs")
-    ]
-    return len(names) == 1
+    return len(inspect.signature(model.call).parameters.keys() - {"training", "mask", "kwargs"}) == 1
 
 
 def _optimizer(task: Task, setting: Setting) -> Any:

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from ampbench.messages.faults import BACKWARD, FORWARD, Place
+from ampbench.protocols.recipe import WHOLE_MODEL
 from ampbench.worker.diagnosis.frames import innermost
 from ampbench.worker.diagnosis.tracker import FaultTracker, summarised
 from ampbench.worker.frameworks.tensorflow.operators import forward_name, is_backward
@@ -35,11 +36,11 @@ def watch_graph(build: Callable[[], object], owners: Mapping[str, str], tracker:
     def every_tensor() -> dict[str, Any]:
         build()
         operations[:] = tf.compat.v1.get_default_graph().get_operations()
-        floats = (tensor for each in operations for tensor in each.outputs if tensor.dtype.is_floating)
-        return {tensor.name: tf.cast(tensor, tf.float32) for tensor in floats}
+        tensors = (tensor for operation in operations for tensor in operation.outputs)
+        return {tensor.name: tf.cast(tensor, tf.float32) for tensor in tensors if tensor.dtype.is_floating}
 
     values = {name: np.asarray(tensor) for name, tensor in tf.function(every_tensor)().items()}
-    by_name = {each.name: each for each in operations}
+    by_name = {operation.name: operation for operation in operations}
     for operation in operations:
         inputs = [tensor.name for tensor in operation.inputs]
         exact = None
@@ -58,6 +59,5 @@ def watch_graph(build: Callable[[], object], owners: Mapping[str, str], tracker:
 
 def _place(operation: Any, owners: Mapping[str, str]) -> Place:
     frames = ((frame.filename, frame.lineno) for frame in reversed(list(operation.traceback or ())))
-    return Place(
-        owners.get(forward_name(operation.name, owners), "(model)"), operation.type, *innermost(frames)
-    )
+    layer = owners.get(forward_name(operation.name, owners), WHOLE_MODEL)
+    return Place(layer, operation.type, *innermost(frames))

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from ampbench.errors import Unsupported
 from ampbench.protocols.device import Device
-from ampbench.protocols.framework import Framework, Wheels
+from ampbench.protocols.framework import Wheels
 from ampbench.protocols.precision import BF16, BF16_PURE, FP16, FP16_PURE, FP32, INT8
-from ampbench.worker.frameworks import cuda_major, tf32_override
+from ampbench.worker.frameworks import cuda_major, onnx_engine
 
 # ModelOpt needs PyTorch, which also holds the engine's inputs and outputs.
 PACKAGES = ("tensorrt-cu13==11.4.0.106", "nvidia-modelopt[onnx]==0.49.0", "torch==2.14.1", "numpy==2.4.6")
@@ -19,7 +19,7 @@ def _wheels(device: Device) -> list[Wheels]:
     return [Wheels("cuda13", PACKAGES, "8 GB")]
 
 
-TENSORRT = Framework(
+TENSORRT = onnx_engine(
     title="TensorRT",
     modules=("tensorrt", "modelopt", "onnx", "torch"),
     adapter=f"{__name__}.adapter:TensorRtAdapter",
@@ -31,10 +31,6 @@ TENSORRT = Framework(
         BF16_PURE,
         replace(INT8, by_default=True),
     ),
-    variables=tf32_override,
     wheels=_wheels,
-    modes=("infer",),
-    baseline="torch",
-    takes_onnx=True,
     device_kinds=("cuda",),
 )

@@ -10,9 +10,8 @@ import torch
 
 from ampbench.errors import TaskError, Unsupported
 from ampbench.protocols.auditable import Array
-from ampbench.protocols.framework import Facts, Setting
+from ampbench.protocols.framework import Adapter, Facts, Setting
 from ampbench.worker.engines.protocols import Call, Execution, Inputs
-from ampbench.worker.frameworks.plain_adapter import PlainAdapter
 from ampbench.worker.frameworks.tensorrt import conversion, inspection
 
 ENGINE_FILE = "model.engine"
@@ -28,11 +27,11 @@ DTYPES = {
 }
 
 
-class TensorRtAdapter(PlainAdapter):
+class TensorRtAdapter(Adapter):
     title = "TensorRT"
 
     def __init__(self, setting: Setting) -> None:
-        super().__init__(setting)
+        self._setting = setting
         if int(tensorrt.__version__.partition(".")[0]) < 11:
             raise Unsupported(f"ampbench needs TensorRT 11 or later, not {tensorrt.__version__}.")
         torch.cuda.init()
@@ -47,12 +46,11 @@ class TensorRtAdapter(PlainAdapter):
         return self.describe_build() | {"card": torch.cuda.get_device_name()}
 
     def convert(self, graph: Path, calibration: list[Inputs], converted: Path) -> None:
-        if self.setting.format == "int8":
+        if self._setting.format == "int8":
             conversion.quantise(graph, calibration, converted)
         else:
-            conversion.halve(
-                graph, calibration, converted, self.setting.format, self.setting.precision.endswith("-pure")
-            )
+            pure = self._setting.precision.endswith("-pure")
+            conversion.halve(graph, calibration, converted, self._setting.format, pure)
 
     def build(self, graph: Path, folder: Path) -> None:
         builder = tensorrt.Builder(self._logger)
@@ -91,9 +89,8 @@ class LoadedPlan:
 
     def execution(self, inputs: Inputs) -> Execution:
         inspector = self._engine.create_engine_inspector()
-        return inspection.read_execution(
-            inspector.get_engine_information(tensorrt.LayerInformationFormat.JSON), self._graph
-        )
+        information = inspector.get_engine_information(tensorrt.LayerInformationFormat.JSON)
+        return inspection.read_execution(information, self._graph)
 
     def _run(self, tensors: dict[str, torch.Tensor]) -> None:
         for name, tensor in tensors.items():
@@ -105,10 +102,8 @@ class LoadedPlan:
         return bool(self._engine.get_tensor_mode(name) == tensorrt.TensorIOMode.INPUT)
 
     def _buffer(self, name: str, inputs: Inputs) -> torch.Tensor:
-        dtype, shape = (
-            DTYPES[self._engine.get_tensor_dtype(name).name],
-            tuple(self._context.get_tensor_shape(name)),
-        )
+        dtype = DTYPES[self._engine.get_tensor_dtype(name).name]
+        shape = tuple(self._context.get_tensor_shape(name))
         if self._is_input(name):
             return torch.tensor(inputs[name]).to("cuda", dtype)
         if -1 in shape:

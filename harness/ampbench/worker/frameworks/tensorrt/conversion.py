@@ -21,7 +21,7 @@ def halve(graph: Path, calibration: list[Inputs], converted: Path, number_format
 
     limits = {"data_max": math.inf, "init_max": math.inf} if pure else {}
     with tempfile.TemporaryDirectory(prefix="ampbench-") as folder:
-        for number, inputs in enumerate(_taken(graph, calibration[:RANGE_BATCHES])):
+        for number, inputs in enumerate(graphs.inputs_taken(graph, calibration[:RANGE_BATCHES])):
             np.savez(Path(folder, f"{number}.npz"), **inputs)
         model = convert_to_mixed_precision(
             _own_copy(graph, Path(folder)),
@@ -38,22 +38,16 @@ def quantise(graph: Path, calibration: list[Inputs], converted: Path) -> None:
     """What stays out of int8 is in fp16."""
     from modelopt.onnx.quantization import quantize
 
-    batches = _taken(graph, calibration)
+    batches = graphs.inputs_taken(graph, calibration)
     with tempfile.TemporaryDirectory(prefix="ampbench-") as folder:
         quantize(
             _own_copy(graph, Path(folder)),
             "int8",
             {name: np.concatenate([inputs[name] for inputs in batches]) for name in batches[0]},
             calibration_eps=["cpu"],
-            use_external_data_format=graphs.weight_bytes(graphs.read_structure(graph))
-            > graphs.LARGEST_SINGLE_FILE,
+            use_external_data_format=graphs.is_large(graphs.read_structure(graph)),
             output_path=str(converted),
         )
-
-
-def _taken(graph: Path, calibration: list[Inputs]) -> list[Inputs]:
-    names = {each.name for each in graphs.read_structure(graph).graph.input}
-    return [{name: array for name, array in inputs.items() if name in names} for inputs in calibration]
 
 
 def _own_copy(graph: Path, folder: Path) -> str:

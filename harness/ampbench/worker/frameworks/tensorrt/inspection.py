@@ -31,13 +31,13 @@ def read_execution(information: str, graph: Path) -> Execution:
         for node, macs in work
         if node.name in types
     ]
-    if sum(each.macs for each in operators) < (1 - MOST_UNSEEN) * sum(macs for _, macs in work):
+    if sum(operator.macs for operator in operators) < (1 - MOST_UNSEEN) * sum(macs for _, macs in work):
         raise ValueError("TensorRT's inspector does not say which of its layers do the model's arithmetic")
     return Execution(operators)
 
 
 def _operand_type(layer: Any) -> str | None:
-    """Of its first input that holds numbers. Before version 11 the key was Format/Datatype."""
+    """Gives the type of its first input that holds numbers. Before version 11 the key was Format/Datatype."""
     for tensor in layer.get("Inputs", ()):
         described = " ".join(str(value) for key, value in tensor.items() if key.lower().endswith("datatype"))
         for dtype, words in DTYPES.items():

@@ -6,29 +6,30 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils.data import DataLoader
 
 from ampbench.errors import TaskError, Unsupported
 from ampbench.messages.scripts import OWN
 from ampbench.messages.serving import Arrival
 from ampbench.protocols.auditable import AuditableTask, Batch
-from ampbench.protocols.framework import Facts, Setting
+from ampbench.protocols.framework import Adapter, Facts, Setting
 from ampbench.protocols.images import ImageSource, Pipeline
 from ampbench.protocols.operator_tools import OperatorTools
 from ampbench.protocols.ranks import Replica
 from ampbench.protocols.task import Stepper, Task
+from ampbench.worker.data.images import CHANNELS_FIRST, Images, pillow_crop
 from ampbench.worker.diagnosis.tracker import FaultTracker
 from ampbench.worker.experiments.copies import random_bytes
 from ampbench.worker.frameworks.torch.cuda_rules import follow_cuda_rules
 from ampbench.worker.frameworks.torch.diagnosis.task import TorchDiagnosableTask
 from ampbench.worker.frameworks.torch.models import as_one_module
 from ampbench.worker.frameworks.torch.operator_tools import TorchOperatorTools
-from ampbench.worker.frameworks.torch.pipeline import pipeline
 from ampbench.worker.frameworks.torch.ranks import Group, TorchReplica
 from ampbench.worker.frameworks.torch.scripts.hooks import TorchScriptHooks
-from ampbench.worker.frameworks.torch.serving.arrival import arrival_of
 from ampbench.worker.frameworks.torch.serving.export import export_onnx
 from ampbench.worker.frameworks.torch.serving.steppers import GeneratingStepper, InferenceStepper
 from ampbench.worker.frameworks.torch.serving.task import ServedTask
+from ampbench.worker.frameworks.torch.serving.weights import precision_of
 from ampbench.worker.frameworks.torch.steppers import TrainingStepper
 from ampbench.worker.scripts.clock import StepClock
 from ampbench.worker.scripts.protocols import ScriptHooks, StepCapture
@@ -42,7 +43,7 @@ OUT_OF_MEMORY_MESSAGES = ("out of memory", "can't allocate memory", "_ALLOC_FAIL
 backends: Any = torch.backends  # its flags are made at run time
 
 
-class TorchAdapter:
+class TorchAdapter(Adapter):
     def __init__(self, setting: Setting) -> None:
         self._setting = setting
         self._device = torch.device(setting.device_kind)
@@ -84,8 +85,8 @@ class TorchAdapter:
             return ServedTask(stepper, setting)
         return TorchDiagnosableTask(stepper, setting)
 
-    def arrival(self, task: Task) -> Arrival:
-        return arrival_of(as_one_module(task))
+    def precision_of(self, task: Task) -> Arrival:
+        return precision_of(as_one_module(task))
 
     def export(self, stepper: Stepper, example: Batch, input_names: list[str], path: Path) -> None:
         assert isinstance(stepper, InferenceStepper)
@@ -103,7 +104,16 @@ class TorchAdapter:
         return TorchOperatorTools(self._device, self._setting.format)
 
     def pipeline(self, source: ImageSource) -> Pipeline:
-        return pipeline(source, self._device.type != "cpu" and self._setting.options.get("pinned") != "off")
+        """Images come through a DataLoader and Pillow, as torchvision reads an ImageFolder."""
+        images: Any = Images(source, pillow_crop, CHANNELS_FIRST)
+        loader = DataLoader(
+            images,
+            batch_sampler=source.batch_indices(),
+            num_workers=source.workers,
+            prefetch_factor=source.prefetch if source.workers else None,
+            pin_memory=self._device.type != "cpu" and self._setting.options.get("pinned") != "off",
+        )
+        return Pipeline(loader, lambda path: pillow_crop(path, source.image_size))
 
     def join(self, backend: str, meeting: str, seconds: float) -> None:
         self._group = Group(backend, meeting, seconds)

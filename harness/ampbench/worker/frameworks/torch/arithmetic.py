@@ -43,7 +43,7 @@ Formula = Callable[[Call], Work]
 
 
 def name_of(operator: Any) -> str:
-    """Such as "addmm" or "quantized::linear". An operator that works in place has the other's name."""
+    """Gives a name such as "addmm" or "quantized::linear". The in-place form has the same name."""
     return str(operator.name()).partition(".")[0].removeprefix("aten::").removesuffix("_")
 
 
@@ -57,7 +57,8 @@ def may_multiply(name: str) -> bool:
 
 def formula_for(name: str) -> Formula | None:
     if name.startswith(("quantized::linear", "quantized::conv")) and may_multiply(name):
-        return _packed_fp16 if "fp16" in name else _packed_int8
+        # torch.ao.quantization's fp16 operators compute in their input's type.
+        return _by_output(0, -1) if "fp16" in name else _packed_int8
     return FORMULAS.get(name)
 
 
@@ -81,7 +82,7 @@ def _grouped_product(call: Call) -> Work:
 
 
 def _by_output(dense: int, axis: int) -> Formula:
-    """For a weight that is packed or sparse. The dense operand's axis is the one that is summed over."""
+    """The weight is packed or sparse. The dense operand's axis is the one that is summed over."""
     return lambda call: Work(call.output.numel() * call.args[dense].size(axis), [call.args[dense]])
 
 
@@ -101,13 +102,13 @@ def _convolution_backward(call: Call) -> Work:
 
 
 def _attention(length_axis: int) -> Formula:
-    """Counted in full, even where a causal kernel skips half."""
+    """It is counted in full, even where a causal kernel skips half."""
 
     def work(call: Call) -> Work:
         named = call.named
         query, key, value = named["query"], named["key"], named["value"]
         starts = [named.get(f"cum_seq_{side}", named.get(f"cu_seqlens_{side}")) for side in "qk"]
-        if all(each is not None and each.numel() for each in starts):  # sequences that lie end to end
+        if all(side is not None and side.numel() for side in starts):  # sequences that lie end to end
             pairs = query.size(-2) * int((starts[0].diff().long() * starts[1].diff()).sum())
         else:
             pairs = query.numel() // query.size(-1) * key.size(length_axis)
@@ -121,7 +122,7 @@ def _fused_layer(weights_of: Callable[[Any], Any], attends: bool = False) -> For
 
     def work(call: Call) -> Work:
         inputs = call.args[0]
-        weights = [each for each in weights_of(call.args) if isinstance(each, Tensor) and each.dim() == 2]
+        weights = [given for given in weights_of(call.args) if isinstance(given, Tensor) and given.dim() == 2]
         macs = inputs.numel() // inputs.size(-1) * sum(weight.numel() for weight in weights)
         if attends:
             macs += sum(2 * sequence.numel() * sequence.size(0) for sequence in inputs.unbind())
@@ -130,13 +131,8 @@ def _fused_layer(weights_of: Callable[[Any], Any], attends: bool = False) -> For
     return work
 
 
-def _packed_fp16(call: Call) -> Work:
-    """torch.ao.quantization's fp16 operators compute in their input's type."""
-    return _by_output(0, -1)(call)
-
-
 def _packed_int8(call: Call) -> Work:
-    packed: Any = next(each for each in call.args if isinstance(each, torch.ScriptObject))
+    packed: Any = next(argument for argument in call.args if isinstance(argument, torch.ScriptObject))
     depth = packed.weight()[0].numel() if hasattr(packed, "weight") else call.args[0].size(-1)
     return Work(call.output.numel() * depth, [torch.empty(0, dtype=torch.int8)])
 
@@ -150,18 +146,18 @@ def _with_backward(formulas: dict[str, Formula]) -> dict[str, Formula]:
     return formulas | {f"{name.removesuffix('_forward')}_backward": twice(f) for name, f in formulas.items()}
 
 
-def _each(names: str, formula: Formula) -> dict[str, Formula]:
+def _sharing(names: str, formula: Formula) -> dict[str, Formula]:
     return dict.fromkeys(names.split(), formula)
 
 
 _KERNELS = "flash_attention flash_attention_for_cpu efficient_attention cudnn_attention"
 FORMULAS: dict[str, Formula] = {
     "mm": _product(0, has_one_weight=True),
-    **_each("addmm _addmm_activation", _product(1, has_one_weight=True)),
-    **_each("bmm mv dot vdot _int_mm _scaled_mm _scaled_mm_v2", _product(0)),
-    **_each("baddbmm addbmm addmv _sparse_addmm", _product(1)),
-    **_each("_grouped_mm _scaled_grouped_mm _scaled_grouped_mm_v2", _grouped_product),
-    **_each(
+    **_sharing("addmm _addmm_activation", _product(1, has_one_weight=True)),
+    **_sharing("bmm mv dot vdot _int_mm _scaled_mm _scaled_mm_v2", _product(0)),
+    **_sharing("baddbmm addbmm addmv _sparse_addmm", _product(1)),
+    **_sharing("_grouped_mm _scaled_grouped_mm _scaled_grouped_mm_v2", _grouped_product),
+    **_sharing(
         "linear mkldnn_linear _mixed_dtypes_linear _sparse_semi_structured_linear _dyn_quant_matmul_4bit "
         "_weight_int8pack_mm _weight_int4pack_mm _weight_int4pack_mm_for_cpu "
         "_weight_int4pack_mm_with_scales_and_zeros",
@@ -170,15 +166,15 @@ FORMULAS: dict[str, Formula] = {
     "_cslt_sparse_mm": _by_output(1, 0),
     "_sparse_semi_structured_mm": _by_output(2, 0),
     "_sparse_semi_structured_addmm": _by_output(3, 0),
-    **_each("convolution _convolution convolution_overrideable", _convolution),
+    **_sharing("convolution _convolution convolution_overrideable", _convolution),
     "convolution_backward": _convolution_backward,
     **_with_backward(
         {
             **{f"_scaled_dot_product_{kernel}": _attention(-2) for kernel in _KERNELS.split()},
-            **_each("_scaled_dot_product_fused_attention_overrideable", _attention(-2)),
-            **_each("_cudnn_attention_forward flex_attention", _attention(-2)),
-            **_each("_flash_attention_forward _efficient_attention_forward", _attention(-3)),
-            **_each("_cudnn_rnn miopen_rnn", _fused_layer(lambda args: args[1])),
+            **_sharing("_scaled_dot_product_fused_attention_overrideable", _attention(-2)),
+            **_sharing("_cudnn_attention_forward flex_attention", _attention(-2)),
+            **_sharing("_flash_attention_forward _efficient_attention_forward", _attention(-3)),
+            **_sharing("_cudnn_rnn miopen_rnn", _fused_layer(lambda args: args[1])),
             "mkldnn_rnn_layer": _fused_layer(lambda args: args[1:3]),
         }
     ),

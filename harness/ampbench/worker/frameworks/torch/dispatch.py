@@ -42,7 +42,7 @@ class OperatorMode(TorchDispatchMode):
         raise NotImplementedError
 
     def run_higher_order(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        """For one that is a kernel in itself, such as flex_attention."""
+        """This gets an operator that is a kernel in itself, such as flex_attention."""
         return operator(*args, **kwargs)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -55,7 +55,7 @@ class OperatorMode(TorchDispatchMode):
         if func.name() == "out_dtype":  # it chooses between an integer matmul and casts
             return self._watching(func.py_kernels[Key.CompositeExplicitAutograd])(*args, **kwargs)
         if func.name() in CONTROL_FLOW:
-            return func(*(self._watching(each) if _is_code(each) else each for each in args), **kwargs)
+            return func(*(self._watching(given) if _is_code(given) else given for given in args), **kwargs)
         return self.run_higher_order(func, args, kwargs)
 
     def run_opened(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:

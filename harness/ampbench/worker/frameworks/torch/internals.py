@@ -24,10 +24,8 @@ try:
     keys_of, without_keys = torch._C._dispatch_keys, torch._C._ExcludeDispatchKeyGuard
     operators_with_key = torch._C._dispatch_get_registrations_for_dispatch_key
     is_dispatched, _has_kernel = torch._C._dispatch_has_kernel, torch._C._dispatch_has_kernel_for_dispatch_key
-    function_mode_count, without_function_modes = (
-        torch._C._len_torch_function_stack,
-        torch._C.DisableTorchFunction,
-    )
+    function_mode_count = torch._C._len_torch_function_stack
+    without_function_modes = torch._C.DisableTorchFunction
     running_node, next_node_number = torch._C._current_autograd_node, torch._C._autograd._get_sequence_nr
     _run_backward = torch.autograd.graph._engine_run_backward
     multiply_each, unscale_each = torch._foreach_mul_, torch._amp_foreach_non_finite_check_and_unscale_
@@ -37,14 +35,10 @@ try:
     # These are read from an object each time, so here it is only made sure that they exist.
     _operator, _autocast = torch.ops.aten.mm.default, torch.autocast("cpu", enabled=False)
     _PRESENT = (
-        *(
-            _operator._schema,
-            _operator._op_dk,
-            _operator._overloadname,
-            torch.autograd.graph.Node._sequence_nr,
-        ),
+        *(_operator._schema, _operator._op_dk, _operator._overloadname),
         *(_autocast._enabled, torch.amp.GradScaler("cpu", enabled=False)._enabled),
         *(Tensor._base, torch.nn.Module._apply, torch._dynamo.eval_frame._stance),
+        torch.autograd.graph.Node._sequence_nr,
     )
 except (ImportError, AttributeError) as error:
     raise Unsupported(

@@ -11,7 +11,7 @@ from torch.optim import Optimizer
 
 from ampbench.errors import TaskError
 from ampbench.protocols.task import Step, Task
-from ampbench.worker.frameworks import as_list
+from ampbench.worker.frameworks.tasks import as_list
 
 PLANNED_STEPS = 10_000  # that a schedule is told of, if the data has no length
 PLANNED_EPOCHS = 10
@@ -86,12 +86,12 @@ def _inference_step(module: Any) -> Step | None:
 
 
 def _configured(returned: Any) -> tuple[list[Optimizer], list[Any]]:
-    """From any of the forms that Lightning takes. Schedulers that step once an epoch are left out."""
+    """Reads any of the forms that Lightning takes. Schedulers that step once an epoch are left out."""
     entries = as_list(returned)
     if entries and isinstance(entries[0], (tuple, list)):
         optimizers, schedules = list(entries[0]), as_list(entries[1])
     else:
-        optimizers = [each["optimizer"] if isinstance(each, Mapping) else each for each in entries]
-        schedules = [each.get("lr_scheduler") for each in entries if isinstance(each, Mapping)]
-    by_step = (each for each in schedules if isinstance(each, Mapping) and each.get("interval") == "step")
-    return optimizers, [each["scheduler"] for each in by_step]
+        optimizers = [entry["optimizer"] if isinstance(entry, Mapping) else entry for entry in entries]
+        schedules = [entry.get("lr_scheduler") for entry in entries if isinstance(entry, Mapping)]
+    described = (schedule for schedule in schedules if isinstance(schedule, Mapping))
+    return optimizers, [schedule["scheduler"] for schedule in described if schedule.get("interval") == "step"]

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from ampbench.protocols.task import Task
-from ampbench.worker.frameworks import wrong_model
+from ampbench.worker.frameworks.tasks import wrong_model
 from ampbench.worker.frameworks.torch.widening import NARROW
 
 
@@ -19,7 +19,7 @@ def as_one_module(task: Task) -> nn.Module:
     if isinstance(model, nn.Module):
         return model
     parts = list(model.values()) if isinstance(model, Mapping) else model
-    if task.step and isinstance(parts, (tuple, list)) and all(isinstance(each, nn.Module) for each in parts):
+    if task.step and isinstance(parts, (tuple, list)) and all(isinstance(part, nn.Module) for part in parts):
         return nn.ModuleDict(model) if isinstance(model, Mapping) else nn.ModuleList(parts)
     raise wrong_model(task, "a torch.nn.Module, or several of them with Task(step=...)")
 
@@ -50,9 +50,7 @@ def start_training(model: nn.Module) -> list[str]:
 def evaluating(model: nn.Module, leaves_only: bool = False) -> Iterator[None]:
     """With `leaves_only`, norms and dropout evaluate while the model still takes its training path."""
     modes = {layer: layer.training for layer in model.modules()}
-    for layer in (
-        [each for each in modes if not any(True for _ in each.children())] if leaves_only else [model]
-    ):
+    for layer in [layer for layer in modes if not list(layer.children())] if leaves_only else [model]:
         layer.eval()
     try:
         yield

@@ -2,22 +2,20 @@
 
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 from torch.nn.modules import module as modules
 
+from ampbench.messages.faults import Place
 from ampbench.protocols.auditable import Operator, Trace, Uncounted
 from ampbench.protocols.recipe import WHOLE_MODEL
 from ampbench.worker.frameworks.torch import internals
 from ampbench.worker.frameworks.torch.arithmetic import Call, formula_for, may_multiply, name_of
 from ampbench.worker.frameworks.torch.dispatch import PLAIN, OperatorMode, tensors_in
-from ampbench.worker.replacing import replaced
-
-if TYPE_CHECKING:
-    from ampbench.worker.frameworks.torch.places import Places
+from ampbench.worker.replacing import intercepted
 
 # fp8 keeps gradients in a second layout, and quantised tensors have types of their own.
 SAME_FORMAT = {"float8_e5m2": "float8_e4m3fn", "uint8": "int8", "qint8": "int8", "quint8": "int8"}
@@ -25,6 +23,17 @@ SAME_FORMAT = {"float8_e5m2": "float8_e4m3fn", "uint8": "int8", "qint8": "int8",
 
 def dtype_name(tensor: Tensor) -> str:
     return str(tensor.dtype).removeprefix("torch.")
+
+
+class Locator(Protocol):
+    """Knows where in the model each operator runs."""
+
+    @property
+    def is_backward(self) -> bool: ...
+
+    def note(self, func: Any) -> None: ...
+
+    def here(self, func: Any) -> Place: ...
 
 
 class OperatorLog(OperatorMode):
@@ -41,7 +50,7 @@ class OperatorLog(OperatorMode):
         return Trace(self._operators, tuple(self._notes), uncounted=tuple(self._uncounted))
 
     @contextmanager
-    def recording(self, places: "Places") -> Iterator[None]:
+    def recording(self, places: Locator) -> Iterator[None]:
         self._places = places
         with self, _before_triton_kernels(self._note_triton_kernel):
             yield
@@ -64,9 +73,8 @@ class OperatorLog(OperatorMode):
     def run_higher_order(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         self._places.note(operator)
         if formula_for(operator.name()):
-            return self._counted(
-                operator, args, kwargs, dict(zip(("query", "key", "value"), args, strict=False))
-            )
+            named = dict(zip(("query", "key", "value"), args, strict=False))
+            return self._counted(operator, args, kwargs, named)
         self._note_uncounted(operator.name(), tensors_in(args, kwargs))
         return operator(*args, **kwargs)
 
@@ -78,16 +86,14 @@ class OperatorLog(OperatorMode):
             why = str(error).partition("\n")[0].partition(", but got")[0]
             self._notes[f"PyTorch refused {name} ({why}), so slower operators ran in its place."] = None
             raise
-        formula, layer = formula_for(name), self._places.here(None).layer or WHOLE_MODEL
+        formula, layer, backward = formula_for(name), self._layer(), self._places.is_backward
         assert formula
         try:
             macs, operands, geometry = formula(Call(args, named, output))
         except RuntimeError:  # a nested tensor has no one size
             self._note_uncounted(name, tensors_in(args, kwargs))
         else:
-            self._operators.append(
-                Operator(layer, macs, _widest(operands), geometry, self._places.is_backward)
-            )
+            self._operators.append(Operator(layer, macs, _widest(operands), geometry, backward))
         return output
 
     def _note_triton_kernel(self, name: str, tensors: list[Tensor]) -> None:
@@ -98,7 +104,10 @@ class OperatorLog(OperatorMode):
         if any(tensor.is_floating_point() or tensor.is_quantized for tensor in tensors):
             matrices = [tensor for tensor in tensors if tensor.dim() > 1 and tensor.is_floating_point()]
             dtype = _widest(matrices) if len(matrices) > 1 else None
-            self._uncounted[Uncounted(name, self._places.here(None).layer or WHOLE_MODEL, dtype)] = None
+            self._uncounted[Uncounted(name, self._layer(), dtype)] = None
+
+    def _layer(self) -> str:
+        return self._places.here(None).layer or WHOLE_MODEL
 
 
 def _computes_by_itself(tensor: Tensor) -> bool:
@@ -108,22 +117,15 @@ def _computes_by_itself(tensor: Tensor) -> bool:
 
 
 def _widest(operands: list[Tensor]) -> str:
-    widest = max(
-        (operand if (data := internals.fp8_data(operand)) is None else data for operand in operands),
-        key=Tensor.element_size,
-    )
+    stored = (operand if (data := internals.fp8_data(operand)) is None else data for operand in operands)
+    widest = max(stored, key=Tensor.element_size)
     return SAME_FORMAT.get(dtype_name(widest), dtype_name(widest))
 
 
-@contextmanager
-def _before_triton_kernels(note: Callable[[str, list[Tensor]], None]) -> Iterator[None]:
+def _before_triton_kernels(note: Callable[[str, list[Tensor]], None]) -> AbstractContextManager[None]:
     """A Triton kernel is launched as `kernel[grid](...)`, and never passes the dispatcher."""
-    if not (jit := sys.modules.get("triton.runtime.jit")):
-        yield
-        return
-    with_grid = jit.KernelInterface.__getitem__
 
-    def noting(kernel: Any, grid: Any) -> Callable[..., Any]:
+    def noting(with_grid: Any, kernel: Any, grid: Any) -> Callable[..., Any]:
         def launch(*args: Any, **kwargs: Any) -> Any:
             function = kernel
             while hasattr(function, "fn"):  # an autotuner holds a kernel, which holds a function
@@ -133,15 +135,15 @@ def _before_triton_kernels(note: Callable[[str, list[Tensor]], None]) -> Iterato
 
         return launch
 
-    with replaced(jit.KernelInterface, __getitem__=noting):
-        yield
+    jit = sys.modules.get("triton.runtime.jit")
+    return intercepted(jit.KernelInterface, "__getitem__", noting) if jit else nullcontext()
 
 
 @contextmanager
 def around_layers(
     names: Mapping[torch.nn.Module, str], enter: Callable[[str], object], leave: Callable[[str, Any], object]
 ) -> Iterator[None]:
-    """With global hooks, since hooks on a module switch PyTorch's inference fast paths off."""
+    """It uses global hooks, since hooks on a module switch PyTorch's inference fast paths off."""
 
     def before(module: torch.nn.Module, args: Any) -> None:
         if module in names:

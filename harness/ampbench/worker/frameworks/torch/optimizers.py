@@ -13,12 +13,13 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 from ampbench.errors import TaskError
 from ampbench.protocols.framework import Setting
 from ampbench.protocols.task import Task
-from ampbench.worker.frameworks import MOMENTUM, as_list
+from ampbench.worker.frameworks import MOMENTUM
+from ampbench.worker.frameworks.tasks import as_list
 from ampbench.worker.frameworks.torch import speed_options
 
 
 def optimizers_of(task: Task, model: torch.nn.Module, setting: Setting) -> list[Optimizer]:
-    scheduled = [each.optimizer for each in as_list(task.scheduler) if hasattr(each, "optimizer")]
+    scheduled = [schedule.optimizer for schedule in as_list(task.scheduler) if hasattr(schedule, "optimizer")]
     optimizers = as_list(task.optimizer) or list(dict.fromkeys(scheduled))
     if not optimizers:
         if not any(parameter.requires_grad for parameter in model.parameters()):
@@ -33,10 +34,8 @@ def optimizers_of(task: Task, model: torch.nn.Module, setting: Setting) -> list[
             raise TaskError(
                 f"{name} needs a closure, which loss scaling forbids. Give another Task.optimizer."
             )
-        if optimizer.state:
-            optimizer.load_state_dict(
-                optimizer.state_dict()
-            )  # moves its state to the weights' device and type
+        if optimizer.state:  # this moves it to the weights' device and type
+            optimizer.load_state_dict(optimizer.state_dict())
         if fused := setting.options.get("fused_optimizer"):
             speed_options.set_fusion(optimizer, fused == "on")
     return optimizers
@@ -52,16 +51,20 @@ def schedulers_of(task: Task, optimizers: list[Optimizer]) -> list[Any]:
 
 
 def parameters_of(optimizers: list[Optimizer]) -> list[torch.Tensor]:
-    return [each for optimizer in optimizers for group in optimizer.param_groups for each in group["params"]]
+    return [parameter for group in _groups_of(optimizers) for parameter in group["params"]]
+
+
+def _groups_of(optimizers: list[Optimizer]) -> list[dict[str, Any]]:
+    return [group for optimizer in optimizers for group in optimizer.param_groups]
 
 
 class Update:
-    """Of the optimizers that one loss drives."""
+    """Steps the optimizers that one loss drives."""
 
     def __init__(self, optimizers: list[Optimizer], scaler: torch.amp.GradScaler, clip: float | None) -> None:
         self.optimizers, self._scaler, self._clip = optimizers, scaler, clip
         self.parameters = parameters_of(optimizers)
-        accumulating = [each for each in optimizers if type(each).zero_grad is not Optimizer.zero_grad]
+        accumulating = [given for given in optimizers if type(given).zero_grad is not Optimizer.zero_grad]
         self._may_keep_gradients = parameters_of(accumulating) if scaler.is_enabled() else []
 
     def clear(self) -> None:
@@ -76,7 +79,7 @@ class Update:
         if self._clip:
             for optimizer in self.optimizers:
                 self._scaler.unscale_(optimizer)
-            gradients = [each.grad for each in self.parameters if each.grad is not None]
+            gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
             norm = torch.nn.utils.get_total_norm(gradients)
             if len(self.optimizers) > 1:  # one's overflow must not reach another, whose step is not skipped
                 norm = norm.nan_to_num(math.inf)
@@ -94,8 +97,8 @@ def advance(schedulers: list[Any]) -> None:
 
 @contextmanager
 def at_full_rate(optimizers: list[Optimizer]) -> Iterator[None]:
-    """At the learning rate that a warm-up leads to. Its first steps would move the weights too little."""
-    groups = [(group, group["lr"]) for each in optimizers for group in each.param_groups if "lr" in group]
+    """Sets the learning rate that a warm-up leads to. Its first steps would move the weights too little."""
+    groups = [(group, group["lr"]) for group in _groups_of(optimizers) if "lr" in group]
     for group, _ in groups:
         group["lr"] = group.get("max_lr", group.get("initial_lr", group["lr"]))
     try:

@@ -11,7 +11,7 @@ from ampbench.worker.frameworks.torch.operators import around_layers
 
 
 def floats_in(value: Any) -> list[torch.Tensor]:
-    tensors = [each for each in arrays_in(value) if isinstance(each, torch.Tensor) and not each.is_nested]
+    tensors = [array for array in arrays_in(value) if isinstance(array, torch.Tensor) and not array.is_nested]
     return [tensor.detach() for tensor in tensors if tensor.is_floating_point()]
 
 

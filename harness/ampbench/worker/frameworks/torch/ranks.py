@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from ampbench.protocols.framework import Setting
 from ampbench.protocols.task import Task
 from ampbench.worker.frameworks.torch import speed_options
 from ampbench.worker.frameworks.torch.steppers import TrainingStepper
+from ampbench.worker.replacing import together
 
 HOOKS = {"fp16": default_hooks.fp16_compress_hook, "bf16": default_hooks.bf16_compress_hook}
 COMPRESSED_BYTES = 2
@@ -48,11 +50,11 @@ class TorchReplica(TrainingStepper):
             raise Unsupported("--ranks takes a task with one step, and this has several.")
         (self._forward,), (self._update,) = self.passes, self.updates
         self._group, self._compressed = group, comm_precision in HOOKS
-        self._trained = [each for each in self.model.parameters() if each.requires_grad]
+        self._trained = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         for _ in range(0 if self.feed.prepared.live_data else dist.get_rank()):
             next(self.feed)  # so that ranks that were given one list do not step on one batch
         self._one_pass(self._forward.plain)
-        unused = bool(group.agree(any(each.grad is None for each in self._trained)))
+        unused = bool(group.agree(any(parameter.grad is None for parameter in self._trained)))
         self._update.clear()
         self._parallel = DistributedDataParallel(self._forward.plain, find_unused_parameters=unused)
         if self._compressed:
@@ -73,18 +75,16 @@ class TorchReplica(TrainingStepper):
             super().backward(forward, batch, is_last)
 
     def payload(self) -> tuple[int, int]:
-        whole = sum(each.numel() * each.element_size() for each in self._trained)
-        compressed = COMPRESSED_BYTES * sum(each.numel() for each in self._trained)
+        whole = sum(parameter.numel() * parameter.element_size() for parameter in self._trained)
+        compressed = COMPRESSED_BYTES * sum(parameter.numel() for parameter in self._trained)
         return compressed if self._compressed else whole, whole
 
     def gradient_error(self) -> float | None:
-        own = [torch.zeros_like(each, dtype=torch.float64) for each in self._trained]
-        hooks = [each.register_hook(_adding_to(mine)) for each, mine in zip(self._trained, own, strict=True)]
-        self._one_pass(self._parallel)
-        for hook in hooks:
-            hook.remove()
+        own = {parameter: torch.zeros_like(parameter, dtype=torch.float64) for parameter in self._trained}
+        with together(*(parameter.register_hook(partial(_add, total)) for parameter, total in own.items())):
+            self._one_pass(self._parallel)
         squared_error = squared_size = 0.0
-        for parameter, exact in zip(self._trained, own, strict=True):
+        for parameter, exact in own.items():
             dist.all_reduce(exact := exact.contiguous())
             exact /= dist.get_world_size()
             averaged = 0 if parameter.grad is None else parameter.grad
@@ -113,12 +113,9 @@ def _check_plain(model: torch.nn.Module) -> None:
             )
 
 
-def _adding_to(total: torch.Tensor) -> Callable[[torch.Tensor | None], None]:
-    def add(gradient: torch.Tensor | None) -> None:
-        if gradient is not None:
-            total.add_(gradient)
-
-    return add
+def _add(total: torch.Tensor, gradient: torch.Tensor | None) -> None:
+    if gradient is not None:
+        total.add_(gradient)
 
 
 def _unnamed(hook: Any) -> Any:

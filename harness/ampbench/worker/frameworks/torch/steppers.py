@@ -1,9 +1,10 @@
 """A training step and an inference step, as PyTorch's AMP recipe writes them."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -18,11 +19,12 @@ from ampbench.protocols.task import Health, Prepared, Task
 from ampbench.text import listed
 from ampbench.worker.data.feed import Feed, Loading
 from ampbench.worker.failure import advise_on_misfit
-from ampbench.worker.frameworks import as_list, check_task
+from ampbench.worker.frameworks.tasks import as_list, check_task
 from ampbench.worker.frameworks.torch import internals, losses, models, optimizers, recipes, speed_options
 from ampbench.worker.frameworks.torch.diagnosis.remedies import LineInFp32, enlarge_eps
 from ampbench.worker.frameworks.torch.lightning import with_lightning
 from ampbench.worker.frameworks.torch.widening import NARROW
+from ampbench.worker.replacing import together
 
 AUTOCAST_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp8": torch.bfloat16}
 FORMAT_NAMES = {torch.float16: "fp16", torch.bfloat16: "bf16", torch.float32: "fp32"}
@@ -49,7 +51,7 @@ class TorchStepper:
         self.model = models.as_one_module(task).to(device)
         self._remedy = setting.remedy.get("kind")
         self._line = setting.remedy["place"] if self._remedy == "line" else None
-        # Of whatever comes in 16 bits.
+        # Whatever comes in 16 bits is held in this type.
         self._held_dtype = torch.float32 if self._remedy == "master-weights" else self.dtype or torch.float32
         self.loss_in_fp32 = any(name.startswith(LOSS) for name in setting.keep_fp32)
         self.prepare_weights(setting)
@@ -62,17 +64,14 @@ class TorchStepper:
         if "pinned" in options and isinstance(task.data, torch.utils.data.DataLoader):
             task.data.pin_memory = options["pinned"] == "on"
         calls: list[nn.Module] = [losses.Stepped(self.model, task.model, step) for step in as_list(task.step)]
-        calls = calls or [self.model]
-        self.passes = [
-            ForwardPass(call, speed_options.compiled(call, options, setting.mode == "train"))
-            for call in calls
-        ]
+        compiled = partial(speed_options.compiled, options=options, training=setting.mode == "train")
+        self.passes = [ForwardPass(call, compiled(call)) for call in calls or [self.model]]
         self.feed = Feed(task, self._place, _loading(task.data), self.training, self._place_other)
         self._runtime = torch.get_device_module(device)
 
     def prepare_weights(self, setting: Setting) -> None:
         if changed := models.convert_narrow_weights(self.model, self._held_dtype):
-            given, held = listed(FORMAT_NAMES[each] for each in changed), FORMAT_NAMES[self._held_dtype]
+            given, held = listed(FORMAT_NAMES[dtype] for dtype in changed), FORMAT_NAMES[self._held_dtype]
             self.notes.append(f"The weights that came in {given} were converted to {held}, in a copy.")
         if setting.format == "fp8":
             self.model = speed_options.to_float8(self.model)
@@ -87,7 +86,8 @@ class TorchStepper:
 
     def autocast(self) -> AbstractContextManager[object]:
         autocast = torch.autocast(self.device.type, self.dtype) if self.dtype else nullcontext()
-        return _both(autocast, LineInFp32(self._line["file"], self._line["line"])) if self._line else autocast
+        line = self._line
+        return together(autocast, LineInFp32(line["file"], line["line"])) if line else autocast
 
     def call(self, forward: Callable[..., Any], batch: Batch) -> Any:
         try:
@@ -107,7 +107,7 @@ class TorchStepper:
         return speed_options.channels_last(tensor) if self._options.get("layout") == "nhwc" else tensor
 
     def _place_other(self, item: Any) -> Any:
-        """Such as a batch of graphs."""
+        """Moves what is no array but can move itself, such as a batch of graphs."""
         moved = item.to(self.device) if callable(getattr(item, "to", None)) else None
         return item if moved is None else moved
 
@@ -133,10 +133,11 @@ class TrainingStepper(TorchStepper):
         if 1 < len(self.passes) != len(self.optimizers):
             raise TaskError(f"Task.step has {len(self.passes)} steps, so Task.optimizer must have as many.")
         # GradScaler refuses gradients that are themselves in fp16.
-        trained = (each for each in optimizers.parameters_of(self.optimizers) if each.requires_grad)
-        scaled = self.dtype == torch.float16 and not any(each.dtype == torch.float16 for each in trained)
+        parameters = optimizers.parameters_of(self.optimizers)
+        trained = {parameter.dtype for parameter in parameters if parameter.requires_grad}
+        scaled = self.dtype == torch.float16 and torch.float16 not in trained
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=scaled)
-        groups = [[each] for each in self.optimizers] if len(self.passes) > 1 else [self.optimizers]
+        groups = [[single] for single in self.optimizers] if len(self.passes) > 1 else [self.optimizers]
         self.updates = [optimizers.Update(group, self.scaler, task.clip_grad_norm) for group in groups]
         self._losses: list[torch.Tensor] = []
 
@@ -195,12 +196,6 @@ class TrainingStepper(TorchStepper):
     def check(self) -> Health:
         scaler, loss = self.scaler.state_dict(), sum(map(float, self._losses)) if self._losses else None
         return self.feed.training_health(loss, scaler.get("scale"), scaler.get("_growth_tracker"))
-
-
-@contextmanager
-def _both(first: AbstractContextManager[Any], second: AbstractContextManager[Any]) -> Iterator[None]:
-    with first, second:
-        yield
 
 
 def _loading(data: object) -> Loading:

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from ampbench.worker.frameworks.torch import internals
-from ampbench.worker.frameworks.torch.dispatch import OperatorMode
-from ampbench.worker.frameworks.torch.internals import tree_leaves, tree_map_only
+from ampbench.worker.frameworks.torch.dispatch import OperatorMode, tensors_in
+from ampbench.worker.frameworks.torch.internals import tree_map_only
 
 NARROW = (torch.float16, torch.bfloat16)
 ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
@@ -43,7 +43,7 @@ class WidenedProducts(OperatorMode):
         name = operator.overloadpacket.__name__
         if name in PRODUCTS and internals.is_default_overload(operator):
             operands = args[:3] if name.startswith(ATTENTION) else args
-            dtypes = {each.dtype for each in tree_leaves(operands) if isinstance(each, torch.Tensor)}
+            dtypes = {tensor.dtype for tensor in tensors_in(operands)}
             # Operands of mixed types must still raise their error.
             if len(dtypes) == 1 and (dtype := dtypes.pop()) in NARROW:
                 return in_fp32(operator, args, kwargs, dtype)

@@ -28,17 +28,13 @@ class Flattened(nn.Module):
 
 
 def export_onnx(model: nn.Module, example: Batch, input_names: list[str], path: Path) -> None:
-    tensors = tuple(
-        each.clone() for each in arrays_in(example[:2])
-    )  # the exporter merges tensors that are one
+    # The exporter would merge inputs that are one tensor.
+    tensors = tuple(tensor.clone() for tensor in arrays_in(example[:2]))
+    flat = Flattened(model, example).eval()
     try:
         with torch.no_grad():
             program = torch.onnx.export(
-                Flattened(model, example).eval(),
-                tensors,
-                input_names=input_names,
-                opset_version=OPSET,
-                verbose=False,
+                flat, tensors, input_names=input_names, opset_version=OPSET, verbose=False
             )
     except torch.onnx.OnnxExporterError as error:
         raise TaskError(f"The model could not be exported to ONNX. {_cause(error)}") from error

@@ -34,7 +34,7 @@ class ServedTask(TorchDiagnosableTask):
     def trainable(self) -> list[str]:
         state = self._state()
         plain = (name for name in super().trainable() if name in state)
-        return list(dict.fromkeys([*plain, *(each.name for each in self._compression.layers.values())]))
+        return list(dict.fromkeys([*plain, *(source.name for source in self._compression.layers.values())]))
 
     def load(self, weights: dict[str, Array]) -> None:
         super().load(weights)
@@ -44,7 +44,7 @@ class ServedTask(TorchDiagnosableTask):
         self._loaded = weights
 
     def _state(self) -> dict[str, torch.Tensor]:
-        """Without the weights that are compressed, here or as they came."""
+        """It leaves out the weights that are compressed, here or as they came."""
         compressed = {layer.weight for layer in self._compression.layers}
         return {
             name: tensor

@@ -1,18 +1,70 @@
-"""Prunes and quantises a model's linear layers."""
+"""The weights of a model that is served: how they came, and how they are pruned or quantised."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.ao.nn.quantized import dynamic
 
 from ampbench.errors import Unsupported
+from ampbench.messages.serving import Arrival
 from ampbench.protocols.framework import Setting
-from ampbench.worker.frameworks.torch.serving.arrival import linear_from
+from ampbench.worker.data.nesting import arrays_in
 
+PURE = {torch.float16: "fp16-pure", torch.bfloat16: "bf16-pure"}
 GROUP, PRUNED = 4, 2
 SPARSE_MULTIPLES = 32, 64  # of a weight's rows and columns, which both of PyTorch's 2:4 backends take
 SPARSE_CAPABILITY = (8, 0)
 INT8_MULTIPLE = 8  # torchao would copy a GPU's layers of other sizes to the CPU, at every call
+
+
+def precision_of(model: nn.Module) -> Arrival:
+    if quantised := [layer for layer in model.modules() if _is_quantised(layer)]:
+        are_linear = all(isinstance(layer, (nn.Linear, dynamic.Linear)) for layer in quantised)
+        return Arrival("int8", can_be_widened=are_linear and model not in quantised)
+    largest = max(model.parameters(), key=Tensor.numel, default=None)
+    return Arrival("fp32" if largest is None else PURE.get(largest.dtype, "fp32"))
+
+
+def dequantise(model: nn.Module) -> None:
+    """The model must be one that can be widened. Its weights keep the values that quantisation gave them."""
+    layer: Any
+    for name, layer in list(model.named_modules()):
+        if _is_quantised(layer):
+            is_packed = callable(layer.weight)
+            weight, bias = (layer.weight(), layer.bias()) if is_packed else (layer.weight, layer.bias)
+            model.set_submodule(name, _linear_from(weight.dequantize().float(), bias))
+
+
+def _linear_from(weight: Tensor, bias: Any) -> nn.Linear:
+    layer = nn.Linear(weight.size(1), weight.size(0), bias is not None, device="meta")
+    layer.weight = nn.Parameter(weight.detach().contiguous())
+    if bias is not None:
+        layer.bias = nn.Parameter(bias.detach())
+    return layer.eval()
+
+
+def weight_bytes(model: nn.Module) -> int:
+    """Tied weights count once, and a quantised or sparse one counts as what it stores."""
+    stored = (part for tensor in arrays_in(model.state_dict()) for part in _parts(tensor))
+    return sum({part.data_ptr(): part.numel() * part.element_size() for part in stored}.values())
+
+
+def _parts(tensor: Any) -> Iterator[Tensor]:
+    if not hasattr(tensor, "__tensor_flatten__"):
+        yield tensor
+        return
+    for name in tensor.__tensor_flatten__()[0]:
+        yield from _parts(getattr(tensor, name))
+
+
+def _is_quantised(layer: nn.Module) -> bool:
+    """torchao has its own tensors, and torch.ao.quantization's layers have a method for their weights."""
+    weight = getattr(layer, "weight", None)
+    if isinstance(weight, Tensor):
+        return type(weight).__module__.startswith("torchao")
+    return callable(weight) and ".quantized" in type(layer).__module__
 
 
 class Source(NamedTuple):
@@ -28,12 +80,11 @@ class Compression:
     ) -> None:
         """`dtype` is the 16-bit type in which the cell computes, if it does."""
         self._prunes = "sparsity" in setting.options
-        has_kernels = (
-            setting.device_kind == "cuda" and torch.cuda.get_device_capability() >= SPARSE_CAPABILITY
-        )
+        on_card = setting.device_kind == "cuda"
+        has_kernels = on_card and torch.cuda.get_device_capability() >= SPARSE_CAPABILITY
         self._sparse_dtype = dtype if self._prunes and has_kernels else None
         self.layers = _linear_layers(model) if self._prunes or quantises else {}
-        multiple = INT8_MULTIPLE if setting.device_kind == "cuda" else 1
+        multiple = INT8_MULTIPLE if on_card else 1
         wanted = list(self.layers) if quantises else []
         self._left_wide = [layer for layer in wanted if any(size % multiple for size in layer.weight.shape)]
         self._quantised = set(wanted) - set(self._left_wide)
@@ -46,11 +97,9 @@ class Compression:
 
     @property
     def notes(self) -> list[str]:
-        notes = (
-            ["torchao quantised the linear layers, and scales their inputs at each call."]
-            if self._quantised
-            else []
-        )
+        notes = []
+        if self._quantised:
+            notes.append("torchao quantised the linear layers, and scales their inputs at each call.")
         if self._left_wide:
             notes.append(
                 f"{len(self._left_wide)} of {len(self.layers)} linear layers stayed in fp32, since a GPU's "
@@ -86,7 +135,7 @@ def _linear_layers(model: nn.Module) -> dict[nn.Linear, Source]:
             found[layer] = Source(names[layer.weight], False)
         elif type(layer).__name__ == "Conv1D" and name:  # Hugging Face's GPT-2 has these for linear layers
             weight = layer.get_parameter("weight")
-            model.set_submodule(name, linear := linear_from(weight.T, layer.bias))
+            model.set_submodule(name, linear := _linear_from(weight.T, layer.bias))
             found[linear] = Source(names[weight], True)
     return found
 
