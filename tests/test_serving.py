@@ -5,7 +5,10 @@ import torch
 
 import ampbench
 from ampbench.analysis.serving import serving
+from ampbench.errors import TaskError
+from ampbench.protocols.framework import Setting
 from ampbench.store.record_types import WorkerRecord
+from ampbench.worker.frameworks.torch.adapter import TorchAdapter
 from ampbench.worker.frameworks.torch.serving.steppers import Decoder
 from ampbench.worker.loading import import_builder
 from support import ROOT, served
@@ -72,13 +75,17 @@ def test_generation_gives_tokens_a_second_the_first_token_and_agreement():
     assert 0 < rows["fp16"]["output_error"] < rows["int8"]["output_error"] < 0.14
 
 
+def test_what_cannot_generate_fails_with_the_reason():
+    row = served(f"{MODELS}:classifier", mode="generate", precision="fp32", no_audit=True)["fp32"]
+    assert "causal language model" in row["reason"]
+
+
 @pytest.mark.parametrize(
-    ("name", "options", "says"),
-    [
-        ("classifier", {}, "causal language model"),
-        ("language_model", {"shape": {"padding": "right"}}, "pad the prompts on the left"),
-        ("language_model", {"new_tokens": 60}, "64 positions"),
-    ],
+    ("padding", "new_tokens", "says"),
+    [("right", 8, "pad the prompts on the left"), ("left", 60, "64 positions")],
 )
-def test_what_cannot_generate_says_why(name, options, says):
-    assert says in served(f"{MODELS}:{name}", mode="generate", precision="fp32", **options)["fp32"]["reason"]
+def test_prompts_that_cannot_be_continued_say_why(padding, new_tokens, says):
+    task = import_builder(f"{MODELS}:language_model", {"padding": padding})(2)
+    setting = Setting("cpu", None, "generate", "fp32", "fp32", 0, options={"new_tokens": str(new_tokens)})
+    with pytest.raises(TaskError, match=says):
+        TorchAdapter(setting).stepper(task).step()

@@ -87,7 +87,7 @@ def masked_words(words: Sequence[str]) -> list[str]:
 
 
 def masked_value(name: str, value: Any) -> Any:
-    """Any JSON value, with each text in it masked. `name` is its key."""
+    """Masks each text in any JSON value. `name` is its key."""
     if isinstance(value, dict):
         return {key: masked_value(key, item) for key, item in value.items()}
     if isinstance(value, (list, tuple)) and all(isinstance(item, str) for item in value):

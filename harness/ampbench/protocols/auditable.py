@@ -97,17 +97,17 @@ class Observer(Protocol):
     """Takes numpy arrays, or any that have `reshape`, `min`, `max` and slices, and that `to_host` reads."""
 
     def layer(self, name: str, dtype: str, output: Array) -> None:
-        """Each layer's first floating-point output, as the layers finish."""
+        """It gets each layer's first floating-point output, as the layers finish."""
 
     def output(self, output: Array) -> None: ...
 
     def prediction(self, outputs: Any, targets: Any) -> None:
-        """Everything that the model returned, as it is, for the agreement of predictions."""
+        """It gets all that the model returned, as it is, for the agreement of predictions."""
 
     def loss(self, value: float) -> None: ...
 
     def gradient(self, name: str, gradient: Array | None) -> None:
-        """Still multiplied by the loss scale."""
+        """The gradient is still multiplied by the loss scale."""
 
 
 class AuditableTask(Protocol):
@@ -120,7 +120,7 @@ class AuditableTask(Protocol):
         """The framework's array as numpy's, with 16-bit floats widened to float32."""
 
     def place(self, array: Array) -> Array:
-        """The reverse of `to_host`."""
+        """It does the reverse of `to_host`."""
 
     def weights(self) -> dict[str, Array]:
         """Copies of all floating-point state, by names that are the same in every precision."""
@@ -133,10 +133,10 @@ class AuditableTask(Protocol):
         """The forward pass and, in training, the loss and the backward pass, read from what executes."""
 
     def evaluate(self, batch: Batch, observer: Observer, loss_scale: float) -> None:
-        """Forward and, in training, backward, with no update. Randomness must not depend on precision."""
+        """Runs forward and, in training, backward, with no update and one randomness for all precisions."""
 
     def held(self, batch: Batch) -> Held:
-        """In training, after a step."""
+        """It is asked only in training, and after a step."""
 
     def predict(self, batch: Batch) -> Array:
         """The first output, in inference mode."""
@@ -148,7 +148,7 @@ class AuditableTask(Protocol):
         """A float32 convolution, NCHW by OIHW, without padding, under the flags in force."""
 
     def kernel_seconds(self) -> dict[str, float]:
-        """Time on the device by kernel name over a few steps; empty where it cannot be had."""
+        """Gives each kernel's time on the device over a few steps, or nothing where it cannot be had."""
 
 
 def untimed(auditable: AuditableTask) -> AbstractContextManager[object]:
@@ -168,7 +168,7 @@ class Assessment(NamedTuple):
 
 @runtime_checkable
 class Assessable(Protocol):
-    """What an AuditableTask may add, for `converge` on the user's own data and for Task.metric."""
+    """An AuditableTask may add this, for `converge` on the user's own data and for Task.metric."""
 
     def assess(self, batch: Batch) -> Assessment:
         """A forward pass in evaluation mode."""
@@ -181,4 +181,4 @@ class Tunable(AuditableTask, Protocol):
     def kept(self, names: Collection[str]) -> AbstractContextManager[None]: ...
 
     def called_layers(self, batch: Batch) -> list[str]:
-        """In the order in which a forward pass first enters them."""
+        """The layers come in the order in which a forward pass first enters them."""

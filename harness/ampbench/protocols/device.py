@@ -125,13 +125,13 @@ class Vendor(Protocol):
 
 @runtime_checkable
 class Examiner(Protocol):
-    """What a Vendor may add, so that `doctor` and a failed cell can name a fault."""
+    """A Vendor may add this, so that `doctor` and a failed cell can name a fault."""
 
     def imagine(self, name: str) -> Discovery:
         """A device that is not installed, under `unusable`. Raises UsageError for an unknown name."""
 
     def judge(self, build: Build, card: Device | None, driver_facts: Mapping[str, str]) -> list[Finding]:
-        """Whether the build suits the device and the driver."""
+        """Says whether the build suits the device and the driver."""
 
     def recognise(self, error: str) -> Finding | None:
         """The fault that an error's text points to."""

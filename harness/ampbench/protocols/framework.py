@@ -127,7 +127,7 @@ class Adapter(Protocol):
     def reset_memory_peaks(self) -> None: ...
 
     def memory_peaks(self) -> dict[str, int]:
-        """Whichever it can tell of `allocator_peak_bytes`, `allocator_pool_bytes`, `program_peak_bytes`."""
+        """Gives any of `allocator_peak_bytes`, `allocator_pool_bytes` and `program_peak_bytes`."""
         return {}
 
     @staticmethod

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any, NamedTuple
 
 # Pixels are stored as bytes, and these bring them to about zero mean and unit deviation.
@@ -21,10 +22,8 @@ class ImageSource:
     prefetch: int  # batches ahead, for each worker
 
     def batch_indices(self) -> Iterator[list[int]]:
-        first = 0
-        while True:
+        for first in count(0, self.batch_size):
             yield [index % len(self.paths) for index in range(first, first + self.batch_size)]
-            first += self.batch_size
 
 
 class Pipeline(NamedTuple):

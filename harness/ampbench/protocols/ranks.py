@@ -23,7 +23,7 @@ class Replica(Stepper, Protocol):
     """One rank's copy of the model."""
 
     def communicate(self, on: bool) -> None:
-        """Whether its steps average their gradients with the other ranks'. Every rank is told at once."""
+        """Sets whether its steps average their gradients with the other ranks'. All are told at once."""
 
     def payload(self) -> tuple[int, int]:
         """The bytes of gradients that a step hands over: as they are sent, and uncompressed."""

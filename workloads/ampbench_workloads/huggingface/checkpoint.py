@@ -50,7 +50,7 @@ class Checkpoint:
         self.parameters = inspect.signature(self.kind.forward).parameters
 
     def preprocessor(self, loader: Any) -> Any:
-        """None if neither the adapter nor its base has one."""
+        """Gives None if neither the adapter nor its base has one."""
         for source in dict.fromkeys((self.source, self.base)):
             try:
                 found = loader.from_pretrained(source, trust_remote_code=False)

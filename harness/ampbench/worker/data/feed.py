@@ -66,7 +66,7 @@ class Feed:
         return batch
 
     def prepare(self, given: Any) -> Batch:
-        """One batch as the loader gives it, on the device and ready for the model."""
+        """Puts a batch of the loader's on the device, and arranges it for the model."""
         args, kwargs, targets = self._arrange(map_arrays(self._place, given, self._place_other))
         count = self._counter.count(given, [*args, *kwargs.values()], targets)
         return Batch(args, kwargs, targets, *count, count_tokens(self.task, given))
@@ -80,12 +80,12 @@ class Feed:
         return Health(outputs_are_finite(outputs, read), input_shape=self._sample_shape, tokens=self._tokens)
 
     def like(self, task: Task) -> "Feed":
-        """Another task's data, for the same stepper."""
+        """Feeds another task's data to the same stepper."""
         changed = replace(self.task, data=task.data, batch_size=task.batch_size)
         return Feed(changed, self._place, None, self._training, self._place_other)
 
     def take(self) -> list[Batch]:
-        """All of a list, or a live loader's next few."""
+        """Gives all of a list, or a live loader's next few."""
         return self._listed or list(itertools.islice(self._batches, HELD_BATCHES))
 
     def hold(self) -> None:

@@ -21,7 +21,7 @@ def is_packed(value: Any) -> bool:
 
 
 def members(value: Any) -> Mapping[Any, Any] | None:
-    """What a container holds, by key, index or field. None for anything else."""
+    """Gives what a container holds, by key, index or field, and None for anything else."""
     if isinstance(value, Mapping):
         return value
     if isinstance(value, (tuple, list)):

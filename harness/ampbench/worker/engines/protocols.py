@@ -30,13 +30,13 @@ class LoadedEngine(Protocol):
     def synchronise(self) -> None: ...
 
     def execution(self, inputs: Inputs) -> Execution:
-        """From the engine's own record of what it ran, and never from what it was asked for."""
+        """Reads the engine's own record of what it ran, and never what it was asked for."""
 
 
 @runtime_checkable
 class EngineAdapter(Protocol):
     def identity(self) -> Facts:
-        """All beside the graph and its data that decides what `convert` and `build` make."""
+        """Gives all beside the graph and its data that decides what `convert` and `build` make."""
 
     def convert(self, graph: Path, calibration: list[Inputs], converted: Path) -> None:
         """Writes the fp32 graph in the cell's precision."""

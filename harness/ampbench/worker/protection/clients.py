@@ -96,7 +96,7 @@ def _sql(note: Note, original: Any, cursor: Any, *args: Any, **kwargs: Any) -> A
 
 
 def _psycopg2(note: Note, original: Any, *args: Any, **kwargs: Any) -> Any:
-    """Its classes are native and cannot be changed, so it is given subclasses."""
+    """psycopg2's classes are native and cannot be changed, so it is given subclasses."""
     extensions = __import__("psycopg2").extensions
 
     def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -139,7 +139,7 @@ async def _aws_async(
 
 
 def _hub(note: Note, original: Any, *args: Any, **kwargs: Any) -> Any:
-    """Its large files travel through native code, so an upload is skipped before it begins."""
+    """The Hub's large files travel through native code, so an upload is skipped before it begins."""
     hub = __import__("huggingface_hub")
     repository = kwargs.get("repo_id") or next((given for given in args if isinstance(given, str)), "")
     note(f"Hugging Face's {original.__name__} for {repository}")

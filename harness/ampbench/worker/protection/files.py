@@ -58,7 +58,7 @@ class Shadow:
                 wrap(module, function, partial(_with_path, redirect, position, name))
 
     def _guarded(self, path: Any, dir_fd: int | None = None) -> str | None:
-        """Its full name, or None if it is no path or may be written."""
+        """Gives its full name, or None if it is no path or may be written."""
         if not (full := _full_name(path, dir_fd)) or f"{os.path.realpath(full)}/".startswith(self._writable):
             return None
         return full
@@ -177,7 +177,7 @@ def _with_path(
 
 
 def _full_name(path: Any, dir_fd: int | None) -> str | None:
-    """None for a descriptor, an open file or SQLite's database in memory."""
+    """Gives None for a descriptor, an open file or SQLite's database in memory."""
     if not isinstance(path, (str, bytes, os.PathLike)) or (name := os.fsdecode(path)) in ("", ":memory:"):
         return None
     folder = "" if dir_fd is None else Path(f"/proc/self/fd/{dir_fd}").readlink()

@@ -72,7 +72,7 @@ def _httpx(note: Note, original: Any, transport: Any, request: Any) -> Any:
 
 
 def _aiohttp(note: Note, original: Any, session: Any, method: str, str_or_url: Any, **kwargs: Any) -> Any:
-    """Its responses cannot be made by hand, so the request goes to a listener in this process."""
+    """aiohttp's responses cannot be made by hand, so the request goes to a listener in this process."""
     if not _stops(note, method, str(session._build_url(str_or_url))):
         return original(session, method, str_or_url, **kwargs)
     return _from_the_listener(original, type(session), method)

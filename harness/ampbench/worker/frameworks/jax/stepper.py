@@ -86,7 +86,7 @@ class JaxStepper(PlainStepper):
         return self._step.lower(self.carry, *self._batch[:3]).compile()
 
     def program_bytes(self) -> int:
-        """What XLA plans for the step: its arguments, results and temporaries."""
+        """Sums what XLA plans for the step: its arguments, results and temporaries."""
         plan = self.compiled().memory_analysis()
         buffers = plan.argument_size_in_bytes + plan.output_size_in_bytes - plan.alias_size_in_bytes
         return int(buffers + plan.temp_size_in_bytes)

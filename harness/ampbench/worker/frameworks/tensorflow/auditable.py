@@ -137,7 +137,7 @@ class KerasAuditableTask(OpenedTask[KerasStepper]):
 
     @contextmanager
     def _last_output(self) -> Iterator[list[Any]]:
-        """What the model gives inside a step that returns only the loss."""
+        """Catches what the model gives inside a step that returns only the loss."""
         seen: list[Any] = []
 
         def keep(call: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -25,7 +25,7 @@ def outputs_to_compare(outputs: Any) -> list[torch.Tensor]:
 
 @contextmanager
 def model_outputs(model: torch.nn.Module) -> Iterator[list[Any]]:
-    """What the model gives inside a step that returns only the loss: the outputs of its outermost calls."""
+    """Catches the outputs of the model's outermost calls, inside a step that returns only the loss."""
     entered: list[str] = []
     seen: list[Any] = []
 
