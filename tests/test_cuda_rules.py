@@ -78,9 +78,10 @@ def test_without_a_gpu_the_verdict_is_a_gpus_unless_the_cpu_is_asked_for():
     said = " ".join(cli(*check, "--out", "run", env=no_gpu, status=1).stdout.split())
     assert "under CUDA's autocast rules" in said and "For the CPU's own rules, pass --device cpu." in said
     assert "--device" not in ampbench.load("run").stored.manifest.command
-    for cpu in (["--device", "cpu"], ["--as", "cpu"]):
-        row = by_precision(cli(*check, *cpu, "--json", env=no_gpu))["bf16"]
-        assert (row["autocast_rules"], row["numerics"]) == ("cpu", "ok")
+    row = by_precision(cli(*check, "--device", "cpu", "--json", env=no_gpu))["bf16"]
+    assert (row["autocast_rules"], row["numerics"]) == ("cpu", "ok")
+    plans = [cli(*check, flag, "cpu", "--dry-run", "--json", env=no_gpu) for flag in ("--device", "--as")]
+    assert plans[0].stdout == plans[1].stdout
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,9 @@ import torch
 from onnx.reference import ReferenceEvaluator
 
 import ampbench
+from ampbench.errors import TaskError
 from ampbench.protocols.auditable import Batch
-from ampbench.worker.engines import cache, graphs
+from ampbench.worker.engines import cache, graphs, onnx_file
 from ampbench.worker.frameworks.onnxruntime import adapter, conversion
 from ampbench.worker.frameworks.tensorrt import conversion as modelopt
 from ampbench.worker.frameworks.tensorrt import inspection
@@ -73,11 +74,17 @@ def test_int8_whose_nodes_stayed_in_fp32_is_not_engaged():
     ] < 0.1
 
 
-@pytest.mark.parametrize(("how", "says"), [("operator", "bessel_j0"), ("branch", "branches on a tensor")])
-def test_an_export_that_fails_names_the_operator(how, says):
-    rows = served(f"{MODELS}:unexportable", framework="onnxruntime", precision="fp32", shape={"how": how})
+def test_an_export_that_fails_names_the_operator():
+    options = {"framework": "onnxruntime", "precision": "fp32", "shape": {"how": "operator"}}
+    rows = served(f"{MODELS}:unexportable", **options)
     assert (rows["fp32"]["status"], rows["fp32 onnxruntime"]["status"]) == ("ok", "failed")
-    assert says in rows["fp32 onnxruntime"]["reason"]
+    assert "bessel_j0" in rows["fp32 onnxruntime"]["reason"]
+
+
+def test_a_model_that_branches_on_its_data_cannot_be_exported():
+    task = import_builder(f"{MODELS}:unexportable", {"how": "branch"})(4)
+    with pytest.raises(TaskError, match="branches on a tensor"):
+        export_onnx(task.model, Batch((task.data[0][0],), {}, None, 4, ()), ["x"], Path("model.onnx"))
 
 
 def test_an_onnx_file_is_a_target_with_the_engines_own_baseline(exported):
@@ -101,7 +108,8 @@ def test_a_files_open_dimensions_are_given_or_asked_for():
     torch.onnx.export(
         torch.nn.Linear(8, 8).eval(), (torch.ones(2, 3, 8),), "open.onnx", dynamic_shapes=shapes
     )
-    assert "--shape length=N" in served("open.onnx", precision="fp32")["fp32"]["reason"]
+    with pytest.raises(TaskError, match="--shape length=N"):
+        onnx_file.with_fixed_shapes(onnx_file.read(Path("open.onnx")), 1, {})
     row = served("open.onnx", precision="fp32", batch_size=5, shape={"length": 7})["fp32"]
     assert (row["batch_size"], row["macs"]) == (5, 7 * 8 * 8)
     Path("text.onnx").write_text("version https://git-lfs.github.com/spec/v1")

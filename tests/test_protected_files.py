@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ import torch
 
 import ampbench
 from ampbench.plan import scripts
-from support import BRIEF, COMMAND, ROOT, by_precision, cli
+from support import BRIEF, COMMAND, ROOT, by_precision, cli, with_sleepy
 
 WRITING = ROOT / "tests/models/writing.py"
 FP32 = ["-p", "fp32", "--device", "cpu", "--json"]
@@ -24,6 +25,9 @@ for step in range(10**6):
     model(torch.ones(4, 8)).sum().backward()
     optimizer.step()
 """
+# The protection is the same under any framework, and this one starts at once.
+NAPPING = "\nimport sleepy\ndef build(batch_size):\n    return sleepy.Nap(batch_size, 0, 'none')\n"
+NAP = ["-f", "sleepy", "-p", "fp32", *BRIEF, "--no-audit"]
 with_mounts = pytest.mark.skipif(not scripts.can_protect_files(), reason="This machine cannot protect files.")
 
 
@@ -128,10 +132,10 @@ def test_only_the_download_caches_are_writable_even_before_they_exist(kernel):
         "import os, pathlib\nfor home in (os.environ['HF_HOME'], os.environ['TORCH_HOME']):\n"
         "    pathlib.Path(home, 'best.pt').write_text('ten steps')\n"
         "    pathlib.Path(home, 'hub').mkdir(exist_ok=True)\n"
-        f"    pathlib.Path(home, 'hub/fetched').write_text('weights')\n{LOOP}"
+        f"    pathlib.Path(home, 'hub/fetched').write_text('weights')\n{NAPPING}"
     )
     homes = {"HF_HOME": str(Path("home/hf").absolute()), "TORCH_HOME": str(Path("home/torch").absolute())}
-    on(kernel, "check", "train.py", *FP32, **homes)
+    on(kernel, "run", "train.py:build", *NAP, **with_sleepy(**homes))
     after = contents()
     assert after.keys() - before.keys() == {Path("home/hf/hub/fetched"), Path("home/torch/hub/fetched")}
     assert before.items() <= after.items()
@@ -222,13 +226,14 @@ def test_a_run_that_met_a_full_disk_is_resumed():
 
 def test_resuming_notices_an_edit_to_a_file_that_the_target_imports():
     Path("sizes.py").write_text("WIDTH = 16\n")
-    Path("model.py").write_text(f"{WRITING.read_text()}\nimport sizes\n")
-    cli("run", "model.py:plain", "-p", "fp32", *BRIEF, "--rounds", 2, "--no-audit", "--out", "run")
+    Path("model.py").write_text(f"import sizes{NAPPING}")
+    run = partial(cli, "run", "--out", "run", env=with_sleepy())
+    run("model.py:build", *NAP, "--rounds", 2)
     next(Path("run/records").glob("*/round-2.jsonl")).unlink()
     Path("sizes.py").write_text("WIDTH = 32\n")
-    assert "sizes.py has changed" in cli("run", "--resume", "--out", "run", status=2).stderr
+    assert "sizes.py has changed" in run("--resume", status=2).stderr
     Path("sizes.py").write_text("WIDTH = 16\n")
-    assert json.loads(cli("run", "--resume", "--out", "run", "--json").stdout)[0]["rounds"] == 2
+    assert json.loads(run("--resume", "--json").stdout)[0]["rounds"] == 2
 
 
 STORED = ROOT / "tests/stored/version-1"

@@ -6,12 +6,14 @@ Usage: same_network.py ADAPTER FOLDER. PyTorch goes first, and writes the weight
 import gc
 import json
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from pkgutil import resolve_name
 
 import numpy as np
 
 from ampbench.protocols.framework import Setting
+from ampbench.worker.replacing import replaced
 from ampbench_workloads import cnn, resnet, transformer
 
 WORKLOADS = {
@@ -72,8 +74,19 @@ def open_workload(name, batch_size, shape, mode):
     return adapter.auditable(task, mode)
 
 
+def uninitialised():
+    """Drawing a full-sized model's weights takes longer than counting them."""
+    if framework != "torch":
+        return nullcontext()
+    drawing = dict.fromkeys(
+        ("normal_", "kaiming_uniform_", "kaiming_normal_"), lambda x, *_, **__: x.data.zero_()
+    )
+    return replaced(sys.modules["torch.nn.init"], **drawing)
+
+
 def count(name):
-    subject = open_workload(name, 1, WORKLOADS[name].standard.shape, "infer")
+    with uninitialised():
+        subject = open_workload(name, 1, WORKLOADS[name].standard.shape, "infer")
     weights = subject.weights()
     return {
         "parameters": sum(weights[each].size for each in subject.trainable()),
