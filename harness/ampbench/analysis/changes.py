@@ -6,7 +6,7 @@ one run's rounds, and needs none.
 """
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,10 +15,8 @@ from ampbench.analysis.findings.finding import SEVERITY
 from ampbench.analysis.readings import ACCELERATOR_METERS, HOST_METERS
 from ampbench.analysis.result import CellResult
 from ampbench.analysis.results import Analysis
-from ampbench.store.record_types import WorkerRecord
 from ampbench.store.stored_run import StoredRun
 
-ABSENT = "absent"
 NOTABLE_MEMORY = 10.0  # percent
 CPU_DRIFT, ACCELERATOR_DRIFT = 15.0, 3.0  # percent
 METERS = {title: name for name, title in (ACCELERATOR_METERS | HOST_METERS).items()}
@@ -152,46 +150,3 @@ def _speed(throughput: Estimate, undrifted: Estimate, speedup: Estimate, floor: 
         return Judgement("within limit", "bounded", 1 - throughput.low)
     differ = undrifted.is_below(floor) or undrifted.is_clear_gain
     return Judgement("undecided", "drift" if differ else "noise", 1 - throughput.low)
-
-
-def differences(base: StoredRun, new: StoredRun) -> list[list[str]]:
-    """Each fact that differs, with its value in either run."""
-    before, after = dict(_facts(base)), dict(_facts(new))
-    shared = {name for name in base.manifest.environments if name in new.manifest.environments}
-    lines = [[name, before.get(name, ABSENT), after.get(name, ABSENT)] for name in before | after]
-    lone = tuple(f"{name}: " for name in {*base.manifest.environments, *new.manifest.environments} - shared)
-    unequal = [line for line in lines if line[1] != line[2] and not line[0].startswith(lone)]
-    # Packages that only one side has are many and seldom matter, and a long list is cut.
-    return sorted(unequal, key=lambda line: ": package " in line[0] and ABSENT in line[1:])
-
-
-def _facts(run: StoredRun) -> Iterator[tuple[str, str]]:
-    manifest = run.manifest
-    hardware: dict[str, set[str]] = {}
-    devices = ({"device": device.name, **device.facts} for device in manifest.plan.devices.values())
-    for facts in (manifest.machine, *manifest.nodes, *devices):
-        for name, value in facts.items():
-            hardware.setdefault(name, set()).add(value)
-    yield from ((name, "; ".join(sorted(values))) for name, values in hardware.items())
-    yield from {
-        "ampbench": manifest.ampbench_version,
-        "seconds a round": f"{manifest.plan.seconds:g}",
-        "schedule": manifest.plan.schedule,
-        "workers start": "forked, which lowers host RSS" if manifest.plan.fork else "afresh",
-    }.items()
-    yield "real images", str(manifest.plan.images.images) if manifest.plan.images else "none"
-    yield from (
-        (f"digest of {name.rpartition('/')[2]}", digest[:12])
-        for name, digest in manifest.plan.file_digests.items()
-        if digest
-    )
-    for name, environment in manifest.environments.items():
-        yield from ((f"{name}: {fact}", value) for fact, value in environment.build.items())
-    for cell_id, workers in run.by_cell("worker", WorkerRecord).items():
-        threads = (worker.settings["threads"] for worker in workers if "threads" in worker.settings)
-        yield from ((f"{manifest.plan.cell[cell_id].environment}: threads", count) for count in threads)
-    for name, environment in manifest.environments.items():
-        yield from (
-            (f"{name}: package {package.replace('_', '-')}", value)
-            for package, value in sorted(environment.packages.items())
-        )

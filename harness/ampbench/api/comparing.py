@@ -77,6 +77,7 @@ def compare(
     memory = _percentage("--fail-memory", fail_memory, below=10_000)
     from ampbench.analysis import changes
     from ampbench.report.summary import change_row
+    from ampbench.report.tables.builds import differences
 
     before, after = _opened(base), _opened(new)
     for run in (before, after):
@@ -84,8 +85,7 @@ def compare(
             raise UsageError(f"{run.folder} is unfinished. Complete it with --resume first.")
     gates = changes.Gates(limit, memory, fail_numerics)
     found = changes.changes(before.analysis, after.analysis, allowance, gates)
-    differences = changes.differences(before.stored, after.stored)
-    return Comparison(list(map(change_row, found)), differences, limit, found)
+    return Comparison(list(map(change_row, found)), differences(before.stored, after.stored), limit, found)
 
 
 def _percentage(flag: str, typed: float | str | None, below: int = 100) -> float | None:

@@ -57,10 +57,10 @@ def _print_findings(findings: list[Finding]) -> None:
 
 def list_command(as_json: bool = JSON) -> None:
     """List the workloads, frameworks and devices."""
-    from ampbench.devices.selection import discover_all
+    from ampbench.devices.selection import discover_all, why_none
 
     discoveries = discover_all().values()
-    notes = [discovery.reason for discovery in discoveries if discovery.reason]
+    notes = list(filter(None, map(why_none, discoveries)))
     workloads = [
         {
             "name": f"{name}:NAME" if workload.takes_name else name,

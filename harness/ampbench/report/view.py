@@ -33,6 +33,7 @@ from ampbench.text import counted
 
 class View:
     row_heading = "Precision"
+    stay = "Stay in"  # the baseline
     unchecked = "Not checked."  # for the lead's lines on engagement and numbers, if nothing was
     meanings: Mapping[str, str] = MEANINGS  # of the tables' columns
 
@@ -91,7 +92,7 @@ class View:
         )
 
     def conclude(self, results: list[CellResult]) -> Conclusion:
-        return answer.on_speed(results, self.speed_in_words)
+        return answer.on_speed(results, self.speed_in_words, self.stay)
 
     def speed_in_words(self, result: CellResult) -> str:
         return speed.pace(result)

@@ -11,7 +11,9 @@ UPCAST_NOTE = re.compile(r"XLA upcasts what was traced: (\d+) of the (\d+)")
 def upgraded_manifest(manifest: Stored) -> Stored:
     plan = manifest["plan"]
     plan.setdefault("fork", False)  # format 1 never forked
-    plan["no_accelerator"] = re.sub(r" \[[\w-]+\]$", "", plan.get("no_accelerator", ""))  # a finding's id
+    # The cause once had a general sentence before it, and its finding's id after it.
+    why = plan.get("no_accelerator", "").removeprefix("No NVIDIA GPU can be used. ")
+    plan["no_accelerator"] = re.sub(r" \[[\w-]+\]$", "", why)
     return manifest
 
 

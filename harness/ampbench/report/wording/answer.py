@@ -72,7 +72,8 @@ class Answer:
         return [*self.others, self.conclusion] if is_new else self.others
 
 
-def on_speed(results: list[CellResult], pace: Callable[[CellResult], str]) -> Conclusion:
+def on_speed(results: list[CellResult], pace: Callable[[CellResult], str], stay: str) -> Conclusion:
+    """`stay` is the verb for keeping to the baseline."""
     baseline, (decision, best) = results[0], recommend(results)
     sound = [result for result in results if result.cell.role != "control" and result.trustworthy]
     lost = [result for result in results if result.cell.role != "control" and not result.trustworthy]
@@ -80,7 +81,7 @@ def on_speed(results: list[CellResult], pace: Callable[[CellResult], str]) -> Co
     if not baseline.trustworthy or len(sound) < 2:
         facts = "; ".join([*(f"{result.label} {pace(result)}" for result in sound), *fates(lost)])
         advice = (
-            f"Stay in {baseline.label}"
+            f"{stay} {baseline.label}"
             if baseline.trustworthy and tone == "problem"
             else "There is no speed-up to give"
         )
@@ -91,7 +92,7 @@ def on_speed(results: list[CellResult], pace: Callable[[CellResult], str]) -> Co
     others = [speed.sentence(result, results) for result in ranked if is_eligible(result)]
     if not best:
         return Conclusion(
-            f"Stay in {baseline.label}: no other precision both engaged and kept its accuracy.",
+            f"{stay} {baseline.label}: no other precision both engaged and kept its accuracy.",
             "problem",
             others,
         )
@@ -102,7 +103,7 @@ def on_speed(results: list[CellResult], pace: Callable[[CellResult], str]) -> Co
         advice = f"Use {best.label}{'' if best.speedup.is_clear_gain else ', for its memory'}"
         advice += ", if its accuracy proves good enough." if best.verdict.numerics == "inconclusive" else "."
     else:
-        advice = f"Stay in {baseline.label}."
+        advice = f"{stay} {baseline.label}."
     sentence = speed.sentence(best, results, "It" if decision == USE else best.label)
     return Conclusion(f"{advice} {sentence}", speed.tone(best.speedup), others)
 

@@ -9,7 +9,6 @@ from ampbench.store.record_types import AuditRecord, WorkerRecord
 from ampbench.store.stored_run import StoredRun
 from ampbench.text import counted, listed
 
-NO_GPU = "No NVIDIA GPU can be used. "  # earlier releases stored this before the cause
 UNDER_CUDAS_RULES = (
     "This ran on the CPU under CUDA's autocast rules. A GPU's kernels may still round differently."
 )
@@ -29,7 +28,7 @@ def notices(run: StoredRun, cpu_caveat: str, with_cause: bool) -> list[str]:
         if any(cell.autocast_rules for cell in plan.cells):
             cpu_caveat = UNDER_CUDAS_RULES
             why += " For the CPU's own rules, pass --device cpu." if why else ""
-        found.append(f"{cpu_caveat} {why.removeprefix(NO_GPU)}".strip())
+        found.append(f"{cpu_caveat} {why}".strip())
     if plan.left_out:
         names = listed(plan.left_out)
         found.append(

@@ -12,7 +12,7 @@ from ampbench.report.plots.style import Plot
 from ampbench.report.tables.comparison import Column, column
 from ampbench.report.tables.meanings import MEANINGS
 from ampbench.report.view import View
-from ampbench.report.wording.answer import Conclusion, Step
+from ampbench.report.wording.answer import Step
 from ampbench.report.wording.recommendation import UNSURE, recommend
 from ampbench.studies.watch.results import WatchAnalysis
 from ampbench.text import counted
@@ -23,15 +23,12 @@ SLOW_FIRST_RUN = 1.3
 class WatchView(View):
     analysis: WatchAnalysis
     row_heading = "Command"
+    stay = "Keep"
     unchecked = "Not checked. A watched command is seen only from outside."
     meanings = MEANINGS | {
         "Wall time": "From the command's start to its end, start-up included.",
         "J/run": "The device's energy for one run of the command, in joules.",
     }
-
-    def conclude(self, results: list[CellResult]) -> Conclusion:
-        found = super().conclude(results)
-        return found._replace(verdict=found.verdict.replace("Stay in", "Keep"))
 
     def next_steps(self, results: list[CellResult]) -> list[Step]:
         if not all(result.ran for result in results):
