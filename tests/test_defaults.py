@@ -1,5 +1,7 @@
 """The size, the precisions and the rounds that a CPU gets when none is asked for."""
 
+from pathlib import Path
+
 import pytest
 
 import ampbench
@@ -72,3 +74,27 @@ def test_a_default_run_fits_more_rounds_in_and_is_then_complete():
     done = cli(*NAP, "-p", "fp32", "--device", "cpu", "--json", "--out", "run", env=with_sleepy())
     assert by_precision(done)["fp32"]["rounds"] > 5
     assert ampbench.load("run").complete
+
+
+SLOW_STEPS = """
+import time
+from ampbench.protocols.task import Health, Prepared
+
+class Slow:
+    def __init__(self, batch_size, cold):
+        self.seconds = 0.2 * cold
+    def step(self):
+        time.sleep(self.seconds)
+        self.seconds = 0.2
+        return 1
+    prepare, check, synchronise = lambda _: Prepared(False), lambda _: Health(), lambda _: None
+"""
+
+
+def test_a_slow_step_is_spared_a_second_warm_up_only_once_that_was_seen_to_be_needless(monkeypatch):
+    monkeypatch.setattr("ampbench.studies.run.conduct.SHORT_ROUND_SECONDS", 0.05)
+    monkeypatch.setattr("ampbench.studies.run.conduct.CELL_SECONDS", 0.05)
+    Path("slow.py").write_text(SLOW_STEPS)
+    flags = {"precision": "fp32", "device": "cpu", "no_audit": True, "quiet": True}
+    workers = ampbench.run("slow.py:Slow", shape={"cold": [1, 2]}, **flags).workers
+    assert list(workers.groupby("cell_id")["warmup_steps"].agg(list)) == [[2, 1, 1, 1, 1], [2] * 5]

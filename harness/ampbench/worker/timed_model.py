@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ampbench.messages.audits import GradientExchange
@@ -106,8 +107,10 @@ def prepare_rank(session: Session, backend: str, meeting: str, patience: float, 
     return _held(session, Rank(replica, adapter.agree), started)
 
 
-def warm_up(session: Session, seconds: float, block_seconds: float) -> WarmUp:
-    found = session.held(TimedModel).warm_up(seconds, block_seconds)
+def warm_up(session: Session, seconds: float, block_seconds: float, at_once: bool) -> WarmUp:
+    model = session.held(TimedModel)
+    warming = partial(model.loop.warm_up, at_once=True) if at_once else model.warm_up
+    found = warming(seconds, block_seconds)
     session.adapter.reset_memory_peaks()
     return found
 

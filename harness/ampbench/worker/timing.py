@@ -49,14 +49,20 @@ class TimedLoop:
         self._block_steps = 1
         self._lead_in_steps = 0
 
-    def warm_up(self, seconds: float, block_seconds: float, agree: Agree = float) -> WarmUp:
-        """Steps until the step time is known and the loss scale and the loader have settled."""
+    def warm_up(
+        self, seconds: float, block_seconds: float, agree: Agree = float, at_once: bool = False
+    ) -> WarmUp:
+        """Steps until the step time is known and the loss scale and the loader have settled.
+
+        With `at_once`, one clean step is known to be enough.
+        """
         started = perf_counter()
         first = self.block(1)
         input_shape = self._health.input_shape
         steps, skipped = 1, first.skipped_steps
         clean_steps, steady_seconds = 1 - skipped, 0.0
-        while True:
+        is_warm = at_once and not skipped
+        while not is_warm:
             block = self.block(self._block_steps)
             steps += block.steps
             skipped += block.skipped_steps
@@ -66,8 +72,9 @@ class TimedLoop:
             self._block_steps = max(1, min(round(block_seconds * rate), MAX_BLOCK_STEPS))
             self._lead_in_steps = min(round(LEAD_IN_SECONDS * rate), self._block_steps)
             settled = clean_steps >= SETTLED_STEPS or skipped >= MAX_SKIPPED_WARMUP_STEPS
-            if not agree(not settled or steady_seconds < seconds or steps <= self.prepared.warmup_steps):
-                break
+            is_warm = not agree(
+                not settled or steady_seconds < seconds or steps <= self.prepared.warmup_steps
+            )
         return WarmUp(
             first_step_seconds=first.seconds,
             warmup_seconds=perf_counter() - started,

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from ampbench.decoding import decode
 from ampbench.masking import masked_value
 from ampbench.messages.outcome import Outcome
-from ampbench.messages.timing import Built
+from ampbench.messages.timing import Built, WarmUp
 from ampbench.plan.cell import Cell
 from ampbench.protocols.ranks import ALONE, APART, JOINED
 from ampbench.protocols.workload import SERVING_MODES
@@ -29,6 +29,7 @@ from ampbench.worker.timed_model import TimedModel
 BLOCK_SECONDS = 0.25
 FEWEST_BLOCKS = 8  # in a round, since the machine's speed wanders less between short turns
 WARMUP_SHARE = 0.25  # of the timed seconds, at the least
+ALREADY_WARM = 1.25  # a first step that takes under this many times the second leaves nothing to warm up
 LATENCY_SHARE = 0.5  # of the timed seconds, spent again on single calls
 NODE_MARGIN_SECONDS = 60.0  # how much longer than its workers another node may take to answer
 # What the other ranks say when one has failed.
@@ -111,9 +112,14 @@ class WorkerRunner(CellRunner):
         plan = self.plan
         seconds = plan.warmup or WARMUP_SHARE * plan.seconds
         block = min(BLOCK_SECONDS, plan.seconds / FEWEST_BLOCKS)
-        if self.built:
-            warming = command(timed_model.warm_up, seconds=seconds, block_seconds=block)
-            self.note(self.ask(warming, "warming up", overtime=2 * (plan.warmup or 0)))
+        if not self.built:
+            return
+        known, name = self.round.launcher.warm_at_once, self.cell.cell_id
+        warming = command(timed_model.warm_up, seconds=seconds, block_seconds=block, at_once=name in known)
+        warmed = self.note(self.ask(warming, "warming up", overtime=2 * (plan.warmup or 0)))
+        is_the_default = plan.cell_seconds and not plan.warmup and not self.built.live_data
+        if warmed and is_the_default and _one_step_was_enough(warmed, plan.seconds):
+            known.add(name)
 
     def measure(self, phase: Phase, seconds: float) -> None:
         is_own = phase == next(iter(self.timed_seconds))
@@ -201,6 +207,13 @@ class WorkerRunner(CellRunner):
         if self.cell.ranks > 1:
             who = f"{'Ranks' if len(ranks) > 1 else 'Rank'} {listed(map(str, ranks))}"
         return replace(first, reason=f"{who}: {first.reason}")
+
+
+def _one_step_was_enough(warmed: WarmUp, round_seconds: float) -> bool:
+    """Where one step outlasts a round, a needless second step of warm-up is a third of the cell's time."""
+    first = warmed.first_step_seconds or 0
+    second = (warmed.warmup_seconds or 0) - first
+    return warmed.warmup_steps == 2 and second > round_seconds and first < ALREADY_WARM * second
 
 
 def _largest(replies: dict[int, Reply]) -> Reply | None:

@@ -62,6 +62,7 @@ class Launcher:
         self.node = node
         self.findings: dict[tuple[str, str], list[Finding]] = {}  # of a build, by environment and device
         self.engine_times: dict[str, EngineTimes] = {}  # of the cells whose engines have been made
+        self.warm_at_once: set[str] = set()  # the cells that have shown that one step warms them up
         self._stage = stage
         self._cleanup = cleanup
         self._installations: dict[str, Installation] = {}
