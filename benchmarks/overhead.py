@@ -13,7 +13,7 @@ from own_plans import RUN
 from ampbench import Task, plugins
 from ampbench.analysis.estimate import mean
 from ampbench.worker.data.feed import Feed
-from ampbench.worker.experiments.pace import Repeated
+from ampbench.worker.experiments.turns import Repeated
 from ampbench.worker.timing import TimedLoop
 
 ROUNDS = 20

@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 
 import ampbench
 from ampbench.protocols.framework import Setting
-from ampbench.studies.tune.search import EVERYTHING, OutOfBudget, Search, Verdict
-from ampbench.studies.tune.tree import Tree
+from ampbench.studies.tune.search import EVERYTHING, OutOfBudget, Search, Tree, Verdict
 from ampbench.worker.frameworks.torch.adapter import TorchAdapter
 from ampbench.worker.tuning import Tuning
 from models import planted_layers

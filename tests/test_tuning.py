@@ -9,7 +9,7 @@ import torch
 
 import ampbench
 from ampbench import Task, Unsupported
-from ampbench.analysis import steadiness
+from ampbench.analysis import timing
 from ampbench.analysis.engagement import engagement
 from ampbench.analysis.estimate import Estimate, geometric_mean
 from ampbench.analysis.result import CellResult, Timing
@@ -244,4 +244,4 @@ def test_drift_and_outliers_are_named(fp32, bf16, expected):
 def test_an_unfinished_warm_up_must_show_in_every_round(second_start, found):
     seconds = [1.3, 1, 1, 1, second_start, 1, 1, 1]
     blocks = [BlockRecord(round=n // 4, steps=1, samples=1, seconds=each) for n, each in enumerate(seconds)]
-    assert steadiness.slow_start(blocks) == (pytest.approx(0.3) if found else None)
+    assert timing.slow_start(blocks) == (pytest.approx(0.3) if found else None)

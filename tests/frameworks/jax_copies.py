@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from ampbench.protocols.framework import Setting
-from ampbench.worker.experiments.copies import random_bytes
+from ampbench.worker.experiments.kernels import random_bytes
 from ampbench.worker.frameworks.jax.adapter import JaxAdapter
 
 jax.config.update("jax_num_cpu_devices", 2)

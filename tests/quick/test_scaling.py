@@ -15,7 +15,7 @@ from ampbench.report.summary import rows
 from ampbench.report.wording.scaling import losses
 from ampbench.store.manifest import Manifest, write_manifest
 from ampbench.store.records import RoundWriter
-from ampbench.worker.experiments.pace import Repeated
+from ampbench.worker.experiments.turns import Repeated
 from ampbench.worker.timed_model import Neighbour
 from support import WORKER, request
 

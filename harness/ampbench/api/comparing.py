@@ -77,7 +77,7 @@ def compare(
     memory = _percentage("--fail-memory", fail_memory, below=10_000)
     from ampbench.analysis import changes
     from ampbench.report.summary import change_row
-    from ampbench.report.tables.builds import differences
+    from ampbench.report.tables.side_by_side import differences
 
     before, after = _opened(base), _opened(new)
     for run in (before, after):

@@ -12,12 +12,11 @@ from ampbench import figures
 from ampbench.analysis.location import device_names
 from ampbench.analysis.readings import NO_ACCELERATOR
 from ampbench.report.plots.style import colour
-from ampbench.report.tables.builds import build_tables
 from ampbench.report.tables.meanings import explained
-from ampbench.report.tables.side_by_side import device_tables, link_tables
+from ampbench.report.tables.side_by_side import build_tables, device_tables, link_tables
 from ampbench.report.view import View
 from ampbench.report.wording.answer import Answer
-from ampbench.report.wording.notices import failures
+from ampbench.report.wording.notes import failures
 from ampbench.report.wording.setting import joined
 from ampbench.text import assignments, counted, listed, shareable
 

@@ -4,14 +4,12 @@ from collections.abc import Iterator
 
 from rich.console import Console
 
-from ampbench.report.console import GAP, Block, Grid, Heading, Item, Paragraph, print_blocks
-from ampbench.report.markdown import document, fenced
-from ampbench.report.tables.builds import build_tables
+from ampbench.report.console import GAP, Block, Grid, Heading, Item, Paragraph, document, fenced, print_blocks
 from ampbench.report.tables.meanings import explained
-from ampbench.report.tables.side_by_side import device_tables
+from ampbench.report.tables.side_by_side import build_tables, device_tables
 from ampbench.report.view import View
 from ampbench.report.wording.answer import Answer
-from ampbench.report.wording.notices import failures
+from ampbench.report.wording.notes import failures
 
 DIFFERENCES_SHOWN = 10
 TONES = {"gain": "bold green", "loss": "bold yellow", "neutral": "bold", "problem": "bold red"}

@@ -19,7 +19,6 @@ from ampbench.report.wording import (
     engagement,
     next_steps,
     notes,
-    notices,
     numbers,
     reasons,
     scaling,
@@ -183,7 +182,7 @@ class View:
 
     def notices(self, with_cause: bool = True) -> list[str]:
         """Says what holds for the run as a whole. `with_cause` adds why it fell to the CPU."""
-        return notices.notices(self.run, self.cpu_caveat(), with_cause)
+        return notes.notices(self.run, self.cpu_caveat(), with_cause)
 
     def cpu_caveat(self) -> str:
         return "This ran on the CPU, so it says nothing of speed on a GPU."

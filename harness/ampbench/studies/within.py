@@ -29,7 +29,7 @@ def plan_within(plan: Plan, request: Request) -> Plan:
 
 
 def extend(plan: Plan, folder: Path) -> Plan:
-    from ampbench.analysis.steadiness import widest  # which is slow to import
+    from ampbench.analysis.timing import widest  # which is slow to import
 
     assert plan.within
     seconds, results = Ledger.read(folder, plan).seconds, results_so_far(folder)

@@ -2,8 +2,7 @@
 
 import math
 
-from ampbench.analysis.causes.case import NO_GAIN, Case
-from ampbench.analysis.causes.experiments import HEAVY, PARTS
+from ampbench.analysis.causes.case import HEAVY, NO_GAIN, PARTS, Case
 from ampbench.analysis.causes.waiting import HOST_SHARE
 from ampbench.analysis.result import Cause
 from ampbench.analysis.timing import PASSES

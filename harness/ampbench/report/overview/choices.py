@@ -9,7 +9,7 @@ from ampbench.analysis.result import CellResult
 from ampbench.figures import significant
 from ampbench.report.console import ABSENT, Grid
 from ampbench.report.overview.machines import Entry, Source, too_close
-from ampbench.report.plots.rows import Row, draw_bars, height
+from ampbench.report.plots.bars import Row, draw_bars, height
 from ampbench.report.plots.style import Plot, panelled
 from ampbench.report.wording.setting import activity, joined
 from ampbench.text import counted, listed

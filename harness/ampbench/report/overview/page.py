@@ -10,9 +10,8 @@ from rich.console import Console
 from ampbench import figures
 from ampbench.analysis.result import CellResult
 from ampbench.messages.outcome import STATUS_WORDS
-from ampbench.report.console import ABSENT, GAP, Block, Grid, Heading, Item, Paragraph, print_blocks
+from ampbench.report.console import ABSENT, GAP, Block, Grid, Heading, Item, Paragraph, document, print_blocks
 from ampbench.report.export import write_files
-from ampbench.report.markdown import document
 from ampbench.report.overview import heat_map as heat
 from ampbench.report.overview.choices import COST, ENERGY, SPEED, Choice, choice_plots, choices
 from ampbench.report.overview.machines import Source, run_names

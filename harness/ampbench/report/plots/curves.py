@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from matplotlib.axes import Axes
 
-from ampbench.analysis import telemetry
+from ampbench.analysis import readings
 from ampbench.analysis.result import CellResult
 from ampbench.figures import duration, percent
 from ampbench.report.plots.style import INK, Plot, colour, label, log_y_axis, panelled, panels_of
 from ampbench.report.view import View
-from ampbench.report.wording.recommendation import USE, recommend
 from ampbench.report.wording.setting import place
+from ampbench.report.wording.speed import USE, recommend
 from ampbench.text import assignments, slug
 
 SERVING = (
@@ -123,7 +123,7 @@ def utilisation_plots(view: View) -> Iterator[Plot]:
 def _utilisation(ax: Axes, results: list[CellResult], view: View, reading: str, unit: str) -> None:
     for result in results:
         shade, lag = colour(result.label), view.plan.devices[result.cell.device].sensor_lag_seconds
-        samples = telemetry.over_time(view.run.samples_of(result.cell.cell_id), lag)
+        samples = readings.over_time(view.run.samples_of(result.cell.cell_id), lag)
         samples = samples.reindex(columns=["round", "seconds", reading]).dropna(subset=reading)
         for _, points in samples.groupby("round"):
             ax.plot(points["seconds"], points[reading], color=shade, linewidth=1.3, marker=".", markersize=3)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ampbench.analysis.result import CellResult
 from ampbench.report.wording import speed
 from ampbench.report.wording.reasons import Reason
-from ampbench.report.wording.recommendation import UNSURE, USE, is_eligible, recommend
+from ampbench.report.wording.speed import UNSURE, USE, is_eligible, recommend
 from ampbench.text import listed
 
 OUTCOMES = {"oom": "ran out of memory", "timeout": "timed out", "unsupported": "is unsupported"}

@@ -11,8 +11,7 @@ from ampbench.analysis.changes import Change
 from ampbench.analysis.estimate import Estimate
 from ampbench.analysis.result import CellResult
 from ampbench.figures import percent, with_interval
-from ampbench.report.console import ABSENT, GAP, Block, Grid, Item, Paragraph, print_blocks
-from ampbench.report.markdown import document
+from ampbench.report.console import ABSENT, GAP, Block, Grid, Item, Paragraph, document, print_blocks
 from ampbench.report.wording.findings import numerics_reason
 from ampbench.report.wording.setting import joined, speed_options
 from ampbench.text import counted

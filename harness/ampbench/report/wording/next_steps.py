@@ -11,8 +11,7 @@ from ampbench.report.wording import findings, snippets
 from ampbench.report.wording.answer import Step
 from ampbench.report.wording.causes.remedies import ENGAGE
 from ampbench.report.wording.commands import Commands
-from ampbench.report.wording.recommendation import UNSURE, USE, recommend
-from ampbench.report.wording.speed import SETTLING_WIDTH
+from ampbench.report.wording.speed import SETTLING_WIDTH, UNSURE, USE, recommend
 from ampbench.store.manifest import Manifest
 from ampbench.text import listed
 

@@ -1,4 +1,6 @@
-"""A cell's speed and memory, in words that claim no more than the rounds show."""
+"""A cell's speed and memory, and which precision to use, in words that claim no more than the rounds show."""
+
+from typing import NamedTuple
 
 from ampbench import figures
 from ampbench.analysis.estimate import Estimate
@@ -10,6 +12,8 @@ VERBS = {"train": "trains", "infer": "infers", "solve": "solves", "generate": "g
 SAME_MEMORY = 0.03
 SAME_SPEED = 1.1
 SETTLING_WIDTH = 4  # the --within at which an interval that includes 1 lies inside that
+WORTHWHILE_SAVING = 0.1  # of the memory, for a precision that is only as fast as the baseline
+USE, STAY, UNSURE = "use", "stay", "unsure"
 
 
 def tone(speedup: Estimate) -> str:
@@ -90,3 +94,33 @@ def _memory(result: CellResult, baseline: CellResult) -> str:
     # RSS includes the interpreter and its libraries, which no precision shrinks.
     memory = "process memory" if result.readings.memory_meter in HOST_METERS.values() else "memory"
     return f", with {abs(change):.0%} {'less' if change < 0 else 'more'} {memory}"
+
+
+class Recommendation(NamedTuple):
+    decision: str
+    best: CellResult | None  # the fastest whose results can be relied on, the baseline apart
+
+
+def is_eligible(result: CellResult) -> bool:
+    is_sound = result.trustworthy and result.verdict.numerics != "drift" and not result.did_not_engage
+    return is_sound and result.cell.role in ("candidate", "reference") and bool(result.speedup)
+
+
+def recommend(results: list[CellResult]) -> Recommendation:
+    """Sending fp32's gradients compressed is no choice of precision, so it comes last."""
+
+    def saves_memory(result: CellResult) -> bool:
+        change = memory_change(result, results[0]) or 0
+        return is_the_same(result.speedup) and change <= -WORTHWHILE_SAVING
+
+    eligible = sorted(filter(is_eligible, results[1:]), key=lambda result: -result.speedup.value)
+    eligible = [
+        result for result in eligible if result.cell.uncompressed_id != result.cell.baseline_id
+    ] or eligible
+    if best := next((result for result in eligible if result.speedup.is_clear_gain), None):
+        return Recommendation(USE, best)
+    if best := next((result for result in eligible if is_unsettled(result.speedup)), None):
+        return Recommendation(UNSURE, best)
+    if best := next(filter(saves_memory, eligible), None):
+        return Recommendation(USE, best)
+    return Recommendation(STAY, eligible[0] if eligible else None)

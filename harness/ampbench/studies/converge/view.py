@@ -1,27 +1,42 @@
-"""Accuracy and time to the target, in words, columns and curves."""
+"""A convergence study's answer, its table, and its plots of the score and the loss."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+
 from ampbench.analysis.result import CellResult
 from ampbench.figures import duration, significant, with_interval
 from ampbench.options.declared.timing import MAX_ROUNDS
-from ampbench.report.plots.style import Plot
+from ampbench.report.plots.style import (
+    INK,
+    Plot,
+    colour,
+    counting_x_axis,
+    label,
+    log_y_axis,
+    panelled,
+    panels_of,
+)
 from ampbench.report.tables.comparison import Column, column
 from ampbench.report.tables.meanings import MEANINGS
 from ampbench.report.view import View
 from ampbench.report.wording.answer import Answer, Conclusion, Step
 from ampbench.report.wording.next_steps import after_failures
-from ampbench.studies.converge.plots import curve_plots
+from ampbench.studies.converge.conduct import DIGITS, OWN_DATA
 from ampbench.studies.converge.results import ACCURACY, ConvergeAnalysis, Score
-from ampbench.studies.converge.training import DIGITS, OWN_DATA
 from ampbench.text import counted, listed
 
 HARMLESS_CHANGE = 0.02  # of the final score
 WORSE, AS_GOOD, UNSETTLED = "worse", "as good", "unsettled"
 CREDIT = " The images are the UCI handwritten digits (E. Alpaydin and C. Kaynak)."
+SEEDS = "The line is the mean over seeds, and the band runs from the worst seed to the best."
+UNTIMED = "Compilation and evaluation are left out."
 
 
 class ConvergeView(View):
@@ -160,3 +175,36 @@ _number = partial(with_interval, write="{:.3g}".format)
 _signed = partial(with_interval, write="{:+.3g}".format)
 _accuracy = partial(with_interval, write=lambda share: f"{100 * share:.1f}", unit="%")
 _change = partial(with_interval, write=lambda share: f"{100 * share:+.1f}")
+
+
+def curve_plots(answers: list[Answer], analysis: ConvergeAnalysis) -> Iterator[Plot]:
+    panels = panels_of(answers, lambda result: result.ran)
+    score = analysis.score_of([result for _, trained in panels for result in trained]).title.capitalize()
+    for name, title, caption, by_time, loss in (
+        ("accuracy", score, SEEDS, False, False),
+        ("accuracy-by-time", f"{score} against time", UNTIMED, True, False),
+        ("loss", "Training loss", "Of each epoch's last batch.", False, True),
+    ):
+        draw = partial(_draw, analysis=analysis, by_time=by_time, loss=loss)
+        yield from panelled(name, title, caption, panels, draw, 2.2)
+
+
+def _draw(ax: Axes, results: list[CellResult], analysis: ConvergeAnalysis, by_time: bool, loss: bool) -> None:
+    score, target = analysis.score_of(results), analysis.training.target
+    for result in results:
+        seeds, shade = analysis.seeds(result.cell.cell_id).values(), colour(result.label)
+        x = np.mean([[epoch.seconds if by_time else 1 for epoch in seed] for seed in seeds], 0).cumsum()
+        y = pd.DataFrame(
+            [[epoch.loss if loss else score.of(epoch) for epoch in seed] for seed in seeds], dtype=float
+        )
+        ax.plot(x, y.mean(), color=shade, marker=".", label=label(result.label))
+        ax.fill_between(x, y.min(), y.max(), color=shade, alpha=0.15, linewidth=0)
+    if loss and ax.dataLim.ymin > 0:
+        log_y_axis(ax)
+    if not loss and target is not None:
+        ax.axhline(target, color=INK, linewidth=0.8, linestyle="--", label="target")
+    if not loss and score is ACCURACY:
+        ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    if not by_time:
+        counting_x_axis(ax)
+    ax.set_xlabel("seconds of training" if by_time else "epochs")

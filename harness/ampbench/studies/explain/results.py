@@ -3,8 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ampbench.analysis.causes.case import Case
-from ampbench.analysis.causes.experiments import PARTS, ExperimentRecord, Experiments
+from ampbench.analysis.causes.case import PARTS, Case, ExperimentRecord, Experiments
 from ampbench.analysis.result import Cause, CellResult
 from ampbench.analysis.results import Analysis
 

@@ -16,6 +16,6 @@ STUDY = Study(
     SCRIPT_TARGETS,
     position=1,
     procedure=f"{__name__}.conduct:RunProcedure",
-    analysis=f"{__name__}.results:RunAnalysis",
+    analysis=f"{__name__}.view:RunAnalysis",
     view=f"{__name__}.view:RunView",
 )

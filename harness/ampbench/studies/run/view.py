@@ -2,13 +2,15 @@
 
 import textwrap
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from matplotlib.axes import Axes
 
 from ampbench.analysis.result import CellResult
+from ampbench.analysis.results import Analysis, Results
 from ampbench.figures import ratio_with_interval, times
 from ampbench.messages.outcome import STATUS_WORDS
-from ampbench.plan.cell import SPLIT
+from ampbench.plan.cell import SPLIT, Cell
 from ampbench.report.console import ABSENT, Grid, Search, Table
 from ampbench.report.overview.machines import too_close
 from ampbench.report.plots.style import INK, Plot, colour, panelled, ratio_axis
@@ -17,8 +19,7 @@ from ampbench.report.tables.side_by_side import by_environment
 from ampbench.report.view import View
 from ampbench.report.wording import setting, speed
 from ampbench.report.wording.answer import Answer, Conclusion
-from ampbench.report.wording.recommendation import USE, recommend
-from ampbench.studies.run.results import chains, factor_name, is_trial
+from ampbench.report.wording.speed import USE, recommend
 from ampbench.studies.run.speed_search import WINNERS, is_kept, is_searched
 from ampbench.text import listed
 
@@ -28,6 +29,47 @@ CAPTION = (
     "Each factor is measured against the line above it, in the same rounds, with its 95% interval. "
     "They multiply to the total. In another order they would differ."
 )
+
+
+@dataclass(frozen=True)
+class Trial:
+    kept: bool
+
+
+class RunAnalysis(Analysis):
+    def audited_elsewhere(self, cell: Cell, found: Results) -> list[CellResult]:
+        """A step on the way to a winner is not audited, but its precision was."""
+        if cell.stage != SPLIT:
+            return super().audited_elsewhere(cell, found)
+        same = WINNERS, cell.series, cell.precision
+        broken = (result for result in found.values() if result.verdict.is_broken)
+        return [
+            other for other in broken if (other.cell.stage, other.cell.series, other.cell.precision) == same
+        ]
+
+    def own_columns(self, result: CellResult) -> Trial | None:
+        return Trial(is_kept(result)) if is_trial(result) else None
+
+
+def is_trial(result: CellResult) -> bool:
+    return result.cell.guides_search and bool(result.cell.variant)
+
+
+def chains(results: list[CellResult]) -> list[list[CellResult]]:
+    """Gives the steps from the plain baseline to each winner, fastest first, unless one of them failed."""
+    found: list[list[CellResult]] = []
+    for step in results[1:]:
+        if step.cell.reference_id == results[0].cell.cell_id:
+            found.append([])
+        found[-1].append(step)
+    whole = [
+        chain for chain in found if all(step.timing.reference_speedup and step.trustworthy for step in chain)
+    ]
+    return sorted(whole, key=lambda chain: -chain[-1].speedup.value)
+
+
+def factor_name(step: CellResult) -> str:
+    return step.cell.variant or ("TF32" if step.cell.role == "reference" else "AMP")
 
 
 class RunView(View):

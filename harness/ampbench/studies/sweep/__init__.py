@@ -31,6 +31,6 @@ STUDY = Study(
     ),
     position=6,
     procedure=f"{__name__}.conduct:SweepProcedure",
-    analysis=f"{__name__}.results:SweepAnalysis",
+    analysis=f"{__name__}.view:SweepAnalysis",
     view=f"{__name__}.view:SweepView",
 )

@@ -1,11 +1,14 @@
-"""A sweep's batch sizes, as tables and as plots of throughput and memory."""
+"""A sweep's batch sizes: as columns of the summary, as tables, and as plots of throughput and memory."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
 from ampbench.analysis.result import CellResult
+from ampbench.analysis.results import Analysis
 from ampbench.figures import significant, size
 from ampbench.messages.outcome import STATUS_WORDS
 from ampbench.report.console import ABSENT, Grid, Search
@@ -17,6 +20,24 @@ from ampbench.studies.sweep.curves import Curve, curves
 
 SPEEDS = "Each point is one round, so small differences are noise. A ring marks each precision's fastest."
 MEMORY = "A dashed line marks the first batch that did not fit."
+
+
+@dataclass(frozen=True)
+class Limits:
+    largest_batch: int | None
+    fastest_batch: int | None
+    batch_limit: str | None
+
+
+class SweepAnalysis(Analysis):
+    @cached_property
+    def _curves(self) -> dict[str, list[Curve]]:
+        return curves(self.results.values())
+
+    def own_columns(self, result: CellResult) -> Limits:
+        curve = next(curve for curve in self._curves[result.cell.series] if curve.label == result.label)
+        largest, fastest = (trial.batch_size if trial else None for trial in (curve.largest, curve.fastest))
+        return Limits(largest, fastest, curve.limit if curve.tried else None)
 
 
 class SweepView(View):

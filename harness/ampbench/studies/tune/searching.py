@@ -7,8 +7,7 @@ from ampbench.protocols.recipe import LEAST_HEADROOM
 from ampbench.runner.cells.workers import WorkerRunner
 from ampbench.studies.tune.measuring import WorkerGone, choices_of
 from ampbench.studies.tune.records import Choice, Evaluation, Goal
-from ampbench.studies.tune.search import EVERYTHING, OutOfBudget, Search, Verdict
-from ampbench.studies.tune.tree import Kept, Tree
+from ampbench.studies.tune.search import EVERYTHING, Kept, OutOfBudget, Search, Tree, Verdict
 from ampbench.text import counted
 
 SEARCHED_BATCHES = 2

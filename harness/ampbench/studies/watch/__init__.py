@@ -27,6 +27,6 @@ STUDY = Study(
     COMMANDS,
     position=7,
     procedure=f"{__name__}.conduct:WatchProcedure",
-    analysis=f"{__name__}.results:WatchAnalysis",
+    analysis=f"{__name__}.view:WatchAnalysis",
     view=f"{__name__}.view:WatchView",
 )

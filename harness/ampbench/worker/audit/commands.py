@@ -11,12 +11,11 @@ from ampbench.protocols.task import Task
 from ampbench.worker.audit import arithmetic, evaluation
 from ampbench.worker.audit.comparison import compare
 from ampbench.worker.audit.distance import Distance
-from ampbench.worker.audit.evaluation import BATCHES
-from ampbench.worker.audit.real_steps import FP32_BITS, take_steps
+from ampbench.worker.audit.evaluation import BATCHES, FP32_BITS, take_steps
 from ampbench.worker.audit.recording import Recording
 from ampbench.worker.audit.splitting import Split, split
 from ampbench.worker.data.nesting import converted
-from ampbench.worker.diagnosis.raising import locating_errors
+from ampbench.worker.diagnosis.frames import locating_errors
 from ampbench.worker.metric import metric_of
 from ampbench.worker.model_builder import ModelBuilder
 from ampbench.worker.session import Session

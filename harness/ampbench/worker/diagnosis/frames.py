@@ -1,15 +1,20 @@
-"""Finds the line of a model's own code behind an operator."""
+"""Finds the line of a model's own code behind an operator or an exception."""
 
 import re
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from types import FrameType
 
+from ampbench.errors import TaskError, Unsupported
+from ampbench.messages.faults import FORWARD, Place, Raised
+from ampbench.protocols.auditable import Array, AuditableTask
 from ampbench.text import without_home
-from ampbench.worker.failure import HARNESS
+from ampbench.worker.diagnosis.protocols import Eager
+from ampbench.worker.failure import HARNESS, RAISED
 
 Line = tuple[str | None, int | None]
 FRAMEWORKS = re.compile(
@@ -54,3 +59,21 @@ def _of_frames(frames: Iterable[tuple[FrameType, int]], users_first: bool) -> Li
             (line for line in lines if not line[0].endswith(ENTRY)), key=lambda line: "-packages/" in line[0]
         )
     return innermost(lines)
+
+
+@contextmanager
+def locating_errors(auditable: AuditableTask, weights: dict[str, Array]) -> Iterator[None]:
+    try:
+        yield
+    except (TaskError, Unsupported, MemoryError):
+        raise
+    except Exception as error:
+        found = None
+        if isinstance(auditable, Eager):
+            try:
+                auditable.load(weights)
+                found = auditable.locate_error()
+            except Exception:  # the first error is the one to report
+                traceback.print_exc()
+        vars(error)[RAISED] = found or Raised(FORWARD, Place(None, None, *line_of_error(error)))
+        raise

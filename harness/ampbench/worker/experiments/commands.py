@@ -10,7 +10,7 @@ from ampbench.protocols.ranks import Copying
 from ampbench.worker.audit.commands import Audit
 from ampbench.worker.diagnosis.protocols import Eager
 from ampbench.worker.experiments import kernels
-from ampbench.worker.experiments.copies import copy_rates
+from ampbench.worker.experiments.kernels import copy_rates
 from ampbench.worker.experiments.steps import StepExperiments
 from ampbench.worker.failure import describe_failure
 from ampbench.worker.scripts.experiments import ScriptExperiments

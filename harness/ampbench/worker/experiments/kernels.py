@@ -1,8 +1,8 @@
-"""Single matmuls and convolutions: whether they work, their best rate, and what padding them gains."""
+"""Single operations: whether a matmul or a convolution works, its best rate, its padding, and copies."""
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +11,8 @@ from ampbench.messages.audits import Misaligned
 from ampbench.messages.experiments import Experiment
 from ampbench.protocols.auditable import Array, Geometry, Operator
 from ampbench.protocols.operator_tools import OperatorTools
-from ampbench.worker.experiments.pace import Repeated, Side, take_turns
+from ampbench.worker.experiments.turns import Repeated, Side, take_turns
+from ampbench.worker.timing import TimedLoop
 
 # Each has about eight times the arithmetic of the one before.
 LADDERS = {
@@ -25,6 +26,8 @@ LARGE_ENOUGH_SECONDS = 0.015
 ALIGNMENT = 8
 MOST_PADDED = 4
 PADDING_SECONDS = 0.4
+BLOCKS = 5
+BLOCK_SECONDS = 0.04
 
 
 def operands(geometry: Geometry) -> tuple[Array, Array]:
@@ -113,3 +116,19 @@ def _side(tools: OperatorTools, geometry: Geometry) -> Side:
         return 1
 
     return Side(Repeated(step, lambda: tools.wait(results[0])))
+
+
+def random_bytes(size: int) -> Array:
+    return np.random.default_rng(0).integers(256, size=size, dtype=np.uint8)
+
+
+def copy_rates(copy: Callable[[], object], size: int) -> list[float]:
+    """Gives the bytes a second of each block."""
+
+    def step() -> int:
+        copy()
+        return size
+
+    loop = TimedLoop(Repeated(step, lambda: None))
+    loop.warm_up(BLOCK_SECONDS, BLOCK_SECONDS)
+    return [block.samples / block.seconds for _ in range(BLOCKS) for block in loop.measure(0)]

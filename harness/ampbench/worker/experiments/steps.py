@@ -12,7 +12,7 @@ from ampbench.messages.experiments import Experiment, ProfiledOperator
 from ampbench.protocols.operator_tools import OperatorTools
 from ampbench.protocols.task import Stepper, Task
 from ampbench.worker.data.feed import Feed
-from ampbench.worker.experiments.pace import Repeated, Side, take_turns
+from ampbench.worker.experiments.turns import Repeated, Side, take_turns
 from ampbench.worker.model_builder import ModelBuilder
 from ampbench.worker.timing import TimedLoop
 

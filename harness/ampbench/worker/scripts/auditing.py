@@ -8,7 +8,7 @@ from ampbench.messages.audits import Arithmetic, Comparison, RealSteps
 from ampbench.messages.faults import FORWARD, Watched
 from ampbench.worker.audit.comparison import compare
 from ampbench.worker.audit.distance import Distance
-from ampbench.worker.audit.real_steps import STEP_SECONDS, STEPS
+from ampbench.worker.audit.evaluation import STEP_SECONDS, STEPS
 from ampbench.worker.audit.recording import Recording
 from ampbench.worker.diagnosis.tracker import FaultTracker
 from ampbench.worker.scripts.process import ScriptProcess

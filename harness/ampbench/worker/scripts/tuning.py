@@ -9,20 +9,20 @@ from ampbench.messages.timing import BatchSeen
 from ampbench.messages.tuning import ChoiceErrors, ModelOutline, ScriptChoice
 from ampbench.protocols.precision import FORMATS
 from ampbench.protocols.recipe import LOSS, WHOLE_MODEL
-from ampbench.worker.audit.choices import (
+from ampbench.worker.audit.recording import Recording
+from ampbench.worker.experiments.turns import Side, take_turns
+from ampbench.worker.scripts.process import ScriptProcess
+from ampbench.worker.scripts.protocols import StepCapture
+from ampbench.worker.scripts.script import Script
+from ampbench.worker.scripts.timing import ScriptEnded, ScriptLoop
+from ampbench.worker.session import Session
+from ampbench.worker.tuning import (
     MOST_BATCHES,
     check_reference,
     choice_errors,
     macs_by_layer,
     share_in,
 )
-from ampbench.worker.audit.recording import Recording
-from ampbench.worker.experiments.pace import Side, take_turns
-from ampbench.worker.scripts.process import ScriptProcess
-from ampbench.worker.scripts.protocols import StepCapture
-from ampbench.worker.scripts.script import Script
-from ampbench.worker.scripts.timing import ScriptEnded, ScriptLoop
-from ampbench.worker.session import Session
 
 
 def outline_script(session: Session, path: str) -> ModelOutline:

@@ -1,6 +1,6 @@
 """What to do about a cause of slowness, in each framework's own terms."""
 
-from ampbench.analysis.causes.experiments import PARTS
+from ampbench.analysis.causes.case import PARTS
 from ampbench.analysis.result import Cause, CellResult
 from ampbench.figures import times
 from ampbench.text import listed

@@ -17,7 +17,7 @@ from ampbench.protocols.framework import Adapter, Facts, Setting
 from ampbench.protocols.images import ImageSource, Pipeline
 from ampbench.protocols.task import Task
 from ampbench.worker.data.images import CHANNELS_LAST, Images, pillow_crop
-from ampbench.worker.experiments.copies import random_bytes
+from ampbench.worker.experiments.kernels import random_bytes
 from ampbench.worker.frameworks.jax.auditable import JaxAuditableTask
 from ampbench.worker.frameworks.jax.operator_tools import JaxOperatorTools
 from ampbench.worker.frameworks.jax.stepper import JaxStepper

@@ -15,7 +15,7 @@ from ampbench.protocols.framework import Adapter, Facts, Setting
 from ampbench.protocols.images import ImageSource, Pipeline
 from ampbench.protocols.task import Task
 from ampbench.worker.data.images import CHANNELS_FIRST, Images, random_square
-from ampbench.worker.experiments.copies import random_bytes
+from ampbench.worker.experiments.kernels import random_bytes
 from ampbench.worker.frameworks.mxnet.auditable import GluonAuditableTask
 from ampbench.worker.frameworks.mxnet.operator_tools import MXNetOperatorTools
 from ampbench.worker.frameworks.mxnet.stepper import GluonStepper

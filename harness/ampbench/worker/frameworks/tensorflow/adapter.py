@@ -13,7 +13,7 @@ from ampbench.errors import TaskError, Unsupported
 from ampbench.protocols.framework import Adapter, Facts, Setting
 from ampbench.protocols.images import PIXEL_DEVIATION, PIXEL_MEAN, SMALLEST_CROP, ImageSource, Pipeline
 from ampbench.protocols.task import Task
-from ampbench.worker.experiments.copies import random_bytes
+from ampbench.worker.experiments.kernels import random_bytes
 from ampbench.worker.frameworks.tensorflow import GRAPH_REWRITE
 from ampbench.worker.frameworks.tensorflow.auditable import KerasAuditableTask
 from ampbench.worker.frameworks.tensorflow.operator_tools import TensorFlowOperatorTools

@@ -19,7 +19,7 @@ from ampbench.protocols.ranks import Replica
 from ampbench.protocols.task import Stepper, Task
 from ampbench.worker.data.images import CHANNELS_FIRST, Images, pillow_crop
 from ampbench.worker.diagnosis.tracker import FaultTracker
-from ampbench.worker.experiments.copies import random_bytes
+from ampbench.worker.experiments.kernels import random_bytes
 from ampbench.worker.frameworks.torch.cuda_rules import follow_cuda_rules
 from ampbench.worker.frameworks.torch.diagnosis.task import TorchDiagnosableTask
 from ampbench.worker.frameworks.torch.models import as_one_module
