@@ -20,8 +20,8 @@ from ampbench.figures import ratio_with_interval
 from ampbench.runner.cells.base import Round
 from ampbench.runner.cells.workers import running_workers
 from ampbench.runner.engines import prepare_engines
-from ampbench.runner.processes.commands import command
 from ampbench.runner.processes.launcher import launching
+from ampbench.runner.processes.process import command
 from ampbench.runner.progress import Progress
 from ampbench.store.records import RoundWriter
 from ampbench.worker.timed_model import TimedModel

@@ -14,7 +14,7 @@ from ampbench.worker.diagnosis.tracker import FaultTracker
 from ampbench.worker.frameworks.torch.adapter import TorchAdapter
 from ampbench.worker.frameworks.torch.diagnosis.watching import OperatorWatch
 from ampbench.worker.frameworks.torch.places import Places
-from ampbench.worker.scripts import clock
+from ampbench.worker.scripts import process
 from models import served, uncounted
 from support import BRIEF, ROOT, cli
 
@@ -43,8 +43,8 @@ def test_work_that_is_queued_at_a_pause_is_counted(monkeypatch, period, reads_ba
     def synchronise():
         now.host = max(now.host, now.card)
 
-    monkeypatch.setattr(clock, "perf_counter", lambda: now.host)
-    timer = clock.StepClock(SimpleNamespace(pause=time.time), synchronise)
+    monkeypatch.setattr(process, "perf_counter", lambda: now.host)
+    timer = process.StepClock(SimpleNamespace(pause=time.time), synchronise)
     timer._remaining = 60
     for step in range(60):
         timer.begin_work(was_interrupted=step > 0 and step % period == 0)

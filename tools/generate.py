@@ -9,8 +9,8 @@ import textwrap
 from pathlib import Path
 
 from ampbench import api
-from ampbench.options.folder import OUT, RESUME
 from ampbench.options.kinds import SWITCH
+from ampbench.options.option import OUT, RESUME
 from ampbench.studies import studies
 
 ROOT = Path(__file__).parents[1]
@@ -21,7 +21,7 @@ STUB_START = """\
 from collections.abc import Mapping, Sequence
 
 from ampbench.api.stored import Run
-from ampbench.api.types import Interpreters, Names, PathLike, Targets
+from ampbench.api.stored import Interpreters, Names, PathLike, Targets
 from ampbench.protocols.workload import ShapeValue
 """
 TABLE = re.compile(r"^\| Option \| Commands .*?\n\n", re.M | re.S)

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 from ampbench.api.comparing import compare as compare
 from ampbench.api.comparing import merge as merge
+from ampbench.api.stored import Interpreters, Names, Targets
 from ampbench.api.stored import Run as Run
 from ampbench.api.stored import load as load
 from ampbench.api.study_functions import conduct_study as conduct_study
 from ampbench.api.study_functions import function_for, request_for
-from ampbench.api.types import Interpreters, Names, Targets
 from ampbench.errors import Interrupted as Interrupted
 from ampbench.options import shared_options
 from ampbench.options.request import Request

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ampbench.api.stored import Run, load
-from ampbench.api.types import PathLike
+from ampbench.api.stored import PathLike, Run, load
 from ampbench.errors import UsageError
 from ampbench.options import spelling
 from ampbench.store import folder as folders

@@ -2,8 +2,7 @@
 # fmt: off
 from collections.abc import Mapping, Sequence
 
-from ampbench.api.stored import Run
-from ampbench.api.types import Interpreters, Names, PathLike, Targets
+from ampbench.api.stored import Interpreters, Names, PathLike, Run, Targets
 from ampbench.protocols.workload import ShapeValue
 
 def run(

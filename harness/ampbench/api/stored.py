@@ -1,16 +1,22 @@
 """A stored run, as Python callers get it."""
 
 import copy
+import os
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ampbench.api.types import PathLike
 from ampbench.errors import UsageError
+from ampbench.protocols.task import Task
 from ampbench.store.folder import claim_for_a_report
 from ampbench.studies import studies
 
+Names = str | Sequence[str]
+Targets = Names | Task | Callable[..., Task]
+PathLike = str | os.PathLike[str]
+Interpreters = Mapping[str, PathLike | Sequence[PathLike]] | Names
 if TYPE_CHECKING:
     import pandas as pd
 

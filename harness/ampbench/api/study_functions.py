@@ -10,8 +10,7 @@ from typing import Any
 from ampbench.api.stored import Run
 from ampbench.errors import TaskError, UsageError
 from ampbench.options import kinds, spelling
-from ampbench.options.folder import OUT, RESUME
-from ampbench.options.option import Option
+from ampbench.options.option import OUT, RESUME, Option
 from ampbench.options.request import Request
 from ampbench.plan import live_targets
 from ampbench.protocols.task import Task

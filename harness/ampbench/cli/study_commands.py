@@ -13,9 +13,8 @@ from typer.core import TyperCommand
 
 from ampbench import api
 from ampbench.cli.options import JSON, argument, flag_for, switch
-from ampbench.options.folder import OUT, RESUME
 from ampbench.options.kinds import SWITCH
-from ampbench.options.option import Option
+from ampbench.options.option import OUT, RESUME, Option
 from ampbench.options.scripts import MODULE
 from ampbench.plan.cell import Cell
 from ampbench.studies.study import Study

@@ -10,10 +10,9 @@ from ampbench.protocols.device import Device
 from ampbench.protocols.finding import Finding
 from ampbench.protocols.precision import FORMATS
 from ampbench.runner import diagnosis
-from ampbench.runner.processes.commands import command
 from ampbench.runner.processes.launcher import START_SECONDS, Launcher
 from ampbench.runner.processes.logs import log_tail
-from ampbench.runner.processes.process import WorkerFailure
+from ampbench.runner.processes.process import WorkerFailure, command
 from ampbench.runner.progress import Progress
 from ampbench.text import listed
 from ampbench.worker.experiments.commands import try_operations

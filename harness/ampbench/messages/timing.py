@@ -1,4 +1,4 @@
-"""What a worker reports while it is built, warmed up and timed."""
+"""What a worker reports while its model is built or made ready for serving, warmed up and timed."""
 
 from dataclasses import dataclass, field
 
@@ -81,3 +81,26 @@ class Epoch:
     accuracy: float | None
     held_out_loss: float | None = None
     metric: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineTimes:
+    """Seconds. Those of a cached engine are from when it was made."""
+
+    export_seconds: float | None = None
+    calibration_seconds: float | None = None  # of quantising the graph, or of converting it to 16 bits
+    engine_build_seconds: float | None = None
+    engine_cached: bool | None = None
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """The precision in which a model came."""
+
+    precision: str = "fp32"
+    can_be_widened: bool = True  # to an fp32 copy, for a baseline
+
+
+@dataclass(frozen=True)
+class TaskMetric:
+    task_metric: float | None = None

@@ -1,10 +1,11 @@
-"""What the declaration of an option holds."""
+"""What the declaration of an option holds, and the options that say where any run is kept."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, Generic, TypeVar
 
+from ampbench.options import kinds
 from ampbench.options.kinds import SWITCH, Kind
 
 Value = TypeVar("Value")
@@ -68,3 +69,13 @@ class Option(Generic[Value]):
     def only_once(self, **changes: Any) -> "Option[Value]":
         """Gives it for a study that takes one value where others take a list."""
         return replace(self, kind=replace(self.kind, repeats=False), **changes)
+
+
+OUT = Option(
+    "out", kinds.path("DIR"), "The run folder, which must be new or empty.", default_text="results/DATE-NAME"
+)
+RESUME = Option(
+    "resume", kinds.SWITCH, "Finish the run in --out, or else the newest unfinished one in results/. "
+    "Tries again what was killed, timed out or ran out of memory or disk.",
+    see="../tasks/troubleshooting.md#resuming",
+)  # fmt: skip

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ampbench import plugins
 from ampbench.devices.selection import select_device
 from ampbench.errors import UsageError
-from ampbench.options.declared.data import DATA, MOST_DEFAULT_WORKERS, PREFETCH, WORKERS
+from ampbench.options.declared.speed import DATA, MOST_DEFAULT_WORKERS, PREFETCH, WORKERS
 from ampbench.options.option import Group
 from ampbench.options.request import Request
 from ampbench.plan.cell import ImageFolder

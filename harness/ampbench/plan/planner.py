@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ampbench import plugins
 from ampbench.errors import UsageError
 from ampbench.options import spelling
-from ampbench.options.declared import cluster, devices, serving, speed, timing, work
+from ampbench.options.declared import cluster, devices, speed, timing, work
 from ampbench.options.option import Group
 from ampbench.options.request import Request
 from ampbench.plan import image_folder, live_targets, scripts, targets
@@ -185,7 +185,7 @@ def _comparisons(
     ):
         options = loader | dict(zip(asked.speed_axes, values, strict=True))
         if mode == "generate":
-            options["new_tokens"] = request.value(serving.NEW_TOKENS)
+            options["new_tokens"] = request.value(speed.NEW_TOKENS)
         baseline = baseline_for(group[0])
         yield Comparison(target, request, tuple(group), baseline, placement, mode, size, options)
 
@@ -194,7 +194,7 @@ def _usual_mode(asked: Work, wanted: list[Runtime]) -> str:
     """Gives the workload's first mode that suits most of what was asked for."""
     offered, typed = asked.target.workload.modes, asked.request[work.PRECISION]
     is_served = any(spelling.is_among(name, typed) for name in SERVING_PRECISIONS)
-    only_infers = is_served or serving.SPARSITY.name in asked.request.given
+    only_infers = is_served or speed.SPARSITY.name in asked.request.given
     modes = [mode for mode in offered if mode != "train" or not only_infers] or offered
     return max(modes, key=lambda mode: sum(mode in runtime.framework.modes for runtime in wanted))
 

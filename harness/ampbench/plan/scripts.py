@@ -11,8 +11,8 @@ from pathlib import Path
 from ampbench.errors import UsageError
 from ampbench.messages.scripts import OWN
 from ampbench.options import spelling
-from ampbench.options.declared import serving, speed, work
-from ampbench.options.declared.your_code import ALLOW_WRITES
+from ampbench.options.declared import speed, work
+from ampbench.options.declared.work import ALLOW_WRITES
 from ampbench.options.option import Group
 from ampbench.options.request import Request
 from ampbench.options.scripts import MODULE, SCRIPT_ARGS, SCRIPT_OPTIONS
@@ -26,7 +26,7 @@ from ampbench.protocols.workload import Size, Workload
 from ampbench.text import without_home
 
 FRAMEWORK = "torch"
-FROM_THE_SCRIPT = (work.BATCH_SIZE.name, work.SHAPE.name, serving.SPARSITY.name, speed.TUNED.name)
+FROM_THE_SCRIPT = (work.BATCH_SIZE.name, work.SHAPE.name, speed.SPARSITY.name, speed.TUNED.name)
 USE_WATCH = (
     "Only PyTorch scripts can be measured step by step. To time any other command, use ampbench watch."
 )

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ampbench.messages.scripts import OWN, ScriptSurvey
-from ampbench.messages.serving import Arrival
+from ampbench.messages.timing import Arrival
 from ampbench.options.declared.devices import COMM_PRECISION
-from ampbench.options.declared.serving import SPARSITY
+from ampbench.options.declared.speed import SPARSITY
 from ampbench.plan.cell import Cell, Plan
 from ampbench.plan.comparison import Comparison, regrouped, with_recipe
 from ampbench.protocols.device import Device

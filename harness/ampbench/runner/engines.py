@@ -9,7 +9,7 @@ from ampbench.plan.cell import Cell
 from ampbench.runner import environments
 from ampbench.runner.cells.base import Round
 from ampbench.runner.cells.workers import WorkerRunner, running_alone
-from ampbench.runner.processes.commands import command
+from ampbench.runner.processes.process import command
 from ampbench.worker.engines.commands import Engine
 from ampbench.worker.engines.exporting import export_model, missing_modules
 

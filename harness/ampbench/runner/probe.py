@@ -14,9 +14,8 @@ from ampbench.messages.outcome import Outcome
 from ampbench.plan.cell import Cell, Plan
 from ampbench.protocols.device import Build
 from ampbench.runner import diagnosis
-from ampbench.runner.processes.commands import Command, Reply, command
 from ampbench.runner.processes.launcher import START_SECONDS, Launcher
-from ampbench.runner.processes.process import WorkerFailure
+from ampbench.runner.processes.process import Command, Reply, WorkerFailure, command
 from ampbench.runner.progress import Progress
 from ampbench.store.folder import LOGS
 from ampbench.store.manifest import Environment, Link

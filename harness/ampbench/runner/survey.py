@@ -14,8 +14,8 @@ from ampbench.plan.variants import with_own_precision, with_survey
 from ampbench.protocols.workload import SERVING_MODES
 from ampbench.runner.cells.base import Round
 from ampbench.runner.cells.workers import WorkerRunner, running_alone
-from ampbench.runner.processes.commands import command
 from ampbench.runner.processes.launcher import Launcher
+from ampbench.runner.processes.process import command
 from ampbench.runner.progress import Progress
 from ampbench.store.folder import LOGS
 from ampbench.store.manifest import Manifest

@@ -14,11 +14,9 @@ from ampbench.messages.audits import (
     Updates,
 )
 from ampbench.messages.faults import Change, Watched
-from ampbench.messages.outcome import Outcome
-from ampbench.messages.protection import UserCode
+from ampbench.messages.outcome import Outcome, UserCode
 from ampbench.messages.scripts import OwnLoop
-from ampbench.messages.serving import EngineTimes
-from ampbench.messages.timing import Block, Built, Calls, MemoryPeaks, WarmUp
+from ampbench.messages.timing import Block, Built, Calls, EngineTimes, MemoryPeaks, WarmUp
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 from ampbench.errors import UsageError
 from ampbench.options.declared.cluster import PARTITION, SBATCH, TIME
 from ampbench.options.declared.work import TIMEOUT
-from ampbench.options.folder import OUT
+from ampbench.options.option import OUT
 from ampbench.options.request import Request
 from ampbench.store.folder import MANIFEST, RESULTS, begun_runs, is_unused, start_command
 from ampbench.store.ledger import Ledger

@@ -8,8 +8,10 @@ from ampbench.errors import TaskError, Unsupported, UsageError
 from ampbench.messages.outcome import Outcome
 from ampbench.protocols.framework import Adapter
 from ampbench.worker.data.arranging import OWN_STEP
-from ampbench.worker.out_of_memory import library_may_have_run_out, library_ran_out
 
+CERTAIN = re.compile(r"CU(DNN|BLAS|FFT|SOLVER|SPARSE)_\w*ALLOC(ATION)?_FAILED|CUDA_ERROR_OUT_OF_MEMORY")
+# No algorithm's workspace fitted. cuDNN says the same of a convolution that it has no algorithm for.
+LIKELY = re.compile(r"(FIND|GET) was unable to find an engine|Unable to find a valid cuDNN algorithm")
 HARNESS = str(Path(__file__).parents[1]) + "/"
 REASON_LENGTH = 400
 SEE_THE_LOG = "See its log."  # the harness puts the log's last lines in the place of this
@@ -24,6 +26,14 @@ PROBABLY_OUT_OF_MEMORY = (
     "Probably out of memory; try a smaller --batch-size. If a small batch fails too, cuDNN cannot run "
     "this operator here: see ampbench doctor."
 )
+
+
+def library_ran_out(error: BaseException) -> bool:
+    return bool(CERTAIN.search(str(error)))
+
+
+def library_may_have_run_out(error: BaseException) -> bool:
+    return bool(LIKELY.search(str(error)))
 
 
 def describe_failure(error: BaseException, adapter: type[Adapter] | None) -> Outcome:

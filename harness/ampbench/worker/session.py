@@ -7,21 +7,23 @@ import gc
 import importlib.util
 import platform
 import re
+import resource
 from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, TypeVar, cast
 
-from ampbench.messages.protection import Guard, Workspace
+from ampbench.messages.outcome import Guard, Workspace
 from ampbench.messages.timing import Inventory
 from ampbench.protocols.framework import Adapter, Facts, Setting
-from ampbench.worker.limits import cap_memory
 from ampbench.worker.loading import import_builder, seed_python
 from ampbench.worker.model_builder import ModelBuilder
 from ampbench.worker.protection import Protection
 
 Held = TypeVar("Held")
+# Libraries' code becomes resident as it is first run, which no limit on allocations holds back.
+LIBRARY_BYTES = 192 * 2**20
 
 
 class Session:
@@ -104,3 +106,16 @@ class Session:
         self.builder = ModelBuilder(self.adapter, setting, build, batch_size, images)
         if memory_cap:
             cap_memory(memory_cap)
+
+
+def cap_memory(cap: int) -> None:
+    """From here on, allocations fail once they would take the resident size past the cap."""
+    status = Path("/proc/self/status").read_text()
+    sizes = {name: int(size) * 1024 for name, size in re.findall(r"(Vm\w+):\s+(\d+) kB", status)}
+    taken = sizes["VmRSS"] + LIBRARY_BYTES
+    if taken >= cap:
+        raise MemoryError(f"the framework alone takes {taken / 2**20:,.0f} MiB, past --memory-cap")
+    limit = sizes["VmData"] + cap - taken
+    hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
+    soft = limit if hard == resource.RLIM_INFINITY else min(limit, hard)
+    resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))

@@ -6,7 +6,7 @@ from ampbench.analysis.results import Analysis
 from ampbench.report.tables.comparison import Column
 from ampbench.report.view import View
 from ampbench.runner.cells.command import CommandRunner
-from ampbench.runner.rounds import time_round
+from ampbench.runner.procedure import time_round
 from ampbench.studies.watch.conduct import WatchProcedure
 
 

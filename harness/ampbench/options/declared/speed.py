@@ -1,10 +1,32 @@
-"""Ways to run the same arithmetic faster. Each value makes a comparison of its own."""
+"""How the work is made ready: speed options, real images in place of random batches, and serving."""
 
 from ampbench.options import kinds
 from ampbench.options.option import Group, Option
 from ampbench.protocols.speed_options import SPEED_OPTIONS
 
 PAGE = "../tasks/faster.md#layout-compilation-and-fused-kernels"
+MAX_WORKERS, MOST_DEFAULT_WORKERS = 256, 8
+
+DATA = Option(
+    "data", kinds.path("DIR"), "Real images, with a subfolder for each class, in place of random ones.",
+    Group.DATA, see="../tasks/no-speed-up.md#real-input",
+)  # fmt: skip
+WORKERS = Option(
+    "workers", kinds.whole_number(MAX_WORKERS, least=0), "How many workers decode --data.", Group.DATA,
+    default_text=f"one a core, up to {MOST_DEFAULT_WORKERS}",
+)  # fmt: skip
+PREFETCH = Option(
+    "prefetch", kinds.whole_number(MAX_WORKERS), "How many batches each worker reads ahead.", Group.DATA, 2
+)
+MOST_NEW_TOKENS = 4096
+SPARSITY = Option(
+    "sparsity", kinds.choice(("2:4",)), "Also try each precision with 2 of every 4 linear weights pruned.",
+    see="../tasks/serving.md#24-sparsity",
+)  # fmt: skip
+NEW_TOKENS = Option(
+    "new_tokens", kinds.whole_number(MOST_NEW_TOKENS), "Tokens to generate after each prompt.",
+    default=32, see="../tasks/serving.md#generating-text",
+)  # fmt: skip
 
 
 def _speed_option(name: str, help: str) -> Option[tuple[str, ...]]:

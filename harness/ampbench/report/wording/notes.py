@@ -8,8 +8,7 @@ from ampbench.analysis.causes.card import was_held_back
 from ampbench.analysis.result import CellResult, Timing
 from ampbench.analysis.timing import widest
 from ampbench.figures import percent, ratio_with_interval, size
-from ampbench.messages.outcome import STATUS_WORDS
-from ampbench.messages.protection import BY_PYTHON
+from ampbench.messages.outcome import BY_PYTHON, STATUS_WORDS
 from ampbench.plan.cell import Cell, Plan
 from ampbench.store.manifest import Manifest
 from ampbench.store.record_types import AuditRecord, WorkerRecord

@@ -16,7 +16,7 @@ from ampbench.runner.audits.script import ScriptCapture
 from ampbench.runner.cells.base import Round
 from ampbench.runner.cells.workers import WorkerRunner, running_workers
 from ampbench.runner.engines import is_engine
-from ampbench.runner.processes.commands import command
+from ampbench.runner.processes.process import command
 from ampbench.store.record_types import AuditRecord
 from ampbench.worker.timed_model import Rank
 

@@ -8,7 +8,7 @@ from ampbench.messages.faults import Change
 from ampbench.plan.cell import Cell
 from ampbench.runner.audits.capture import STAGE, Capture, fresh_worker
 from ampbench.runner.cells.workers import WorkerRunner
-from ampbench.runner.processes.commands import command
+from ampbench.runner.processes.process import command
 from ampbench.worker.engines.commands import Engine
 from ampbench.worker.engines.exporting import metric_of_engine
 

@@ -11,7 +11,7 @@ from ampbench.protocols.precision import FORMATS
 from ampbench.runner.audits.capture import CLOSER, STAGE, Capture, fresh_worker
 from ampbench.runner.cells.base import Round
 from ampbench.runner.cells.workers import WorkerRunner
-from ampbench.runner.processes.commands import command
+from ampbench.runner.processes.process import command
 from ampbench.store.record_types import AuditRecord
 from ampbench.worker.audit.commands import Audit, start_audit
 from ampbench.worker.diagnosis.commands import hold_choices, hold_layers, watch_operators

@@ -10,7 +10,7 @@ from ampbench.plan.cell import Cell
 from ampbench.runner.audits.capture import CLOSER, STAGE, Capture, fresh_worker
 from ampbench.runner.cells.base import Round
 from ampbench.runner.cells.workers import WorkerRunner, running_workers
-from ampbench.runner.processes.commands import command
+from ampbench.runner.processes.process import command
 from ampbench.store.record_types import AuditRecord
 from ampbench.worker.scripts.auditing import compare_recordings, record_script, watch_script
 

@@ -15,9 +15,8 @@ from ampbench.collectors.sampler import Sampler
 from ampbench.messages.outcome import Outcome
 from ampbench.plan.cell import Cell
 from ampbench.runner.diagnosis import diagnosed
-from ampbench.runner.processes.commands import command
 from ampbench.runner.processes.launcher import START_SECONDS, Launcher
-from ampbench.runner.processes.process import MORE_TIME, TICK_SECONDS, WorkerFailure, WorkerProcess
+from ampbench.runner.processes.process import MORE_TIME, TICK_SECONDS, WorkerFailure, WorkerProcess, command
 from ampbench.runner.processes.workspaces import WorkerFolder
 from ampbench.runner.progress import Progress
 from ampbench.store.records import Record

@@ -18,8 +18,8 @@ from ampbench.protocols.ranks import ALONE, APART, JOINED
 from ampbench.protocols.workload import SERVING_MODES
 from ampbench.runner.cells.base import CellRunner, Phase, Round
 from ampbench.runner.cells.node_workers import BUILDING, NodeAnswer, NodeWorkers
-from ampbench.runner.processes.commands import Command, command
 from ampbench.runner.processes.launcher import START_SECONDS
+from ampbench.runner.processes.process import Command, command
 from ampbench.store.records import fields_of
 from ampbench.text import anonymous, listed
 from ampbench.worker import timed_model

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from ampbench import plugins
 from ampbench.masking import revealed
-from ampbench.messages.serving import EngineTimes
+from ampbench.messages.timing import EngineTimes
 from ampbench.plan import image_folder
 from ampbench.plan.cell import Cell, Plan
 from ampbench.protocols.device import Device, showing
@@ -22,10 +22,9 @@ from ampbench.protocols.framework import Setting, Variables
 from ampbench.protocols.ranks import Rendezvous
 from ampbench.protocols.speed_options import PROCESS_OPTIONS
 from ampbench.runner import environments
-from ampbench.runner.processes.commands import Command, command
 from ampbench.runner.processes.forking import ForkServer
 from ampbench.runner.processes.nodes import JobNode
-from ampbench.runner.processes.process import WorkerFailure, WorkerProcess
+from ampbench.runner.processes.process import Command, WorkerFailure, WorkerProcess, command
 from ampbench.runner.processes.ranks import RankPool, Ranks
 from ampbench.runner.processes.supervision import afresh
 from ampbench.runner.processes.workspaces import WorkerFolder, guard_for

@@ -1,4 +1,4 @@
-"""One worker process, with a time limit on every command."""
+"""One worker process, and its commands, which have a time limit and are typed by its own functions."""
 
 import json
 import os
@@ -8,17 +8,38 @@ import subprocess
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import asdict, dataclass, is_dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, get_type_hints
 
+from ampbench.decoding import decode
 from ampbench.messages.outcome import Outcome
-from ampbench.runner.processes.commands import Command, Reply
 from ampbench.runner.processes.logs import last_words
 from ampbench.runner.processes.supervision import TICK_SECONDS as TICK_SECONDS
 from ampbench.runner.processes.supervision import Start, Supervised, kill_all, readable
 
+Arguments = ParamSpec("Arguments")
+Reply = TypeVar("Reply")
 EXIT_SECONDS = 3.0
 MORE_TIME = "If it is only slow, raise --timeout."
+
+
+@dataclass(frozen=True)
+class Command(Generic[Reply]):
+    message: dict[str, Any]  # as it is sent
+    reply_type: type[Reply]
+
+    def decoded(self, reply: object) -> Reply:
+        return None if reply is None else decode(reply, self.reply_type)  # type: ignore[return-value]
+
+
+def command(
+    function: Callable[Concatenate[Any, Arguments], Reply], *_: Arguments.args, **arguments: Arguments.kwargs
+) -> Command[Reply]:
+    """`function` is one that `worker.session` describes. Its arguments must be given by name."""
+    plain = {name: asdict(value) if is_dataclass(value) else value for name, value in arguments.items()}  # type: ignore[arg-type]
+    message = {"name": f"{function.__module__}:{function.__qualname__}", "arguments": plain}
+    return Command(message, get_type_hints(function)["return"])
 
 
 class WorkerFailure(Exception):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ampbench.devices.selection import select_device
 from ampbench.masking import masked
-from ampbench.messages.protection import Guard, UserCode, Workspace
+from ampbench.messages.outcome import Guard, UserCode, Workspace
 from ampbench.plan.cell import Cell, Plan
 from ampbench.plan.targets import digest_of
 from ampbench.text import anonymous, without_home

@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from ampbench.messages.faults import FINDING_IDS
 from ampbench.options import kinds, select
-from ampbench.options.declared.serving import NEW_TOKENS, SPARSITY
-from ampbench.options.declared.speed import TUNED
+from ampbench.options.declared.speed import NEW_TOKENS, SPARSITY, TUNED
 from ampbench.options.declared.timing import BUDGET, WITHIN
 from ampbench.options.declared.work import SUITE
 from ampbench.options.option import Group, Option

@@ -3,11 +3,10 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from ampbench import plugins
-from ampbench.decoding import decode
 from ampbench.errors import UsageError
 from ampbench.plan.cell import CLASSIFIER_SIZES, Plan
 from ampbench.plan.placement import check_one_device
@@ -16,25 +15,9 @@ from ampbench.runner.cells.workers import WorkerRunner
 from ampbench.runner.procedure import Procedure
 from ampbench.runner.processes.commands import command
 from ampbench.studies.converge import EPOCHS, IMAGES, LEARNING_RATE, SEEDS, TARGET, images
+from ampbench.studies.converge.training import DIGITS, OWN_DATA, Training
 from ampbench.text import without_home
 from ampbench.worker.convergence import Learner, start_on_images, start_on_own_data
-
-DIGITS, OWN_DATA = "digits", ""
-
-
-@dataclass(frozen=True)
-class Training:
-    data: str  # a folder, DIGITS, or OWN_DATA for the batches of the user's Task
-    train_images: int
-    held_out_images: int
-    epochs: int
-    target: float | None
-    learning_rate: float
-    digests: list[str] | None = None  # of the decoded images, at each size
-
-    @classmethod
-    def of(cls, plan: Plan) -> "Training":
-        return decode(plan.study_options, cls)
 
 
 class ConvergeProcedure(Procedure):

@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 
 from ampbench.errors import UsageError
 from ampbench.plan.image_folder import find_classes, split_folders
-from ampbench.studies.converge.conduct import DIGITS
+from ampbench.studies.converge.training import DIGITS
 
 DIGITS_FILE = Path(__file__).with_name("digits.csv.gz")  # see digits.txt
 SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp")

@@ -11,7 +11,7 @@ from ampbench.analysis.results import Analysis
 from ampbench.messages.timing import Epoch
 from ampbench.plan.cell import Cell
 from ampbench.store.record_types import Stamp
-from ampbench.studies.converge.conduct import Training
+from ampbench.studies.converge.training import Training
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,8 +28,8 @@ from ampbench.report.tables.meanings import MEANINGS
 from ampbench.report.view import View
 from ampbench.report.wording.answer import Answer, Conclusion, Step
 from ampbench.report.wording.next_steps import after_failures
-from ampbench.studies.converge.conduct import DIGITS, OWN_DATA
 from ampbench.studies.converge.results import ACCURACY, ConvergeAnalysis, Score
+from ampbench.studies.converge.training import DIGITS, OWN_DATA
 from ampbench.text import counted, listed
 
 HARMLESS_CHANGE = 0.02  # of the final score

@@ -1,7 +1,7 @@
 """`ampbench explain`: a run in which each worker also makes experiments."""
 
 from ampbench.options import select
-from ampbench.options.declared.serving import NEW_TOKENS, SPARSITY
+from ampbench.options.declared.speed import NEW_TOKENS, SPARSITY
 from ampbench.options.declared.timing import ROUNDS
 from ampbench.options.declared.work import SUITE
 from ampbench.options.option import Group

@@ -8,8 +8,7 @@ from ampbench.plan.cell import Plan
 from ampbench.plan.planner import make_plan
 from ampbench.runner.cells.workers import WorkerRunner
 from ampbench.runner.procedure import Procedure
-from ampbench.runner.processes.commands import command
-from ampbench.runner.processes.process import TICK_SECONDS
+from ampbench.runner.processes.process import TICK_SECONDS, command
 from ampbench.store.records import fields_of
 from ampbench.worker.experiments.commands import experiment
 

@@ -1,8 +1,7 @@
 """`ampbench run`: times and audits each precision."""
 
 from ampbench.options import select
-from ampbench.options.declared.serving import NEW_TOKENS, SPARSITY
-from ampbench.options.declared.speed import TUNED
+from ampbench.options.declared.speed import NEW_TOKENS, SPARSITY, TUNED
 from ampbench.options.declared.timing import BUDGET, WITHIN
 from ampbench.options.declared.work import SUITE
 from ampbench.options.option import Group

@@ -22,8 +22,7 @@ from ampbench.report.wording.notes import on_protection
 from ampbench.report.wording.snippets import snippet
 from ampbench.store.folder import write_whole
 from ampbench.studies.tune.records import Evaluation
-from ampbench.studies.tune.results import TuneAnalysis
-from ampbench.studies.tune.wording import cautions, lead_lines, why_kept
+from ampbench.studies.tune.results import TuneAnalysis, cautions, lead_lines, why_kept
 from ampbench.text import without_home
 
 RECIPE = "recipe.json"

@@ -12,8 +12,7 @@ from ampbench.plan.cell import Cell, Plan
 from ampbench.plan.placement import check_one_device
 from ampbench.runner.cells.base import Round
 from ampbench.runner.cells.command import CommandRunner
-from ampbench.runner.procedure import Procedure
-from ampbench.runner.rounds import time_round
+from ampbench.runner.procedure import Procedure, time_round
 from ampbench.studies import within
 from ampbench.studies.watch import COMMANDS
 from ampbench.text import anonymous

@@ -10,8 +10,7 @@ import numpy as np
 from ampbench.messages.audits import Comparison, Errors, Finiteness, LayerRange, Predictions, Updates
 from ampbench.worker.audit import distance
 from ampbench.worker.audit.distance import Distance, Pair, newly_non_finite
-from ampbench.worker.audit.observation import MASKED, Digest, Observation
-from ampbench.worker.audit.predictions import compare_predictions
+from ampbench.worker.audit.observation import MASKED, Digest, Observation, compare_predictions
 from ampbench.worker.audit.recording import Recording
 
 

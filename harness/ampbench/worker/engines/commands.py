@@ -10,7 +10,7 @@ from typing import Any
 
 from ampbench.errors import TaskError
 from ampbench.messages.audits import Arithmetic, Comparison
-from ampbench.messages.serving import Arrival, EngineTimes
+from ampbench.messages.timing import Arrival, EngineTimes
 from ampbench.protocols.auditable import Array, Batch, Trace
 from ampbench.protocols.framework import Setting
 from ampbench.protocols.workload import ShapeValue
@@ -23,12 +23,10 @@ from ampbench.worker.audit.recording import Recording
 from ampbench.worker.audit.splitting import split
 from ampbench.worker.data.feed import HELD_BATCHES
 from ampbench.worker.engines import cache
-from ampbench.worker.engines.exported import CALIBRATION_FILE, GRAPH_FILE, RECORDING_FILE, Exported
-from ampbench.worker.engines.protocols import EngineAdapter, LoadedEngine
-from ampbench.worker.engines.stepper import EngineStepper
-from ampbench.worker.limits import cap_memory
+from ampbench.worker.engines.exporting import CALIBRATION_FILE, GRAPH_FILE, RECORDING_FILE, Exported
+from ampbench.worker.engines.protocols import EngineAdapter, EngineStepper, LoadedEngine
 from ampbench.worker.model_builder import ModelBuilder
-from ampbench.worker.session import Session
+from ampbench.worker.session import Session, cap_memory
 
 TIMES_FILE = "times.json"
 

@@ -1,8 +1,10 @@
-"""The commands in the baseline's worker: it exports its model, and runs the user's metric for an engine."""
+"""The baseline's worker exports its model, with its batches and results, and runs the user's metric."""
 
 import importlib.util
 import pickle
 import sys
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 from time import perf_counter
@@ -11,19 +13,65 @@ from typing import Any
 import numpy as np
 
 from ampbench.errors import Unsupported
-from ampbench.messages.serving import Arrival, TaskMetric
+from ampbench.messages.timing import Arrival, TaskMetric
 from ampbench.protocols.auditable import Array, Assessable, Batch
 from ampbench.protocols.task import Task
 from ampbench.worker.audit.commands import split_batches
 from ampbench.worker.audit.distance import Distance
 from ampbench.worker.audit.evaluation import BATCHES, rounded_inputs, rounded_weights
+from ampbench.worker.audit.observation import Observation, Recorder
 from ampbench.worker.audit.recording import Recording
 from ampbench.worker.data.feed import HELD_BATCHES, shapes_of
-from ampbench.worker.data.nesting import arrays_in, converted, map_arrays
-from ampbench.worker.engines.exported import GRAPH_FILE, RECORDING_FILE, Exported, names_of
+from ampbench.worker.data.nesting import arrays_in, converted, map_arrays, members
 from ampbench.worker.engines.protocols import Exporter
 from ampbench.worker.metric import metric_of, targets_of
 from ampbench.worker.session import Session
+
+GRAPH_FILE, DESCRIPTION_FILE = "model.onnx", "description.pickle"
+RECORDING_FILE, CALIBRATION_FILE = "recording.pickle", "calibration.pickle"
+
+
+@dataclass
+class Exported:
+    """The recording and the calibration data have files of their own, so that no timed worker holds them."""
+
+    timed: list[Batch]  # each has only `kwargs`, by the graph's names
+    overlaps: bool  # the same batch calibrates and is judged
+    seconds: float | None = None
+    came_as: str = "fp32"
+    parameters: int | None = None
+    notes: list[str] = field(default_factory=list)
+    output_names: list[str] | None = None  # if the model's outputs have any
+
+    def write(self, folder: Path, recording: Recording, calibration: list[Batch]) -> None:
+        (folder / DESCRIPTION_FILE).write_bytes(pickle.dumps(self))
+        (folder / CALIBRATION_FILE).write_bytes(pickle.dumps([batch.kwargs for batch in calibration]))
+        recording.write(folder / RECORDING_FILE)
+
+    @staticmethod
+    def read(folder: Path) -> "Exported":
+        return pickle.loads((folder / DESCRIPTION_FILE).read_bytes())  # type: ignore[no-any-return]
+
+    def record(self, batches: list[Batch], outputs: Iterable[list[Array]]) -> Recording:
+        """There may be outputs for only the first batches."""
+        return Recording(dict(enumerate(map(self._observe, outputs, batches))), batches=batches)
+
+    def _observe(self, outputs: list[Array], batch: Batch) -> Observation:
+        recorder = Recorder(lambda array: array, 1.0, with_predictions=True)
+        floats = [output for output in outputs if output.dtype.kind == "f"]
+        for output in [output for output in floats if output.ndim] or floats:
+            recorder.output(output)
+        named = {f"{name} {number}": outputs[number] for number, name in enumerate(self.output_names or ())}
+        recorder.prediction(named or outputs, batch.targets)
+        return recorder.seen
+
+
+def names_of(outputs: Any) -> list[str] | None:
+    """A list of dicts, such as a detector's, has no scores to find by name."""
+    inside = members(outputs)
+    if inside is None or (isinstance(outputs, (tuple, list)) and members(outputs[0]) is None):
+        return None
+    return [str(name) for name, item in inside.items() for _ in arrays_in(item)]
 
 
 def survey_model(session: Session) -> Arrival:

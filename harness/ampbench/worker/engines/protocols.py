@@ -1,13 +1,15 @@
-"""What an inference engine's adapter implements, and what a framework adds to export its models."""
+"""What an inference engine implements and how it is stepped, and what a framework adds to export to one."""
 
 from collections.abc import Callable
+from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple, Protocol, runtime_checkable
 
-from ampbench.messages.serving import Arrival
+from ampbench.messages.timing import Arrival
 from ampbench.protocols.auditable import Array, Batch, Operator
 from ampbench.protocols.framework import Facts
-from ampbench.protocols.task import Stepper, Task
+from ampbench.protocols.task import Health, Prepared, Stepper, Task
+from ampbench.worker.data.nesting import outputs_are_finite
 
 Inputs = dict[str, Array]  # by the graph's names
 
@@ -53,3 +55,27 @@ class Exporter(Protocol):
 
     def export(self, stepper: Stepper, example: Batch, input_names: list[str], path: Path) -> None:
         """The graph takes the arrays among the batch's inputs, and gives those among the model's outputs."""
+
+
+class EngineStepper:
+    def __init__(self, engine: LoadedEngine, batches: list[Batch], weight_bytes: int) -> None:
+        self._calls = cycle([(engine.bind(batch.kwargs), batch) for batch in batches])
+        self._prepared = Prepared(warmup_steps=len(batches), weight_bytes=weight_bytes)
+        self._engine, self._shape, self._tokens = engine, batches[0].sample_shape, 0
+        self._last: Call | None = None
+
+    def prepare(self) -> Prepared:
+        return self._prepared
+
+    def step(self) -> int:
+        self._last, batch = next(self._calls)
+        self._last.run()
+        self._tokens += batch.tokens
+        return batch.samples
+
+    def synchronise(self) -> None:
+        self._engine.synchronise()
+
+    def check(self) -> Health:
+        finite = outputs_are_finite(self._last.outputs() if self._last else [], lambda array: array)
+        return Health(finite, input_shape=self._shape, tokens=self._tokens)

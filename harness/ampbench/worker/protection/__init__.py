@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ampbench.figures import size
-from ampbench.messages.protection import BY_PYTHON, DISCARDED, FULL_DISK, Guard, Workspace
+from ampbench.messages.outcome import BY_PYTHON, DISCARDED, FULL_DISK, Guard, Workspace
 from ampbench.worker.protection import kernel
 from ampbench.worker.protection.clients import stop_client_writes
 from ampbench.worker.protection.files import Shadow, move_where_renaming_is_refused

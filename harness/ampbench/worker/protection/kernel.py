@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ampbench.messages.protection import DISCARDED, REFUSED
+from ampbench.messages.outcome import DISCARDED, REFUSED
 
 SYSTEM_FOLDERS = ("/dev", "/proc")
 

@@ -4,7 +4,7 @@ from ampbench.errors import Unsupported
 from ampbench.messages.experiments import Experiment
 from ampbench.protocols.operator_tools import OperatorTools
 from ampbench.worker.experiments.steps import MOST_PROFILED_STEPS, profiled
-from ampbench.worker.scripts.clock import Step
+from ampbench.worker.scripts.process import Step
 from ampbench.worker.scripts.timing import TimedScript
 
 

@@ -10,7 +10,7 @@ from ampbench.protocols.auditable import Trace
 from ampbench.protocols.task import Health
 from ampbench.worker.audit.recording import Recording
 from ampbench.worker.diagnosis.tracker import FaultTracker
-from ampbench.worker.scripts.clock import StepClock
+from ampbench.worker.scripts.process import StepClock
 
 FIRST_SCALE = 2.0**16  # GradScaler's default
 

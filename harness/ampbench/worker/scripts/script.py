@@ -11,8 +11,7 @@ from ampbench.worker.data.feed import QUEUE_PASSES
 from ampbench.worker.diagnosis.frames import line_of_error
 from ampbench.worker.diagnosis.tracker import FaultTracker
 from ampbench.worker.failure import RAISED, SEE_THE_LOG
-from ampbench.worker.scripts.clock import Step, StepClock
-from ampbench.worker.scripts.process import ScriptProcess
+from ampbench.worker.scripts.process import ScriptProcess, Step, StepClock
 from ampbench.worker.scripts.protocols import RunsScripts, StepCapture
 from ampbench.worker.session import Session
 

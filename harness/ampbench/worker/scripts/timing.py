@@ -7,8 +7,7 @@ from dataclasses import replace
 
 from ampbench.messages.scripts import ScriptSurvey
 from ampbench.messages.timing import Block, Built, Calls, WarmUp
-from ampbench.worker.scripts.clock import Step
-from ampbench.worker.scripts.process import ScriptProcess
+from ampbench.worker.scripts.process import ScriptProcess, Step
 from ampbench.worker.scripts.script import Script
 from ampbench.worker.session import Session
 from ampbench.worker.timed_model import TimedModel

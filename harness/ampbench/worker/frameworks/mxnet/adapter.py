@@ -16,10 +16,10 @@ from ampbench.protocols.images import ImageSource, Pipeline
 from ampbench.protocols.task import Task
 from ampbench.worker.data.images import CHANNELS_FIRST, Images, random_square
 from ampbench.worker.experiments.kernels import random_bytes
+from ampbench.worker.failure import library_ran_out
 from ampbench.worker.frameworks.mxnet.auditable import GluonAuditableTask
 from ampbench.worker.frameworks.mxnet.operator_tools import MXNetOperatorTools
 from ampbench.worker.frameworks.mxnet.stepper import GluonStepper
-from ampbench.worker.out_of_memory import library_ran_out
 
 AMP_DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
 

@@ -18,9 +18,8 @@ from ampbench.worker.data.nesting import arrays_in, map_arrays
 from ampbench.worker.diagnosis.tracker import FaultTracker
 from ampbench.worker.frameworks.tasks import Around, Evaluation, OpenedTask, sizes_of
 from ampbench.worker.frameworks.tensorflow.models import named_layers
-from ampbench.worker.frameworks.tensorflow.operators import is_backward, trace_function
+from ampbench.worker.frameworks.tensorflow.operators import is_backward, trace_function, watch_graph
 from ampbench.worker.frameworks.tensorflow.stepper import KerasStepper, widened
-from ampbench.worker.frameworks.tensorflow.watching import watch_graph
 from ampbench.worker.replacing import intercepted, replaced, together
 
 # Their masks depend on the dtype. Keras's own dropout ends in the first.

@@ -1,20 +1,39 @@
-"""Reads matmuls and convolutions: sizes from the traced graph, dtypes from the optimised one that ran."""
+"""Reads a graph's operators: their sizes and types for the count, and their tensors for a FaultTracker."""
 
 import math
 import re
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
+from functools import partial
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context
 
+from ampbench.messages.faults import BACKWARD, FORWARD, Place
 from ampbench.protocols.auditable import Geometry, Operator, Trace, einsum_macs
 from ampbench.protocols.recipe import WHOLE_MODEL
+from ampbench.worker.diagnosis.frames import innermost
+from ampbench.worker.diagnosis.tracker import FaultTracker, summarised
 
 HEAVY = re.compile("MatMul|Conv[23]D|DepthwiseConv|Einsum|CudnnRNN")
 GRADIENTS = "gradient_tape/"
 FUSED_DEPTH = 3  # a fused operator takes the name of its bias or activation
 LOOP_NOTE = "A loop of unknown length is counted once."
+# The same in fp32, for the operators that most often leave fp16's range.
+EXACT: dict[str, Callable[..., Any]] = {
+    "Cast": lambda x: x,
+    "Square": np.square,
+    "Exp": np.exp,
+    "Mul": np.multiply,
+    "AddV2": np.add,
+    "Sub": np.subtract,
+    "RealDiv": np.divide,
+    "Pow": np.power,
+    "Rsqrt": lambda x: x**-0.5,
+    "Log": np.log,
+    "Reciprocal": np.reciprocal,
+}
 
 
 def is_backward(operation: Any) -> bool:
@@ -126,3 +145,37 @@ def _size(dimensions: list[int | None]) -> int:
     if None in dimensions:
         raise ValueError("an operator's shape is not known until it runs")
     return math.prod(size or 0 for size in dimensions)
+
+
+def watch_graph(build: Callable[[], object], owners: Mapping[str, str], tracker: FaultTracker) -> None:
+    """`build` makes the operations, and fills `owners` with the layer of each."""
+    operations: list[Any] = []
+
+    def every_tensor() -> dict[str, Any]:
+        build()
+        operations[:] = tf.compat.v1.get_default_graph().get_operations()
+        tensors = (tensor for operation in operations for tensor in operation.outputs)
+        return {tensor.name: tf.cast(tensor, tf.float32) for tensor in tensors if tensor.dtype.is_floating}
+
+    values = {name: np.asarray(tensor) for name, tensor in tf.function(every_tensor)().items()}
+    by_name = {operation.name: operation for operation in operations}
+    for operation in operations:
+        inputs = [tensor.name for tensor in operation.inputs]
+        exact = None
+        if operation.type in EXACT and all(name in values for name in inputs):
+            with np.errstate(all="ignore"):
+                exact = np.asarray(EXACT[operation.type](*(values[name] for name in inputs)))
+        results = [
+            summarised(tensor.name, own, own if exact is None and tensor.dtype.size > 2 else exact)
+            for tensor in operation.outputs
+            if (own := values.get(tensor.name)) is not None and own.size
+        ]
+        source = by_name.get(forward_name(operation.name, by_name), operation)
+        phase = BACKWARD if is_backward(operation) else FORWARD
+        tracker.see(phase, partial(_place, source, owners), inputs, results)
+
+
+def _place(operation: Any, owners: Mapping[str, str]) -> Place:
+    frames = ((frame.filename, frame.lineno) for frame in reversed(list(operation.traceback or ())))
+    layer = owners.get(forward_name(operation.name, owners), WHOLE_MODEL)
+    return Place(layer, operation.type, *innermost(frames))

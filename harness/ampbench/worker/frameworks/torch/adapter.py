@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader
 
 from ampbench.errors import TaskError, Unsupported
 from ampbench.messages.scripts import OWN
-from ampbench.messages.serving import Arrival
+from ampbench.messages.timing import Arrival
 from ampbench.protocols.auditable import AuditableTask, Batch
 from ampbench.protocols.framework import Adapter, Facts, Setting
 from ampbench.protocols.images import ImageSource, Pipeline
@@ -31,7 +31,7 @@ from ampbench.worker.frameworks.torch.serving.steppers import GeneratingStepper,
 from ampbench.worker.frameworks.torch.serving.task import ServedTask
 from ampbench.worker.frameworks.torch.serving.weights import precision_of
 from ampbench.worker.frameworks.torch.steppers import TrainingStepper
-from ampbench.worker.scripts.clock import StepClock
+from ampbench.worker.scripts.process import StepClock
 from ampbench.worker.scripts.protocols import ScriptHooks, StepCapture
 
 STEPPERS: dict[str, type[TrainingStepper | InferenceStepper]] = {

@@ -14,9 +14,9 @@ from ampbench.protocols.recipe import LOSS, WHOLE_MODEL
 from ampbench.protocols.task import Stepper
 from ampbench.worker.data.nesting import arrays_in, converted, map_arrays
 from ampbench.worker.frameworks.torch import internals, optimizers, recipes
+from ampbench.worker.frameworks.torch.losses import floats_in, model_outputs, outputs_to_compare
 from ampbench.worker.frameworks.torch.models import evaluating
 from ampbench.worker.frameworks.torch.operators import OperatorLog, around_layers, dtype_name
-from ampbench.worker.frameworks.torch.outputs import floats_in, model_outputs, outputs_to_compare
 from ampbench.worker.frameworks.torch.places import Places
 from ampbench.worker.frameworks.torch.randomness import same_randomness
 from ampbench.worker.frameworks.torch.serving.steppers import InferenceStepper

@@ -15,7 +15,7 @@ from ampbench.worker.data.nesting import map_arrays
 from ampbench.worker.diagnosis.frames import current_line
 from ampbench.worker.frameworks.torch import internals
 from ampbench.worker.frameworks.torch.dispatch import OperatorMode
-from ampbench.worker.frameworks.torch.outputs import floats_in
+from ampbench.worker.frameworks.torch.losses import floats_in
 from ampbench.worker.frameworks.torch.places import Places, operator_name
 
 # They give values and the positions that those came from.

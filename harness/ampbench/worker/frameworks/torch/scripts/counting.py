@@ -15,7 +15,7 @@ from ampbench.protocols.task import Task
 from ampbench.worker.data.counting import Count, SampleCounter
 from ampbench.worker.data.nesting import arrays_in
 from ampbench.worker.frameworks.torch.scripts.events import Events, Inputs, Listener, patch
-from ampbench.worker.scripts.clock import StepClock
+from ampbench.worker.scripts.process import StepClock
 
 CHECKPOINT_BYTES = 2**16  # written between two steps. Log lines are far fewer.
 UNCOUNTED = Count(0, ())

@@ -20,17 +20,15 @@ from ampbench.worker.data.nesting import outputs_are_finite
 from ampbench.worker.diagnosis.tracker import FaultTracker
 from ampbench.worker.frameworks.torch.auditable import DeviceArrays
 from ampbench.worker.frameworks.torch.diagnosis.remedies import LineInFp32
-from ampbench.worker.frameworks.torch.outputs import floats_in
+from ampbench.worker.frameworks.torch.losses import floats_in
 from ampbench.worker.frameworks.torch.recipes import has_kept_layers
 from ampbench.worker.frameworks.torch.scripts.counting import StepFinder
 from ampbench.worker.frameworks.torch.scripts.events import Events, Inputs, Listener, patch
-from ampbench.worker.frameworks.torch.scripts.kept_layers import KeptLayers
-from ampbench.worker.frameworks.torch.scripts.outside_amp import OutsideAutocast, OutsideScaler
+from ampbench.worker.frameworks.torch.scripts.outside_amp import KeptLayers, OutsideAutocast, OutsideScaler
 from ampbench.worker.frameworks.torch.scripts.own_amp import OwnAmp
 from ampbench.worker.frameworks.torch.scripts.recording import StepRecorder
 from ampbench.worker.frameworks.torch.steppers import AUTOCAST_DTYPES, FORMAT_NAMES
-from ampbench.worker.scripts.clock import StepClock
-from ampbench.worker.scripts.process import Refusal
+from ampbench.worker.scripts.process import Refusal, StepClock
 from ampbench.worker.scripts.protocols import FIRST_SCALE, StepCapture
 
 

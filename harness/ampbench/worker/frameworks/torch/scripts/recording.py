@@ -23,16 +23,16 @@ from ampbench.worker.diagnosis.tracker import FaultTracker
 from ampbench.worker.frameworks.torch import internals
 from ampbench.worker.frameworks.torch.auditable import to_host
 from ampbench.worker.frameworks.torch.diagnosis.watching import OperatorWatch
+from ampbench.worker.frameworks.torch.losses import floats_in, outputs_to_compare
 from ampbench.worker.frameworks.torch.operators import OperatorLog, around_layers, dtype_name
 from ampbench.worker.frameworks.torch.optimizers import parameters_of
-from ampbench.worker.frameworks.torch.outputs import floats_in, outputs_to_compare
 from ampbench.worker.frameworks.torch.places import Places
 from ampbench.worker.frameworks.torch.randomness import SameDraws
 from ampbench.worker.frameworks.torch.recipes import unwrapped
 from ampbench.worker.frameworks.torch.scripts.counting import StepFinder
 from ampbench.worker.frameworks.torch.scripts.events import Events, Inputs, Listener
 from ampbench.worker.frameworks.torch.widening import NARROW, WidenedProducts
-from ampbench.worker.scripts.clock import StepClock
+from ampbench.worker.scripts.process import StepClock
 from ampbench.worker.scripts.protocols import StepCapture
 
 RECORDED_STEPS = 3

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.ao.nn.quantized import dynamic
 
 from ampbench.errors import Unsupported
-from ampbench.messages.serving import Arrival
+from ampbench.messages.timing import Arrival
 from ampbench.protocols.framework import Setting
 from ampbench.worker.data.nesting import arrays_in
 
