@@ -108,11 +108,8 @@ class Analysis:
         """For a cell with no audit of its own: the earlier cells whose faults it must share."""
         if not cell.is_concurrent:
             return []
-        return [
-            result
-            for result in found.values()
-            if not result.cell.devices and work_of(result.cell) == work_of(cell)
-        ]
+        alone = (result for result in found.values() if not result.cell.devices)
+        return [result for result in alone if work_of(result.cell) == work_of(cell)]
 
     def causes(self, case: Case) -> list[Cause]:
         return causes.find_causes(case)
@@ -143,10 +140,8 @@ class Analysis:
         return replace(result, scaling=scaling.over_ranks(result, self.plan, found, *records))
 
     def _exchange(self, cell: Cell) -> ExchangeRecord | None:
-        return next(
-            (record for record in self._exchanges[cell.cell_id] if record.round == AUDIT and cell.ranks > 1),
-            None,
-        )
+        audits = (record for record in self._exchanges[cell.cell_id] if record.round == AUDIT)
+        return next(audits, None) if cell.ranks > 1 else None
 
     def _judged(self, result: CellResult, found: Results) -> CellResult:
         """A cell takes over the faults of those that were audited in its place."""

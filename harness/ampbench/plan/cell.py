@@ -125,14 +125,6 @@ class Cell:
         return f"{self.precision} + {self.variant}" if self.variant else self.precision
 
     @property
-    def is_script(self) -> bool:
-        return self.builder.endswith(f":{MAIN}")
-
-    @property
-    def is_onnx_file(self) -> bool:
-        return self.builder.endswith(f":{GRAPH}")
-
-    @property
     def classifies_images(self) -> bool:
         return self.shape.keys() >= CLASSIFIER_SIZES
 

@@ -90,17 +90,13 @@ def _keras(cell: Cell, device: str) -> str | None:
 
 def _jax(cell: Cell, device: str) -> str | None:
     if cell.runs_as not in DTYPES:
-        return (
-            'jax.config.update("jax_default_matmul_precision", "tensorfloat32")'
-            if cell.runs_as == "tf32"
-            else None
+        return {"tf32": 'jax.config.update("jax_default_matmul_precision", "tensorfloat32")'}.get(
+            cell.runs_as
         )
-    scaling = (
-        "\n# fp16 also needs loss scaling, such as flax.training.dynamic_scale"
-        if (cell.format, cell.mode) == ("fp16", "train")
-        else ""
-    )
-    return f"layer = nn.Dense(features, dtype=jnp.{DTYPES[cell.format]})  # and so for every layer{scaling}"
+    code = f"layer = nn.Dense(features, dtype=jnp.{DTYPES[cell.format]})  # and so for every layer"
+    if (cell.format, cell.mode) == ("fp16", "train"):
+        return f"{code}\n# fp16 also needs loss scaling, such as flax.training.dynamic_scale"
+    return code
 
 
 def _mxnet(cell: Cell, device: str) -> str | None:
@@ -108,11 +104,13 @@ def _mxnet(cell: Cell, device: str) -> str | None:
     return dtype and f'mxnet.contrib.amp.init(target_dtype="{dtype}")  # before the model is built'
 
 
+def _exported(cell: Cell) -> tuple[list[str], str]:
+    """Gives the lines that make the cell's ONNX file, and its name."""
+    return ([], cell.workload) if cell.target.is_exported else ([EXPORT], "model.onnx")
+
+
 def _onnx_runtime(cell: Cell, device: str) -> str:
-    lines, name = (
-        [] if cell.target.is_exported else [EXPORT],
-        cell.workload if cell.target.is_exported else "model.onnx",
-    )
+    lines, name = _exported(cell)
     if cell.format == "int8":
         lines += [
             "from onnxruntime.quantization import quantize_static",
@@ -123,18 +121,13 @@ def _onnx_runtime(cell: Cell, device: str) -> str:
             "from onnxruntime.transformers.float16 import convert_float_to_float16",
             f'onnx.save(convert_float_to_float16(onnx.load({name!r}), keep_io_types=True), "fp16.onnx")',
         ]
-    path, provider = (
-        name if cell.format == "fp32" else f"{cell.format}.onnx",
-        f"{device.upper()}ExecutionProvider",
-    )
+    path = name if cell.format == "fp32" else f"{cell.format}.onnx"
+    provider = f"{device.upper()}ExecutionProvider"
     return "\n".join([*lines, f"session = onnxruntime.InferenceSession({path!r}, providers=[{provider!r}])"])
 
 
 def _tensorrt(cell: Cell, device: str) -> str:
-    lines, name = (
-        [] if cell.target.is_exported else [EXPORT],
-        cell.workload if cell.target.is_exported else "model.onnx",
-    )
+    lines, name = _exported(cell)
     path = name if cell.format == "fp32" else f"{cell.format}.onnx"
     if cell.format == "int8":
         lines += [

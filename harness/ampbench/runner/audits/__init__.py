@@ -66,13 +66,9 @@ def _audit(capture: Capture, cell: Cell, kind: str, change: Change | None = None
 def _try_cuda_rules(capture: Capture, audited: WorkerRunner) -> None:
     """A fault that was found on a CPU may be one that only the CPU's autocast has."""
     cell, plan, change = audited.cell, audited.plan, Change("cuda-rules")
-    if (
-        cell.autocast_rules
-        or change.kind not in capture.kinds_of_change(cell)
-        or not can_imitate(cell, plan, "cuda")
-    ):
-        return
-    if second_audit(cell, plan, audited.record(AuditRecord), capture.baseline).fault_under_cuda:
+    can_try = not cell.autocast_rules and change.kind in capture.kinds_of_change(cell)
+    has_a_fault = second_audit(cell, plan, audited.record(AuditRecord), capture.baseline).fault_under_cuda
+    if has_a_fault and can_try and can_imitate(cell, plan, "cuda"):
         _audit(capture, cell, "cuda_audit", change)
 
 

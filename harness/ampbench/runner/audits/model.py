@@ -61,11 +61,8 @@ class ModelCapture(Capture):
         self._afterwards(runner)
 
     def kinds_of_change(self, cell: Cell) -> Collection[str]:
-        return (
-            ()
-            if cell.is_for_serving
-            else ("format", "cuda-rules", *plugins.frameworks[cell.framework].remedies)
-        )
+        kinds = "format", "cuda-rules", *plugins.frameworks[cell.framework].remedies
+        return () if cell.is_for_serving else kinds
 
     def _record_baseline(self, runner: WorkerRunner) -> None:
         for_serving = any(cell.is_for_serving for cell in self.plan.comparison_of(runner.cell))

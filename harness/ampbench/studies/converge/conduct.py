@@ -13,7 +13,7 @@ from ampbench.plan.placement import check_one_device
 from ampbench.plan.planner import make_plan
 from ampbench.runner.cells.workers import WorkerRunner
 from ampbench.runner.procedure import Procedure
-from ampbench.runner.processes.commands import command
+from ampbench.runner.processes.process import command
 from ampbench.studies.converge import EPOCHS, IMAGES, LEARNING_RATE, SEEDS, TARGET, images
 from ampbench.studies.converge.training import DIGITS, OWN_DATA, Training
 from ampbench.text import without_home

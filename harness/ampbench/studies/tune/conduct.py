@@ -56,14 +56,8 @@ class TuneProcedure(Procedure):
 
     def extend(self, plan: Plan, folder: Path) -> Plan:
         """The search's own races are in one process, and show nothing on their own."""
-        kept = next(
-            (
-                decode(record, Choice).kept_fp32
-                for record in finished_records(folder)
-                if record["kind"] == "worker"
-            ),
-            None,
-        )
+        searches = (record for record in finished_records(folder) if record["kind"] == "worker")
+        kept = decode(next(searches, {}), Choice).kept_fp32
         searched = plan.cells[0]  # a script's mode and batch size were learnt after the goal was set
         cells = [
             replace(cell, mode=searched.mode, batch_size=searched.batch_size, arguments=searched.arguments)

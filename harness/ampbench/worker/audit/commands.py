@@ -45,13 +45,9 @@ class Audit:
         self._evaluate()
         for bits in widths:
             rounded = evaluation.rounded_weights(auditable, weights, bits)
-            recording.sensitivity[bits] = Distance(
-                (
-                    evaluation.observe(auditable, rounded, evaluation.rounded_inputs(batch, bits)),
-                    recording.seen[number],
-                )
-                for number, batch in enumerate(batches[:BATCHES])
-            )
+            inputs = (evaluation.rounded_inputs(batch, bits) for batch in batches[:BATCHES])
+            moved = (evaluation.observe(auditable, rounded, batch) for batch in inputs)
+            recording.sensitivity[bits] = Distance(zip(moved, recording.seen.values(), strict=False))
         steps, recording.moved_shares = take_steps(auditable, weights, self._is_training)
         recording.write(path)
         return steps, compare(recording)

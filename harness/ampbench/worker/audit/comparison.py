@@ -29,12 +29,8 @@ def compare(own: Recording, baseline: Recording | None = None, bits: int = 0) ->
         baseline_task_metric=baseline.metric,
         metric_samples=sum(batch.samples for batch in own.batches),
     )
-    return (
-        finite,
-        errors(pairs, baseline.sensitivity.get(bits, Distance())),
-        predictions,
-        _updates(own, baseline),
-    )
+    sensitivity = baseline.sensitivity.get(bits, Distance())
+    return finite, errors(pairs, sensitivity), predictions, _updates(own, baseline)
 
 
 def finiteness(pairs: Sequence[tuple[Observation, Observation | None]]) -> Finiteness:

@@ -62,8 +62,8 @@ class TorchOperatorTools:
         on_card = self._device.type == "cuda"
         activities = [ProfilerActivity.CPU, ProfilerActivity.CUDA] if on_card else [ProfilerActivity.CPU]
         # A script runs on the main thread, and the commands on another.
-        is_script = threading.current_thread() is not threading.main_thread()
-        config = internals.ProfilerConfig(profile_all_threads=True) if is_script else None
+        steps_elsewhere = threading.current_thread() is not threading.main_thread()
+        config = internals.ProfilerConfig(profile_all_threads=True) if steps_elsewhere else None
         with profile(activities=activities, experimental_config=config) as profiler:
             run()
         found = []
