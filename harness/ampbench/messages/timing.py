@@ -94,7 +94,7 @@ class EngineTimes:
 
 
 @dataclass(frozen=True)
-class Arrival:
+class OwnPrecision:
     """The precision in which a model came."""
 
     precision: str = "fp32"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ampbench.messages.scripts import OWN, ScriptSurvey
-from ampbench.messages.timing import Arrival
+from ampbench.messages.timing import OwnPrecision
 from ampbench.options.declared.devices import COMM_PRECISION
 from ampbench.options.declared.speed import SPARSITY
 from ampbench.plan.cell import Cell, Plan
@@ -72,7 +72,7 @@ def with_survey(plan: Plan, own: list[Cell], survey: ScriptSurvey, own_is_named:
     return plan.with_cells(own, cells)
 
 
-def with_own_precision(plan: Plan, cells: list[Cell], came_as: Arrival) -> Plan:
+def with_own_precision(plan: Plan, cells: list[Cell], came_as: OwnPrecision) -> Plan:
     """A model that came halved or quantised is measured as it is. With no fp32 form, it is the only cell."""
     if not (precision := SERVING_PRECISIONS.get(came_as.precision)):
         return plan

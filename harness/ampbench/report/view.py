@@ -94,7 +94,7 @@ class View:
         return answer.on_speed(results, self.speed_in_words, self.stay)
 
     def speed_in_words(self, result: CellResult) -> str:
-        return speed.pace(result)
+        return speed.rate(result)
 
     def on_causes(self, results: list[CellResult], causes: list[reasons.Reason]) -> str:
         return reasons.main_cause(results, causes)

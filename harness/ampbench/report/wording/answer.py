@@ -72,14 +72,14 @@ class Answer:
         return [*self.others, self.conclusion] if is_new else self.others
 
 
-def on_speed(results: list[CellResult], pace: Callable[[CellResult], str], stay: str) -> Conclusion:
+def on_speed(results: list[CellResult], rate: Callable[[CellResult], str], stay: str) -> Conclusion:
     """`stay` is the verb for keeping to the baseline."""
     baseline, (decision, best) = results[0], recommend(results)
     sound = [result for result in results if result.cell.role != "control" and result.trustworthy]
     lost = [result for result in results if result.cell.role != "control" and not result.trustworthy]
     tone = "problem" if any(result.outcome.status != "unsupported" for result in lost) else "neutral"
     if not baseline.trustworthy or len(sound) < 2:
-        facts = "; ".join([*(f"{result.label} {pace(result)}" for result in sound), *fates(lost)])
+        facts = "; ".join([*(f"{result.label} {rate(result)}" for result in sound), *fates(lost)])
         advice = (
             f"{stay} {baseline.label}"
             if baseline.trustworthy and tone == "problem"

@@ -22,7 +22,7 @@ def tone(speedup: Estimate) -> str:
     return "loss" if speedup.is_clear_loss else "neutral"
 
 
-def pace(result: CellResult) -> str:
+def rate(result: CellResult) -> str:
     if result.cell.mode == "generate" and (tokens := result.timing.tokens_per_second):
         return f"generates {figures.significant(tokens)} tokens/s"
     if result.cell.mode == "solve":

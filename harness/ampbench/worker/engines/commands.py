@@ -10,7 +10,7 @@ from typing import Any
 
 from ampbench.errors import TaskError
 from ampbench.messages.audits import Arithmetic, Comparison
-from ampbench.messages.timing import Arrival, EngineTimes
+from ampbench.messages.timing import EngineTimes, OwnPrecision
 from ampbench.protocols.auditable import Array, Batch, Trace
 from ampbench.protocols.framework import Setting
 from ampbench.protocols.workload import ShapeValue
@@ -39,10 +39,12 @@ class Engine:
         self._adapter, self._setting, self._export = session.adapter, session.setting, export
         self._folder = Path(str(session.setting.scratch), "engine")
 
-    def survey_file(self, path: str) -> Arrival:
+    def survey_file(self, path: str) -> OwnPrecision:
         from ampbench.worker.engines import onnx_file
 
-        return Arrival(onnx_file.came_as(onnx_file.read(Path(path).expanduser(), with_weights=False)), False)
+        return OwnPrecision(
+            onnx_file.came_as(onnx_file.read(Path(path).expanduser(), with_weights=False)), False
+        )
 
     def take_file(self, path: str, batch_size: int, shape: dict[str, ShapeValue], widths: list[int]) -> None:
         """In place of an export. The engine's own results are then the reference."""

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ampbench.errors import Unsupported
-from ampbench.messages.timing import Arrival, TaskMetric
+from ampbench.messages.timing import OwnPrecision, TaskMetric
 from ampbench.protocols.auditable import Array, Assessable, Batch
 from ampbench.protocols.task import Task
 from ampbench.worker.audit.commands import split_batches
@@ -74,11 +74,11 @@ def names_of(outputs: Any) -> list[str] | None:
     return [str(name) for name, item in inside.items() for _ in arrays_in(item)]
 
 
-def survey_model(session: Session) -> Arrival:
+def survey_model(session: Session) -> OwnPrecision:
     adapter, built = session.adapter, session.builder.build(session.builder.batch_size)
     if isinstance(adapter, Exporter) and isinstance(built, Task):
         return adapter.precision_of(built)
-    return Arrival()
+    return OwnPrecision()
 
 
 def missing_modules(session: Session, names: list[str]) -> list[str]:

@@ -5,7 +5,7 @@ from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple, Protocol, runtime_checkable
 
-from ampbench.messages.timing import Arrival
+from ampbench.messages.timing import OwnPrecision
 from ampbench.protocols.auditable import Array, Batch, Operator
 from ampbench.protocols.framework import Facts
 from ampbench.protocols.task import Health, Prepared, Stepper, Task
@@ -51,7 +51,7 @@ class EngineAdapter(Protocol):
 
 @runtime_checkable
 class Exporter(Protocol):
-    def precision_of(self, task: Task) -> Arrival: ...
+    def precision_of(self, task: Task) -> OwnPrecision: ...
 
     def export(self, stepper: Stepper, example: Batch, input_names: list[str], path: Path) -> None:
         """The graph takes the arrays among the batch's inputs, and gives those among the model's outputs."""

@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader
 
 from ampbench.errors import TaskError, Unsupported
 from ampbench.messages.scripts import OWN
-from ampbench.messages.timing import Arrival
+from ampbench.messages.timing import OwnPrecision
 from ampbench.protocols.auditable import AuditableTask, Batch
 from ampbench.protocols.framework import Adapter, Facts, Setting
 from ampbench.protocols.images import ImageSource, Pipeline
@@ -85,7 +85,7 @@ class TorchAdapter(Adapter):
             return ServedTask(stepper, setting)
         return TorchDiagnosableTask(stepper, setting)
 
-    def precision_of(self, task: Task) -> Arrival:
+    def precision_of(self, task: Task) -> OwnPrecision:
         return precision_of(as_one_module(task))
 
     def export(self, stepper: Stepper, example: Batch, input_names: list[str], path: Path) -> None:

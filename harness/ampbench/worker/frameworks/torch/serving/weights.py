@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.ao.nn.quantized import dynamic
 
 from ampbench.errors import Unsupported
-from ampbench.messages.timing import Arrival
+from ampbench.messages.timing import OwnPrecision
 from ampbench.protocols.framework import Setting
 from ampbench.worker.data.nesting import arrays_in
 
@@ -19,12 +19,12 @@ SPARSE_CAPABILITY = (8, 0)
 INT8_MULTIPLE = 8  # torchao would copy a GPU's layers of other sizes to the CPU, at every call
 
 
-def precision_of(model: nn.Module) -> Arrival:
+def precision_of(model: nn.Module) -> OwnPrecision:
     if quantised := [layer for layer in model.modules() if _is_quantised(layer)]:
         are_linear = all(isinstance(layer, (nn.Linear, dynamic.Linear)) for layer in quantised)
-        return Arrival("int8", can_be_widened=are_linear and model not in quantised)
+        return OwnPrecision("int8", can_be_widened=are_linear and model not in quantised)
     largest = max(model.parameters(), key=Tensor.numel, default=None)
-    return Arrival("fp32" if largest is None else PURE.get(largest.dtype, "fp32"))
+    return OwnPrecision("fp32" if largest is None else PURE.get(largest.dtype, "fp32"))
 
 
 def dequantise(model: nn.Module) -> None:
