@@ -20,8 +20,7 @@ STUB_START = """\
 # fmt: off
 from collections.abc import Mapping, Sequence
 
-from ampbench.api.stored import Run
-from ampbench.api.stored import Interpreters, Names, PathLike, Targets
+from ampbench.api.stored import Interpreters, Names, PathLike, Run, Targets
 from ampbench.protocols.workload import ShapeValue
 """
 TABLE = re.compile(r"^\| Option \| Commands .*?\n\n", re.M | re.S)

@@ -24,20 +24,6 @@ BOOLS = {"true": True, "false": False}
 Shapes = dict[str, ShapeValue | list[ShapeValue]]
 PAGE = "../tasks/protection.md"
 
-ALLOW_WRITES = Option(
-    "allow_writes", kinds.SWITCH, "Let your code change your files.", Group.WORK, see=f"{PAGE}#your-files",
-    in_suites=False, adjust=lambda plan, _: replace(plan, allow_writes=True),
-)  # fmt: skip
-WRITE_LIMIT = Option(
-    "write_limit", kinds.SIZE, "The most that each of your processes may write, to be thrown away.",
-    Group.WORK, default_text="a sixteenth of the machine's memory", see=f"{PAGE}#your-files",
-    in_suites=False, adjust=lambda plan, limit: replace(plan, write_limit=limit),
-)  # fmt: skip
-ALLOW_NETWORK = Option(
-    "allow_network", kinds.SWITCH, "Let your code change things over the network.", Group.WORK,
-    see=f"{PAGE}#the-network", in_suites=False, adjust=lambda plan, _: replace(plan, allow_network=True),
-)  # fmt: skip
-
 
 def _targets(flag: str, value: Any) -> tuple[str, ...]:
     names: list[str] = []
@@ -189,4 +175,17 @@ RECIPE = Option(
 SUITE = Option(
     "suite", kinds.path("FILE"), "A TOML matrix, or quick or standard. Flags override it.",
     see="#suites", in_suites=False, handed_on=False,
+)  # fmt: skip
+ALLOW_WRITES = Option(
+    "allow_writes", kinds.SWITCH, "Let your code change your files.", Group.WORK, see=f"{PAGE}#your-files",
+    in_suites=False, adjust=lambda plan, _: replace(plan, allow_writes=True),
+)  # fmt: skip
+WRITE_LIMIT = Option(
+    "write_limit", kinds.SIZE, "The most that each of your processes may write, to be thrown away.",
+    Group.WORK, default_text="a sixteenth of the machine's memory", see=f"{PAGE}#your-files",
+    in_suites=False, adjust=lambda plan, limit: replace(plan, write_limit=limit),
+)  # fmt: skip
+ALLOW_NETWORK = Option(
+    "allow_network", kinds.SWITCH, "Let your code change things over the network.", Group.WORK,
+    see=f"{PAGE}#the-network", in_suites=False, adjust=lambda plan, _: replace(plan, allow_network=True),
 )  # fmt: skip
