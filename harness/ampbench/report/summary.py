@@ -133,8 +133,9 @@ def _columns(part: Any) -> Iterator[tuple[str, Any, Any]]:
 
 
 def _cause_row(cause: Cause, result: CellResult) -> Row:
-    words = {"evidence": evidence(cause, result), "remedy": remedy(cause, result)}
-    return {**as_json(cause), **words, "expectation": expectation(cause)}
+    row: Row = {"id": cause.id, "confirmed": cause.confirmed}
+    row |= {"evidence": evidence(cause, result), "remedy": remedy(cause, result)}
+    return {**row, "seconds": cause.seconds, "expectation": expectation(cause), **as_json(cause)}
 
 
 def _plain_columns(result: CellResult, plan: Plan) -> Row:

@@ -36,7 +36,8 @@ BLACKWELL = 10.0  # the CUDA 12.6 build has no code from this capability on, and
 
 
 def _variables(setting: Setting) -> Variables:
-    if setting.precision == OWN:  # a script as it is written
+    # A script's own row runs as it is written. A CPU has no TF32, so there all cells share one fork server.
+    if setting.precision == OWN or setting.device_kind == "cpu":
         return inherited(*RECORDED, "NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE")
     return {**inherited(*RECORDED), **tf32_override(setting), "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": None}
 
