@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -101,7 +102,10 @@ def test_cudas_rules_are_the_default_only_where_they_can_be_followed(arguments, 
 
 
 def test_a_recurrent_layer_engages_under_bf16_and_its_fp16_is_named():
-    check = ["check", f"{ROOT}/tests/models/uncounted.py:recurrent", "-p", "bf16", "--device", "cpu"]
+    # oneDNN has no bf16 LSTM for a CPU that stops at AVX2, and PyTorch calls it all the same.
+    source = (ROOT / "tests/models/uncounted.py").read_text()
+    Path("model.py").write_text(f"{source}\ntorch.backends.mkldnn.enabled = False\n")
+    check = ["check", "model.py:recurrent", "-p", "bf16", "--device", "cpu"]
     said = " ".join(cli(*check, "--as", "cuda", "--out", "run").stdout.split())
     row = ampbench.load("run").summary.iloc[1]
     assert (row["engaged"], row["low_precision_share"]) == (True, 1)
