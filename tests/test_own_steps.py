@@ -149,7 +149,9 @@ def test_other_frameworks_take_a_step_and_converge_with_it(framework, precision)
         "--json",
     ]
     row = by_precision(cli("check", *flags))[precision]
-    assert (row["numerics"], row["engaged"], row["macs"]) == ("ok", True, 64)
+    # On a CPU, XLA widens again what the model asked for in fp16.
+    assert (row["numerics"], row["engaged"], row["macs"]) == ("ok", framework != "jax", 64)
+    assert not row["fp32_layers"] and bool(row["upcast_share"]) == (framework == "jax")
     epochs = ampbench.converge(
         flags[0], framework=framework, shape={"framework": framework}, precision="fp32", seeds=1, quiet=True
     ).epochs
