@@ -12,7 +12,9 @@ run: .venv/.installed
 	.venv/bin/ampbench run $(ARGS)
 
 # Two files at a time with a thread each, since much of a test is one process starting up.
+# The source is compiled first, or under PYTHONDONTWRITEBYTECODE each of those processes would compile it.
 test: lint
+	$(BIN)/python -m compileall -q harness workloads
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not system and not gpu and not other_frameworks" -n 2 --dist loadfile $(ARGS)
 
 # Adds the tests that need TensorFlow, JAX, MXNet or a model from Hugging Face.

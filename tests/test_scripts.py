@@ -87,7 +87,7 @@ def test_what_real_loops_do_is_followed(arguments):
 
 @pytest.mark.parametrize(("pause", "counts"), [("load", True), ("evaluate", False), ("save", False)])
 def test_loading_is_step_time_and_evaluations_and_checkpoints_are_not(pause, counts):
-    row = timed(PLAIN, f"--{pause}-seconds", 0.3, precision="fp32", seconds=1)["fp32"]
+    row = timed(PLAIN, f"--{pause}-seconds", 0.3, precision="fp32", seconds=1 if counts else 0.2)["fp32"]
     assert row["step_seconds"] >= 0.3 if counts else row["step_seconds"] < 0.1
 
 

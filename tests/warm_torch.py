@@ -23,7 +23,7 @@ READ_AT_IMPORT = (
     *("TORCH", "PYTORCH", "ATEN", "CUDA", "ONEDNN", "DNNL", "MKL", "OMP", "GOMP", "OPENBLAS"),
     *("MALLOC", "GLIBC", "LD_", "PYTHON", "LANG", "LC_", "HOME", "TMPDIR"),
 )
-READ_LATER = ("PYTHONPATH", "TORCHINDUCTOR_CACHE_DIR")
+READ_LATER = ("PYTHONPATH", "TORCHINDUCTOR_CACHE_DIR", "CUDA_VISIBLE_DEVICES")
 
 
 def install():
@@ -60,7 +60,7 @@ def _can_serve(command, variables):
 
 
 def _start_server():
-    variables = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    variables = os.environ | {"CUDA_VISIBLE_DEVICES": ""}  # so that the import opens no card
     folder = tempfile.TemporaryDirectory()
     os.environ.update({ADDRESS: f"{folder.name}/socket", SERVED: _deciding(variables)})
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
