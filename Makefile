@@ -17,7 +17,7 @@ test: lint
 	$(BIN)/python -m compileall -q harness workloads
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not system and not gpu and not other_frameworks" -n 2 --dist loadfile $(ARGS)
 
-# Adds the tests that need TensorFlow, JAX, MXNet or a model from Hugging Face.
+# Adds the tests that need TensorFlow, JAX, MXNet or the models of Hugging Face and timm.
 test-all: test
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m "other_frameworks and not system and not gpu" -n 2 --dist loadfile $(ARGS)
 

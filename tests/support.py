@@ -237,6 +237,6 @@ def in_framework(framework, script, *arguments):
 
 def served(target, **options):
     """The rows of one brief comparison, by precision and variant."""
-    options = {"rounds": 1, "seconds": 0.1, "device": "cpu", "quiet": True} | options
-    found = rows(ampbench.run(str(target), **options).summary)
+    options = {"rounds": 1, "seconds": 0.1, "device": "cpu"} | options
+    found = rows(unreported("run", target, **options).summary)
     return {f"{row['precision']} {row['variant']}".strip(): row for row in found}

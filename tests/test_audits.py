@@ -1,10 +1,10 @@
 """Audits of real PyTorch models, each with one known property."""
 
-import json
 from pathlib import Path
 
 import pytest
 
+from ampbench.report import summary
 from support import BRIEF, ROOT, by_precision, cli, rows_by_precision, unreported
 
 CASES = ROOT / "tests/models/torch_cases.py"
@@ -58,7 +58,9 @@ def test_a_default_initialised_resnet50_is_chaotic_and_sound():
 
 def test_every_built_in_workload_is_ok_in_both_formats():
     workloads = ["resnet18", "resnet50", "bert-base", "vit-b16", "gpt2"]  # cnn is audited in a whole run
-    rows = json.loads(cli("check", *workloads, "--device", "cpu", "--json").stdout)
+    run = unreported("check", *workloads, device="cpu")
+    rows = summary.rows(run.summary)
+    assert not run.analysis.failed
     assert [(row["numerics"], row["engaged"]) for row in rows] == [("ok", True)] * 15
     assert {row["low_precision_share"] for row in rows} == {None, 1}
 

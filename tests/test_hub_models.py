@@ -15,6 +15,7 @@ from ampbench_workloads.timm_models import torch as timm_models
 from support import cli
 
 
+@pytest.mark.other_frameworks
 def test_a_timm_model_and_a_local_image_model_run_by_name():
     config = transformers.ViTConfig(
         hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=16, image_size=32
@@ -67,6 +68,7 @@ def test_tune_mends_flan_t5():
 TINY = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
 
 
+@pytest.mark.other_frameworks
 def test_audio_and_image_text_models_adapters_and_bare_folders_pass_check():
     sizes = {
         "d_model": 16,

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import ampbench
+import warm_torch
 from support import BRIEF, ROOT, by_precision, cli
 
 SECRET = "hf_NOTAREALTOKEN"
@@ -83,7 +84,8 @@ def describe():
 """
 
 
-def test_the_users_code_is_timed_in_the_process_that_it_would_have_had():
+def test_the_users_code_is_timed_in_the_process_that_it_would_have_had(monkeypatch):
+    monkeypatch.setenv(warm_torch.SERVED, "")  # so that the runs import PyTorch as a user's do
     Path("train.py").write_text(f"{DESCRIBING}{LOOP}    if step % 20 == 0: print(describe())\n")
     Path("model.py").write_text(
         f"import torch\nfrom ampbench import Task\n{DESCRIBING}"
