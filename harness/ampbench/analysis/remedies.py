@@ -49,7 +49,8 @@ def worth_trying(audit: AuditRecord, judged: Judgement, format_name: str) -> Ite
 def trial_of(
     remedy: Change, audit: AuditRecord, baseline: AuditRecord | None, cell: Cell, plan: Plan
 ) -> Trial:
-    """A remedy that leaves no arithmetic in 16 bits has mended nothing."""
+    """A remedy that leaves no arithmetic in 16 bits has mended nothing, unless the compiler is why."""
     number_format = FORMATS[remedy.format] if remedy.format else plan.format_of(cell)
-    share = engagement(audit.arithmetic, cell, number_format).low_precision_share
+    found = engagement(audit.arithmetic, cell, number_format)
+    share = None if found.upcast_share else found.low_precision_share
     return Trial(remedy, judge(audit, baseline, number_format).verdict.numerics == "ok" and share != 0, share)
