@@ -120,3 +120,12 @@ def test_more_memory_and_worse_numerics_are_said_and_can_trip_a_gate():
     gates = [{"fail_memory": 100}, {"fail_memory": "200%"}, {"fail_numerics": True}]
     assert [ampbench.compare(base, new, **gate).tripped for gate in gates] == [True, False, True]
     assert not ampbench.compare(new, base, fail_memory=0, fail_numerics=True).tripped
+
+
+def test_products_that_xla_widened_in_both_runs_are_no_regression_from_an_earlier_format():
+    as_stored_then = {"trace_notes": ["XLA upcasts what was traced: 9 of the 10 run in fp32."]}
+    base = run("base", audits={"fp32": {}, "fp16": as_stored_then})
+    new = run("new", audits={"fp32": {}, "fp16": {"upcast_share": 0.9}})
+    assert [bool(made.summary["engaged"][1]) for made in (base, new)] == [True, False]
+    assert verdicts(new, base) == verdicts(run("same"), run("plain"))
+    assert verdicts(new, run("engaged"))[0][1] == "broken"

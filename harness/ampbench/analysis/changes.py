@@ -129,7 +129,8 @@ def _fate(base: CellResult | None, new: CellResult | None) -> Judgement | None:
         return Judgement(verdict, "numerics" if new.verdict.is_broken else "bad-steps")
     if not worked:
         return Judgement("new", "first-run")
-    if worked.engagement.engaged and new.did_not_engage:
+    # A run up to format 4 is called engaged even where XLA widened its products.
+    if worked.engagement.engaged and not worked.engagement.upcast_share and new.did_not_engage:
         return Judgement("broken", "not-engaged")
     return None if worked.trustworthy else Judgement("mended", "was-wrong")
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from rich.console import Console
 
 from ampbench.analysis.changes import Change
+from ampbench.analysis.engagement import executed_share
 from ampbench.analysis.estimate import Estimate
 from ampbench.analysis.result import CellResult
 from ampbench.figures import percent, with_interval
@@ -138,7 +139,7 @@ def _relative(ratio: Estimate) -> str:
 def _engagement(result: CellResult | None) -> str | None:
     if result is None or result.engagement.engaged is None:
         return None
-    if (share := result.engagement.low_precision_share) is not None:
+    if (share := executed_share(result.engagement)) is not None:
         return percent(share)
     return "yes" if result.engagement.engaged else "no"
 
