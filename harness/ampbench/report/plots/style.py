@@ -137,7 +137,7 @@ def lines_frame(ax: Axes, names: Sequence[str], farthest: float, unit: str, at: 
     ax.grid(axis="x")
 
 
-def legend_below(ax: Axes, grid: bool = True) -> float:
+def _legend_below(ax: Axes, grid: bool) -> float:
     """Names whatever was drawn with a label, and returns the inches that this takes."""
     if not (names := ax.get_legend_handles_labels()[1]):
         return 0
@@ -182,7 +182,7 @@ def panelled(
                 heading = f"{label(titled.subject, letters)}\n{label(titled.setting, letters)}"
                 part.suptitle(heading, x=0.01, ha="left", fontsize=10, color=FAINT)
                 draw(ax := part.subplots(), content)
-                more = 0.17 * (heading.count("\n") - 1) + legend_below(ax, grid=not ax.yaxis_inverted())
+                more = 0.17 * (heading.count("\n") - 1) + _legend_below(ax, grid=not ax.yaxis_inverted())
                 figure.set_figheight(figure.get_figheight() + more)
                 descriptions.append(f"{titled.subject}: {describe(ax)}")
             figure.savefig(png, format="png", dpi=180, metadata={"Software": None})

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from ampbench import figures
 from ampbench.analysis.result import CellResult
 from ampbench.figures import duration, flops
-from ampbench.report.plots.style import Plot, colour, legend_below, lines_frame, panelled
+from ampbench.report.plots.style import Plot, colour, lines_frame, panelled
 from ampbench.report.tables.comparison import Column, column
 from ampbench.report.tables.meanings import MEANINGS
 from ampbench.report.view import View
@@ -172,8 +172,6 @@ def _split(
     for line, end in enumerate(ends):
         ax.annotate(write(end / scale), (end, line), (6, 0), textcoords="offset points", va="center")
     lines_frame(ax, [result.label for result, _ in lines], 1.25 * max(ends), unit)
-    ax.grid(axis="x")
-    legend_below(ax, grid=False)
 
 
 def _flops(ax: Axes, lines: list[tuple[CellResult, float]]) -> None:
@@ -187,4 +185,3 @@ def _flops(ax: Axes, lines: list[tuple[CellResult, float]]) -> None:
         end = scale * max(peak, achieved)
         ax.annotate(text, (end, line), (6, 0), textcoords="offset points", va="center")
     lines_frame(ax, [result.label for result, _ in lines], 1.9 * scale * most, unit)
-    ax.grid(axis="x")

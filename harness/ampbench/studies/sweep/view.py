@@ -12,7 +12,7 @@ from ampbench.analysis.results import Analysis
 from ampbench.figures import significant, size
 from ampbench.messages.outcome import STATUS_WORDS
 from ampbench.report.console import ABSENT, Grid, Search
-from ampbench.report.plots.style import Plot, colour, label, legend_below, panelled
+from ampbench.report.plots.style import Plot, colour, label, panelled
 from ampbench.report.tables.meanings import MEANINGS
 from ampbench.report.view import View
 from ampbench.report.wording.setting import place
@@ -133,4 +133,3 @@ def _draw(ax: Axes, series: list[Curve], figure_of: Callable[[CellResult], float
     ax.yaxis.set_major_formatter("{x:,.10g}")
     ax.set(xlabel="batch size", ylabel=unit)
     ax.set_ylim(0, 1.05 * ax.get_ylim()[1])
-    legend_below(ax)

@@ -13,7 +13,7 @@ from ampbench.analysis.result import CellResult
 from ampbench.figures import percent, times
 from ampbench.options.declared.timing import MAX_ROUNDS
 from ampbench.report.console import Grid, Search
-from ampbench.report.plots.style import INK, Plot, counting_x_axis, legend_below, log_y_axis, panelled
+from ampbench.report.plots.style import INK, Plot, counting_x_axis, log_y_axis, panelled
 from ampbench.report.tables.meanings import MEANINGS
 from ampbench.report.view import View
 from ampbench.report.wording.answer import Answer, Lead, Step
@@ -161,7 +161,6 @@ def _points(ax: Axes, steps: list[Evaluation], values: list[float]) -> None:
             ax.plot(*zip(*points, strict=True), marker, color=shade, label=name)
     counting_x_axis(ax)
     ax.set(xlabel="trial", xlim=(0, steps[-1].number + 1))
-    legend_below(ax)
 
 
 def _errors(ax: Axes, steps: list[Evaluation], tolerance: float) -> None:
