@@ -5,28 +5,20 @@ from collections.abc import Iterator
 from ampbench.analysis.engagement import engagement
 from ampbench.analysis.findings import Judgement, judge
 from ampbench.analysis.result import Trial
-from ampbench.messages.faults import BACKWARD, Change, Place
+from ampbench.messages.faults import BACKWARD, LOOP_FINDING_IDS, Change, Place
 from ampbench.plan.cell import Cell, Plan
 from ampbench.protocols.precision import FORMATS
 from ampbench.protocols.recipe import WHOLE_MODEL
 from ampbench.store.record_types import AuditRecord
 
 OF_THE_WEIGHTS = {"no-master-weights": ("master-weights",), "optimizer-underflow": ("master-weights", "eps")}
-# No change to a layer's precision mends a fault in a script's own loop.
-OF_THE_LOOP = (
-    "forward-outside-autocast",
-    "no-loss-scaling",
-    "clip-before-unscale",
-    "scaler-misused",
-    "steps-skipped",
-    "updates-differ",
-)
 
 
 def worth_trying(audit: AuditRecord, judged: Judgement, format_name: str) -> Iterator[Change]:
     """The narrowest comes first."""
     fault = next(iter(judged.faults), None)
-    if fault.id in OF_THE_LOOP if fault else not judged.verdict.is_wrong:
+    # No change to a layer's precision mends a fault in a script's own loop.
+    if fault.id in LOOP_FINDING_IDS if fault else not judged.verdict.is_wrong:
         return
     if fault and fault.id in OF_THE_WEIGHTS:
         yield from map(Change, OF_THE_WEIGHTS[fault.id])

@@ -3,6 +3,15 @@
 from dataclasses import dataclass, field
 
 FORWARD, BACKWARD, OPTIMIZER = "forward", "backward", "optimizer"
+# These are faults of a script's own AMP loop.
+LOOP_FINDING_IDS = (
+    "forward-outside-autocast",
+    "no-loss-scaling",
+    "clip-before-unscale",
+    "scaler-misused",
+    "steps-skipped",
+    "updates-differ",
+)
 FINDING_IDS = (
     "raises-under-amp",
     "overflow",
@@ -13,12 +22,7 @@ FINDING_IDS = (
     "optimizer-underflow",
     "predictions-change",
     "discrete-choice",
-    "forward-outside-autocast",
-    "no-loss-scaling",
-    "clip-before-unscale",
-    "scaler-misused",
-    "steps-skipped",
-    "updates-differ",
+    *LOOP_FINDING_IDS,
     "fp16-under-bf16",
 )
 

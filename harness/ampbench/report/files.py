@@ -43,6 +43,6 @@ def _plots(view: View) -> Iterator[Plot]:
     yield from curves.measure_plots(view)
     yield from bars.bar_plots(view)
     yield from (plot._replace(is_detail=True) for plot in curves.utilisation_plots(view))
-    has_faults = any(result.verdict.numerics in ("broken", "drift") for result in view.shown)
+    has_faults = any(result.verdict.is_wrong for result in view.shown)
     for plot in numerics.numerics_plots(view):
         yield plot._replace(is_detail=view.run.has("block") and not has_faults)

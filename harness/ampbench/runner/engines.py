@@ -9,15 +9,12 @@ from ampbench.plan.cell import Cell
 from ampbench.runner import environments
 from ampbench.runner.cells.base import Round
 from ampbench.runner.cells.workers import WorkerRunner, running_alone
+from ampbench.runner.processes.launcher import is_engine
 from ampbench.runner.processes.process import command
 from ampbench.worker.engines.commands import Engine
 from ampbench.worker.engines.exporting import export_model, missing_modules
 
 BUILD_SECONDS = 1800.0  # beyond --timeout
-
-
-def is_engine(cell: Cell) -> bool:
-    return bool(cell.framework) and plugins.frameworks[cell.framework].takes_onnx
 
 
 def prepare_engines(current: Round) -> dict[str, Outcome]:

@@ -15,7 +15,7 @@ from ampbench.runner.audits.model import ModelCapture
 from ampbench.runner.audits.script import ScriptCapture
 from ampbench.runner.cells.base import Round
 from ampbench.runner.cells.workers import WorkerRunner, running_workers
-from ampbench.runner.engines import is_engine
+from ampbench.runner.processes.launcher import is_engine
 from ampbench.runner.processes.process import command
 from ampbench.store.record_types import AuditRecord
 from ampbench.worker.timed_model import Rank
@@ -51,9 +51,9 @@ def _audit_all(capture: Capture) -> None:
 def _audit(capture: Capture, cell: Cell, kind: str, change: Change | None = None) -> WorkerRunner:
     """Writes a record of this kind, and gives the runner that noted it. Its worker is gone."""
     with capture.recorded(cell, change) as runner:
-        if runner.running and capture.baseline_path and cell.role != "baseline":
-            is_finite = runner.record(AuditRecord).finiteness.outputs_finite
-            if is_finite and capture.judged(runner).verdict.numerics != "ok":
+        is_compared = runner.running and capture.baseline_path and cell.role != "baseline"
+        if is_compared and capture.judged(runner).verdict.numerics != "ok":
+            if runner.record(AuditRecord).finiteness.outputs_finite:
                 capture.seek_an_excuse(runner)
             if kind != "remedy" and runner.running and capture.judged(runner).verdict.is_wrong:
                 capture.locate(runner)
@@ -67,8 +67,9 @@ def _try_cuda_rules(capture: Capture, audited: WorkerRunner) -> None:
     """A fault that was found on a CPU may be one that only the CPU's autocast has."""
     cell, plan, change = audited.cell, audited.plan, Change("cuda-rules")
     can_try = not cell.autocast_rules and change.kind in capture.kinds_of_change(cell)
-    has_a_fault = second_audit(cell, plan, audited.record(AuditRecord), capture.baseline).fault_under_cuda
-    if has_a_fault and can_try and can_imitate(cell, plan, "cuda"):
+    if not can_try or not can_imitate(cell, plan, "cuda"):
+        return
+    if second_audit(cell, plan, audited.record(AuditRecord), capture.baseline).fault_under_cuda:
         _audit(capture, cell, "cuda_audit", change)
 
 

@@ -29,8 +29,8 @@ class ModelCapture(Capture):
     def recorded(self, cell: Cell, change: Change | None = None) -> Iterator[WorkerRunner]:
         if change and change.format and FORMATS[change.format].bits not in self._widths:
             self._widths |= {FORMATS[name].bits for name in ("fp16", "bf16")}
-            with self.recorded(self.round.cells[0]):
-                pass
+            with self.recorded(self.round.cells[0]) as baseline:
+                baseline.dismiss()
         is_baseline = cell.role == "baseline"
         with fresh_worker(self.round, cell, change) as runner:
             runner.note(runner.ask(command(start_audit, train_first=is_baseline and cell.fresh), STAGE))
@@ -41,7 +41,6 @@ class ModelCapture(Capture):
                 comparing = command(Audit.record_against, baseline_path=self.baseline_path, bits=bits)
                 runner.note(runner.ask(comparing, STAGE))
             yield runner
-            runner.dismiss()
 
     def seek_an_excuse(self, runner: WorkerRunner) -> None:
         bits = self.plan.format_of(runner.cell).bits

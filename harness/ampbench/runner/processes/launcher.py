@@ -90,7 +90,7 @@ class Launcher:
         return tempfile.TemporaryDirectory(dir=self._stage)
 
     def folder_for(self, cell: Cell) -> WorkerFolder:
-        runs_users_code = cell.builder in self.plan.file_digests and not _takes_onnx(cell)
+        runs_users_code = cell.builder in self.plan.file_digests and not is_engine(cell)
         return WorkerFolder(self._stage, guard_for(cell, self.plan) if runs_users_code else None)
 
     def export_folder(self, cell: Cell) -> Path:
@@ -112,7 +112,7 @@ class Launcher:
             autocast_rules=cell.autocast_rules,
             format_is_emulated=not device.accelerator and cell.format in device.caveats,
             holds_batches=any(
-                _takes_onnx(other) and not other.unsupported for other in self.plan.comparison_of(cell)
+                is_engine(other) and not other.unsupported for other in self.plan.comparison_of(cell)
             ),
         )
 
@@ -122,7 +122,7 @@ class Launcher:
         if cell.target.owns_loop:
             arguments = list(map(revealed, shlex.split(str(cell.arguments["command_line"]))))
             return command(open_script, setting=setting, source=cell.target.source, arguments=arguments)
-        if _takes_onnx(cell):
+        if is_engine(cell):
             export, cap = str(self.export_folder(cell)), self.plan.memory_cap
             return command(open_engine, setting=setting, export=export, memory_cap=cap)
         images = None
@@ -244,8 +244,8 @@ def launching(plan: Plan, node: JobNode | None = None) -> Iterator[Launcher]:
         yield Launcher(plan, stage, cleanup, node or JobNode())
 
 
-def _takes_onnx(cell: Cell) -> bool:
-    return plugins.frameworks[cell.framework].takes_onnx
+def is_engine(cell: Cell) -> bool:
+    return bool(cell.framework) and plugins.frameworks[cell.framework].takes_onnx
 
 
 def _search_path(variable: str) -> list[str]:

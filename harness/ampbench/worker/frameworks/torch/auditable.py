@@ -8,11 +8,12 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from ampbench.errors import TaskError
-from ampbench.protocols.auditable import Array, Assessment, Batch, Held, Observer, Tensor, Trace
+from ampbench.protocols.auditable import Array, Assessment, Batch, Held, Observer, Trace
 from ampbench.protocols.framework import Setting
 from ampbench.protocols.recipe import LOSS, WHOLE_MODEL
 from ampbench.protocols.task import Stepper
 from ampbench.worker.data.nesting import arrays_in, converted, map_arrays
+from ampbench.worker.frameworks.tasks import sizes_of
 from ampbench.worker.frameworks.torch import internals, optimizers, recipes
 from ampbench.worker.frameworks.torch.losses import floats_in, model_outputs, outputs_to_compare
 from ampbench.worker.frameworks.torch.models import evaluating
@@ -190,9 +191,7 @@ class TorchAuditableTask(DeviceArrays):
         trainable = [parameter for parameter in self._parameters().values() if parameter.requires_grad]
         state = arrays_in([list(optimizer.state.values()) for optimizer in trainer.optimizers])
         groups = self._state().values(), trainable, state, kept.values()
-        return Held(
-            *([Tensor(tuple(tensor.shape), tensor.element_size()) for tensor in group] for group in groups)
-        )
+        return Held(*(sizes_of(group, lambda dtype: dtype.itemsize) for group in groups))
 
     def predict(self, batch: Batch) -> Array:
         with evaluating(self._model), torch.no_grad(), self._stepper.autocast():
