@@ -12,6 +12,7 @@ from functools import cache
 from pathlib import Path
 
 import psutil
+import pytest
 
 import ampbench
 import forked_command
@@ -27,6 +28,9 @@ ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "ampbench"]
 BRIEF = ["--device", "cpu", "--rounds", "1", "--seconds", "0.1"]
 NAP = ["run", "nap", "-f", "sleepy", "--no-audit"]
+OTHER_FRAMEWORKS = [
+    pytest.param(name, marks=pytest.mark.other_frameworks) for name in ("tensorflow", "mxnet", "jax")
+]
 
 
 def request(*targets, study="run", **options):

@@ -13,16 +13,14 @@ from ampbench.devices.nvidia.fatbin import Target
 from ampbench.protocols.device import Build, CudaBuild, Discovery
 from ampbench.protocols.finding import Finding
 from ampbench.runner.diagnosis import explain_failure
-from support import cli, interpreter, with_sleepy
-
-OTHERS, OTHER = ("tensorflow", "mxnet", "jax"), pytest.mark.other_frameworks
+from support import OTHER_FRAMEWORKS, cli, interpreter, with_sleepy
 
 
 def card(capability):
     return cards.describe_card("cuda:0", "card", capability, 0, None, {})
 
 
-@pytest.mark.parametrize("framework", ["torch", *(pytest.param(name, marks=OTHER) for name in OTHERS)])
+@pytest.mark.parametrize("framework", ["torch", *OTHER_FRAMEWORKS])
 def test_each_framework_runs_real_operators(framework):
     found = json.loads(cli("doctor", "--python", f"{framework}={interpreter(framework)}", "--json").stdout)
     kernels = next(each["message"] for each in found if each["id"] == "kernels")

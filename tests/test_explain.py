@@ -7,11 +7,8 @@ import pytest
 
 import ampbench
 from ampbench.protocols.auditable import Geometry
-from support import BRIEF, NAP, by_precision, cli, with_sleepy
+from support import BRIEF, NAP, OTHER_FRAMEWORKS, by_precision, cli, with_sleepy
 
-OTHER_FRAMEWORKS = [
-    pytest.param(name, marks=pytest.mark.other_frameworks) for name in ("tensorflow", "mxnet", "jax")
-]
 WAITING = """
 import os, time, torch
 from ampbench import Task

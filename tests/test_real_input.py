@@ -7,10 +7,9 @@ import ampbench
 from ampbench.plan import image_folder
 from ampbench.plan.planner import make_plan
 from image_folders import KINDS, messy_folder
-from support import BRIEF, by_precision, cli, in_framework, request
+from support import BRIEF, OTHER_FRAMEWORKS, by_precision, cli, in_framework, request
 
 IMAGES = 2 * (len(KINDS) + 1)
-OTHERS = [pytest.param(name, marks=pytest.mark.other_frameworks) for name in ("tensorflow", "mxnet", "jax")]
 
 
 @pytest.fixture
@@ -18,7 +17,7 @@ def folder(tmp_path):
     return messy_folder(tmp_path / "my images")
 
 
-@pytest.mark.parametrize("framework", ["torch", *OTHERS])
+@pytest.mark.parametrize("framework", ["torch", *OTHER_FRAMEWORKS])
 def test_each_pipeline_reads_every_kind_of_image_alike_and_names_a_corrupt_one(framework, folder):
     _, paths, labels = image_folder.survey(str(folder))
     Path("torn.jpg").write_bytes(Path(folder, "train/cats/plain.jpg").read_bytes()[:100])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ampbench import plugins
-from support import in_framework
+from support import OTHER_FRAMEWORKS, in_framework
 
 # Trainable parameters, and forward multiply-accumulates a sample, from the layers' shapes.
 SIZES = {
@@ -18,7 +18,6 @@ SIZES = {
     "gpt2": (124_439_808, 16_114_089_984),
 }
 TOLERANCE = 1e-4
-OTHERS = [pytest.param(name, marks=pytest.mark.other_frameworks) for name in ("tensorflow", "mxnet", "jax")]
 
 
 def inspected(framework, folder):
@@ -38,7 +37,7 @@ def torch_results(folder):
     return inspected("torch", folder)
 
 
-@pytest.fixture(scope="module", params=["torch", *OTHERS])
+@pytest.fixture(scope="module", params=["torch", *OTHER_FRAMEWORKS])
 def results(request, folder, torch_results):
     return inspected(request.param, folder)
 
@@ -53,7 +52,7 @@ def test_the_built_model_has_the_reference_size(results, workload):
 
 
 @pytest.mark.parametrize("workload", SIZES)
-@pytest.mark.parametrize("framework", OTHERS)
+@pytest.mark.parametrize("framework", OTHER_FRAMEWORKS)
 def test_logits_and_the_loss_after_a_step_agree_with_pytorch(folder, torch_results, framework, workload):
     ours, theirs = inspected(framework, folder)[workload], torch_results[workload]
     assert logit_error(ours, theirs) < TOLERANCE
