@@ -12,11 +12,11 @@ import pytest
 import torch
 
 import ampbench
+from ampbench.protocols.kept_lines import kept_line
 from ampbench.report.summary import rows
 from ampbench.report.wording.next_steps import adopting
 from ampbench.studies import studies
 from ampbench.studies.launch.conduct import conduct
-from ampbench.studies.launch.planning import kept_line
 from support import COMMAND, ROOT, alive, cli, eventually, request, unreported
 
 SCRIPT = ROOT / "tests/scripts/real_training.py"

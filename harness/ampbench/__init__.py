@@ -15,7 +15,7 @@ from ampbench.version import __version__ as __version__
 if TYPE_CHECKING:
     from ampbench.api import Run, compare, doctor, dry_run, load, merge
     from ampbench.api.signatures import check, converge, explain, launch, run, sweep, tune, watch
-    from ampbench.worker.frameworks.torch.recipes import apply as apply
+    from ampbench.worker.frameworks.torch.applying import apply as apply
 
 __all__ = [
     "Run",
@@ -43,7 +43,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name == "apply":  # not in __all__, since it needs PyTorch
         import_module("torch")  # first, since under `launch` that imports the module below
-        from ampbench.worker.frameworks.torch.recipes import apply
+        from ampbench.worker.frameworks.torch.applying import apply
 
         return apply
     if name in __all__ or (Path(__file__).with_name("studies") / name).is_dir():

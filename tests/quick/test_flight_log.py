@@ -9,8 +9,8 @@ import pytest
 
 from ampbench import UsageError
 from ampbench.messages.faults import FORWARD, Fault, Place
+from ampbench.protocols.kept_lines import kept_line
 from ampbench.studies import studies
-from ampbench.studies.launch.planning import kept_line
 from ampbench.worker.launch.log import MOST_INCIDENTS, MOST_PEAKS, MOST_STRETCHES, FlightLog, Reading
 from support import request
 
@@ -100,6 +100,6 @@ def test_a_wrong_call_is_refused(targets, options, message):
     Path("train.py").write_text("print(1)\n")
     recipe = {"precision": "fp16", "keep_fp32": [], "lines": [kept_line("train.py", 1)._asdict()]}
     Path("recipe.json").write_text(json.dumps(recipe))
-    Path("train.py").write_text("import sys\nprint(1)\n")
+    Path("train.py").write_text("print(2)\n")
     with pytest.raises(UsageError, match=message):
         studies()["launch"].plan(request(*targets, study="launch", **options))

@@ -6,6 +6,7 @@ import pytest
 
 from ampbench.errors import UsageError
 from ampbench.plan.planner import make_plan
+from ampbench.protocols.kept_lines import kept_line
 from ampbench.protocols.recipe import read_recipe
 from ampbench.studies import studies
 from support import cli, request
@@ -109,7 +110,7 @@ def test_a_recipe_can_be_asked_for_without_plain_amp(typed, planned):
 
 def test_a_recipes_numbers_are_read_as_programs_write_them():
     recipe = {"recipe_version": 2.0, "precision": "fp16", "keep_fp32": []}
-    line = {"file": "train.py", "line": 3.0, "digest": "a"}
-    assert read_recipe(recipe | {"lines": [line]}, with_lines=True).lines[0].line == 3
+    line = kept_line(__file__, 3)._asdict() | {"line": 3.0}
+    assert read_recipe(recipe | {"lines": [line]}).edits.lines[0].line == 3
     with pytest.raises(UsageError, match='needs a "file", a "line"'):
-        read_recipe(recipe | {"lines": [line | {"line": float("inf")}]}, with_lines=True)
+        read_recipe(recipe | {"lines": [line | {"line": float("inf")}]})

@@ -88,7 +88,7 @@ def _engaged(found: Engagement, cell: Cell) -> bool | None:
     if cell.format == "tf32":
         return found.tf32_active
     if (share := found.low_precision_share) is not None:
-        has_recipe = cell.keep_fp32 or (cell.script and cell.script.applies_a_recipe)
+        has_recipe = cell.has_a_recipe or (cell.script and cell.script.applies_a_recipe)
         return share > 0 if has_recipe else share >= ENGAGED_SHARE  # a recipe may leave very little
     if found.tf32_active or found.stray_low_precision_share:
         return False

@@ -9,8 +9,9 @@ from ampbench.analysis.findings.accuracy import OUTPUT
 from ampbench.analysis.result import CellResult, Trial
 from ampbench.messages.faults import BACKWARD, LOOP_FINDING_IDS, Change, Fault, Place, Watched
 from ampbench.plan.cell import Cell, Plan
+from ampbench.protocols.kept_lines import KeptLine, kept_line
 from ampbench.protocols.precision import FORMATS
-from ampbench.protocols.recipe import VERSION, WHOLE_MODEL
+from ampbench.protocols.recipe import PRECISIONS, SWITCHES, WHOLE_MODEL, Edits, Recipe
 from ampbench.store.record_types import AuditRecord
 
 OF_THE_WEIGHTS = {"no-master-weights": ("master-weights",), "optimizer-underflow": ("master-weights", "eps")}
@@ -166,20 +167,38 @@ def trial_of(
     return Trial(remedy, bool(is_sound), share)
 
 
-def layers_that_mend(result: CellResult) -> list[str]:
-    """Gives what a recipe must keep in fp32, if a remedy that a recipe can hold has worked."""
-    changes = (trial.remedy for trial in result.trials if trial.worked)
-    layers = next((one.layers for one in changes if one.layers and not one.lines and not one.buffers), ())
-    if result.cell.framework != "torch" or not layers or layers[0].startswith("("):
-        return []
-    return [*(result.cell.keep_fp32 or ()), *layers]
+def lines_to_keep(change: Change) -> list[KeptLine]:
+    """Reads the user's files, so it is called when the change is tried."""
+    places = [change.place] if change.kind == "line" else change.lines
+    return [kept_line(place.file, place.line or 0) for place in places if place.file]
 
 
-def recipe_for(result: CellResult) -> dict[str, object] | None:
-    layers = layers_that_mend(result)
-    return (
-        {"recipe_version": VERSION, "precision": result.cell.format, "keep_fp32": layers} if layers else None
+def recipe_of(cell: Cell, *trials: Trial) -> Recipe:
+    """It has what the cell itself kept in fp32, too."""
+    layers, edits = list(cell.keep_fp32 or ()), cell.edits
+    for trial in trials:
+        change = trial.remedy
+        layers += change.layers
+        edits += Edits(trial.lines, change.buffers, (change.kind,) if change.kind in SWITCHES else ())
+    return Recipe(cell.format, layers, edits)
+
+
+def recipe_for(result: CellResult) -> Recipe | None:
+    """Holds a remedy that worked. Layers are preferred, since they cost no time and survive edits."""
+    held = [trial for trial in result.trials if trial.worked and _fits_a_recipe(trial)]
+    if not held or result.cell.framework != "torch" or result.cell.format not in PRECISIONS:
+        return None
+    return recipe_of(result.cell, min(held, key=lambda trial: bool(trial.lines)))
+
+
+def _fits_a_recipe(trial: Trial) -> bool:
+    change = trial.remedy
+    if change.kind not in ("line", "layer", "search"):
+        return change.kind in SWITCHES
+    has_its_lines = all(line.digest for line in trial.lines) and bool(trial.lines) == bool(
+        change.lines or change.kind == "line"
     )
+    return has_its_lines and not any(name.startswith("(") for name in change.layers)
 
 
 def is_in_a_library(change: Change) -> bool:

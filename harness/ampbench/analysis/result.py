@@ -8,8 +8,10 @@ from ampbench.analysis.findings.finding import ModelFinding, Verdict
 from ampbench.messages.audits import Arithmetic
 from ampbench.messages.faults import Change, Place
 from ampbench.messages.outcome import Outcome
+from ampbench.messages.timing import Usage
 from ampbench.plan.cell import Cell
 from ampbench.protocols.auditable import Uncounted
+from ampbench.protocols.kept_lines import KeptLine
 from ampbench.store.record_types import AuditRecord
 
 ByRound = dict[int, float]
@@ -233,6 +235,7 @@ class Trial:
     remedy: Change
     is_sound: bool  # the numbers held
     low_precision_share: float | None
+    lines: tuple[KeptLine, ...] = ()  # the remedy's, as a recipe holds them
 
     @property
     def worked(self) -> bool:
@@ -255,6 +258,7 @@ class CellResult:
     outcome: Outcome
     batch_size: int | None  # as the data gave it, which may not be what was asked for
     shape: str
+    usage: Usage | None = None
     timing: Timing = field(default_factory=Timing)
     serving: Serving = field(default_factory=Serving)
     readings: Readings = field(default_factory=Readings)

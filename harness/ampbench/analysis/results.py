@@ -19,7 +19,7 @@ from ampbench.analysis.serving import serving
 from ampbench.messages.outcome import NEVER_RAN, Outcome
 from ampbench.messages.timing import BatchSeen
 from ampbench.plan.cell import Cell
-from ampbench.protocols.recipe import PRECISIONS
+from ampbench.protocols.recipe import Recipe
 from ampbench.store.record_types import (
     AuditRecord,
     BlockRecord,
@@ -104,6 +104,10 @@ class Analysis:
             result = replace(
                 result, batch_size=seen.batch_size, shape=result.shape or "x".join(map(str, shape))
             )
+        looked_at = [*attempts, self.run.audit_of.get(name, AuditRecord())]
+        result = replace(
+            result, usage=next(filter(None, (_batch_seen(one).usage for one in looked_at)), None)
+        )
         if blocks := self.blocks[name]:
             timed = timing.own_timing(cell, self.workers[name], blocks, self.plan.confidence)
             device, samples = self.plan.devices[cell.device], self.run.samples_of(name)
@@ -134,14 +138,25 @@ class Analysis:
     @property
     def products(self) -> dict[str, Any]:
         """What the study gives beside its cells' results, as JSON values by name."""
-        mendable = (result for result in self.results.values() if result.cell.format in PRECISIONS)
-        return next(({"recipe": recipe} for recipe in map(recipe_for, mendable) if recipe), {})
+        return {name: recipe.as_json() for name, recipe in self._recipes.items()}
 
     @property
-    def mended(self) -> CellResult | None:
-        """The cell whose remedy is the run folder's recipe.json."""
-        recipe = self.products.get("recipe")
-        return next((one for one in self.results.values() if recipe and recipe_for(one) == recipe), None)
+    def recipe_names(self) -> dict[str, str]:
+        """Gives, by the id of each cell that a recipe mends, that recipe's name among the products."""
+        return {
+            cell_id: name
+            for cell_id, result in self.results.items()
+            for name, recipe in self._recipes.items()
+            if recipe == recipe_for(result) and self.products.get(name) == recipe.as_json()
+        }
+
+    @cached_property
+    def _recipes(self) -> dict[str, Recipe]:
+        found: dict[str, Recipe] = {}
+        for recipe in filter(None, map(recipe_for, self.results.values())):
+            if recipe not in found.values():
+                found[f"recipe-{len(found) + 1}" if found else "recipe"] = recipe
+        return found
 
     def _compared(self, result: CellResult, first_of_work: CellResult, found: Results) -> CellResult:
         cell, name = result.cell, result.cell.cell_id
@@ -192,7 +207,10 @@ class Analysis:
         baseline, tried = audits.get(cell.baseline_id), self._remedies[cell.cell_id]
         if second := self._second_audits[cell.cell_id]:
             result = replace(result, second_audit=verdict.second_audit(cell, plan, second[-1], baseline))
-        trials = [trial_of(record.remedy, record, baseline, cell, plan) for record in tried]
+        trials = [
+            replace(trial_of(record.remedy, record, baseline, cell, plan), lines=tuple(record.lines))
+            for record in tried
+        ]
         return replace(result, findings=judge(audit, baseline, plan.format_of(cell)).findings, trials=trials)
 
     def _diagnosed(self, result: CellResult, found: Results) -> CellResult:

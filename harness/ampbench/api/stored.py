@@ -3,7 +3,6 @@
 import copy
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ampbench.errors import UsageError
 from ampbench.protocols.task import Task
-from ampbench.store.folder import RECIPE, claim_for_a_report
+from ampbench.store.folder import claim_for_a_report
 from ampbench.studies import studies
 from ampbench.text import without_home
 
@@ -57,11 +56,9 @@ class Run:
         from ampbench.report.wording.commands import Commands
 
         options = {name: (study.argument, *study.options) for name, study in studies().items()}
-        commands = Commands(self.stored.manifest, options)
-        if mended := self.analysis.mended:
-            commands = replace(
-                commands, mending=(mended.cell.cell_id, without_home(str(self.folder / RECIPE)))
-            )
+        names = self.analysis.recipe_names
+        files = {cell_id: without_home(str(self.folder / f"{name}.json")) for cell_id, name in names.items()}
+        commands = Commands(self.stored.manifest, options, mending=files)
         return self._study.show(self.analysis, results, commands)
 
     @cached_property

@@ -1,6 +1,7 @@
 """What a launched script is told, what its recorder writes, and what a replay of one of its steps finds."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from ampbench.messages.audits import Arithmetic
 from ampbench.messages.faults import Fault, Watched
@@ -19,7 +20,7 @@ class Job:
     folder: str
     precision: str
     keep_fp32: list[str]
-    lines: list[tuple[str, int]]  # that are kept in fp32
+    edits: dict[str, Any]  # the rest of the recipe, as the fields of Edits
     replaces_casts: bool
     starts_ranks: bool  # ampbench does, so the script must not
     most_kept: int  # of the incidents

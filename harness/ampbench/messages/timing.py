@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+SUM_OF_TERMS = "sum"
+
 
 @dataclass(frozen=True)
 class Inventory:
@@ -19,11 +21,26 @@ class Built:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Usage:
+    """How a task's step is written. A function that has no name in the user's code has an empty one."""
+
+    arguments: list[str] = field(default_factory=lambda: ["inputs"])  # of the model
+    keywords: list[str] = field(default_factory=list)
+    steps: list[str] = field(default_factory=list)  # the user's own functions of the model and the batch
+    loss: str | None = ""  # None if the model or the step returns the loss
+    loss_path: str = ""  # to that loss in what is returned, such as ".loss"; or SUM_OF_TERMS, of a dict
+    clip_grad_norm: float | None = None
+    accumulate: int = 1
+    lightning: str = ""  # the package, for a LightningModule
+
+
+@dataclass(frozen=True, kw_only=True)
 class BatchSeen:
     """What the data gave, which may not be what was asked for."""
 
     batch_size: int | None = None
     input_shape: tuple[int, ...] | None = None  # of one sample
+    usage: Usage | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,6 +10,7 @@ from ampbench.messages.scripts import OWN, ScriptSurvey
 from ampbench.protocols.device import Device
 from ampbench.protocols.finding import Finding
 from ampbench.protocols.precision import FORMATS, SERVING_PRECISIONS, Format
+from ampbench.protocols.recipe import Edits
 from ampbench.protocols.workload import ShapeValue
 from ampbench.text import slug
 
@@ -97,6 +98,7 @@ class Cell:
     audit_batch_size: int | None = None  # if a search chose `batch_size`, at which no audit may fit
     audited: bool = True
     keep_fp32: list[str] | None = None  # a recipe's layers
+    edits: Edits = field(default_factory=Edits)  # the rest of that recipe
     variant: str = ""  # tells it from a cell of the same precision in its comparison
     devices: list[str] = field(default_factory=list)  # of its several workers; `device` is the first
     ranks: int = 1  # over all its nodes
@@ -129,6 +131,10 @@ class Cell:
     @property
     def classifies_images(self) -> bool:
         return self.shape.keys() >= CLASSIFIER_SIZES
+
+    @property
+    def has_a_recipe(self) -> bool:
+        return bool(self.keep_fp32 or self.edits)
 
     @property
     def is_pruned(self) -> bool:

@@ -20,7 +20,9 @@ def with_variants(cells: list[Cell], recipe: Recipe | None, comparison: Comparis
     """Gives each cell, and after it those that --comm-precision and --sparsity make of it."""
     wires, sparsity = comparison.request[COMM_PRECISION] or (), comparison.request[SPARSITY]
     tuned = [
-        with_recipe(cell, recipe.keep_fp32) for cell in cells if recipe and cell.precision == recipe.precision
+        replace(with_recipe(cell, recipe.keep_fp32), edits=recipe.edits)
+        for cell in cells
+        if recipe and cell.precision == recipe.precision
     ]
     for cell in cells + tuned:
         yield cell

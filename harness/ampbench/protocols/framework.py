@@ -32,6 +32,7 @@ class Setting:
     learning_rate: float = 1e-3  # of the default optimiser, SGD with momentum
     options: Mapping[str, str] = field(default_factory=dict)  # the speed options that were asked for
     keep_fp32: Sequence[str] = ()  # a recipe's layers
+    edits: Mapping[str, Any] = field(default_factory=dict)  # the rest of that recipe, as the fields of Edits
     scratch: str | None = None  # a folder that the cell's workers share from round to round
     device_index: int = 0  # a worker is shown only its own device, unless it is one of several ranks
     device_module: str | None = None  # that adds the device to the framework

@@ -29,7 +29,7 @@ from ampbench.report.wording import (
 )
 from ampbench.report.wording.answer import Answer, Conclusion, Lead, Step
 from ampbench.report.wording.commands import Commands
-from ampbench.store.folder import RECIPE, write_whole
+from ampbench.store.folder import write_whole
 from ampbench.text import counted
 
 
@@ -211,13 +211,19 @@ class View:
 
     def write_products(self, out: Path) -> None:
         """Writes any files beside the summary, the plots and the page."""
-        if (recipe := self.analysis.products.get("recipe")) and not (out / RECIPE).exists():  # people edit it
-            out.mkdir(parents=True, exist_ok=True)
-            write_whole(out / RECIPE, f"{json.dumps(recipe, indent=2, ensure_ascii=False)}\n".encode())
+        for file, recipe in self._recipe_files.items():
+            if not (out / file).exists():  # people edit it
+                out.mkdir(parents=True, exist_ok=True)
+                write_whole(out / file, f"{json.dumps(recipe, indent=2, ensure_ascii=False)}\n".encode())
 
     def product_lines(self, out: Path) -> list[str]:
         """Tells a terminal of those files."""
-        return [f"Recipe: {out / RECIPE}"] if "recipe" in self.analysis.products else []
+        return [f"Recipe: {out / file}" for file in self._recipe_files]
+
+    @property
+    def _recipe_files(self) -> dict[str, object]:
+        products = self.analysis.products.items()
+        return {f"{name}.json": recipe for name, recipe in products if name.startswith("recipe")}
 
     def as_json(self, out: Path) -> object:
         """Gives what --json prints."""

@@ -18,6 +18,7 @@ from ampbench.messages.outcome import Outcome, UserCode
 from ampbench.messages.scripts import OwnLoop
 from ampbench.messages.timing import Block, Built, Calls, EngineTimes, MemoryPeaks, WarmUp
 from ampbench.messages.training import Course
+from ampbench.protocols.kept_lines import KeptLine
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +69,7 @@ class RemedyRecord(AuditRecord):
     """The audit of a cell with one change."""
 
     remedy: Change
+    lines: list[KeptLine] = field(default_factory=list)  # the remedy's
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,13 +8,13 @@ from dataclasses import replace
 from functools import cache, partial
 
 from ampbench.errors import TaskError, Unsupported
-from ampbench.messages.timing import BatchSeen
 from ampbench.messages.tuning import ChoiceErrors, ModelOutline
 from ampbench.protocols.auditable import Batch, Trace, Tunable, untimed
 from ampbench.protocols.precision import FORMATS, Format
 from ampbench.protocols.recipe import LOSS, WHOLE_MODEL
 from ampbench.protocols.task import Stepper
 from ampbench.worker.audit import evaluation
+from ampbench.worker.audit.arithmetic import batch_seen
 from ampbench.worker.audit.comparison import finiteness
 from ampbench.worker.audit.distance import Distance, Pair, newly_non_finite
 from ampbench.worker.audit.observation import Observation
@@ -113,7 +113,7 @@ class Tuning:
         check_reference(self._reference(0))
         with self._auditable.kept([WHOLE_MODEL]):
             macs = macs_by_layer(self._auditable.trace(self._placed(0)))
-        seen = BatchSeen(batch_size=self._batches[0].samples, input_shape=self._batches[0].sample_shape)
+        seen = batch_seen(self._auditable, self._batches[0])
         layers = self._auditable.called_layers(self._placed(0))
         return ModelOutline(len(self._batches), layers, macs, seen, settings)
 

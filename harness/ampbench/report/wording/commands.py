@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -33,7 +33,7 @@ class Commands:
     manifest: Manifest
     options_by_study: Mapping[str, Sequence[Option[Any]]]  # the positional argument first
     recipe: str | None = None  # the file that holds the cells' recipe, if the run itself wrote it
-    mending: tuple[str, str] = ("", "")  # a faulty cell's id, and the file of the recipe that mends it
+    mending: Mapping[str, str] = field(default_factory=dict)  # recipes' files, by their faulty cells' ids
 
     def for_cells(self, study: str, results: list[CellResult], **changes: object) -> str:
         """The cells are of one comparison. `changes` are options by Python name; None leaves one out."""
@@ -96,7 +96,9 @@ class Commands:
             "shape": cell.shape if asked.get("shape") or is_varied else None,
             **{name: value for name, value in cell.options.items() if name in SPEED_OPTIONS},
             "data": without_home(images.folder) if images else asked.get("data"),
-            "recipe": (self.recipe or asked.get("recipe")) if any(cell.keep_fp32 for cell in cells) else None,
+            "recipe": (self.recipe or asked.get("recipe"))
+            if any(cell.has_a_recipe for cell in cells)
+            else None,
             "as_": asked.get("as_"),
         }
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import jinja2
 
 from ampbench.analysis.findings.finding import ModelFinding
-from ampbench.analysis.remedies import is_in_a_library, layers_that_mend
+from ampbench.analysis.remedies import is_in_a_library, recipe_for
 from ampbench.analysis.result import CellResult, Trial
 from ampbench.figures import percent
 from ampbench.messages.faults import Change
@@ -417,8 +417,8 @@ def remedy(finding: ModelFinding, result: CellResult) -> str:
     worked = [trial.remedy for trial in result.trials if trial.worked]
     if cause.id not in OF_THE_USERS_LOGIC and not any(not change.format for change in worked):
         return on_trials(result)  # the advice was tried, and did not hold
-    if any(map(is_in_a_library, worked)) and layers_that_mend(result):
-        advice = "That line is in a library, so keep whole layers in fp32."
+    if any(map(is_in_a_library, worked)) and (recipe := recipe_for(result)):
+        advice = f"That line is in a library, so keep {'it' if recipe.edits else 'whole layers'} in fp32."
     elif searched := next((change for change in worked if change.kind == "search"), None):
         advice = (
             advice

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from functools import partial
 
-from ampbench.analysis.remedies import layers_that_mend
+from ampbench.analysis.remedies import is_in_a_library, recipe_for
 from ampbench.analysis.result import CellResult
 from ampbench.messages.outcome import NO_CPU_KERNEL
 from ampbench.messages.scripts import OWN
 from ampbench.options.declared.timing import MAX_ROUNDS
 from ampbench.plan.cell import Plan
-from ampbench.protocols.recipe import RECIPE_ALONE
+from ampbench.protocols.recipe import PRECISIONS, RECIPE_ALONE, Recipe
 from ampbench.protocols.speed_options import SPEED_OPTIONS
 from ampbench.report.wording import findings, snippets
 from ampbench.report.wording.answer import Step
@@ -55,7 +55,8 @@ def adopting(result: CellResult, commands: Commands) -> Step:
         return Step("Keep the script as it is.")
     if cell.script:  # no snippet could be known to fit its loop
         return launching(result, commands)
-    if code := snippets.snippet(cell, device_kind(result, commands.manifest)):
+    recipe = commands.recipe or commands.manifest.request.get("recipe")
+    if code := snippets.snippet(cell, device_kind(result, commands.manifest), result.usage, recipe):
         return Step(f"To use {result.label} in your own code:", code)
     return Step(
         "To repeat this measurement on another machine:", commands.for_cells("run", [result], device=None)
@@ -148,10 +149,9 @@ def remedies(results: list[CellResult], commands: Commands) -> Iterator[Step]:
         first, names = faulty[0], listed(result.label for result in faulty)
         worked = [trial.remedy for trial in first.trials if trial.worked]
         is_hopeless = any(trial.remedy.kind == "everything" for trial in first.trials)
-        if layers := layers_that_mend(first):
-            cell_id, file = commands.mending
-            code = snippets.applying(first.cell, layers, file if cell_id == first.cell.cell_id else None)
-            yield Step(f"To fix {names}: {text} Add this before the model's first call:", code)
+        if recipe := recipe_for(first):
+            code = snippets.applying(first.cell, recipe, commands.mending.get(first.cell.cell_id))
+            yield Step(f"To fix {names}: {text} {_how_to_apply(first, recipe)}", snippets.with_imports(code))
             yield _checking_the_recipe(first, commands)
         elif first.engagement.upcast_share and not first.has_wrong_numbers:
             on_a_card = commands.for_cells("run", faulty, device="cuda")
@@ -176,10 +176,21 @@ def remedies(results: list[CellResult], commands: Commands) -> Iterator[Step]:
             yield Step(f"To fix {names}: {text}")
 
 
+def _how_to_apply(result: CellResult, recipe: Recipe) -> str:
+    when = "you cast the model" if recipe.edits.buffers else "the model's first call"
+    needs_no_edit = not recipe.edits or any(is_in_a_library(trial.remedy) for trial in result.trials)
+    cost = ", at some cost to every operator" if recipe.edits.lines else ""
+    return (
+        f"Add this before {when}:"
+        if needs_no_edit
+        else f"In place of that edit{cost}, add this before {when}:"
+    )
+
+
 def _checking_the_recipe(result: CellResult, commands: Commands) -> Step:
-    cell_id, file = commands.mending
+    file = commands.mending.get(result.cell.cell_id)
     again = partial(commands.for_cells, "check", [result], steps=_steps_to_see(result) or None)
-    if cell_id != result.cell.cell_id or result.cell.runs_as == OWN:
+    if not file or result.cell.runs_as not in PRECISIONS:
         return Step(f"With those lines in your code, check {result.label} again:", again())
     return Step("To check the mended model, with no edit:", again(precision=RECIPE_ALONE, recipe=file))
 

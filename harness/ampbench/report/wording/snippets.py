@@ -1,10 +1,14 @@
 """The code with which a user gets, in their own program, the precision that a cell measured."""
 
 import re
+from collections.abc import Callable
+from functools import partial
 
+from ampbench.messages.timing import Usage
 from ampbench.plan.cell import Cell
-from ampbench.protocols.recipe import LOSS, WHOLE_MODEL
+from ampbench.protocols.recipe import LOSS, WHOLE_MODEL, Recipe
 from ampbench.protocols.speed_options import PROCESS_OPTIONS
+from ampbench.report.wording.torch_step import DTYPES, speed_lines, under_autocast
 
 IMPORTS = {
     name: f"import {name}" for name in ("ampbench", "jax", "keras", "onnx", "onnxruntime", "torch")
@@ -14,7 +18,6 @@ IMPORTS = {
     "mxnet": "import mxnet.contrib.amp",
     "tf": "import tensorflow as tf",
 }
-DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
 EXPORT = 'torch.onnx.export(model.eval(), (example_input,), "model.onnx")'
 INT8_CONFIG = "Int8DynamicActivationInt8WeightConfig"
 INT8_IMPORT = f"from torchao.quantization import {INT8_CONFIG}, quantize_"
@@ -24,12 +27,14 @@ def fits(layer, name):
 quantize_(model, {INT8_CONFIG}(), fits)"""
 
 
-def snippet(cell: Cell, device: str) -> str | None:
+def snippet(
+    cell: Cell, device: str, usage: Usage | None = None, recipe_file: str | None = None
+) -> str | None:
     """`device` is the framework's name for its kind."""
     if cell.mode == "solve" or cell.variant not in ("", cell.framework):
         return None
-    writers = {
-        "torch": _torch,
+    writers: dict[str, Callable[[Cell, str], str | None]] = {
+        "torch": partial(_torch_with_options, usage=usage or Usage(), recipe_file=recipe_file),
         "tensorflow": _keras,
         "jax": _jax,
         "mxnet": _mxnet,
@@ -48,12 +53,12 @@ def with_imports(code: str) -> str:
     return "\n".join([*needed, code])
 
 
-def applying(cell: Cell, layers: list[str], file: str | None) -> str:
-    """A long list of layers is left in the recipe's file, unless it names several models."""
-    is_in_the_file = file and len(layers) > 2 and not (cell.script and cell.script.other_models)
-    return with_imports(
-        f"ampbench.apply(model, {file!r})" if is_in_the_file else keeping_in_fp32(cell, layers)
-    )
+def applying(cell: Cell, recipe: Recipe, file: str | None) -> str:
+    """A few layers are spelt out, and so are those of a script that has several models."""
+    layers = [name for name in recipe.keep_fp32 if name != LOSS]
+    if recipe.edits or (file and len(layers) > 2 and not (cell.script and cell.script.other_models)):
+        return f"ampbench.apply(model, {file or recipe.as_json()!r})"
+    return keeping_in_fp32(cell, layers)
 
 
 def keeping_in_fp32(cell: Cell, layers: list[str]) -> str:
@@ -73,11 +78,15 @@ def keeping_in_fp32(cell: Cell, layers: list[str]) -> str:
     return "\n".join(lines)
 
 
+def _torch_with_options(cell: Cell, device: str, usage: Usage, recipe_file: str | None) -> str | None:
+    code = under_autocast(cell, device, usage) if cell.runs_as in DTYPES else _torch(cell, device)
+    kept = applying(cell, Recipe(cell.format, cell.keep_fp32 or [], cell.edits), recipe_file)
+    # Compiling comes after any change to the layers, and before the step.
+    parts = [*speed_lines(cell), code] if cell.runs_as in DTYPES else [code, *speed_lines(cell)]
+    return code and "\n".join(filter(None, [kept, *parts]))
+
+
 def _torch(cell: Cell, device: str) -> str | None:
-    if layers := [name for name in cell.keep_fp32 or () if name != LOSS]:
-        return f"{keeping_in_fp32(cell, layers)}\n{_autocast(cell, device)}"
-    if cell.runs_as in DTYPES:
-        return _autocast(cell, device)
     if cell.runs_as.endswith("-pure"):
         return f"model = model.to(torch.{DTYPES[cell.format]})  # and likewise its floating-point inputs"
     return {
@@ -88,19 +97,6 @@ def _torch(cell: Cell, device: str) -> str | None:
         ),
         "int8": INT8_ON_A_GPU if device == "cuda" else f"{INT8_IMPORT}\nquantize_(model, {INT8_CONFIG}())",
     }.get(cell.runs_as)
-
-
-def _autocast(cell: Cell, device: str) -> str:
-    autocast = f'torch.autocast("{device}", dtype=torch.{DTYPES[cell.format]})'
-    if cell.mode != "train":
-        return f"with torch.inference_mode(), {autocast}:\n    outputs = model(inputs)"
-    forward = f"with {autocast}:\n    loss = loss_fn(model(inputs), targets)"
-    if LOSS in (cell.keep_fp32 or ()):
-        forward = f"with {autocast}:\n    outputs = model(inputs)\nloss = loss_fn(outputs.float(), targets)"
-    if cell.format != "fp16":
-        return f"{forward}\nloss.backward()\noptimizer.step()"
-    scaler = f'scaler = torch.amp.GradScaler("{device}")  # once, before the loop'
-    return f"{scaler}\n{forward}\nscaler.scale(loss).backward()\nscaler.step(optimizer)\nscaler.update()"
 
 
 def _keras(cell: Cell, device: str) -> str | None:

@@ -102,7 +102,8 @@ class Locator:
         return change if worked else None
 
     def _record(self, change: Change, tried: WorkerRunner) -> None:
-        self._faulty.write("remedy", tried.outcome, *tried.noted, {"remedy": asdict(change)})
+        remedy = {"remedy": asdict(change), "lines": remedies.lines_to_keep(change)}
+        self._faulty.write("remedy", tried.outcome, *tried.noted, remedy)
 
     def _search(self) -> Change | None:
         """Among lines and buffers, and then among layers, until a change leaves most of the gain."""

@@ -108,6 +108,7 @@ class Launcher:
             *fixed,
             options=options,
             keep_fp32=cell.keep_fp32 or (),
+            edits=asdict(cell.edits),
             scratch=str(self.stage / SCRATCH / cell.cell_id),
             device_module=binding.module,
             autocast_rules=cell.autocast_rules,

@@ -141,7 +141,7 @@ def _invocation(launcher: Launcher, request: Request, folder: Path) -> tuple[lis
         folder=str(folder.absolute()),
         precision=cell.precision,
         keep_fp32=cell.keep_fp32 or [],
-        lines=[(file, line) for file, line, _ in launcher.plan.study_options["lines"]],
+        edits=asdict(cell.edits),
         replaces_casts=bool(request[REPLACE_CASTS]),
         starts_ranks=bool(request[WORLD]),
         most_kept=request.value(INCIDENTS),

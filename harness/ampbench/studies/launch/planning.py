@@ -1,10 +1,7 @@
 """A launch is a plan of one cell and no rounds. The script chooses its device, so that is only a guess."""
 
-import hashlib
-import linecache
 import os
 from dataclasses import replace
-from pathlib import Path
 
 from ampbench.errors import UsageError
 from ampbench.messages.scripts import OWN
@@ -15,7 +12,7 @@ from ampbench.options.scripts import MODULE
 from ampbench.plan.cell import Plan
 from ampbench.plan.planner import make_plan
 from ampbench.protocols.precision import STANDARD_PRECISIONS
-from ampbench.protocols.recipe import KeptLine, Recipe, read_recipe
+from ampbench.protocols.recipe import Edits, Recipe, read_recipe
 from ampbench.runner.procedure import Procedure
 from ampbench.studies.launch import ONE_PRECISION, REPLACE_CASTS
 
@@ -27,14 +24,10 @@ class LaunchProcedure(Procedure):
         request, names = self.request, self.request[TARGETS] or ()
         if len(names) + bool(request[MODULE]) != 1 or not all(name.endswith(".py") for name in names):
             raise UsageError("launch takes one script, as in: ampbench launch train.py -p bf16 -- ARGUMENTS")
-        recipe = read_recipe(path, with_lines=True) if (path := request[RECIPE]) else None
+        recipe = read_recipe(path) if (path := request[RECIPE]) else None
         precision = _precision(request, recipe)
-        for kept in recipe.lines if recipe else ():
-            if kept != kept_line(kept.file, kept.line):
-                raise UsageError(
-                    f"{path} keeps line {kept.line} of {kept.file} in fp32, and that line has changed or is "
-                    "gone. If it has only moved, correct its file and line in the recipe."
-                )
+        if recipe and "master-weights" in recipe.edits.switches:
+            raise UsageError(f"{path} asks for fp32 weights, so make the script's model in fp32.")
         is_as_written = precision == OWN
         # Its real run needs no protection, and its replays ask for that when they come.
         one_worker = request.changed(
@@ -53,6 +46,7 @@ class LaunchProcedure(Procedure):
             precision=precision,
             runs_as=precision,
             keep_fp32=recipe.keep_fp32 if recipe else None,
+            edits=recipe.edits if recipe else Edits(),
         )
         return replace(
             plan,
@@ -62,7 +56,6 @@ class LaunchProcedure(Procedure):
             growing=True,  # until the script has ended and its incidents have been replayed
             allow_writes=bool(request[ALLOW_WRITES]),
             study_options={
-                "lines": [list(line) for line in recipe.lines] if recipe else [],
                 "torchrun_ranks": int(os.environ["WORLD_SIZE"]) if is_under_torchrun() else None,
             },
         )
@@ -73,13 +66,6 @@ class LaunchProcedure(Procedure):
 
 def is_under_torchrun() -> bool:
     return {"TORCHELASTIC_RUN_ID", "RANK", "WORLD_SIZE"} <= os.environ.keys()
-
-
-def kept_line(file: str, line: int) -> KeptLine:
-    """Only a digest of its text is stored, since that may hold a secret."""
-    linecache.checkcache(path := str(Path(file).expanduser()))
-    text = linecache.getline(path, line).strip()
-    return KeptLine(file, line, hashlib.sha256(text.encode()).hexdigest()[:12])
 
 
 def _precision(request: Request, recipe: Recipe | None) -> str:

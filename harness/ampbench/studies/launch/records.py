@@ -10,7 +10,7 @@ from ampbench.errors import UsageError
 from ampbench.messages.faults import Change
 from ampbench.messages.flights import FLIGHTS, NOT_FINITE, SPIKE, Flight, Incident, Replayed
 from ampbench.messages.outcome import Outcome
-from ampbench.protocols.recipe import KeptLine
+from ampbench.protocols.kept_lines import KeptLine
 from ampbench.store.record_types import Stamp
 
 AS_IT_RAN, IN_FP32, WITH_A_REMEDY = "as-it-ran", "fp32", "remedy"

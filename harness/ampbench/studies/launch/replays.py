@@ -29,7 +29,6 @@ from ampbench.runner.script_survey import surveyed
 from ampbench.store.manifest import Manifest
 from ampbench.store.records import RoundWriter, finished_records
 from ampbench.studies.launch import REPLACE_CASTS, words
-from ampbench.studies.launch.planning import kept_line
 from ampbench.studies.launch.records import (
     AS_IT_RAN,
     IN_FP32,
@@ -76,9 +75,6 @@ def replay_incidents(manifest: Manifest, folder: Path, progress: Progress) -> No
 class Replayer:
     def __init__(self, current: Round, cell: Cell, rank: int, incident: Incident) -> None:
         self._round, self._cell, self._rank, self._incident = current, cell, rank, incident
-        self._lines = tuple(
-            Place(file=file, line=line) for file, line, _ in current.launcher.plan.study_options["lines"]
-        )
         self._tried: dict[Change, ReplayRecord] = {}
         self._ends = time.monotonic() + MOST_SECONDS
 
@@ -117,17 +113,14 @@ class Replayer:
         holds = self._holds(change)
         if not (record := self._tried.get(change)):
             return False
-        lines = [
-            kept_line(place.file, place.line or 0) for place in (change.place, *change.lines) if place.file
-        ]
-        self._write(replace(record, remedy=change, lines=lines))
+        self._write(replace(record, remedy=change, lines=remedies.lines_to_keep(change)))
         work = record.replayed.arithmetic.operators if record.replayed else []
         return holds and any(product.dtype.endswith("float16") for product in work)
 
     def _replay(self, how: str, cell: Cell, change: Change) -> ReplayRecord:
         """Only a run of skipped steps keeps its loss scale, at which a sound step may overflow too."""
         incident, own = self._incident, (change.place,) if change.kind == "line" else change.lines
-        whole = Change("search", format=change.format, keep_fp32=change.layers, lines=(*self._lines, *own))
+        whole = Change("search", format=change.format, keep_fp32=change.layers, lines=own)
         replaying = command(
             replay_step,
             path=str(self._round.writer.folder.absolute() / INCIDENTS / str(incident.file)),

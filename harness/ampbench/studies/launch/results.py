@@ -8,6 +8,7 @@ from ampbench.analysis import remedies
 from ampbench.analysis.engagement import engagement
 from ampbench.analysis.findings import located, operators
 from ampbench.analysis.findings.finding import BROKEN, ModelFinding, Verdict, found
+from ampbench.analysis.remedies import recipe_of
 from ampbench.analysis.result import CellResult, Headroom, Trial
 from ampbench.analysis.results import Analysis
 from ampbench.messages.audits import Finiteness, RealSteps
@@ -17,7 +18,6 @@ from ampbench.messages.outcome import Outcome
 from ampbench.messages.scripts import OWN
 from ampbench.plan.cell import Cell
 from ampbench.protocols.precision import FORMATS
-from ampbench.protocols.recipe import VERSION, WITH_LINES, KeptLine
 from ampbench.store.record_types import AuditRecord
 from ampbench.store.stored_run import StoredRun
 from ampbench.studies.launch.records import IN_FP32, Ending, ReplayRecord, incidents_of, read_flights
@@ -37,7 +37,6 @@ class Case:
     where: Place = field(default_factory=Place)
     cause: ModelFinding | None = None
     trials: list[Trial] = field(default_factory=list)
-    lines: list[KeptLine] = field(default_factory=list)  # of the remedy that held
     fp32_loss: float | None = None
 
     @property
@@ -127,22 +126,14 @@ class LaunchAnalysis(Analysis):
     @property
     def products(self) -> dict[str, Any]:
         """The recipe has what the launch itself kept in fp32, too."""
-        mended = [
-            (case, case.remedy.remedy) for case in self.cases if case.remedy and not case.remedy.remedy.format
-        ]
+        mended = {
+            case.incident.step: case.remedy
+            for case in self.cases
+            if case.remedy and not case.remedy.remedy.format
+        }
         if not mended:
             return {}
-        layers = [*(self.cell.keep_fp32 or ()), *(layer for _, change in mended for layer in change.layers)]
-        lines = [KeptLine(*line) for line in self.plan.study_options["lines"]]
-        lines += [line for case, _ in mended for line in case.lines]
-        recipe = {
-            "recipe_version": WITH_LINES if lines else VERSION,
-            "precision": self.cell.format,
-            "keep_fp32": list(dict.fromkeys(layers)),
-            **({"lines": [line._asdict() for line in dict.fromkeys(lines)]} if lines else {}),
-            "mends_steps": [case.incident.step for case, _ in mended],
-        }
-        return {"recipe": recipe}
+        return {"recipe": recipe_of(self.cell, *mended.values()).as_json() | {"mends_steps": list(mended)}}
 
     def _case(self, step: int, ranks: list[tuple[int, Incident]]) -> Case:
         records = [record for record in self._replays if record.round == step]
@@ -176,7 +167,6 @@ class LaunchAnalysis(Analysis):
             where=cause.where if cause else case.where,
             cause=cause,
             trials=trials,
-            lines=held.lines if held else [],
             fp32_loss=exact.replayed.loss,
         )
 
@@ -186,7 +176,7 @@ class LaunchAnalysis(Analysis):
         if record.replayed:
             work = replace(record.replayed.arithmetic, parameters=0)
             share = engagement(work, self.cell, FORMATS[record.format]).low_precision_share
-        return Trial(record.remedy, record.is_sound(incident), share)
+        return Trial(record.remedy, record.is_sound(incident), share, tuple(record.lines))
 
     def _cause(self, watched: Watched, held: ReplayRecord | None, incident: Incident) -> ModelFinding | None:
         """This is the operator at which a NaN began, or else what the remedy took away."""

@@ -198,7 +198,9 @@ class LaunchView(View):
             if not lead.incident.file:
                 return Step(advice)
             path = str(PurePath(self.run.folder, INCIDENTS, lead.incident.file))
-            return Step(f"{advice} To see the batch in Python:", f'torch.load({path!r})["batch"]')
+            return Step(
+                f"{advice} To see the batch in Python:", f'import torch\ntorch.load({path!r})["batch"]'
+            )
         if lead.doubt in ("not-yet", "failed"):
             replay = f"ampbench launch --resume --out {shlex.quote(folder)}"
             return Step("Once the script has ended, replay its incidents. This trains nothing:", replay)
@@ -222,7 +224,7 @@ class LaunchView(View):
             yield f"The recorder stopped early, and the training went on. {found.recorder_failure}"
         if unlisted := found.flight.unlisted_incidents:
             yield f"{counted(unlisted, 'later incident')} did not fit in the record."
-        if any(case.lines for case in found.cases):
+        if any(case.remedy and case.remedy.lines for case in found.cases):
             yield (
                 "The recipe keeps a line in fp32, which slows every operator and switches torch.compile off. "
                 "For full speed, edit the line: call .float() on its inputs, with autocast off."

@@ -95,7 +95,7 @@ class TuneView(View):
             if cell.script:
                 recipe = without_home(str(self.run.folder / RECIPE))
                 return launching(result, self.commands, recipe=recipe)
-            code = snippet(cell, device_kind(result, self.manifest))
+            code = snippet(cell, device_kind(result, self.manifest), result.usage)
             return Step("To use this in your own code:", code or "")
         if found.outcome == "fp32-is-faster":
             return Step("For a recipe that suits another device:", again(objective="coverage"))

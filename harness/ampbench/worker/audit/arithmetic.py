@@ -10,7 +10,9 @@ import numpy as np
 
 from ampbench.errors import TaskError
 from ampbench.messages.audits import Arithmetic, LayerWork
+from ampbench.messages.timing import BatchSeen
 from ampbench.protocols.auditable import Array, AuditableTask, Batch, Trace
+from ampbench.worker.diagnosis.protocols import Eager
 from ampbench.worker.experiments.kernels import exact_product, misaligned, relative_error
 
 # Fragments of NVIDIA's kernel names: instruction shapes, and the libraries built on them.
@@ -47,8 +49,12 @@ def traced(auditable: AuditableTask, batch: Batch) -> tuple[Arithmetic, tuple[st
         traceback.print_exc()
         first_line = str(error).strip().partition("\n")[0]
         return replace(seen, trace_error=first_line or type(error).__name__), ()
-    found = replace(counted(trace, batch.samples), batch_size=batch.samples, input_shape=batch.sample_shape)
-    return found, trace.narrow_weights
+    return replace(counted(trace, batch.samples), **vars(batch_seen(auditable, batch))), trace.narrow_weights
+
+
+def batch_seen(auditable: AuditableTask, batch: Batch) -> BatchSeen:
+    usage = auditable.usage(batch) if isinstance(auditable, Eager) else None
+    return BatchSeen(batch_size=batch.samples, input_shape=batch.sample_shape, usage=usage)
 
 
 def counted(trace: Trace, samples: int) -> Arithmetic:

@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager
 from typing import Any, Protocol, runtime_checkable
 
 from ampbench.messages.faults import Flip, Place, Raised
+from ampbench.messages.timing import Usage
 from ampbench.protocols.auditable import Batch
 from ampbench.worker.audit.following import Probe
 from ampbench.worker.diagnosis.tracker import FaultTracker
@@ -53,6 +54,9 @@ class Eager(Protocol):
 
     def locate_error(self, batch: Batch | None = None) -> Raised | None:
         """Takes a step or evaluates the batch, and gives where that raises."""
+
+    def usage(self, batch: Batch) -> Usage:
+        """It is known once a step has been traced."""
 
     def narrow_buffers(self) -> list[str]: ...
 

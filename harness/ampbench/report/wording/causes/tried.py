@@ -3,7 +3,8 @@
 from ampbench.analysis.result import CellResult, Tried
 from ampbench.figures import ratio, size
 from ampbench.report.wording.places import line_words
-from ampbench.report.wording.snippets import DTYPES, with_imports
+from ampbench.report.wording.snippets import with_imports
+from ampbench.report.wording.torch_step import DTYPES
 from ampbench.text import listed
 
 # For each kind of change: what was tried, and the code that makes it.

@@ -23,7 +23,7 @@ from ampbench.worker.data.images import CHANNELS_FIRST, Images, pillow_crop
 from ampbench.worker.experiments.kernels import random_bytes
 from ampbench.worker.frameworks.torch.cuda_rules import follow_cuda_rules
 from ampbench.worker.frameworks.torch.diagnosis.probe import Surroundings
-from ampbench.worker.frameworks.torch.diagnosis.remedies import ReplacedCasts, make_change
+from ampbench.worker.frameworks.torch.diagnosis.remedies import ReplacedCasts, make_change, make_edits
 from ampbench.worker.frameworks.torch.diagnosis.task import TorchDiagnosableTask
 from ampbench.worker.frameworks.torch.models import as_one_module
 from ampbench.worker.frameworks.torch.operator_tools import TorchOperatorTools
@@ -77,6 +77,7 @@ class TorchAdapter(Adapter):
             make_speed_change(setting.remedy, self._device.type, dtype, setting.mode == "train")
         elif setting.remedy:
             make_change(setting.remedy)
+        make_edits(**setting.edits)
         self.enforce_precision()
         torch.manual_seed(setting.seed)
 

@@ -8,6 +8,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from ampbench.errors import TaskError
+from ampbench.messages.timing import Usage
 from ampbench.protocols.auditable import Array, Assessment, Batch, Held, Observer, Trace
 from ampbench.protocols.framework import Setting
 from ampbench.protocols.recipe import LOSS, WHOLE_MODEL
@@ -22,6 +23,7 @@ from ampbench.worker.frameworks.torch.places import Places
 from ampbench.worker.frameworks.torch.randomness import same_randomness
 from ampbench.worker.frameworks.torch.serving.steppers import InferenceStepper
 from ampbench.worker.frameworks.torch.steppers import TrainingStepper
+from ampbench.worker.frameworks.torch.usage import usage_of
 from ampbench.worker.frameworks.torch.widening import NARROW, WidenedProducts
 from ampbench.worker.metric import targets_of
 from ampbench.worker.replacing import replaced
@@ -70,6 +72,9 @@ class TorchAuditableTask(DeviceArrays):
         }
         self._outside = LOSS if self._trainer else WHOLE_MODEL  # what code in no layer is put down to
         self._input_dtypes: list[torch.dtype] = []
+
+    def usage(self, batch: Batch) -> Usage:
+        return usage_of(self._stepper.task, batch, self._trainer.loss_path or "" if self._trainer else "")
 
     def untimed(self) -> AbstractContextManager[object]:
         setting = self._setting

@@ -1,21 +1,18 @@
 """Keeps chosen layers of a PyTorch model in fp32 under autocast."""
 
 import difflib
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import deepcopy
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import nn
 
 from ampbench.errors import UsageError
-from ampbench.protocols.recipe import LOSS, WHOLE_MODEL, Source, read_recipe
+from ampbench.protocols.recipe import LOSS, WHOLE_MODEL
 from ampbench.worker.frameworks.torch.internals import tree_map_only
-
-Model = TypeVar("Model", bound=nn.Module)
 
 
 class _InFp32:
@@ -71,23 +68,6 @@ def _widened(argument: Any) -> Any:
     return changed if narrow else argument
 
 
-def apply(model: Model, recipe: Source) -> Model:
-    """Makes the recipe's layers run in fp32 under your own autocast, in place. `state_dict` is unchanged.
-
-    Raises UsageError, having changed nothing, if the model lacks any of them.
-    """
-    names = read_recipe(recipe).keep_fp32
-    if not isinstance(model, nn.Module):
-        raise UsageError(f"A recipe is for a torch.nn.Module, not {type(model).__name__}.")
-    keep(layers_of(model), names)
-    if LOSS in names:
-        warnings.warn(
-            "This recipe also needs the loss in fp32: call it outside autocast, on .float() outputs.",
-            stacklevel=2,
-        )
-    return model
-
-
 def unwrapped(model: nn.Module) -> nn.Module:
     """Without the wrappers that compiling it or training it on several ranks puts round it."""
     while isinstance(model, nn.parallel.DistributedDataParallel) or hasattr(model, "_orig_mod"):
@@ -105,17 +85,21 @@ def has_kept_layers(model: nn.Module) -> bool:
     return any(isinstance(layer.forward, _InFp32) for layer in model.modules())
 
 
-def keep(
-    layers: Mapping[str, nn.Module], names: Iterable[str], how: type[_InFp32] = _InFp32
-) -> list[nn.Module]:
-    """Keeps the named layers in fp32, and returns those that were not kept already."""
-    names = [name for name in names if not name.startswith(LOSS)]  # which is no part of the model
-    if missing := [name for name in names if name not in layers]:
+def require(layers: Mapping[str, nn.Module], names: Iterable[str]) -> None:
+    if missing := [name for name in names if name not in layers and not name.startswith(LOSS)]:
         near = difflib.get_close_matches(missing[0], layers, n=1)
         guess = f" The nearest to the first is {near[0]}." if near else ""
         raise UsageError(
             f"The model has no layer named {', '.join(missing)}, which the recipe keeps in fp32.{guess}"
         )
+
+
+def keep(
+    layers: Mapping[str, nn.Module], names: Iterable[str], how: type[_InFp32] = _InFp32
+) -> list[nn.Module]:
+    """Keeps the named layers in fp32, and returns those that were not kept already."""
+    names = [name for name in names if not name.startswith(LOSS)]  # which is no part of the model
+    require(layers, names)
     chosen = dict.fromkeys(inner for name in names for inner in _callable(layers[name]))
     for layer in chosen:
         if any(weight.element_size() < 4 for weight in layer.parameters() if weight.is_floating_point()):

@@ -20,7 +20,15 @@ from ampbench.text import listed
 from ampbench.worker.data.feed import Feed, Loading
 from ampbench.worker.failure import advise_on_misfit
 from ampbench.worker.frameworks.tasks import as_list, check_task
-from ampbench.worker.frameworks.torch import internals, losses, models, optimizers, recipes, speed_options
+from ampbench.worker.frameworks.torch import (
+    internals,
+    losses,
+    models,
+    optimizers,
+    recipes,
+    speed_options,
+    usage,
+)
 from ampbench.worker.frameworks.torch.diagnosis.remedies import enlarge_eps
 from ampbench.worker.frameworks.torch.lightning import with_lightning
 from ampbench.worker.frameworks.torch.widening import NARROW
@@ -51,7 +59,8 @@ class TorchStepper:
         self.model = models.as_one_module(task).to(device)
         self._remedy = setting.remedy.get("kind")
         # Whatever comes in 16 bits is held in this type.
-        self._held_dtype = torch.float32 if self._remedy == "master-weights" else self.dtype or torch.float32
+        widens = "master-weights" in (self._remedy, *setting.edits.get("switches", ()))
+        self._held_dtype = torch.float32 if widens else self.dtype or torch.float32
         self.loss_in_fp32 = any(name.startswith(LOSS) for name in setting.keep_fp32)
         self.prepare_weights(setting)
         recipes.keep(recipes.layers_of(self.model), setting.keep_fp32)
@@ -142,6 +151,7 @@ class TrainingStepper(TorchStepper):
         groups = [[single] for single in self.optimizers] if len(self.passes) > 1 else [self.optimizers]
         self.updates = [optimizers.Update(group, self.scaler, task.clip_grad_norm) for group in groups]
         self._losses: list[torch.Tensor] = []
+        self.loss_path: str | None = "" if task.loss else None
 
     def prepare(self) -> Prepared:
         batches, count = self.feed.prepared.warmup_steps, self.task.accumulate
@@ -193,6 +203,8 @@ class TrainingStepper(TorchStepper):
             raise TaskError(
                 f"The loss depends on no trainable parameter. Task({name}=...) must return it undetached."
             )
+        if self.loss_path is None:
+            self.loss_path = usage.path_to(loss, outputs)
         return loss
 
     def check(self) -> Health:

@@ -1,6 +1,8 @@
 """The changes that an audit tries. Each holds for a whole worker, whether that runs a model or a script."""
 
-from collections.abc import Collection, Mapping
+import threading
+from collections.abc import Collection, Container, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -8,6 +10,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from ampbench.messages.faults import Place
+from ampbench.protocols.kept_lines import KeptLine, KeptLines
 from ampbench.worker.diagnosis.frames import Line, current_line
 from ampbench.worker.frameworks.torch import internals
 from ampbench.worker.frameworks.torch.internals import tree_leaves, tree_map_only
@@ -61,7 +64,7 @@ class ReplacedCasts(TorchFunctionMode):
 class LinesInFp32(ReplacedCasts):
     """As if those lines' inputs had .float(), autocast were off round them, and their casts gave fp32."""
 
-    def __init__(self, lines: Collection[Line]) -> None:
+    def __init__(self, lines: Container[Line]) -> None:
         super().__init__()
         self._chosen = lines
 
@@ -90,14 +93,7 @@ def make_change(change: Mapping[str, Any]) -> None:
     places = [change["place"]] if change["kind"] == "line" else change["lines"]
     if lines := {(place["file"], place["line"]) for place in places}:
         LinesInFp32(lines).__enter__()  # type: ignore[no-untyped-call]
-    if change["buffers"]:
-        _keep_buffers(change["buffers"])
-    if change["kind"] == "fresh-casts":
-        patch(
-            torch.autocast,
-            "__init__",
-            lambda made, *args, **kwargs: made(*args[:4], **kwargs | {"cache_enabled": False}),
-        )
+    make_edits(buffers=change["buffers"], switches=[change["kind"]])
     if change["kind"] == "no-scaling":
         patch(
             torch.amp.GradScaler,
@@ -106,7 +102,39 @@ def make_change(change: Mapping[str, Any]) -> None:
         )
 
 
-def _keep_buffers(names: Collection[str]) -> None:
+def make_edits(
+    lines: Sequence[Sequence[Any]] = (), buffers: Sequence[str] = (), switches: Sequence[str] = ()
+) -> None:
+    """Makes a recipe's Edits, for the rest of this thread. To make them again changes nothing."""
+    if lines:
+        _keep_lines(tuple(KeptLine(*line) for line in lines), threading.get_ident())
+    if buffers:
+        _keep_buffers(tuple(buffers))
+    if "fresh-casts" in switches:
+        _cast_afresh()
+
+
+@cache
+def _keep_lines(lines: tuple[KeptLine, ...], thread: int) -> None:
+    """Any `with` block that is open now must still find its own mode on top when it ends."""
+    later = [mode for mode in internals.function_modes() if not isinstance(mode, internals.DeviceMode)]
+    LinesInFp32(KeptLines(lines)).__enter__()  # type: ignore[no-untyped-call]
+    for mode in later:
+        internals.remove_function_mode(mode)
+        TorchFunctionMode.__enter__(mode)
+
+
+@cache
+def _cast_afresh() -> None:
+    patch(
+        torch.autocast,
+        "__init__",
+        lambda made, *args, **kwargs: made(*args[:4], **kwargs | {"cache_enabled": False}),
+    )
+
+
+@cache
+def _keep_buffers(names: tuple[str, ...]) -> None:
     """They follow their module to another device, and not to another type."""
 
     def converting(original: Any, module: nn.Module, *args: Any, **kwargs: Any) -> Any:

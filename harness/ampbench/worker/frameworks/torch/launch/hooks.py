@@ -20,7 +20,7 @@ from ampbench.text import printable
 from ampbench.worker.data.nesting import arrays_in
 from ampbench.worker.frameworks.torch import internals
 from ampbench.worker.frameworks.torch.adapter import TorchAdapter, set_tf32
-from ampbench.worker.frameworks.torch.diagnosis.remedies import LinesInFp32, ReplacedCasts
+from ampbench.worker.frameworks.torch.diagnosis.remedies import ReplacedCasts, make_edits
 from ampbench.worker.frameworks.torch.launch.recorder import Recorder
 from ampbench.worker.frameworks.torch.scripts.events import Events, Inputs, Listener
 from ampbench.worker.frameworks.torch.scripts.hand_updates import ByHand
@@ -66,9 +66,9 @@ class LaunchHooks(Listener):
             patch(torch.amp.GradScaler, "state_dict", internals.state_as_if_on)
         if job.replaces_casts:
             ReplacedCasts(set(NARROW) - {dtype}, dtype).__enter__()  # type: ignore[no-untyped-call]
-        if job.lines:
+        if job.edits["lines"]:
             torch.compiler.set_stance("force_eager")  # compiled code has no lines
-            LinesInFp32({(file, line) for file, line in job.lines}).__enter__()  # type: ignore[no-untyped-call]
+        make_edits(**job.edits)
         for name in ("spawn", "start_processes") if job.starts_ranks else ():
             patch(torch.multiprocessing, name, _refuse_to_spawn)
         register_module_parameter_registration_hook(self._making_a_weight)
@@ -124,7 +124,7 @@ class LaunchHooks(Listener):
         flight.script_changes = [
             *(self._autocast.changes if self._autocast else ()),
             *([CASTS_REPLACED] if self._job.replaces_casts else []),
-            *([UNCOMPILED] if self._job.lines and self._recorder.compiles else []),
+            *([UNCOMPILED] if self._job.edits["lines"] and self._recorder.compiles else []),
         ]
 
     def _guess_whether_it_trains(self) -> None:
