@@ -245,7 +245,7 @@ JUDGED = {
 
 
 def result_in(number_format):
-    return SimpleNamespace(cell=SimpleNamespace(format=number_format), trials=[])
+    return SimpleNamespace(cell=SimpleNamespace(format=number_format), trials=[], ruled_out=())
 
 
 @pytest.mark.parametrize("kind", MEASURED)

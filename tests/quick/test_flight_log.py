@@ -100,6 +100,6 @@ def test_a_wrong_call_is_refused(targets, options, message):
     Path("train.py").write_text("print(1)\n")
     recipe = {"precision": "fp16", "keep_fp32": [], "lines": [kept_line("train.py", 1)._asdict()]}
     Path("recipe.json").write_text(json.dumps(recipe))
-    Path("train.py").write_text("print(2)\n")
+    Path("train.py").write_text("print(2)\n" if "changed" in message else "import sys\nprint(1)\n")
     with pytest.raises(UsageError, match=message):
         studies()["launch"].plan(request(*targets, study="launch", **options))

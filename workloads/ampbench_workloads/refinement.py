@@ -2,7 +2,10 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable
+from statistics import median
+from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +16,7 @@ Array = Any
 Solve = Callable[[Array], Array]  # with a factorisation; from float64 to float64
 EPSILON = 2.0**-53
 MOST_ITERATIONS = 100
+KEPT_SHARES = 101
 STALLED = 0.5  # an iteration that leaves this much of the backward error
 # The largest entry is scaled to this, which leaves fp16 room for the factors to grow 4,000-fold.
 SCALED_PEAK = 16.0
@@ -37,6 +41,7 @@ class Solver(ABC):
         self._batch_size, self._precision, self._refines = batch_size, precision, precision != "fp64"
         self.solution: Array = None
         self._iterations = self._gmres_iterations = 0
+        self._refinement_shares: deque[float] = deque(maxlen=KEPT_SHARES)  # of each solve's time
 
     @abstractmethod
     def factorise(self, matrix: Array) -> Solve: ...
@@ -50,8 +55,13 @@ class Solver(ABC):
 
     def step(self) -> int:
         for _ in range(self._batch_size):
-            solve = self.factorise(self._matrix)
-            self.solution = self._refined(solve) if self._refines else solve(self._right_side)
+            began, solve = perf_counter(), self.factorise(self._matrix)
+            self.solution, share = solve(self._right_side), 0.0
+            if self._refines:
+                largest(self.solution)  # waits for the device, as refinement is about to anyway
+                solved, self.solution = perf_counter(), self._refined(solve, self.solution)
+                share = (perf_counter() - solved) / (perf_counter() - began)
+            self._refinement_shares.append(share)
         return self._batch_size
 
     def check(self) -> Health:
@@ -70,6 +80,8 @@ class Solver(ABC):
             "gmres_iterations": self._gmres_iterations,
             "backward_error": error,
             "forward_error": largest(self.solution - self._truth) / largest(self._truth),
+            # The first solve also pays for any compilation.
+            "refinement_share": median([*self._refinement_shares][1:] or self._refinement_shares),
         }
         return Health(measures=measures, failure=None if error <= limit else failure)
 
@@ -78,8 +90,8 @@ class Solver(ABC):
         residual = self._right_side - self._matrix @ solution
         return residual, largest(residual) / (norm * largest(solution) + largest(self._right_side))
 
-    def _refined(self, solve: Solve) -> Array:
-        norm, solution = self.norm(self._matrix), solve(self._right_side)
+    def _refined(self, solve: Solve, solution: Array) -> Array:
+        norm = self.norm(self._matrix)
         residual, error = self._residual(solution, norm)
         self._iterations = self._gmres_iterations = 0
         stalled = False

@@ -271,6 +271,7 @@ class CellResult:
     causes: list[Cause] = field(default_factory=list)
     findings: list[ModelFinding] = field(default_factory=list)
     trials: list[Trial] = field(default_factory=list)
+    ruled_out: frozenset[str] = frozenset()  # formats and settings that no advice may offer
     protected: Protected = field(default_factory=Protected)
     option_use: OptionUse = field(default_factory=OptionUse)
     script_changes: list[str] = field(default_factory=list)  # that were needed to make a script run

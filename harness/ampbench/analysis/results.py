@@ -15,6 +15,7 @@ from ampbench.analysis.option_use import option_use
 from ampbench.analysis.readings import readings
 from ampbench.analysis.remedies import recipe_for, trial_of
 from ampbench.analysis.result import Cause, CellResult, Protected
+from ampbench.analysis.ruling_out import ruled_out
 from ampbench.analysis.serving import serving
 from ampbench.messages.outcome import NEVER_RAN, Outcome
 from ampbench.messages.timing import BatchSeen
@@ -58,6 +59,8 @@ class Analysis:
             if result.ran or result.audit.errors.compared:
                 found[cell_id] = self._judged(self._compared(result, first, found), found)
             found[cell_id] = self._with_findings(found[cell_id])
+        for cell_id, unwanted in ruled_out(found.values(), self.plan).items():
+            found[cell_id] = replace(found[cell_id], ruled_out=unwanted)
         return {cell_id: self._diagnosed(result, found) for cell_id, result in found.items()}
 
     @property

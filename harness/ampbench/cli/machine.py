@@ -12,7 +12,7 @@ from ampbench.cli.options import JSON, flag_for, option
 from ampbench.errors import UsageError
 from ampbench.options.declared.work import PYTHON
 from ampbench.protocols.finding import NOTHING_TO_DO, Finding
-from ampbench.text import assignments, counted
+from ampbench.text import assignments, counted, listed
 
 STYLES = {"ok": "green", "warning": "bold yellow", "error": "bold red"}
 Plugin = TypeVar("Plugin")
@@ -58,8 +58,10 @@ def _print_findings(findings: list[Finding]) -> None:
 def list_command(as_json: bool = JSON) -> None:
     """List the workloads, frameworks and devices."""
     from ampbench.devices.selection import discover_all, why_none
+    from ampbench.plan.comparison import precisions_on
 
     discoveries = discover_all().values()
+    found_devices = [device for discovery in discoveries for device in discovery.devices]
     notes = list(filter(None, map(why_none, discoveries)))
     workloads = [
         {
@@ -69,18 +71,19 @@ def list_command(as_json: bool = JSON) -> None:
             "standard": asdict(workload.standard),
             "small": asdict(workload.small),
             "medium": asdict(workload.medium) if workload.medium else None,
+            "optional_shape": dict(workload.optional_shape),
         }
         for name, workload in _loadable(plugins.workloads, notes).items()
     ]
     frameworks = [
         {"name": name, "title": framework.title, "precisions": [offer.name for offer in framework.precisions]}
+        | {"precisions_here": {device.id: precisions_on(device, name) for device in found_devices}}
         for name, framework in _loadable(plugins.frameworks, notes).items()
     ]
     devices = [
         {"id": device.id, "name": device.name, "uuid": device.uuid, "memory_bytes": device.memory_bytes}
         | {"formats": [name for name in device.formats if not device.cannot_run(name)]}
-        for discovery in discoveries
-        for device in discovery.devices
+        for device in found_devices
     ]
     found = {"workloads": workloads, "frameworks": frameworks, "devices": devices, "notes": notes}
     if as_json:
@@ -110,21 +113,29 @@ def _print_lists(found: dict[str, Any]) -> None:
             map(_size, filter(None, (row["small"], row["medium"])))
         )
         written_for = ", ".join(row["frameworks"])
-        workloads.append([row["name"], row["summary"], written_for, _size(row["standard"]), on_a_cpu])
-    frameworks = [[row["name"], row["title"], ", ".join(row["precisions"])] for row in found["frameworks"]]
-    devices = [
-        [row["id"], row["name"], figures.size(row["memory_bytes"]), ", ".join(row["formats"])]
-        for row in found["devices"]
-    ]
+        options = f". --shape also takes {', '.join(row['optional_shape'])}" if row["optional_shape"] else ""
+        workloads.append(
+            [row["name"], row["summary"] + options, written_for, _size(row["standard"]), on_a_cpu]
+        )
+    frameworks = []
+    for row in found["frameworks"]:
+        places: dict[str, list[str]] = {}
+        for device, precisions in row["precisions_here"].items():
+            places.setdefault(", ".join(precisions), []).append(device)
+        frameworks += [
+            [row["name"], row["title"], ", ".join(on), names] for names, on in places.items() if names
+        ]
+    devices = [[row["id"], row["name"], figures.size(row["memory_bytes"])] for row in found["devices"]]
+    idle = [row["title"] for row in found["frameworks"] if not any(row["precisions_here"].values())]
     console = make_console()
     for grid in (
         Grid(["Workload", "What it is", "Frameworks", "On a GPU", "On a CPU"], workloads),
-        Grid(["Framework", "Name", "Precisions"], frameworks),
-        Grid(["Device", "Name", "Memory", "Number formats"], devices),
+        Grid(["Framework", "Name", "Device", "Precisions that run there"], frameworks),
+        Grid(["Device", "Name", "Memory"], devices),
     ):
         print_grid(console, grid, numbers=False)
         say(console)
-    for note in found["notes"]:
+    for note in [*([f"No device here can run {listed(idle, 'or')}."] if idle else []), *found["notes"]]:
         say(console, note)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from typing import NamedTuple
 
 from ampbench import plugins
@@ -196,6 +197,18 @@ def _why_unsupported(comparison: Comparison, runtime: Runtime, precision: Precis
     )
 
 
+def precisions_on(device: Device, framework: str) -> list[str]:
+    """Names those that the framework can run there, as far as that is known without starting it."""
+    described = plugins.frameworks[framework]
+    must_be_installed = described.wheels and not find_spec(described.modules[0])
+    interpreter = Interpreter(framework, "managed" if must_be_installed else "current")
+    return [
+        offer.name
+        for offer in described.precisions
+        if not _device_refusal([device], interpreter, offer.format, offer.definition, ranks=1)
+    ]
+
+
 def _device_refusal(
     devices: Sequence[Device],
     interpreter: Interpreter,
@@ -214,6 +227,7 @@ def _device_refusal(
             return f"{title} has no backend for --ranks on {device.name}."
         if interpreter.source == "managed" and (refusal := why_not_installable(framework, device)):
             return refusal
-        if reason := why_not_on(device, number_format, definition):
+        lacking = plugins.frameworks[framework].lacks.get((device.kind, number_format))
+        if reason := why_not_on(device, number_format, definition) or lacking:
             return reason
     return None

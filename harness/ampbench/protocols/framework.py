@@ -32,7 +32,6 @@ class Setting:
     learning_rate: float = 1e-3  # of the default optimiser, SGD with momentum
     options: Mapping[str, str] = field(default_factory=dict)  # the speed options that were asked for
     keep_fp32: Sequence[str] = ()  # a recipe's layers
-    edits: Mapping[str, Any] = field(default_factory=dict)  # the rest of that recipe, as the fields of Edits
     scratch: str | None = None  # a folder that the cell's workers share from round to round
     device_index: int = 0  # a worker is shown only its own device, unless it is one of several ranks
     device_module: str | None = None  # that adds the device to the framework
@@ -41,6 +40,7 @@ class Setting:
     remedy: Mapping[str, Any] = field(default_factory=dict)  # on trial in an audit; see `remedies`
     # It is timed on batches of one shape that stay on the device, as an engine is.
     holds_batches: bool = False
+    edits: Mapping[str, Any] = field(default_factory=dict)  # the rest of the recipe, as the fields of Edits
 
 
 @dataclass(frozen=True)
@@ -86,6 +86,8 @@ class Framework:
     takes_onnx: bool = False
     export_packages: tuple[str, ...] = ()  # pinned, with which it exports its models to ONNX
     device_kinds: tuple[str, ...] = ()  # the only ones that it runs on, if it cannot run on any
+    # Why it cannot run a format that a kind of device has, by the kind and the format.
+    lacks: Mapping[tuple[str, str], str] = field(default_factory=dict)
 
 
 class Adapter(Protocol):

@@ -25,6 +25,7 @@ from ampbench.report.wording import (
     scaling,
     scripts,
     setting,
+    solving,
     speed,
 )
 from ampbench.report.wording.answer import Answer, Conclusion, Lead, Step
@@ -80,8 +81,8 @@ class View:
         first, *later = self.next_steps(results)
         engaged, held = self.on_engagement(results, unchecked), numbers.on_numbers(results, unchecked)
         sentences = [found.verdict, *scripts.on_changes(results)]
-        if (limit := reasons.on_communication(results)) not in found.verdict:
-            sentences.append(limit)
+        limits = reasons.on_communication(results), solving.on_the_limit(results)
+        sentences += [limit for limit in limits if limit not in found.verdict]
         advice = " ".join(sentences)
         return Answer(
             results=results,

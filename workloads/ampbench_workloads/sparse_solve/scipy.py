@@ -63,7 +63,10 @@ class SparseSolver(Solver):
         health = replace(super().check(), input_shape=self._matrix.shape)
         if not health.measures:
             return health
-        return replace(health, measures={**health.measures, "factor_bytes": self._factor_bytes})
+        measures = {**health.measures, "factor_bytes": self._factor_bytes}
+        if self._factor_only:  # so no refinement is timed
+            del measures["refinement_share"]
+        return replace(health, measures=measures)
 
 
 def convection_diffusion(grid: int) -> Any:

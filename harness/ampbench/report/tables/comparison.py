@@ -153,6 +153,8 @@ def _measure(name: str) -> Column:
     def write(measures: dict[str, float | None]) -> str:
         if (value := measures[name]) is None:
             return "NaN"
+        if name.endswith("_share"):
+            return percent(value)
         return size(value) if name.endswith("_bytes") else f"{value:.3g}"
 
     heading = name.replace("_", " ").capitalize().replace("Gmres", "GMRES")

@@ -1,7 +1,8 @@
 """The sentences for each kind of finding about a model, as Jinja templates of its facts.
 
 A message starts in lower case, since it may follow a colon. Templates also get `where`, the finding's place,
-and `format`, the name of the cell's number format.
+and `format`, the name of the cell's number format. Remedies get `bf16`, which says whether that may be
+offered.
 """
 
 import re
@@ -180,7 +181,7 @@ CAUSES = {
         "the backward pass of {{ where|place }} {% if fault.kind == 'overflow' %}" + OVERFLOWS + "{% else %}"
         "divides by a value that is 0 in {{ format }}{% endif %}" + WHEN + ", "
         "{{ 'even with no loss scaling' if scale_settled else 'whatever the loss scale' }}.",
-        "Compute it in fp32, or use bf16.",
+        "Compute it in fp32{{ ', or use bf16' if bf16 }}.",
     ),
     "optimizer-underflow": Words(
         "the optimizer's update is NaN or infinite"
@@ -192,7 +193,8 @@ CAUSES = {
     "scale-collapsed": Words(
         "the loss scaler skipped {{ skipped }} of {{ steps }} steps, and its scale fell to "
         "2^{{ '%.0f' % exponent }}, because the gradients overflow even unscaled.",
-        "Normalize the targets and average the loss, so that the gradients are smaller; or use bf16.",
+        "Normalize the targets and average the loss, so that the gradients are smaller"
+        "{{ '; or use bf16' if bf16 }}.",
     ),
     "no-master-weights": Words(
         "the trainable weights are held in {{ format }}, where the updates round away: {{ share|percent }} "
@@ -325,7 +327,7 @@ CAUSES = {
         f"the script trains in fp16 with no loss scaling{AT}, and "
         "{% if lost %}the gradient of {{ lost[0] }} underflows to 0 as a whole."
         "{% else %}{{ share|percent }} of the gradients' values underflow to 0.{% endif %}",
-        f"Use a GradScaler: {ORDER}. Or use bf16.",
+        f"Use a GradScaler: {ORDER}." + "{{ ' Or use bf16.' if bf16 }}",
     ),
     "clip-before-unscale": Words(
         f"the gradients are clipped while they are still scaled{AT}, so those that reach the optimizer "
@@ -358,7 +360,8 @@ CAUSES = {
     "steps-skipped": Words(
         "the scaler skipped {{ skipped }} of the last {{ steps }} steps"
         + f"{AT}, after its scale should have settled.",
-        "Leave the scaler's growth and back-off at their defaults. If that does not help, use bf16.",
+        "Leave the scaler's growth and back-off at their defaults."
+        "{{ ' If that does not help, use bf16.' if bf16 }}",
     ),
     "updates-differ/gradients": _updates_differ(
         "the gradients that reach the optimizer are off by {{ error|percent }}"
@@ -387,8 +390,8 @@ def _message_of(finding: ModelFinding) -> str:
     return SYMPTOMS.get(finding.kind) or CAUSES[finding.kind].message
 
 
-def _filled(template: str, finding: ModelFinding, number_format: str) -> str:
-    return _compiled(template).render(finding.facts, where=finding.where, format=number_format)
+def _filled(template: str, finding: ModelFinding, number_format: str, **more: object) -> str:
+    return _compiled(template).render(finding.facts, where=finding.where, format=number_format, **more)
 
 
 def message(findings: Iterable[ModelFinding], result: CellResult, after_a_colon: bool = False) -> str | None:
@@ -411,7 +414,9 @@ def told(result: CellResult, finding_id: str) -> str | None:
 def remedy(finding: ModelFinding, result: CellResult) -> str:
     """A fault's remedy goes on to say what was tried."""
     cause = finding.facts.get("cause", finding)
-    advice = _filled(CAUSES[cause.kind].remedy, cause, result.cell.format)
+    advice = _filled(
+        CAUSES[cause.kind].remedy, cause, result.cell.format, bf16="bf16" not in result.ruled_out
+    )
     if not finding.is_fault or not result.trials:
         return advice
     worked = [trial.remedy for trial in result.trials if trial.worked]

@@ -11,7 +11,7 @@ from ampbench.options.declared.timing import MAX_ROUNDS
 from ampbench.plan.cell import Plan
 from ampbench.protocols.recipe import PRECISIONS, RECIPE_ALONE, Recipe
 from ampbench.protocols.speed_options import SPEED_OPTIONS
-from ampbench.report.wording import findings, snippets
+from ampbench.report.wording import findings, snippets, solving
 from ampbench.report.wording.answer import Step
 from ampbench.report.wording.causes.remedies import how_to_engage
 from ampbench.report.wording.commands import Commands
@@ -179,12 +179,8 @@ def remedies(results: list[CellResult], commands: Commands) -> Iterator[Step]:
 def _how_to_apply(result: CellResult, recipe: Recipe) -> str:
     when = "you cast the model" if recipe.edits.buffers else "the model's first call"
     needs_no_edit = not recipe.edits or any(is_in_a_library(trial.remedy) for trial in result.trials)
-    cost = ", at some cost to every operator" if recipe.edits.lines else ""
-    return (
-        f"Add this before {when}:"
-        if needs_no_edit
-        else f"In place of that edit{cost}, add this before {when}:"
-    )
+    cost = ". It slows every operator a little" if recipe.edits.lines else ""
+    return f"{'Add' if needs_no_edit else 'In place of that edit, you can add'} this before {when}{cost}:"
 
 
 def _checking_the_recipe(result: CellResult, commands: Commands) -> Step:
@@ -265,11 +261,6 @@ def _work(result: CellResult) -> tuple[object, ...]:
 
 def _after_no_gain(results: list[CellResult], best: CellResult, commands: Commands) -> Step:
     cell, device = best.cell, commands.manifest.plan.devices[best.cell.device]
-    if cell.mode == "solve":
-        return Step(
-            "Low precision gains more on a larger system. See the sizes that --shape can change:",
-            "ampbench list",
-        )
     if not device.accelerator and cell.format in device.caveats and cell.ranks == 1:
         on_a_card = commands.for_cells("run", [best], precision=None, device="cuda")
         return Step(
@@ -277,6 +268,8 @@ def _after_no_gain(results: list[CellResult], best: CellResult, commands: Comman
             on_a_card,
             "no-fast-path",
         )
+    if cell.mode == "solve":
+        return solving.after_no_gain(results, best, commands)
     if cell.is_for_serving:
         engines = commands.for_cells(
             "run", [best], framework="onnxruntime", precision=None, mode="infer", new_tokens=None

@@ -43,16 +43,16 @@ def _for_lightning(cell: Cell, usage: Usage) -> str:
 
 
 def _calls(cell: Cell, usage: Usage) -> list[str]:
+    if cell.mode == "generate":
+        length = f"max_new_tokens={cell.options['new_tokens']}"
+        return [f"model.generate(input_ids, attention_mask=attention_mask, {length}, do_sample=False)"]
     if usage.steps:
         numbered = (f"steps[{number}]" for number in range(len(usage.steps)))
         usual = numbered if len(usage.steps) > 1 else ["step"]
         return [f"{name or other}(model, batch)" for name, other in zip(usage.steps, usual, strict=True)]
     are_names = all(name.isidentifier() and not iskeyword(name) for name in usage.keywords)
     keywords = [f"{name}={name}" for name in usage.keywords] if are_names else ["**batch"]
-    arguments = ", ".join([*usage.arguments, *keywords])
-    if cell.mode == "generate":
-        return [f"model.generate({arguments}, max_new_tokens={cell.options['new_tokens']}, do_sample=False)"]
-    return [f"model({arguments})"]
+    return [f"model({', '.join([*usage.arguments, *keywords])})"]
 
 
 def _forward(cell: Cell, usage: Usage, call: str) -> list[str]:

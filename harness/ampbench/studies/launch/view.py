@@ -171,7 +171,10 @@ class LaunchView(View):
         folder, is_own = without_home(str(self.run.folder)), result.cell.runs_as == OWN
         again, check = self._again, self.commands.for_cells("check", [result], recipe=None)
         if not lead:
-            if self.analysis.rising:
+            if (rising := self.analysis.rising) and "bf16" in result.ruled_out:
+                further = self.commands.for_cells("check", [result], steps=2 * (rising.step_of_overflow or 0))
+                return Step("To watch it as far as that overflow, and try remedies:", further)
+            if rising:
                 return Step(
                     "Launch it in bf16, which has fp32's range:", again(precision="bf16", recipe=None)
                 )

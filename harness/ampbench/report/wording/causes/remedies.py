@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from ampbench.analysis.causes.lines import Pair
 from ampbench.analysis.result import Cause, CellResult
+from ampbench.analysis.ruling_out import COMPILING, LARGER_BATCH
 from ampbench.figures import times
 from ampbench.messages.experiments import HOST, OPTIMIZER, Copied
 from ampbench.messages.scripts import OWN
@@ -59,7 +60,7 @@ def remedy(cause: Cause, result: CellResult) -> str:
 
 def advised(cause: Cause, result: CellResult) -> list[Choice]:
     """It leaves out any change that was tried and ruled out."""
-    ruled_out = {tried.change for tried in cause.tried if tried.is_ruled_out}
+    ruled_out = {tried.change for tried in cause.tried if tried.is_ruled_out} | result.ruled_out
     return [choice for choice in _choices(cause, result) if choice.change not in ruled_out]
 
 
@@ -79,8 +80,26 @@ def _choices(cause: Cause, result: CellResult) -> list[Choice]:
             return [_for_copies(held.copied, result)]
         case "more-memory", {"larger": _}:
             return [Choice(f"Keep that line in {baseline}, or recompute it with checkpointing.")]
-        case "host-bound" | "small-batch" | "communication-bound", facts if "threads" not in facts:
-            return [Choice(_untried(cause, result), "double-batch")]
+        case "host-bound" | "small-batch", _ if cell.mode == "solve":
+            return [Choice("Solve a larger system.")]
+        case "host-bound", facts if "better_threads" not in facts:
+            compiler = COMPILE.get(cell.framework, "a compiler or CUDA graphs")
+            compiling = Choice(f"Cut the cost of each call with {compiler}.", COMPILING)
+            is_compiled = cell.options.get("compile", "off") != "off"
+            return [
+                Choice(ALWAYS["small-batch"], LARGER_BATCH),
+                Choice("Remove graph breaks from the step.") if is_compiled else compiling,
+                Choice("Remove read-backs from the step."),
+            ]
+        case "little-matmul", _:
+            compiler = COMPILE[cell.framework] if cell.framework in ("torch", "tensorflow") else "a compiler"
+            fusing = [Choice(f"Fuse them with {compiler}.", COMPILING)]
+            return [
+                Choice("Speed up the other operators instead, and replace the heaviest if you can."),
+                *(fusing if cell.options.get("compile", "off") == "off" else ()),
+            ]
+        case "small-batch" | "communication-bound", _:
+            return [Choice(_untried(cause, result), LARGER_BATCH)]
     return [Choice(_untried(cause, result))]
 
 
@@ -103,16 +122,10 @@ def _untried(cause: Cause, result: CellResult) -> str:
             return f"If the loader is the limit, {more_workers}."
         case "host-bound", {"better_threads": count}:
             return f"Set OMP_NUM_THREADS={count}, and remove any call that sets the number of threads."
-        case "host-bound", _ if cell.options.get("compile", "off") != "off":
-            return "Use a larger batch. Remove read-backs and graph breaks from the step."
-        case "host-bound", _:
-            compiler = COMPILE.get(cell.framework, "a compiler or CUDA graphs")
-            cheaper_calls = f"cut the cost of each call with {compiler}"
-            return f"Use a larger batch, or {cheaper_calls}. Remove read-backs from the step."
         case "communication-bound", _ if result.scaling.comm_bytes_saved:
             return COMMUNICATE_LESS
         case "communication-bound", {"compression_gains": gains}:
-            return f"{_on_compression(gains)} {COMMUNICATE_LESS}"
+            return f"{_on_compression(gains, result)} {COMMUNICATE_LESS}"
         case "contended", _:
             return f"Stop the other work, or use an idle {'card (see nvidia-smi)' if on_card else 'machine'}."
         case "not-engaged", _ if cell.precision == "fp16-graph":
@@ -123,11 +136,6 @@ def _untried(cause: Cause, result: CellResult) -> str:
             cpu = "a GPU, or a CPU with instructions for the format, such as AMX, AVX512-BF16 or AVX512-FP16"
             better = "a card with tensor cores for this format" if on_card else cpu
             return f"Stay in {baseline} on this device. A gain needs {better}."
-        case "little-matmul", _:
-            compiler = COMPILE[cell.framework] if cell.framework in ("torch", "tensorflow") else "a compiler"
-            return (
-                f"Speed up the other operators instead: fuse them with {compiler}, or replace the heaviest."
-            )
         case "growing-memory", {"is_cached": True}:
             return (
                 "Autocast keeps its copy of each tensor that requires a gradient until its outermost block "
@@ -154,7 +162,7 @@ def _for_an_operator(pair: Pair, result: CellResult, baseline: str) -> list[Choi
 def _for_copies(copied: Copied | None, result: CellResult) -> Choice:
     cell = result.cell
     if not copied:
-        return Choice(CAST_LESS, "double-batch")
+        return Choice(CAST_LESS, LARGER_BATCH)
     if copied.is_expanded:
         return Choice("Give the operator the tensor itself to broadcast, and not an expanded view of it.")
     if copied.is_widened and copied.times == 1:
@@ -169,8 +177,8 @@ def _for_copies(copied: Copied | None, result: CellResult) -> Choice:
         return Choice("Cast that tensor once, with .to(torch.get_autocast_dtype(device)), and use the copy.")
     if copied.name:
         text = "Autocast needs a 16-bit copy of each trained weight. A larger batch outweighs those."
-        return Choice(text, "double-batch")
-    return Choice(CAST_LESS, "double-batch")
+        return Choice(text, LARGER_BATCH)
+    return Choice(CAST_LESS, LARGER_BATCH)
 
 
 def _for_a_line(pair: Pair) -> list[Choice]:
@@ -183,13 +191,16 @@ def _for_a_line(pair: Pair) -> list[Choice]:
         return [
             Choice(
                 "AMP does not speed up the optimizer, which counts for less with a larger batch.",
-                "double-batch",
+                LARGER_BATCH,
             ),
             Choice("A fused optimizer may be faster.", "fused-optimizer"),
         ]
     if operator.kind == HOST:
         return [Choice("AMP cannot speed that line up. Remove it, make it cheaper, or run it less often.")]
-    return [Choice("AMP does not speed that work up. Do less of it, or fuse it with torch.compile.")]
+    return [
+        Choice("AMP does not speed that work up, so do less of it."),
+        Choice("torch.compile may fuse it.", COMPILING),
+    ]
 
 
 def how_to_engage(result: CellResult) -> str:
@@ -206,10 +217,11 @@ def how_to_engage(result: CellResult) -> str:
     )
 
 
-def _on_compression(gains: dict[str, float] | None) -> str:
+def _on_compression(gains: dict[str, float] | None, result: CellResult) -> str:
     """`gains` has each format that was faster and sound. It is None if none was tried."""
     if gains is None:
-        return "AMP does not shrink gradients, so compress them: try --comm-precision bf16."
+        wire = "fp16" if "bf16" in result.ruled_out else "bf16"
+        return f"AMP does not shrink gradients, so compress them: try --comm-precision {wire}."
     if not gains:
         return "Compression showed no sound gain."
     best = max(gains, key=gains.__getitem__)

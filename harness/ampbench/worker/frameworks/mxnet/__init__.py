@@ -77,6 +77,10 @@ MXNET = Framework(
     modules=("mxnet",),
     adapter="ampbench.worker.frameworks.mxnet.adapter:MXNetAdapter",
     precisions=STANDARD_PRECISIONS,
+    lacks={
+        ("cpu", "fp16"): "MXNet cannot run float16 AMP on this CPU: it has no float16 matmul for CPUs.",
+        ("cuda", "bf16"): "MXNet 1.9.1 has bfloat16 operators only for CPUs.",
+    },
     variables=_variables,
     wheels=_wheels,
     speed_options={"layout": ("nchw",), "compile": ("off", "on")},

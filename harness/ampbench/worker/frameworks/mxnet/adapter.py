@@ -29,8 +29,6 @@ class MXNetAdapter(Adapter):
         self._setting = setting
         self._context = _open_card() if setting.device_kind == "cuda" else mx.Context(setting.device_kind)
         self._amp_dtype = AMP_DTYPES.get(setting.format)
-        if self._amp_dtype == "bfloat16" and setting.device_kind == "cuda":
-            raise Unsupported("MXNet 1.9.1 has bfloat16 operators only for CPUs.")
         if self._amp_dtype:
             # This cannot be undone. If a model's file calls it, the audit of the baseline says so.
             amp.init(self._amp_dtype)

@@ -74,7 +74,7 @@ class TorchAuditableTask(DeviceArrays):
         self._input_dtypes: list[torch.dtype] = []
 
     def usage(self, batch: Batch) -> Usage:
-        return usage_of(self._stepper.task, batch, self._trainer.loss_path or "" if self._trainer else "")
+        return usage_of(self._stepper.task, batch, self._trainer.loss_path if self._trainer else None)
 
     def untimed(self) -> AbstractContextManager[object]:
         setting = self._setting

@@ -181,6 +181,14 @@ def buffers_of(layer: torch.nn.Module) -> dict[str, Tensor | None]:
     return layer._buffers
 
 
+def add_function_mode_for_good(mode: object) -> None:
+    """It goes under the modes of open `with` blocks, each of which takes the top one away when it ends."""
+    others = [_pop_function_mode() for _ in range(function_mode_count())][::-1]
+    is_default_device = bool(others) and hasattr(others[0], "old_device")  # which must stay at the bottom
+    for pushed in (*others[:is_default_device], mode, *others[is_default_device:]):
+        _push_function_mode(pushed)
+
+
 def remove_function_mode(mode: object) -> None:
     """The modes that were entered after it stay."""
     for other in reversed([_pop_function_mode() for _ in range(function_mode_count())]):

@@ -12,15 +12,19 @@ from ampbench.protocols.task import Task
 from ampbench.worker.frameworks.tasks import as_list
 
 
-def usage_of(task: Task, batch: Batch, loss_path: str) -> Usage:
+def usage_of(task: Task, batch: Batch, loss_path: str | None) -> Usage:
+    """`loss_path` is None in inference."""
+    is_ours = getattr(task.loss, "__module__", "").startswith("ampbench")  # so the user has no such function
+    if is_ours and loss_path is not None and "labels" in inspect.signature(task.model.forward).parameters:
+        return Usage(arguments=[], keywords=[*batch.kwargs, "labels"], loss=None, loss_path=".loss")
     kinds = type(task.model).__mro__
     lightning = next((kind.__module__ for kind in kinds if kind.__name__ == "LightningModule"), "")
     return Usage(
         arguments=_argument_names(task.model, len(batch.args)),
         keywords=list(batch.kwargs),
         steps=[_name_of(step) for step in as_list(task.step)],
-        loss=_name_of(task.loss) if task.loss else None,
-        loss_path=loss_path,
+        loss=_name_of(None if is_ours else task.loss) if task.loss else None,
+        loss_path=loss_path or "",
         clip_grad_norm=task.clip_grad_norm,
         accumulate=task.accumulate,
         lightning=lightning.partition(".")[0],

@@ -116,12 +116,7 @@ def make_edits(
 
 @cache
 def _keep_lines(lines: tuple[KeptLine, ...], thread: int) -> None:
-    """Any `with` block that is open now must still find its own mode on top when it ends."""
-    later = [mode for mode in internals.function_modes() if not isinstance(mode, internals.DeviceMode)]
-    LinesInFp32(KeptLines(lines)).__enter__()  # type: ignore[no-untyped-call]
-    for mode in later:
-        internals.remove_function_mode(mode)
-        TorchFunctionMode.__enter__(mode)
+    internals.add_function_mode_for_good(LinesInFp32(KeptLines(lines)))
 
 
 @cache
