@@ -9,9 +9,8 @@ import pytest
 import torch
 
 import ampbench
-from ampbench import Task, Unsupported
+from ampbench import Unsupported
 from ampbench.analysis import timing
-from ampbench.analysis.engagement import engagement
 from ampbench.analysis.estimate import Estimate, geometric_mean
 from ampbench.analysis.result import CellResult, OptionUse, Timing
 from ampbench.messages.outcome import Outcome
@@ -21,10 +20,7 @@ from ampbench.report.summary import rows
 from ampbench.store.record_types import BlockRecord
 from ampbench.studies import studies, within
 from ampbench.studies.run import speed_search
-from ampbench.worker.audit.arithmetic import traced
 from ampbench.worker.frameworks.torch import speed_options
-from ampbench.worker.frameworks.torch.auditable import TorchAuditableTask
-from ampbench.worker.frameworks.torch.serving.steppers import InferenceStepper
 from ampbench.worker.frameworks.torch.steppers import TrainingStepper
 from ampbench_workloads.cnn.torch import build as build_cnn
 from ampbench_workloads.transformer.torch import build as build_transformer
@@ -118,34 +114,6 @@ def test_compiled_cells_run_and_are_audited_compiled(framework):
     assert row["audited_compiled"] and "without compilation" not in done.stderr
     log = next(Path("results").glob(f"*/{row['log']}")).read_text()
     assert ("TRACED GRAPH" in log, "XLA" in log) == (framework == "torch", framework == "tensorflow")
-
-
-@pytest.mark.parametrize("kind", [TrainingStepper, InferenceStepper])
-def test_fp8_is_wired_through_torchaos_emulation(kind, monkeypatch):
-    convert = speed_options.to_float8
-    monkeypatch.setattr(speed_options, "to_float8", lambda model: convert(model, emulate=True))
-    subject, exact = (
-        TorchAuditableTask(kind(gpt(), setting(name)), setting(name)) for name in ("fp8", "fp32")
-    )
-    batch = subject.next_batch()
-    error = np.linalg.norm(subject.predict(batch) - exact.predict(batch)) / np.linalg.norm(
-        exact.predict(batch)
-    )
-    assert 0.008 < error < 0.2  # past bf16's rounding
-    counted = replace(traced(subject, batch)[0], parameters=1)
-    plan = make_plan(request("gpt2", precision="fp8", device="cpu"))
-    share = engagement(counted, plan.cells[1], plan.format_of(plan.cells[1])).low_precision_share
-    assert share == pytest.approx(12 * 64 / (12 * 64 + 2 * 16 + 32))  # all but attention and the tied head
-    before = subject.weights()["blocks.0.expand.weight"]
-    subject.stepper.step()
-    assert subject.stepper.check().finite
-    assert (subject.weights()["blocks.0.expand.weight"] != before).any() == (kind is TrainingStepper)
-
-
-def test_fp8_is_never_timed_where_it_would_be_emulated():
-    assert "no fp8" in make_plan(request("gpt2", precision="float8", device="cpu")).cells[1].unsupported
-    with pytest.raises(Unsupported, match="the model has none"):
-        InferenceStepper(Task(torch.nn.Linear(3, 3), []), setting("fp8"))
 
 
 def searched(wins, shares=None, speed=2, mode="train", caveats=()):

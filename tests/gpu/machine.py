@@ -24,6 +24,7 @@ PROBES = {
         "The card is older than Ampere.",
     ),
     "fp8": (ON_THE_CARD + "assert torch.cuda.get_device_capability() >= (8, 9)", "The card has no fp8."),
+    "nvfp4": (ON_THE_CARD + "assert torch.cuda.get_device_capability() >= (10, 0)", "The card has no nvfp4."),
     "cudnn": (ON_THE_CARD + "assert torch.backends.cudnn.is_acceptable(x)", "PyTorch cannot use cuDNN."),
     "sparsity": (ON_THE_CARD + "torch.sparse.to_sparse_semi_structured(x) @ x", "There are no 2:4 kernels."),
     "profiler": (

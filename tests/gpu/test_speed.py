@@ -1,4 +1,4 @@
-"""On a GPU: compilation, CUDA graphs and fp8."""
+"""On a GPU: compilation, CUDA graphs and the scaled formats."""
 
 import pytest
 
@@ -25,7 +25,19 @@ def test_cuda_graphs_keep_gradients_and_caches_within_a_step(target, mode):
     assert by_precision(cli(*run, *tokens, *ONCE))["fp32"]["finite"]
 
 
-def test_fp8_engages():
-    needs("fp8")
-    check = ["check", "bert-base", "--shape", "layers=2", "--device", "cuda", "-p", "fp8", "--json"]
-    assert by_precision(cli(*check))["fp8"]["low_precision_share"] > 0.9
+@pytest.mark.parametrize("name", ["fp8", "mxfp8", "nvfp4"])
+def test_a_scaled_format_engages_and_errs_as_its_emulation_does(name):
+    needs("fp8" if name == "fp8" else "nvfp4")
+    check = ["check", "bert-base", "-b", 4, "--shape", "layers=2,width=128,length=25", "-p", name, "--json"]
+    native, emulated = (by_precision(cli(*check, "--device", device))[name] for device in ("cuda", "cpu"))
+    assert native["low_precision_share"] > 0.9 and native["numerics"] == "ok"
+    assert native["gradient_error"] == pytest.approx(emulated["gradient_error"], rel=0.5)
+
+
+@pytest.mark.parametrize("name", ["fp8", "mxfp8", "nvfp4"])
+def test_a_scaled_format_is_timed_when_compiled(name):
+    needs("fp8" if name == "fp8" else "nvfp4")
+    row = by_precision(cli("run", "bert-base", "--shape", "layers=2", "-p", name, "--compile", "on", *ONCE))[
+        name
+    ]
+    assert row["finite"] and row["throughput"]

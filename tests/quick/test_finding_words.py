@@ -164,6 +164,12 @@ MEASURED = {
     "fp16-under-bf16": ("bf16", {"operators": [{"layer": "b", "dtype": "float16", "macs": 1}]}, "b runs in"),
     "predictions-change": ("bf16", FLIPPED | {"layers": [layer("a", peak=99, dtype="bfloat16")]}, "of 0.5."),
     "predictions-change/int8": ("int8", FLIPPED, "Of 100 predictions, 50% change (40% without the near-"),
+    "predictions-change/scaled": ("nvfp4", FLIPPED, "This model loses too much in the format."),
+    "usual-flips": (
+        "fp8",
+        FLIPPED | {"agreement": 0.8, "costly_flips": 0.1},
+        "That is usual in this format.",
+    ),
     "predictions-change/pruned": (
         "fp16",
         FLIPPED | {"pruned": True, "task_metric": 0.5, "baseline_task_metric": 1, "metric_samples": 100},

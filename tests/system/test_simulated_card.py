@@ -44,6 +44,19 @@ def test_a_default_run_takes_the_card_and_every_precision(card):
     assert len(json.loads(cli("compare", "run", "run", "--json").stdout)["cells"]) == 4
 
 
+def test_a_card_emulates_the_scaled_formats_that_it_lacks_and_times_only_the_others(card):
+    pytest.importorskip("torchao")
+    model = [f"{ROOT}/tests/models/scaled_faults.py:build", "-b", 32, "-p", "fp8,nvfp4"]
+    hopper = card() | {"STAND_IN_CARD": "9.0 Stand-in H100"}
+    done = cli("check", *model, "--json", env=hopper)
+    for name in ("fp8", "nvfp4"):
+        row = by_precision(done)[name]
+        assert (row["device"], row["low_precision_share"], row["numerics"]) == ("cuda:0", 1, "ok")
+    assert "This device lacks nvfp4, so" in done.stderr
+    rows = by_precision(cli("run", *model, *ONCE, env=hopper))
+    assert rows["fp8"]["throughput"] and "never timed" in rows["nvfp4"]["reason"]
+
+
 def test_a_tensor_left_on_the_host_is_an_error(card):
     Path("stray.py").write_text(
         "import torch\nfrom ampbench import Task\n"

@@ -10,7 +10,7 @@ from ampbench.analysis.result import CellResult, Trial
 from ampbench.messages.faults import BACKWARD, LOOP_FINDING_IDS, Change, Fault, Place, Watched
 from ampbench.plan.cell import Cell, Plan
 from ampbench.protocols.kept_lines import KeptLine, kept_line
-from ampbench.protocols.precision import FORMATS
+from ampbench.protocols.precision import FORMATS, SCALED_FORMATS
 from ampbench.protocols.recipe import PRECISIONS, SWITCHES, WHOLE_MODEL, Edits, Recipe
 from ampbench.store.record_types import AuditRecord
 
@@ -66,7 +66,7 @@ def worth_trying(audit: AuditRecord, judged: Judgement, format_name: str) -> Ite
         return
     # bf16 has the wider range, and fp16 the finer steps.
     is_too_coarse = fault and fault.id == "predictions-change"
-    if format_name == "fp16" and not is_too_coarse:
+    if format_name in SCALED_FORMATS or (format_name == "fp16" and not is_too_coarse):
         yield Change("format", format="bf16")
     elif format_name == "bf16" and (is_too_coarse or not fault):
         yield Change("format", format="fp16")
@@ -75,6 +75,8 @@ def worth_trying(audit: AuditRecord, judged: Judgement, format_name: str) -> Ite
 def sites(audit: AuditRecord, baseline: AuditRecord, judged: Judgement, bits: int) -> list[list[Site]]:
     """Gives the buffers and lines that a search may move to fp32, and then the layers. Likelier ones lead."""
     watched, fault = audit.operators_watched, next(iter(judged.faults), None)
+    if fault and fault.kind == "predictions-change/scaled":  # to which every converted layer adds a little
+        return []
     suspects, costs = suspect_lines(watched, bits)
     if _is_excused(audit, judged):
         return [list(dict.fromkeys(line for line in suspects if costs.get(line, 0) < ENGAGED_SHARE))]

@@ -271,6 +271,10 @@ class Plan:
     def format_of(self, cell: Cell) -> Format:
         return (FORMATS | self.formats).get(cell.format, FORMATS["fp32"])
 
+    def emulates(self, cell: Cell) -> bool:
+        """Whether the cell's device lacks its format, so that no time of it may be reported."""
+        return self.format_of(cell).is_scaled and bool(self.devices[cell.device].cannot_run(cell.format))
+
     def rounds_of(self, comparison_id: str) -> int:
         return self.more_rounds.get(comparison_id, self.rounds)
 

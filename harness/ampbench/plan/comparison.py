@@ -14,7 +14,7 @@ from ampbench.plan.placement import Placement
 from ampbench.plan.targets import ChosenTarget
 from ampbench.protocols.device import Device
 from ampbench.protocols.framework import Framework
-from ampbench.protocols.precision import Format, Precision
+from ampbench.protocols.precision import SCALED_FORMATS, Format, Precision
 from ampbench.protocols.ranks import UNCOMPRESSED
 from ampbench.protocols.recipe import RECIPE_ALONE
 from ampbench.protocols.speed_options import ACCELERATOR_ONLY, PROCESS_OPTIONS, SPEED_OPTIONS
@@ -149,7 +149,14 @@ def on_devices(cell: Cell, names: list[str], plan: Plan) -> Cell:
     placed = replace(cell, device=names[0], devices=names if cell.ranks > 1 else [])
     if "device" in cell.arguments and (binding := devices[0].binding(cell.framework)):
         placed = replace(placed, arguments=cell.arguments | {"device": binding.name})
-    return placed.refused(refusal)
+    return placed.refused(refusal or (why_not_timed(cell, devices) if plan.rounds else None))
+
+
+def why_not_timed(cell: Cell, devices: Sequence[Device]) -> str | None:
+    if cell.format not in SCALED_FORMATS:
+        return None
+    lack = next(filter(None, (device.cannot_run(cell.format) for device in devices)), None)
+    return lack and f"{lack} An emulation is never timed, but ampbench check tests its numbers."
 
 
 def regrouped(cells: list[Cell], comparison_id: str) -> list[Cell]:
@@ -228,6 +235,9 @@ def _device_refusal(
         if interpreter.source == "managed" and (refusal := why_not_installable(framework, device)):
             return refusal
         lacking = plugins.frameworks[framework].lacks.get((device.kind, number_format))
-        if reason := why_not_on(device, number_format, definition) or lacking:
+        reason = why_not_on(device, number_format, definition) or lacking
+        if reason and number_format not in plugins.frameworks[framework].emulates:
             return reason
+        if reason and device.cannot_run("bf16"):
+            return f"{reason} Its emulation needs bf16, so check it with --device cpu."
     return None

@@ -130,7 +130,7 @@ def _check_options(request: Request) -> None:
         if option.name in FROM_THE_SCRIPT or is_in_its_code:
             refusal = f"A script decides that itself, so it cannot take {option.flag}."
             raise UsageError(f"{refusal} Its own arguments go after --.")
-    for name in ("fp8", *SERVING_PRECISIONS):
+    for name in SERVING_PRECISIONS:
         if spelling.is_among(name, request[work.PRECISION]):
             raise UsageError(
                 f"{name} changes a model's layers, so it needs the model as a Task, and not a script."

@@ -8,7 +8,7 @@ from ampbench.messages.timing import OwnPrecision
 from ampbench.options.declared.devices import COMM_PRECISION
 from ampbench.options.declared.speed import SPARSITY
 from ampbench.plan.cell import Cell, Plan
-from ampbench.plan.comparison import Comparison, regrouped, with_recipe
+from ampbench.plan.comparison import Comparison, regrouped, why_not_timed, with_recipe
 from ampbench.protocols.device import Device
 from ampbench.protocols.precision import INT8, INT8_FORMAT, SERVING_PRECISIONS
 from ampbench.protocols.recipe import Recipe
@@ -60,7 +60,8 @@ def with_survey(plan: Plan, own: list[Cell], survey: ScriptSurvey, own_is_named:
         replace(cell, mode=survey.mode, batch_size=survey.batch_size or 1, script=survey) for cell in own
     ]
     if (survey.own_format or own_is_named) and not cells[0].chosen_as:
-        cells.append(_as_written(cells, survey.own_format))
+        as_written = _as_written(cells, survey.own_format)
+        cells.append(replace(as_written, untimed=why_not_timed(as_written, plan.devices_of(as_written))))
     return plan.with_cells(own, cells)
 
 

@@ -37,6 +37,7 @@ class Setting:
     device_module: str | None = None  # that adds the device to the framework
     autocast_rules: str = ""  # another kind of device, whose casts an audit should make; see `imitates`
     format_is_emulated: bool = False  # the CPU has no instructions for it
+    emulates_format: bool = False  # the device cannot run it at all; see `emulates`
     remedy: Mapping[str, Any] = field(default_factory=dict)  # on trial in an audit; see `remedies`
     # It is timed on batches of one shape that stay on the device, as an engine is.
     holds_batches: bool = False
@@ -77,6 +78,8 @@ class Framework:
     rank_launcher: Callable[[Rendezvous], Sequence[str]] | None = None
     # The kinds of device whose autocast rules it can follow on a CPU, for --as.
     imitates: tuple[str, ...] = ()
+    # The formats that it can emulate under bf16 on a device that lacks them. They are then never timed.
+    emulates: tuple[str, ...] = ()
     modes: tuple[str, ...] = MODES[:3]  # ("infer",) for an inference engine
     # Another framework, whose models it runs and whose first precision it is measured against.
     baseline: str | None = None

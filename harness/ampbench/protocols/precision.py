@@ -13,6 +13,16 @@ class Format(NamedTuple):
     smallest_normal: float
     needs: str | None = None  # for a format that devices do not list: one of theirs that shows that it runs
 
+    @property
+    def is_scaled(self) -> bool:
+        """Whether only linear layers' operands are scaled into it, while all else is as under bf16 AMP."""
+        return (self.dtype or "").startswith(("float8", "float4"))
+
+    @property
+    def held_in(self) -> "Format":
+        """The format of the values between the matmuls."""
+        return FORMATS["bf16"] if self.is_scaled else self
+
 
 @dataclass(frozen=True)
 class Precision:
@@ -47,6 +57,12 @@ FORMATS = {
     "tf32": Format(None, 11, 3.4011621e38, 2.0**-126),
     "fp16": Format("float16", 11, 65504.0, 2.0**-14),
     "bf16": Format("bfloat16", 8, 3.3895314e38, 2.0**-126),
-    # Each tensor is scaled into the format, and held in bf16 between matmuls.
+    # Tensors are scaled into these, and held in bf16 between matmuls, so they have its range.
     "fp8": Format("float8_e4m3fn", 4, 3.3895314e38, 2.0**-126),
+    "mxfp8": Format("float8_e4m3fn", 4, 3.3895314e38, 2.0**-126),
+    "nvfp4": Format("float4_e2m1fn_x2", 2, 3.3895314e38, 2.0**-126),
 }
+# The scaled formats, each with the first of NVIDIA's compute capabilities that has it.
+SCALED_CAPABILITIES = {"fp8": (8, 9), "mxfp8": (10, 0), "nvfp4": (10, 0)}
+SCALED_FORMATS = tuple(SCALED_CAPABILITIES)
+SCALED_MULTIPLE = 16  # of the sizes of a linear layer that they take

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 from ampbench.errors import UsageError
 from ampbench.protocols.kept_lines import KeptLine, exists
+from ampbench.protocols.precision import SCALED_FORMATS
+from ampbench.text import listed
 
 WHOLE_MODEL = "(model)"
 LOSS = "(loss)"  # in the place of a layer's name
 RECIPE_ALONE = "recipe"  # the precision of a cell that has one. In -p, it asks for no plain AMP beside it
-PRECISIONS = ("fp16", "bf16")
+PRECISIONS = ("fp16", "bf16", *SCALED_FORMATS)
 LEAST_HEADROOM = 2.0  # how many times the largest value held in 16 bits should fit in the format
 VERSION, WITH_EDITS = 1, 2  # a release that knows only layers must refuse a recipe that has more
 SWITCHES = ("master-weights", "fresh-casts")  # the kinds of Change that have no place, and suit a recipe
@@ -63,9 +65,10 @@ def read_recipe(source: Source, in_this_python: bool = False) -> Recipe:
             f"{name} has version {stored['recipe_version']}, which this ampbench cannot read. Upgrade it."
         )
     typed = str(stored.get("precision")).strip().lower()
-    precision = {"float16": "fp16", "bfloat16": "bf16"}.get(typed, typed)
+    precision = {"float16": "fp16", "bfloat16": "bf16", "float8": "fp8"}.get(typed, typed)
     if precision not in PRECISIONS:
-        raise UsageError(f'{name}: "precision" must be fp16 or bf16, not {stored.get("precision")!r}.')
+        known = listed(PRECISIONS, "or")
+        raise UsageError(f'{name}: "precision" must be {known}, not {stored.get("precision")!r}.')
     edits = _edits(name, stored)
     if lost := next((line for line in edits.lines if not exists(line, in_this_python)), None):
         raise UsageError(

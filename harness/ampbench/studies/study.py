@@ -44,7 +44,14 @@ class Study:
         return self.request(**{name: value for name, value in stored.items() if name in known})
 
     def plan(self, request: Request) -> "Plan":
-        return replace(self.procedure_for(apply_suite(request)).plan(), study=self.name)
+        from ampbench.plan.comparison import why_not_timed
+
+        procedure = self.procedure_for(apply_suite(request))
+        plan = replace(procedure.plan(), study=self.name)
+        if not procedure.will_time(plan):
+            return plan
+        cells = (cell.refused(why_not_timed(cell, plan.devices_of(cell))) for cell in plan.cells)
+        return replace(plan, cells=tuple(cells))
 
     def procedure_for(self, request: Request) -> "Procedure":
         return resolve_name(self.procedure)(request)  # type: ignore[no-any-return]

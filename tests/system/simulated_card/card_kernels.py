@@ -103,6 +103,8 @@ def _run(operator, *args, **kwargs):
     def to_host(value):
         if isinstance(value, torch.device):
             return torch.device("cpu")
+        if isinstance(value, torch.Generator):
+            return None  # the CPU's kernels cannot draw from a card's
         if not isinstance(value, torch.Tensor) or not value.is_cuda:
             return value
         # An empty tensor may be an output that the kernel will resize.

@@ -117,6 +117,10 @@ def _of_wrong_numbers(
     has_hidden_itself = not operator or audit.real_steps.steps_finite or audit.real_steps.skipped_steps
     is_late = audit.finiteness.outputs_finite and not is_of_the_weights
     poisoned = course.poisoned(audit, baseline) if has_hidden_itself and is_late else None
+    if number_format.is_scaled and any(
+        one.is_wrong for one in map(Verdict.of, accuracy.symptoms(audit, number_format))
+    ):
+        changed = None  # it is then more than the format's ordinary cost
     if operator and operator.facts.get("is_hidden") and (invariants or stuck):
         operator = None
     return [*filter(None, [operator, poisoned, collapsed, stuck]), *invariants, *filter(None, [changed])]

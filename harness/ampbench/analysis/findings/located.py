@@ -34,10 +34,11 @@ def cause(
     if change.buffers:
         where = next(iter(baseline.arithmetic.cast_lines), Place())
         return found("rounded-table", severity, where, names=change.buffers, symptom=symptom)
-    if not fault:
+    # In a scaled format, the largest value that was widened says nothing of which one was too coarse.
+    if not fault or (number_format.is_scaled and fault.kind == "rounding"):
         where = next(iter(change.lines), change.place) if not change.layers else Place(change.layers[0])
         return found("rounding/unplaced", severity, where, symptom=symptom)
     if fault.kind in ("overflow", "underflow", "singular"):
         return replace(operators.of_fault(fault, audit, number_format, verdict), severity=severity)
-    spacing = 2.0 ** (int(fault.value or 0).bit_length() - number_format.bits)
+    spacing = 2.0 ** (int(fault.value or 0).bit_length() - number_format.held_in.bits)
     return found(fault.kind, severity, fault.place, fault=fault, spacing=spacing, symptom=symptom)

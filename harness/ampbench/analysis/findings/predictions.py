@@ -11,6 +11,7 @@ UNSCORED_SHARE, FEWEST_UNSCORED = 0.1, 3  # of integer outputs, whose near-ties 
 TIED_SHARE = 0.1
 METRIC_FALL = 0.02  # relative
 GROSS_SHARE, FEWEST_FOR_GROSS = 0.25, 32
+USUAL_FLIPS = {4: 0.1, 2: 0.2}  # by a scaled format's bits: the share that a healthy language model changes
 
 
 def harm(audit: AuditRecord) -> float:
@@ -33,12 +34,16 @@ def changed(audit: AuditRecord, number_format: Format) -> ModelFinding | None:
     if not harm(audit) or not audit.finiteness.outputs_finite:
         return None
     judged, counted = audit.predictions, audit.arithmetic
+    if number_format.is_scaled and _is_usual(audit, number_format):
+        return None
     is_gross = (
         harm(audit) >= GROSS_SHARE and max(judged.predictions, judged.metric_samples) >= FEWEST_FOR_GROSS
     )
     severity = BROKEN if is_gross else DRIFT
     if is_lossy(audit, number_format):
         return found(f"predictions-change/{'pruned' if counted.pruned else 'int8'}", severity, judged=judged)
+    if number_format.is_scaled:
+        return found("predictions-change/scaled", severity, judged=judged)
     last = next((operator.layer for operator in reversed(counted.operators) if not operator.backward), None)
     narrow = (layer for layer in audit.errors.layers if layer.dtype == number_format.dtype)
     peak = next((layer.peak for layer in narrow if layer.name == last), 0)
@@ -46,6 +51,13 @@ def changed(audit: AuditRecord, number_format: Format) -> ModelFinding | None:
     return found(
         "predictions-change", severity, Place(last), judged=judged, last=last, peak=peak, spacing=spacing
     )
+
+
+def _is_usual(audit: AuditRecord, number_format: Format) -> bool:
+    """A fall in the task's own metric is never excused. A share of few predictions may be chance."""
+    judged, usual = audit.predictions, USUAL_FLIPS[4 if number_format.bits > 2 else 2]
+    chance = 2 * (usual * (1 - usual) / max(judged.predictions, 1)) ** 0.5
+    return judged.task_metric is None and harm(audit) <= usual + chance
 
 
 def unexplained(audit: AuditRecord, number_format: Format) -> ModelFinding | None:
@@ -57,7 +69,10 @@ def unexplained(audit: AuditRecord, number_format: Format) -> ModelFinding | Non
         return found("outputs-tie", DRIFT, share=judged.tied_share)
     is_mostly_other = judged.agreement is not None and judged.agreement < 0.5
     is_enough = judged.predictions >= FEWEST_FOR_GROSS
-    return found("predictions-differ", INCONCLUSIVE, judged=judged) if is_mostly_other and is_enough else None
+    if is_mostly_other and is_enough:
+        return found("predictions-differ", INCONCLUSIVE, judged=judged)
+    is_excused = number_format.is_scaled and harm(audit) and _is_usual(audit, number_format)
+    return found("usual-flips", OK, judged=judged) if is_excused else None
 
 
 def discrete_choice(audit: AuditRecord) -> ModelFinding | None:

@@ -133,7 +133,8 @@ FRAMEWORK = Option(
 # The plan checks the names, since a workload may bring precisions of its own.
 PRECISION = Option(
     "precision", kinds.several(kinds.NAME),
-    "fp32, tf32, fp16, bf16, fp8. For inference, also fp16-pure, bf16-pure and int8. fp32 is always added.",
+    "fp32, tf32, fp16, bf16, fp8, mxfp8, nvfp4. For inference, also fp16-pure, bf16-pure and int8. fp32 is "
+    "always added.",
     Group.WORK, default_text="those that suit the device", short="-p", see="method.md#defaults-on-a-cpu",
     per_workload=True,
 )  # fmt: skip

@@ -30,6 +30,7 @@ from ampbench.text import shareable
 COLOURS = {"fp32": "#6b7280", "control": "#b6bcc6", "tf32": "#009e73", "fp16": "#e69f00", "bf16": "#0072b2"}
 COLOURS |= {"fp64": "#1f2430", "recipe": "#882255", "fp8": "#cc79a7", "fp16-graph": "#d55e00"}
 COLOURS |= {"fp16-pure": "#a6761d", "bf16-pure": "#56b4e9", "int8": "#aa4499", "AMP": "#44aa99"}
+COLOURS |= {"mxfp8": "#7b5ea7", "nvfp4": "#332288"}
 NUMBERED = {"1": "fp32", "2": "fp16", "3": "bf16", "4": "tf32"}
 SPARE_COLOURS = ("#56b4e9", "#44aa99", "#999933")
 INK, FAINT = "#1f2430", "#4b5565"

@@ -3,6 +3,8 @@
 from ampbench.analysis.engagement import fell_back
 from ampbench.analysis.result import CellResult, Engagement
 from ampbench.figures import percent
+from ampbench.protocols.precision import SCALED_FORMATS
+from ampbench.report.wording import scaled
 from ampbench.report.wording.findings import told
 from ampbench.report.wording.notes import shared_lines
 from ampbench.report.wording.numbers import only_disengaged, under_cuda_rules
@@ -39,7 +41,8 @@ def on_engagement(results: list[CellResult], unchecked: str) -> str:
 def details(found: Engagement) -> list[str]:
     """Gives what the lead's line leaves out."""
     is_partial = found.engaged and (found.low_precision_share or 1) < NEARLY_ALL
-    return [*([_share(found)] if is_partial else []), *(found.arithmetic.trace_notes if found.macs else [])]
+    reach = scaled.layers(found) or (_share(found) if is_partial else None)
+    return [*filter(None, [reach]), *(found.arithmetic.trace_notes if found.macs else [])]
 
 
 def engagement_problem(result: CellResult, name: str) -> str | None:
@@ -59,7 +62,8 @@ def engagement_problem(result: CellResult, name: str) -> str | None:
     if result.used_no_amp:
         return "The script used no AMP: it never switched autocast on, and it has no 16-bit weights."
     if found.low_precision_share is not None:
-        subject = f"{name} did not engage" if result.cell.is_for_serving else f"AMP did not engage in {name}"
+        is_no_amp = result.cell.is_for_serving or result.cell.format in SCALED_FORMATS
+        subject = f"{name} did not engage" if is_no_amp else f"AMP did not engage in {name}"
         return f"{subject}: {_share(found)}"
     if role == "reference":
         return f"TF32 did not engage: {name} gave the same accuracy as true fp32."

@@ -17,6 +17,7 @@ from ampbench.analysis.remedies import is_in_a_library, recipe_for
 from ampbench.analysis.result import CellResult, Trial
 from ampbench.figures import percent
 from ampbench.messages.faults import Change
+from ampbench.protocols.precision import SCALED_FORMATS
 from ampbench.report.wording.places import described, layer_words, line_words, starting
 from ampbench.text import counted, listed
 
@@ -103,6 +104,7 @@ SYMPTOMS = {
     "passed-own-check": "it passed the workload's own check.",
     "sound-layer-by-layer": "the model amplifies any rounding, as untrained ones do, so each layer was given "
     "fp32's input, and none is off by more than {{ error|percent }}.",
+    "usual-flips": PREDICTIONS + " That is usual in this format. To judge its cost, give Task(metric=...).",
     "untrained": "no training step fitted in memory, so branches that start at zero carried no signal.",
     "failed": "{{ reason }}",
     "not-engaged": "AMP does not engage.",
@@ -219,6 +221,9 @@ CAUSES = {
     ),
     "predictions-change/pruned": Words(PREDICTIONS, FINE_TUNE),
     "predictions-change/int8": Words(PREDICTIONS, LEAVE_INT8),
+    "predictions-change/scaled": Words(
+        PREDICTIONS, "This model loses too much in the format. Use a wider one."
+    ),
     "discrete-choice": Words(
         "rounding changes {{ share|percent }} of the choices of {{ where|place }}. That is no fault in "
         "itself, "
@@ -391,6 +396,8 @@ def _message_of(finding: ModelFinding) -> str:
 
 
 def _filled(template: str, finding: ModelFinding, number_format: str, **more: object) -> str:
+    if number_format in SCALED_FORMATS and finding.kind != "rounding/unplaced":
+        number_format = "bf16"  # in which its operators' results are held
     return _compiled(template).render(finding.facts, where=finding.where, format=number_format, **more)
 
 
@@ -420,7 +427,8 @@ def remedy(finding: ModelFinding, result: CellResult) -> str:
     if not finding.is_fault or not result.trials:
         return advice
     worked = [trial.remedy for trial in result.trials if trial.worked]
-    if cause.id not in OF_THE_USERS_LOGIC and not any(not change.format for change in worked):
+    is_untried = cause.id in OF_THE_USERS_LOGIC or (worked and cause.kind == "predictions-change/scaled")
+    if not is_untried and not any(not change.format for change in worked):
         return on_trials(result)  # the advice was tried, and did not hold
     if any(map(is_in_a_library, worked)) and (recipe := recipe_for(result)):
         advice = f"That line is in a library, so keep {'it' if recipe.edits else 'whole layers'} in fp32."

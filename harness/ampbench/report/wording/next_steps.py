@@ -9,6 +9,7 @@ from ampbench.messages.outcome import NO_CPU_KERNEL
 from ampbench.messages.scripts import OWN
 from ampbench.options.declared.timing import MAX_ROUNDS
 from ampbench.plan.cell import Plan
+from ampbench.protocols.precision import SCALED_FORMATS
 from ampbench.protocols.recipe import PRECISIONS, RECIPE_ALONE, Recipe
 from ampbench.protocols.speed_options import SPEED_OPTIONS
 from ampbench.report.wording import findings, snippets, solving
@@ -66,6 +67,12 @@ def adopting(result: CellResult, commands: Commands) -> Step:
 def launching(result: CellResult, commands: Commands, **changes: object) -> Step:
     cell, script = result.cell, result.cell.script
     assert script
+    if cell.format in SCALED_FORMATS:  # which `launch` does not take
+        recipe = str(
+            changes.get("recipe") or commands.recipe or commands.manifest.request.get("recipe") or ""
+        )
+        code = snippets.snippet(cell, device_kind(result, commands.manifest), recipe_file=recipe)
+        return Step(f"To use {cell.format}, edit the script's step like this:", code or "")
     has_a_launcher = (cell.ranks > 1 or script.needs_launcher) and not script.spawns_its_ranks
     command = commands.for_cells(
         "launch",
@@ -79,6 +86,17 @@ def launching(result: CellResult, commands: Commands, **changes: object) -> Step
     return Step(
         f"To run the script to its end in {cell.format}, as it was measured and with no edit:", command
     )
+
+
+def timing(results: list[CellResult], commands: Commands, text: str) -> Iterator[Step]:
+    """`text` may hold {names}. An emulated format can be timed only elsewhere."""
+    for is_emulated in (False, True):
+        if own := [one for one in results if commands.manifest.plan.emulates(one.cell) == is_emulated]:
+            start = text.format(names=listed((result.label for result in own), "or"))
+            if is_emulated:
+                yield Step(f"{start}, on a GPU that has it:", commands.for_cells("run", own, device="cuda"))
+            else:
+                yield Step(f"{start}:", commands.for_cells("run", own))
 
 
 def device_kind(result: CellResult, manifest: Manifest) -> str:
@@ -100,6 +118,8 @@ def comparing_trainings(result: CellResult, commands: Commands) -> Step:
 def with_more_precisions(results: list[CellResult], commands: Commands) -> Step:
     if results[0].cell.target.is_exported or results[0].cell.format == "int8":
         return Step("For a speed-up, give the model in fp32 and name the precisions with -p.")
+    if emulated := [result for result in results if commands.manifest.plan.emulates(result.cell)]:
+        return Step("To check the numbers in emulation:", commands.for_cells("check", emulated))
     if len(results) > 1:
         return Step("See which precisions this machine can run:", "ampbench list")
     return Step("To compare the usual precisions:", commands.for_cells("run", results, precision=None))
@@ -207,7 +227,7 @@ def _after_int8(result: CellResult, remedy: str, commands: Commands) -> Step:
 
 def _can_be_tuned(result: CellResult) -> bool:
     cell = result.cell
-    is_autocast = cell.runs_as in ("fp16", "bf16") and not cell.is_for_serving
+    is_autocast = cell.runs_as in ("fp16", "bf16", *SCALED_FORMATS) and not cell.is_for_serving
     return cell.framework == "torch" and is_autocast and cell.audited
 
 

@@ -6,6 +6,7 @@ from functools import partial
 
 from ampbench.messages.timing import Usage
 from ampbench.plan.cell import Cell
+from ampbench.protocols.precision import SCALED_FORMATS
 from ampbench.protocols.recipe import LOSS, WHOLE_MODEL, Recipe
 from ampbench.protocols.speed_options import PROCESS_OPTIONS
 from ampbench.report.wording.torch_step import DTYPES, speed_lines, under_autocast
@@ -74,7 +75,9 @@ def keeping_in_fp32(cell: Cell, layers: list[str]) -> str:
         recipe = {"precision": cell.format, "keep_fp32": names}
         kind = f", a {prefix.removesuffix(str(number))}" if prefix else ""
         which = f"  # model {number} in the order in which the script calls them{kind}" if others else ""
-        lines += [f"ampbench.apply(model, {recipe!r}){which}"] if names else []
+        lines += (
+            [f"ampbench.apply(model, {recipe!r}){which}"] if names or cell.format in SCALED_FORMATS else []
+        )
     return "\n".join(lines)
 
 
@@ -91,10 +94,6 @@ def _torch(cell: Cell, device: str) -> str | None:
         return f"model = model.to(torch.{DTYPES[cell.format]})  # and likewise its floating-point inputs"
     return {
         "tf32": "torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True",
-        "fp8": (
-            "from torchao.float8 import convert_to_float8_training\nconvert_to_float8_training(model)  # "
-            "then run it under bf16 autocast"
-        ),
         "int8": INT8_ON_A_GPU if device == "cuda" else f"{INT8_IMPORT}\nquantize_(model, {INT8_CONFIG}())",
     }.get(cell.runs_as)
 

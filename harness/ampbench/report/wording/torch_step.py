@@ -4,9 +4,10 @@ from keyword import iskeyword
 
 from ampbench.messages.timing import SUM_OF_TERMS, Usage
 from ampbench.plan.cell import Cell
+from ampbench.protocols.precision import SCALED_FORMATS
 from ampbench.protocols.recipe import LOSS
 
-DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
+DTYPES = {"fp16": "float16", "bf16": "bfloat16"} | dict.fromkeys(SCALED_FORMATS, "bfloat16")  # of autocast
 SPEED_LINES = {
     ("layout", "nhwc"): "model = model.to(memory_format=torch.channels_last)  # and likewise its 4-D inputs",
     ("compile", "on"): "model = torch.compile(model)",
@@ -37,7 +38,7 @@ def under_autocast(cell: Cell, device: str, usage: Usage) -> str:
 
 
 def _for_lightning(cell: Cell, usage: Usage) -> str:
-    precision = {"fp16": "16-mixed", "bf16": "bf16-mixed"}[cell.format]
+    precision = "16-mixed" if cell.format == "fp16" else "bf16-mixed"
     trainer = f'trainer = {usage.lightning}.Trainer(precision="{precision}")  # with your other arguments'
     return f"import {usage.lightning}\n{trainer}"
 

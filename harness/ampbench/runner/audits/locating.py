@@ -55,8 +55,9 @@ class Locator:
     def locate(self, others: list[WorkerRunner]) -> None:
         """One of the `others` stands for its own format, if it was followed as far."""
         capture, cell = self._capture, self._cell
-        if cell.fresh and not capture.judged(self._faulty).verdict.is_wrong:
-            return  # an untrained built-in model is known to amplify all rounding
+        is_coarse = capture.plan.format_of(cell).is_scaled
+        if (cell.fresh or is_coarse) and not capture.judged(self._faulty).verdict.is_wrong:
+            return  # an untrained built-in model amplifies all rounding, and any model does so much of it
         if self._faulty.running and remedies.is_worth_watching(self._audit, capture.judged(self._faulty)):
             self._faulty.note(capture.watched(self._faulty, None, self._steps))
         judged, mending = capture.judged(self._faulty), None
@@ -109,7 +110,7 @@ class Locator:
         """Among lines and buffers, and then among layers, until a change leaves most of the gain."""
         assert self._capture.baseline
         judged, found = self._capture.judged(self._faulty), []
-        bits = self._capture.plan.format_of(self._cell).bits
+        bits = self._capture.plan.format_of(self._cell).held_in.bits
         for change in self._smallest_changes(
             remedies.sites(self._audit, self._capture.baseline, judged, bits)
         ):

@@ -53,10 +53,12 @@ class ModelCapture(Capture):
         return runner.record(AuditRecord) if followed else None
 
     def seek_an_excuse(self, runner: WorkerRunner) -> None:
-        bits = self.plan.format_of(runner.cell).bits
+        number_format = self.plan.format_of(runner.cell)
+        bits = number_format.bits
         if self._only_rounds(runner) and runner.record(AuditRecord).real_steps.weights_moved is not False:
             runner.note(runner.ask(command(hold_choices, bits=bits), CLOSER))
-            if self.judged(runner).verdict.numerics == "inconclusive":
+            # Layers that are each sound in a scaled format can still add up to an error that matters.
+            if self.judged(runner).verdict.numerics == "inconclusive" and not number_format.is_scaled:
                 runner.note(runner.ask(command(hold_layers, bits=bits), CLOSER))
 
     def watched(self, audited: WorkerRunner, change: Change | None, steps: tuple[int, ...]) -> Watched | None:

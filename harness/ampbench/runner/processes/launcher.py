@@ -104,6 +104,7 @@ class Launcher:
         assert binding
         options = {name: str(value) for name, value in cell.options.items()}
         fixed = binding.name, device.uuid, cell.mode, cell.runs_as, cell.format, self.plan.seed
+        held_in = "bf16" if self.plan.format_of(cell).is_scaled else cell.format
         return Setting(
             *fixed,
             options=options,
@@ -112,7 +113,8 @@ class Launcher:
             scratch=str(self.stage / SCRATCH / cell.cell_id),
             device_module=binding.module,
             autocast_rules=cell.autocast_rules,
-            format_is_emulated=not device.accelerator and cell.format in device.caveats,
+            format_is_emulated=not device.accelerator and held_in in device.caveats,
+            emulates_format=self.plan.emulates(cell),
             holds_batches=any(
                 is_engine(other) and not other.unsupported for other in self.plan.comparison_of(cell)
             ),

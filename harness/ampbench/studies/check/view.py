@@ -4,7 +4,7 @@ from ampbench.analysis.result import CellResult
 from ampbench.analysis.results import Analysis
 from ampbench.plan.cell import Cell
 from ampbench.report.view import View
-from ampbench.report.wording import next_steps
+from ampbench.report.wording import next_steps, scaled
 from ampbench.report.wording.answer import Answer, Conclusion, Step, fates
 from ampbench.report.wording.places import as_subject
 from ampbench.store.record_types import AuditRecord
@@ -73,9 +73,8 @@ class CheckView(View):
         unsure = next((result for result in results[1:] if result.verdict.numerics == "inconclusive"), None)
         if unsure and next_steps.can_train_to_the_end(unsure, self.plan):
             steps.append(next_steps.comparing_trainings(unsure, self.commands))
-        if sound := [result for result in _sound(results) if result is not results[0]]:
-            names = listed((result.label for result in sound), "or")
-            steps.append(Step(f"To see whether {names} is faster:", self.commands.for_cells("run", sound)))
+        sound = [result for result in _sound(results) if result is not results[0]]
+        steps += next_steps.timing(sound, self.commands, "To see whether {names} is faster")
         if not steps and len(results) == 1 and results[0].ran:
             return [
                 Step(
@@ -84,6 +83,9 @@ class CheckView(View):
                 )
             ]
         return steps or [Step("Deal with what is said above, and run again:", self.commands.repeat)]
+
+    def notices(self, with_cause: bool = True) -> list[str]:
+        return [*scaled.notices(self.shown, self.plan), *super().notices(with_cause)]
 
     def cpu_caveat(self) -> str:
         caveat = "This ran on the CPU, and a GPU's kernels may round differently."

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ampbench import plugins
 from ampbench.errors import UsageError
+from ampbench.messages.timing import Epoch
 from ampbench.options.declared.work import TARGETS
 from ampbench.options.scripts import MODULE
 from ampbench.plan.cell import CLASSIFIER_SIZES, Plan
@@ -108,7 +109,7 @@ class ConvergeProcedure(Procedure):
         runner.note(runner.ask(starting, "building the model"))
         for number in range(1, training.epochs + 1):
             if epoch := runner.ask(command(Learner.epoch, number=number), f"in epoch {number}"):
-                runner.write("epoch", epoch)
+                _write(runner, epoch)
 
 
 def _train_script(runner: WorkerRunner, training: Training) -> None:
@@ -117,4 +118,9 @@ def _train_script(runner: WorkerRunner, training: Training) -> None:
     while reached := runner.ask(going_on, f"past step {steps:,}"):
         steps = reached
     for part in runner.ask(command(ScriptTraining.parts), "finishing") or ():
-        runner.write("epoch", part)
+        _write(runner, part)
+
+
+def _write(runner: WorkerRunner, epoch: Epoch) -> None:
+    untimed = {"seconds": None, "first_step_seconds": None} if runner.plan.emulates(runner.cell) else {}
+    runner.write("epoch", epoch, untimed)

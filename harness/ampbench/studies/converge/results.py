@@ -16,7 +16,9 @@ from ampbench.studies.converge.training import Training
 
 @dataclass(frozen=True, kw_only=True)
 class EpochRecord(Stamp, Epoch):
-    pass
+    # An emulated format has no times.
+    seconds: float | None  # type: ignore[assignment]
+    first_step_seconds: float | None  # type: ignore[assignment]
 
 
 BySeed = dict[int, list[EpochRecord]]
@@ -136,5 +138,6 @@ def convergence(seeds: BySeed, baseline: BySeed, target: float | None) -> Conver
     found = replace(found, seeds_at_target=len(ways))
     if len(ways) < len(seeds):  # a time from only the seeds that got there would flatter the cell
         return found
-    seconds = median(sum(epoch.seconds for epoch in way) for way in ways)
+    is_timed = all(epoch.seconds is not None for way in ways for epoch in way)
+    seconds = median(sum(epoch.seconds or 0 for epoch in way) for way in ways) if is_timed else None
     return replace(found, seconds_to_target=seconds, epochs_to_target=median(map(len, ways)))

@@ -26,8 +26,9 @@ from ampbench.report.plots.style import (
 from ampbench.report.tables.comparison import Column, column
 from ampbench.report.tables.meanings import MEANINGS
 from ampbench.report.view import View
+from ampbench.report.wording import scaled
 from ampbench.report.wording.answer import Answer, Conclusion, Step
-from ampbench.report.wording.next_steps import after_failures
+from ampbench.report.wording.next_steps import after_failures, timing
 from ampbench.report.wording.places import as_subject
 from ampbench.studies.converge.results import ACCURACY, TRAINING_LOSS, ConvergeAnalysis, Score
 from ampbench.studies.converge.training import DIGITS, OWN_DATA
@@ -104,6 +105,9 @@ class ConvergeView(View):
         reached = self.analysis.own_columns(result).seeds_at_target
         return None if reached is None else f"{reached} of {result.timing.rounds}"
 
+    def notices(self, with_cause: bool = True) -> list[str]:
+        return [*scaled.notices(self.shown, self.plan), *super().notices(with_cause)]
+
     def plots(self) -> Iterator[Plot]:
         return curve_plots(self.answers, self.analysis)
 
@@ -150,7 +154,7 @@ class ConvergeView(View):
         if worse := [result for result in trained if self._standing(result, results) == WORSE]:
             step = Step("To look for the layer or the operator at fault:", commands.for_cells("check", worse))
         elif all(self._standing(result, results) == AS_GOOD for result in trained):
-            step = Step("To measure the speed-up:", commands.for_cells("run", trained))
+            return [*after_failures(results, commands), *timing(trained, commands, "To measure the speed-up")]
         elif not self.analysis.own_columns(results[0]).seeds_differ:
             step = Step(
                 "Let the script draw its weights or batches at random, and run again:", commands.repeat
@@ -167,8 +171,8 @@ class ConvergeView(View):
         score, found = self.analysis.score_of(results), self.analysis.own_columns(result)
         final, change = score.estimates(found)
         worst, best = (change.low, change.high) if score.higher_is_better else (-change.high, -change.low)
-        baseline_got_there = self.analysis.own_columns(results[0]).seconds_to_target is not None
-        if (baseline_got_there and found.seconds_to_target is None) or not final:
+        baseline_got_there = self.analysis.own_columns(results[0]).epochs_to_target is not None
+        if (baseline_got_there and found.epochs_to_target is None) or not final:
             return WORSE
         if worst > -HARMLESS_CHANGE * abs(final.value):
             return AS_GOOD
@@ -195,6 +199,8 @@ class ConvergeView(View):
         goal = f"{100 * target:g}%" if score is ACCURACY else f"{target:g}"
         if found.seconds_to_target is not None:
             return f"{text}, and reaches {goal} in a median of {significant(found.seconds_to_target, 2)} s."
+        if found.epochs_to_target is not None:
+            return f"{text}, and reaches {goal} in epoch {found.epochs_to_target:g} at the median."
         if not found.seeds_at_target:
             return f"{text}, and never reaches {goal}."
         seeds = counted(result.timing.rounds or 0, "seed")
@@ -222,6 +228,8 @@ def curve_plots(answers: list[Answer], analysis: ConvergeAnalysis) -> Iterator[P
             ("loss-by-time", f"{heading} against time", "The script's start-up is left out.", True, True),
         ]
     for name, title, caption, by_time, loss in plots:
+        if by_time and any(analysis.plan.emulates(result.cell) for _, shown in panels for result in shown):
+            caption += " So is an emulated format, which is never timed."
         draw = partial(_draw, analysis=analysis, by_time=by_time, loss=loss)
         yield from panelled(name, title, caption, panels, draw, 2.2)
 
@@ -229,7 +237,7 @@ def curve_plots(answers: list[Answer], analysis: ConvergeAnalysis) -> Iterator[P
 def _draw(ax: Axes, results: list[CellResult], analysis: ConvergeAnalysis, by_time: bool, loss: bool) -> None:
     score, target = analysis.score_of(results), analysis.training.target
     unit = "seconds" if by_time else "steps" if score is TRAINING_LOSS else "epochs"
-    for result in results:
+    for result in (result for result in results if not (by_time and analysis.plan.emulates(result.cell))):
         seeds, shade = analysis.seeds(result.cell.cell_id).values(), colour(result.label)
         x = pd.DataFrame([[getattr(epoch, unit, 1) for epoch in seed] for seed in seeds]).mean().cumsum()
         y = pd.DataFrame(

@@ -11,7 +11,7 @@ from ampbench.options.request import Request
 from ampbench.options.scripts import MODULE
 from ampbench.plan.cell import Plan
 from ampbench.plan.planner import make_plan
-from ampbench.protocols.precision import STANDARD_PRECISIONS
+from ampbench.protocols.precision import SCALED_FORMATS, STANDARD_PRECISIONS
 from ampbench.protocols.recipe import Edits, Recipe, read_recipe
 from ampbench.runner.procedure import Procedure
 from ampbench.studies.launch import ONE_PRECISION, REPLACE_CASTS
@@ -72,6 +72,11 @@ def _precision(request: Request, recipe: Recipe | None) -> str:
     typed = request[ONE_PRECISION] or (recipe.precision if recipe else OWN,)
     if len(typed) > 1:
         raise UsageError("launch trains in one precision. To compare several, use ampbench run.")
+    if spelling.canonical(typed[0]) in SCALED_FORMATS:
+        raise UsageError(
+            f"launch does not take {typed[0]}. In the script, call ampbench.apply(model, recipe) and use "
+            "bf16 autocast; then launch it with no -p and no --recipe."
+        )
     precision = spelling.choose("precision", typed[0], PRECISIONS)
     if recipe and precision not in (recipe.precision, OWN):
         raise UsageError(f"{request[RECIPE]} is a recipe for {recipe.precision}, and -p says {precision}.")

@@ -8,6 +8,8 @@ from ampbench.analysis.ruling_out import COMPILING, LARGER_BATCH
 from ampbench.figures import times
 from ampbench.messages.experiments import HOST, OPTIMIZER, Copied
 from ampbench.messages.scripts import OWN
+from ampbench.protocols.precision import SCALED_FORMATS
+from ampbench.report.wording.scaled import ONLY_LINEAR
 
 MORE_WORKERS = {
     "torch": "raise DataLoader's num_workers",
@@ -209,6 +211,8 @@ def how_to_engage(result: CellResult) -> str:
         return ENGAGE.get(result.cell.framework, "Let those layers run in the format.")
     if result.used_no_amp:
         return "Find why the script does not reach torch.autocast with enabled=True for this device."
+    if result.cell.format in SCALED_FORMATS:
+        return ONLY_LINEAR
     if any(operator.dtype == "float64" for operator in result.engagement.arithmetic.operators):
         return FROM_FLOAT64
     return (

@@ -16,12 +16,13 @@ from ampbench.protocols.workload import MODES
 from ampbench.worker.frameworks import cuda_major, inherited, search_file, tf32_override
 
 TORCHAO = ("torchao==0.18.0",)
-FP8 = Precision(
-    "fp8",
-    "fp8",
-    "bf16 AMP with linear layers in fp8, through torchao",
-    by_default=False,
-    packages=TORCHAO,
+SCALED = tuple(
+    Precision(name, name, f"bf16 AMP with linear layers in {how}", by_default=False, packages=TORCHAO)
+    for name, how in (
+        ("fp8", "fp8, with one scale for each tensor"),
+        ("mxfp8", "fp8, with a scale for every 32 values"),
+        ("nvfp4", "fp4, with a scale for every 16 values"),
+    )
 )
 PACKAGES = ("torch==2.14.1", "torchvision==0.29.1", "numpy==2.4.6")
 RECORDED = (
@@ -84,7 +85,7 @@ TORCH = Framework(
     title="PyTorch",
     modules=("torch",),
     adapter="ampbench.worker.frameworks.torch.adapter:TorchAdapter",
-    precisions=(*STANDARD_PRECISIONS, FP8, FP16_PURE, BF16_PURE, replace(INT8, packages=TORCHAO)),
+    precisions=(*STANDARD_PRECISIONS, *SCALED, FP16_PURE, BF16_PURE, replace(INT8, packages=TORCHAO)),
     modes=MODES,
     export_packages=("onnx==1.21.0", "onnxscript==0.7.2"),
     speed_options=SPEED_OPTIONS | {"fused_attention": ("on", "off")},
@@ -94,5 +95,6 @@ TORCH = Framework(
     cuda_build=_cuda_build,
     rank_launcher=_torchrun,
     imitates=("cuda",),
+    emulates=tuple(precision.format for precision in SCALED),
     remedies=("line", "layer", "search", "master-weights", "eps", "fresh-casts", "no-scaling"),
 )

@@ -7,9 +7,11 @@ import torch
 from torch import nn
 
 from ampbench.errors import UsageError
+from ampbench.protocols.precision import SCALED_FORMATS
 from ampbench.protocols.recipe import LOSS, Source, read_recipe
 from ampbench.worker.frameworks.torch import models, recipes
 from ampbench.worker.frameworks.torch.diagnosis.remedies import make_edits
+from ampbench.worker.frameworks.torch.scaled import layers as scaled
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -17,9 +19,10 @@ Model = TypeVar("Model", bound=nn.Module)
 def apply(model: Model, recipe: Source) -> Model:
     """Makes what the recipe keeps run in fp32 under your own autocast, in place.
 
-    Raises UsageError, having changed nothing, if the model or the program lacks any of it.
+    A recipe for fp8, mxfp8 or nvfp4 also converts the other linear layers, for use under bf16 autocast.
+    Raises UsageError, having changed nothing, if the model or the program lacks what the recipe names.
     """
-    _, names, edits = read_recipe(recipe, in_this_python=True)
+    precision, names, edits = read_recipe(recipe, in_this_python=True)
     if not isinstance(model, nn.Module):
         raise UsageError(f"A recipe is for a torch.nn.Module, not {type(model).__name__}.")
     buffers = {name.rpartition(".")[2] for name, _ in model.named_buffers()}
@@ -33,6 +36,8 @@ def apply(model: Model, recipe: Source) -> Model:
         recipes.require(recipes.layers_of(model), names)
         models.convert_narrow_weights(model, torch.float32)
     recipes.keep(recipes.layers_of(model), names)
+    if precision in SCALED_FORMATS and not scaled.convert(model, precision):
+        warnings.warn(scaled.none_fits(precision), stacklevel=2)
     make_edits(**vars(edits))
     if LOSS in names:
         warnings.warn(

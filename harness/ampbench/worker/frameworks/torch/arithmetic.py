@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ampbench.protocols.auditable import Geometry
+from ampbench.protocols.precision import FORMATS
 from ampbench.worker.frameworks.torch import internals
 
 # In these, an operator's name tells what it does. Any other library's operator may hide a matmul.
@@ -137,6 +138,13 @@ def _packed_int8(call: Call) -> Work:
     return Work(call.output.numel() * depth, [torch.empty(0, dtype=torch.int8)])
 
 
+def _scaled_product(call: Call) -> Work:
+    """It takes wide operands, and rounds them to the format that it is told."""
+    left, right, name = call.args[:3]
+    dtype = getattr(torch, str(FORMATS[name].dtype))
+    return Work(left.numel() * right.size(0), [torch.empty(0, dtype=dtype)])
+
+
 def _with_backward(formulas: dict[str, Formula]) -> dict[str, Formula]:
     """Each has a backward operator with the same arguments, which does twice the arithmetic."""
 
@@ -163,6 +171,7 @@ FORMULAS: dict[str, Formula] = {
         "_weight_int4pack_mm_with_scales_and_zeros",
         _by_output(0, -1),
     ),
+    "ampbench::scaled_mm": _scaled_product,
     "_cslt_sparse_mm": _by_output(1, 0),
     "_sparse_semi_structured_mm": _by_output(2, 0),
     "_sparse_semi_structured_addmm": _by_output(3, 0),

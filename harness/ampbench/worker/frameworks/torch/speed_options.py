@@ -1,4 +1,4 @@
-"""PyTorch's tuned paths, and fp8 through torchao."""
+"""PyTorch's tuned paths."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -8,8 +8,6 @@ from torch import nn
 
 from ampbench.errors import Unsupported
 from ampbench.worker.frameworks.torch import internals
-
-FP8_MULTIPLE = 16
 
 
 def set_attention(fused: bool) -> None:
@@ -47,23 +45,3 @@ def set_fusion(optimizer: torch.optim.Optimizer, fused: bool) -> None:
         for group in optimizer.param_groups:
             for parameter in group["params"] if group["momentum"] else ():
                 optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
-
-
-def to_float8(model: nn.Module, emulate: bool = False) -> nn.Module:
-    """Emulation is for tests of the wiring. No cell asks for it, so no timing of it is ever called fp8."""
-    try:
-        from torchao.float8 import Float8LinearConfig, convert_to_float8_training
-    except ImportError:
-        raise Unsupported("fp8 needs torchao: pip install torchao.") from None
-
-    def fits(layer: nn.Module, name: str = "") -> bool:
-        # Subclasses, such as attention's output projection, are not called as layers.
-        return type(layer) is nn.Linear and not any(size % FP8_MULTIPLE for size in layer.weight.shape)
-
-    if not any(map(fits, model.modules())):
-        raise Unsupported(
-            f"fp8 is for linear layers whose sizes are multiples of {FP8_MULTIPLE}; the model has none."
-        )
-    config = Float8LinearConfig(emulate=emulate, pad_inner_dim=True)
-    converted: nn.Module = convert_to_float8_training(model, module_filter_fn=fits, config=config)
-    return converted

@@ -11,9 +11,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from ampbench.errors import TaskError
+from ampbench.errors import TaskError, Unsupported
 from ampbench.protocols.auditable import Batch
 from ampbench.protocols.framework import Setting
+from ampbench.protocols.precision import SCALED_FORMATS
 from ampbench.protocols.recipe import LOSS
 from ampbench.protocols.task import Health, Prepared, Task
 from ampbench.text import listed
@@ -31,9 +32,12 @@ from ampbench.worker.frameworks.torch import (
 )
 from ampbench.worker.frameworks.torch.diagnosis.remedies import enlarge_eps
 from ampbench.worker.frameworks.torch.lightning import with_lightning
+from ampbench.worker.frameworks.torch.scaled import layers as scaled
 from ampbench.worker.frameworks.torch.widening import NARROW
 
-AUTOCAST_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp8": torch.bfloat16}
+AUTOCAST_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16} | dict.fromkeys(
+    SCALED_FORMATS, torch.bfloat16
+)
 FORMAT_NAMES = {torch.float16: "fp16", torch.bfloat16: "bf16", torch.float32: "fp32"}
 
 
@@ -63,6 +67,10 @@ class TorchStepper:
         self._held_dtype = torch.float32 if widens else self.dtype or torch.float32
         self.loss_in_fp32 = any(name.startswith(LOSS) for name in setting.keep_fp32)
         self.prepare_weights(setting)
+        if setting.format not in SCALED_FORMATS:
+            scaled.restore(self.model)  # which the user's own call of `apply` may have converted
+        elif not scaled.convert(self.model, setting.format, not setting.emulates_format):
+            raise Unsupported(scaled.none_fits(setting.format))
         recipes.keep(recipes.layers_of(self.model), setting.keep_fp32)
         self._options = options = setting.options
         if options.get("layout") == "nhwc":
@@ -81,8 +89,6 @@ class TorchStepper:
         if changed := models.convert_narrow_weights(self.model, self._held_dtype):
             given, held = listed(FORMAT_NAMES[dtype] for dtype in changed), FORMAT_NAMES[self._held_dtype]
             self.notes.append(f"The weights that came in {given} were converted to {held}, in a copy.")
-        if setting.format == "fp8":
-            self.model = speed_options.to_float8(self.model)
 
     @property
     def layers(self) -> dict[str, nn.Module]:
@@ -146,8 +152,8 @@ class TrainingStepper(TorchStepper):
         # GradScaler refuses gradients that are themselves in fp16.
         parameters = optimizers.parameters_of(self.optimizers)
         trained = {parameter.dtype for parameter in parameters if parameter.requires_grad}
-        scaled = self.dtype == torch.float16 and torch.float16 not in trained
-        self.scaler = torch.amp.GradScaler(self.device.type, enabled=scaled)
+        is_scaled = self.dtype == torch.float16 and torch.float16 not in trained
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=is_scaled)
         groups = [[single] for single in self.optimizers] if len(self.passes) > 1 else [self.optimizers]
         self.updates = [optimizers.Update(group, self.scaler, task.clip_grad_norm) for group in groups]
         self._losses: list[torch.Tensor] = []

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from ampbench.errors import TaskError
+from ampbench.errors import TaskError, Unsupported
 from ampbench.messages.audits import Arithmetic
 from ampbench.messages.flights import Replayed
 from ampbench.messages.scripts import CASTS_REPLACED, OWN, OwnLoop, ScriptSurvey
 from ampbench.protocols.auditable import Trace
 from ampbench.protocols.framework import Adapter, Setting
+from ampbench.protocols.precision import SCALED_FORMATS
 from ampbench.protocols.recipe import LOSS, WHOLE_MODEL
 from ampbench.protocols.task import Health
 from ampbench.worker.audit.arithmetic import counted, with_float32_errors
@@ -28,6 +29,7 @@ from ampbench.worker.frameworks.torch.losses import floats_in
 from ampbench.worker.frameworks.torch.models import narrow_buffers
 from ampbench.worker.frameworks.torch.optimizers import parameters_of
 from ampbench.worker.frameworks.torch.recipes import has_kept_layers
+from ampbench.worker.frameworks.torch.scaled import layers as scaled
 from ampbench.worker.frameworks.torch.scripts.batches import BatchSurvey
 from ampbench.worker.frameworks.torch.scripts.counting import StepFinder
 from ampbench.worker.frameworks.torch.scripts.events import Events, Listener
@@ -85,7 +87,7 @@ class TorchScriptHooks(Listener):
         if capture:
             self._recorder = StepRecorder(capture, events, self._finder, clock, setting)
         self._kept, self._while_running = KeptLayers(events), ExitStack()
-        self._compiles = False
+        self._compiles = self._has_converted = False
         self._replay: Replay | None = None
         self.keep(setting.keep_fp32)
 
@@ -170,6 +172,7 @@ class TorchScriptHooks(Listener):
     def met_a_model(self) -> None:
         """A script may try its model out on the CPU before it moves it."""
         self._process.enter()
+        self._convert_layers()
         used = next(self._events.models.whole[0].parameters()).device.type
         if used != (wanted := self._setting.device_kind) and (torch.is_grad_enabled() or not self.trains):
             message = (
@@ -180,6 +183,8 @@ class TorchScriptHooks(Listener):
     def health(self) -> Health:
         if self._finder.calls:
             self._kept.require_all()
+        if self._setting.precision in SCALED_FORMATS and not self._has_converted:
+            raise Unsupported(scaled.none_fits(self._setting.precision))
         finder, shape = (
             self._finder,
             self._finder.first_count.sample_shape if self._finder.first_count else (),
@@ -198,10 +203,11 @@ class TorchScriptHooks(Listener):
         own, models, trains = self._own, self._events.models, self._finder.is_training
         assert own and self._batches
         dtype = own.dtype or (torch.float16 if own.scaler else None)
+        own_format = FORMAT_NAMES.get(dtype) if dtype and dtype in AUTOCAST_DTYPES.values() else None
         return replace(
             self._batches.learnt(self._known, trains),
             mode="train" if trains else "infer",
-            own_format=FORMAT_NAMES.get(dtype) if dtype and dtype in AUTOCAST_DTYPES.values() else None,
+            own_format=(own_format == "bf16" and scaled.format_of(models.whole)) or own_format,
             passes_before_hand_update=self._events.hand_updates.passes if trains else 0,
             idle_autocast=own.idle_autocast,
             other_models=list(models.prefixes.values())[1:],
@@ -255,6 +261,18 @@ class TorchScriptHooks(Listener):
 
     def own_loop(self) -> OwnLoop | None:
         return self._own.loop if self._own else None
+
+    def _convert_layers(self) -> None:
+        """The cell's format takes the place of any that the script has applied itself."""
+        setting = self._setting
+        for model in () if self._own else self._events.models.whole:
+            if setting.format not in SCALED_FORMATS:
+                scaled.restore(model)
+                continue
+            try:
+                self._has_converted |= scaled.convert(model, setting.format, not setting.emulates_format)
+            except Unsupported as error:
+                raise Refusal(error) from None
 
     def _noting_compile(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         self._compiles = True

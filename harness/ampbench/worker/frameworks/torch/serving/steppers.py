@@ -36,7 +36,7 @@ class InferenceStepper(TorchStepper):
         self.model.eval()
         self._holds_batches = setting.holds_batches
         # torchao's tensors, and sparse ones, do not work in inference mode.
-        has_subclasses = setting.format in ("fp8", "int8") or self.compression.layers
+        has_subclasses = setting.format == "int8" or self.compression.layers
         self._without_gradients = torch.no_grad if has_subclasses else torch.inference_mode
         self._outputs: Any = None
 
