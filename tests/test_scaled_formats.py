@@ -156,6 +156,20 @@ def test_a_script_is_checked_and_its_own_fp8_is_not_timed():
     assert rows["bf16"]["throughput"] and rows["bf16"]["output_error"] < 0.01
 
 
+def test_a_scripts_recipe_is_in_the_lines_that_tune_gives():
+    lines = f"import runpy, torch\ntask = runpy.run_path({str(MODELS)!r})['build'](32, 'offset')\n"
+    Path("serve.py").write_text(
+        f"{lines}with torch.no_grad():\n    for x, _ in task.data * 9: task.model(x)\n"
+    )
+    run = ampbench.tune(
+        "serve.py", precision="fp8", tolerance=0.2, objective="coverage", device="cpu", quiet=True
+    )
+    task = runpy.run_path(str(MODELS))["build"](32, "offset")
+    exact = task.model(inputs := task.data[0][0]).detach()
+    exec(run.view.answers[0].lead.next_step.code, names := {"model": task.model, "inputs": inputs})
+    assert 0.03 < errors([names["outputs"]], [exact])[0] < 0.1
+
+
 def test_a_model_with_no_layer_that_fits_is_not_passed():
     Path("odd.py").write_text(LOOP.read_text().replace("64", "60"))
     for study, target, more in (("check", "cnn", {}), ("converge", "odd.py", {"steps": 20, "seeds": 1})):

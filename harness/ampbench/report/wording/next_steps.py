@@ -68,10 +68,9 @@ def launching(result: CellResult, commands: Commands, **changes: object) -> Step
     cell, script = result.cell, result.cell.script
     assert script
     if cell.format in SCALED_FORMATS:  # which `launch` does not take
-        recipe = str(
-            changes.get("recipe") or commands.recipe or commands.manifest.request.get("recipe") or ""
-        )
-        code = snippets.snippet(cell, device_kind(result, commands.manifest), recipe_file=recipe)
+        recipe = changes.get("recipe") or commands.recipe or commands.manifest.request.get("recipe")
+        kind, file = device_kind(result, commands.manifest), str(recipe or "")
+        code = snippets.snippet(cell, kind, recipe_file=file)
         return Step(f"To use {cell.format}, edit the script's step like this:", code or "")
     has_a_launcher = (cell.ranks > 1 or script.needs_launcher) and not script.spawns_its_ranks
     command = commands.for_cells(

@@ -73,6 +73,9 @@ class CheckView(View):
         unsure = next((result for result in results[1:] if result.verdict.numerics == "inconclusive"), None)
         if unsure and next_steps.can_train_to_the_end(unsure, self.plan):
             steps.append(next_steps.comparing_trainings(unsure, self.commands))
+        elif unsure and self.plan.format_of(unsure.cell).is_scaled and unsure.audit.errors.output_error:
+            search = self.commands.for_cells("tune", [unsure], objective="coverage")
+            steps.append(Step(f"To lower {unsure.label}'s error, find layers to keep in fp32:", search))
         sound = [result for result in _sound(results) if result is not results[0]]
         steps += next_steps.timing(sound, self.commands, "To see whether {names} is faster")
         if not steps and len(results) == 1 and results[0].ran:
