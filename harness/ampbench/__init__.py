@@ -14,7 +14,7 @@ from ampbench.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from ampbench.api import Run, compare, doctor, dry_run, load, merge
-    from ampbench.api.signatures import check, converge, explain, launch, run, sweep, tune, watch
+    from ampbench.api.signatures import check, converge, explain, forecast, launch, run, sweep, tune, watch
     from ampbench.worker.frameworks.torch.applying import apply as apply
 
 __all__ = [
@@ -30,6 +30,7 @@ __all__ = [
     "doctor",
     "dry_run",
     "explain",
+    "forecast",
     "launch",
     "load",
     "merge",

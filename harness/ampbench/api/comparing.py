@@ -113,4 +113,7 @@ def merge(
 
 
 def _opened(run: Run | PathLike) -> Run:
-    return run if isinstance(run, Run) else load(run)
+    opened = run if isinstance(run, Run) else load(run)
+    if not opened.view.is_measured:
+        raise UsageError(f"{opened.folder} holds a forecast. Only measurements are compared or merged.")
+    return opened

@@ -134,3 +134,16 @@ def watch(
 ) -> Run:
     """Compare commands that you will not change: wall time, memory, GPU and CPU utilisation. Does what
     `ampbench watch` does."""
+
+def forecast(
+    *targets: Targets, gpu: Names | None = None, precision: Names | None = None, mode: Names | None = None,
+    batch_size: int | Names | Sequence[int] | None = None,
+    shape: Mapping[str, ShapeValue | Sequence[ShapeValue]] | Names | None = None,
+    python: Interpreters | None = None, timeout: float | None = None, no_fork: bool = False,
+    allow_writes: bool = False, write_limit: int | str | None = None, allow_network: bool = False,
+    layout: Names | None = None, fused_optimizer: Names | None = None, fused_attention: Names | None = None,
+    module: str | None = None, samples: int | None = None, script_args: Sequence[object] | None = None,
+    new_tokens: int | None = None, out: PathLike | None = None, resume: bool = False, quiet: bool = False,
+) -> Run:
+    """Forecast AMP's gain and memory on a GPU that is not here. Nothing is measured. Does what `ampbench
+    forecast` does."""

@@ -18,7 +18,7 @@ MOST_DRAWN = 12  # comparisons; a run with more gets the overview
 
 
 def needs_overview(view: View) -> bool:
-    return len(view.answers) > MOST_DRAWN
+    return view.is_measured and len(view.answers) > MOST_DRAWN
 
 
 def write_report(view: View, out: Path) -> Path:

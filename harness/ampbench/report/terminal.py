@@ -14,6 +14,7 @@ from ampbench.report.wording.reasons import Reason
 
 DIFFERENCES_SHOWN = 10
 TONES = {"gain": "bold green", "loss": "bold yellow", "neutral": "bold", "problem": "bold red"}
+TONES["forecast"] = "italic magenta"
 
 
 def print_run(console: Console, view: View, page: str) -> None:
@@ -32,7 +33,8 @@ def print_run(console: Console, view: View, page: str) -> None:
 
 
 def render_markdown(view: View) -> str:
-    blocks = [*_results(view, brief=True), *map(Paragraph, [*view.notices(), "Measured with:"])]
+    how = "Measured with:" if view.is_measured else "Forecast with:"
+    blocks = [*_results(view, brief=True), *map(Paragraph, [*view.notices(), how])]
     return f"{document(blocks)}\n{fenced(view.manifest.command)}\n"
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from ampbench.analysis.location import device_names
 from ampbench.analysis.result import CellResult
 from ampbench.analysis.results import Analysis
 from ampbench.report.console import Grid, Search, Table
@@ -35,6 +36,7 @@ from ampbench.text import counted
 
 
 class View:
+    is_measured = True  # a forecast is not, so it is never compared with another run
     row_heading = "Precision"
     stay = "Stay in"  # the baseline
     unchecked = "Not checked."  # for the lead's lines on engagement and numbers, if nothing was
@@ -55,6 +57,11 @@ class View:
         for result in self.shown:
             comparisons.setdefault(result.cell.comparison_id, []).append(result)
         return [self.answer(results) for results in comparisons.values() if self.needs_answer(results[0])]
+
+    @property
+    def where(self) -> str:
+        """Names the devices that the page is about."""
+        return device_names(self.plan)
 
     def needs_answer(self, baseline: CellResult) -> bool:
         """A search has no answer of its own, unless it led to nothing; then its first attempt says why."""

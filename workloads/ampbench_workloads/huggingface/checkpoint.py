@@ -61,7 +61,13 @@ class Checkpoint:
                 return found
         return None
 
-    def load(self) -> Any:
+    def load(self, with_weights: bool = True) -> Any:
+        """Without its weights, nothing large is fetched or read."""
+        if not with_weights:
+            model = self.kind(self.config).float()
+            if self._adapter:
+                self._adapter.inference_mode = False
+            return _peft().get_peft_model(model, self._adapter) if self._adapter else model
         if self._adapter:
             weights = _peft().load_peft_weights(self.source, device="cpu")
             heads = [weight for name, weight in weights.items() if name.endswith(HEAD_WEIGHTS)]

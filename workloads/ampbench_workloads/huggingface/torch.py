@@ -19,24 +19,24 @@ AUDIO = ("input_features", "input_values")
 Inputs = dict[str, Tensor]
 
 
-def build(batch_size: int, name: str, length: int | None = None) -> Task:
+def build(batch_size: int, name: str, length: int | None = None, for_forecast: bool = False) -> Task:
     """The inputs come first, so that a model that cannot be fed is refused before its weights are fetched."""
     checkpoint = Checkpoint(name)
-    maker = _BatchMaker(checkpoint, length)
+    maker = _BatchMaker(checkpoint, length, for_forecast or torch.accelerator.is_available())
     data = maker.batches(batch_size)
     required = (key for key, taken in checkpoint.parameters.items() if taken.default is taken.empty)
     if missing := [key for key in required if key not in ("self", "args", "kwargs", *data[0][0])]:
         raise maker.refusal(f"needs {missing[0]}")
-    model = checkpoint.load()
+    model = checkpoint.load(with_weights=not for_forecast)
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     return Task(model, data, _cross_entropy, torch.optim.AdamW(trained, lr=1e-5), notes=maker.notes)
 
 
 class _BatchMaker:
-    def __init__(self, checkpoint: Checkpoint, length: int | None) -> None:
+    def __init__(self, checkpoint: Checkpoint, length: int | None, for_a_gpu: bool) -> None:
         self._checkpoint, self._config, self._takes = checkpoint, checkpoint.config, checkpoint.parameters
         self._text = checkpoint.config.get_text_config()
-        self._asked_length = length
+        self._asked_length, self._usual_length = length, STANDARD_LENGTH if for_a_gpu else CPU_LENGTH
         self.notes: list[str] = []
 
     def refusal(self, cause: str) -> Unsupported:
@@ -85,8 +85,7 @@ class _BatchMaker:
         longest = min(filter(None, limits), default=2**20)
         if (self._asked_length or 0) > longest:
             raise TaskError(f"--shape length must be at most {longest} for this model.")
-        usual = STANDARD_LENGTH if torch.accelerator.is_available() else CPU_LENGTH
-        length = self._asked_length or min(usual, longest)
+        length = self._asked_length or min(self._usual_length, longest)
         if not tokenizer:
             self.notes.append("The model has no tokenizer, so it was given random tokens in place of text.")
             return list(torch.randint(self._text.vocab_size, (count, size, length)))

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ampbench.errors import UsageError
 from ampbench.options.declared.speed import TUNED
@@ -12,8 +13,11 @@ from ampbench.plan.cell import Cell, Plan
 from ampbench.plan.placement import check_one_device
 from ampbench.runner.procedure import Procedure
 from ampbench.studies import within
-from ampbench.studies.run import speed_search
+from ampbench.studies.run import forecasting, speed_search
 from ampbench.studies.search import results_so_far
+
+if TYPE_CHECKING:
+    from ampbench.runner.audits.capture import Capture
 
 SHORT_ROUND_SECONDS, CELL_SECONDS = 0.4, 12.0
 
@@ -30,7 +34,7 @@ class RunProcedure(Procedure):
             if request[CONTROL]:
                 raise UsageError("--tuned is for ampbench run, without --control.")
             return within.plan_within(speed_search.plan_search(super().plan(), request), request)
-        plan = within.plan_within(super().plan(), request)
+        plan = forecasting.with_forecast(within.plan_within(super().plan(), request), request)
         on_a_card = any(device.accelerator for device in plan.devices.values())
         is_chosen = request[ROUNDS] or request[SECONDS] or request[WITHIN]
         if is_chosen or on_a_card or any(cell.devices for cell in plan.cells):
@@ -40,6 +44,9 @@ class RunProcedure(Procedure):
 
     def wants_profile(self, cell: Cell) -> bool:
         return speed_search.is_first_look(cell) or super().wants_profile(cell)
+
+    def after_audits(self, capture: "Capture") -> None:
+        forecasting.add_forecast(capture.round)
 
     def extend(self, plan: Plan, folder: Path) -> Plan:
         grown = speed_search.extend(plan, results_so_far(folder)) if speed_search.is_searched(plan) else plan

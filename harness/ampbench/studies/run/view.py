@@ -3,13 +3,15 @@
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain as joined
 
 from matplotlib.axes import Axes
 
+from ampbench.analysis.forecast import Forecast, ForecastColumns, forecasts_of
 from ampbench.analysis.result import CellResult
 from ampbench.analysis.results import Analysis, Results
-from ampbench.figures import percent, ratio_with_interval, times
+from ampbench.figures import percent, ratio_with_interval, significant, size, times
 from ampbench.messages.outcome import STATUS_WORDS
 from ampbench.plan.cell import SPLIT, Cell
 from ampbench.report.console import ABSENT, Grid, Search, Table
@@ -18,9 +20,10 @@ from ampbench.report.plots.style import INK, Plot, colour, panelled, ratio_axis
 from ampbench.report.tables.meanings import MEANINGS
 from ampbench.report.tables.side_by_side import by_environment
 from ampbench.report.view import View
-from ampbench.report.wording import setting, speed
+from ampbench.report.wording import forecasts, setting, speed
 from ampbench.report.wording.answer import Answer, Conclusion
 from ampbench.report.wording.speed import USE, recommend
+from ampbench.studies.run.forecasting import FOR_A_CARD
 from ampbench.studies.run.speed_search import (
     WINNERS,
     changes_offered,
@@ -38,6 +41,9 @@ CAPTION = (
     "Each factor is measured against the line above it, in the same rounds, with its 95% interval. "
     "They multiply to the total. In another order they would differ."
 )
+TRIAL_MEANINGS = {
+    "Over the best so far": "The trial's speed as a multiple of the fastest before it, from one round."
+}
 
 
 @dataclass(frozen=True)
@@ -56,8 +62,23 @@ class RunAnalysis(Analysis):
             other for other in broken if (other.cell.stage, other.cell.series, other.cell.precision) == same
         ]
 
-    def own_columns(self, result: CellResult) -> Trial | None:
+    def own_columns(self, result: CellResult) -> Trial | ForecastColumns | None:
+        if forecast := self.forecast_beside(result):
+            return forecast.columns
         return Trial(is_kept(result)) if is_trial(result) else None
+
+    @cached_property
+    def forecasts(self) -> dict[str, list[Forecast]]:
+        return forecasts_of(self.run)
+
+    def forecast_beside(self, result: CellResult) -> Forecast | None:
+        """Gives the forecast for the very card and size that were measured, if there is one."""
+        own = (
+            self.forecasts.get(result.cell.baseline_id, ())
+            if self.plan.devices[result.cell.device].accelerator
+            else ()
+        )
+        return next((one for one in own if one.label == result.label and one.is_supported), None)
 
 
 def is_trial(result: CellResult) -> bool:
@@ -82,9 +103,8 @@ def factor_name(step: CellResult) -> str:
 
 
 class RunView(View):
-    meanings = MEANINGS | {
-        "Over the best so far": "The trial's speed as a multiple of the fastest before it, from one round."
-    }
+    analysis: RunAnalysis
+    meanings = MEANINGS | forecasts.MEANINGS | TRIAL_MEANINGS
 
     @property
     def speed_answers(self) -> list[Answer]:
@@ -129,6 +149,32 @@ class RunView(View):
 
     def reference_name(self, results: list[CellResult]) -> str:
         return "the step before" if results[0].cell.stage == SPLIT else super().reference_name(results)
+
+    def tables(self, results: list[CellResult], everything: bool) -> list[Grid]:
+        """The forecast has a table of its own, which repeats what was measured."""
+        pairs = ((result, self.analysis.forecast_beside(result)) for result in results if result.throughput)
+        lines = [_beside(result, forecast) for result, forecast in pairs if forecast]
+        names = f"{results[0].cell.unit}/s", "speed-up", "memory"
+        headings = [
+            "Forecast against measurement",
+            *(text for name in names for text in (f"Forecast {name}", "Measured")),
+        ]
+        return [*super().tables(results, everything), *([Grid(headings, lines)] if lines else [])]
+
+    def notices(self, with_cause: bool = True) -> list[str]:
+        """A run that fell back to the CPU ends with a forecast, or else with the way to get one."""
+        wanted = self.plan.study_options.get(FOR_A_CARD, {}).get("comparison_id")
+        baseline = next((one for one in self.shown if one.cell.comparison_id == wanted and one.ran), None)
+        if not baseline or not with_cause:
+            return super().notices(with_cause)
+        line = "For a forecast on a GPU"
+        if len(found := self.analysis.forecasts.get(baseline.cell.cell_id, [])) > 1:
+            has_a_batch = baseline.cell.unit == "samples"
+            work = setting.joined(setting.activity(baseline), forecasts.size(found[1], has_a_batch))
+            speed = forecasts.on_speed(found[1], has_a_batch)
+            line = f"A forecast, not a measurement, for {work}. {speed} For other cards"
+        command = self.commands.for_cells("forecast", [baseline], precision=None)
+        return [*super().notices(with_cause), f"{line}: {command}"]
 
     def searches(self) -> list[Search]:
         lines: dict[tuple[str, str], dict[str, list[list[str]]]] = {}
@@ -188,6 +234,19 @@ class RunView(View):
         panels = [(answer, chain) for answer in splits for chain in chains(answer.results)]
         title = "Where the gain comes from"
         return panelled("gain", title, CAPTION, panels, _draw_factors, lambda chain: 0.36 * (len(chain) + 2))
+
+
+def _beside(result: CellResult, forecast: Forecast) -> list[str]:
+    peak, is_baseline = result.readings.allocator_peak_bytes, result.cell.role == "baseline"
+    return [
+        result.label,
+        forecasts.roughly(forecast.throughput),
+        significant(result.throughput.value),
+        forecasts.gain(forecast.speedup()),
+        times(result.speedup.value) if result.speedup and not is_baseline else ABSENT,
+        forecasts.memory(forecast.memory_bytes),
+        size(peak) if peak else ABSENT,
+    ]
 
 
 def _advised(answer: Answer) -> CellResult:

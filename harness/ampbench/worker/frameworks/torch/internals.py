@@ -14,8 +14,10 @@ try:
     from torch._C._profiler import _EventType as EventType
     from torch._inductor import config as inductor_config
     from torch._ops import HigherOrderOperator, OperatorBase
+    from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
     from torch.overrides import _get_current_function_mode_stack as function_modes
     from torch.utils._device import DeviceContext as DeviceMode
+    from torch.utils._foreach_utils import _foreach_supported_types as types_with_foreach
     from torch.utils._python_dispatch import TorchDispatchMode
     from torch.utils._python_dispatch import _disable_current_modes as without_modes
     from torch.utils._python_dispatch import _get_current_dispatch_mode_stack as dispatch_modes
@@ -60,6 +62,8 @@ except (ImportError, AttributeError) as error:
 __all__ = [
     "DeviceMode",
     "EventType",
+    "FakeTensor",
+    "FakeTensorMode",
     "HigherOrderOperator",
     "LoaderIterator",
     "OperatorBase",
@@ -70,6 +74,7 @@ __all__ = [
     "tree_leaves",
     "tree_map",
     "tree_map_only",
+    "types_with_foreach",
     "without_modes",
 ]
 # For code that replaces them: a module's method, a function of autocast's, and an optimizer's flag.
@@ -93,6 +98,13 @@ def named_arguments(operator: Any, args: Any, kwargs: dict[str, Any]) -> dict[st
 
 def works_in_place(operator: Any) -> bool:
     return bool(operator._schema.is_mutable)
+
+
+def written_by(operator: Any, args: Any, kwargs: dict[str, Any]) -> list[Any]:
+    """Gives the arguments that the operator changes."""
+    named = named_arguments(operator, args, kwargs)
+    changed = (one.name for one in operator._schema.arguments if one.alias_info and one.alias_info.is_write)
+    return [named.get(name) for name in changed]
 
 
 def is_default_overload(operator: Any) -> bool:
