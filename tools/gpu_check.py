@@ -21,6 +21,17 @@ from xml.etree import ElementTree
 ROOT = Path(__file__).resolve().parents[1]
 PART_SECONDS = 520  # with the set-up, a part ends within nine minutes
 SKIPPED = 77  # a part's exit status if the machine cannot support it. Its last line says why
+TEST_FILES = (
+    "basics",
+    "scripts",
+    "launch",
+    "serving",
+    "explain",
+    "speed",
+    "devices",
+    "frameworks",
+    "forecast",
+)
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--quiet"]
 
 
@@ -28,7 +39,7 @@ def parts(out: Path, run_arguments: list[str]) -> dict[str, list[str]]:
     """Python's arguments for each. The default run is first, since it matters most."""
     run = ["-m", "ampbench", "run", "--device", "cuda", "--out", str(out / "run"), *run_arguments]
     found = {"run": run}
-    for name in ("basics", "scripts", "launch", "serving", "explain", "speed", "devices", "frameworks"):
+    for name in TEST_FILES:
         files = [f"--junit-xml={out / name}.xml", f"--basetemp={out / name}", "-p", "no:cacheprovider"]
         found[name] = ["-m", "pytest", "-v", "-rs", "--tb=short", *files, f"{ROOT}/tests/gpu/test_{name}.py"]
     for name in ("published", "tuned", "matmul"):

@@ -74,6 +74,7 @@ def test_every_part_passes_or_says_why_it_was_skipped(checkout, python, card):
     assert next(iter(outcomes)) == "run" and "PyTorch 2.11.0" in Path("out/run/report.html").read_text()
     skipped = {name: outcome for name, outcome in outcomes.items() if not outcome.startswith("passed")}
     assert skipped.pop("explain") == "skipped: The profiler sees no kernels."
+    assert skipped.pop("forecast") == "skipped: PyTorch cannot use cuDNN."
     assert list(skipped) == ["h100-published", "h100-tuned", "h100-matmul"]
     assert all("These targets are for an H100" in outcome for outcome in skipped.values())
     assert "There is no ONNX Runtime for the GPU." in outcomes["serving"]

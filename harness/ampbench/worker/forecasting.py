@@ -1,5 +1,6 @@
 """The commands that trace a step for a forecast. Each changes its worker for good."""
 
+import gc
 import inspect
 from dataclasses import replace
 from functools import partial
@@ -8,6 +9,7 @@ from typing import Any
 
 from ampbench.errors import TaskError
 from ampbench.messages.forecasts import StepTrace
+from ampbench.protocols.framework import Setting
 from ampbench.worker.scripts.script import Script
 from ampbench.worker.session import Session
 
@@ -17,31 +19,32 @@ FOR_FORECAST = "for_forecast"
 MOST_STEPS = 40  # of which a loss scaler may skip many
 
 
-def trace_model(session: Session, fake: bool) -> StepTrace:
-    log, builder = resolve_name(LOG)(fake), session.builder
-    if FOR_FORECAST in inspect.signature(builder.builder).parameters:
-        builder = replace(builder, builder=partial(builder.builder, **{FOR_FORECAST: True}))
-    return traced_step(log, session.adapter.stepper(builder.task()))
+def trace_model(session: Session, setting: Setting, fake: bool) -> StepTrace:
+    """One worker can trace every precision, which saves importing the model's libraries again."""
+    gc.collect()  # the last precision's model
+    session.open(setting)
+    log, build = resolve_name(LOG)(fake), session.builder.builder
+    if FOR_FORECAST in inspect.signature(build).parameters:
+        build = partial(build, **{FOR_FORECAST: True})
+    task = replace(session.builder, adapter=session.adapter, builder=build).task()
+    return traced_step(log, session.adapter.stepper(task))
 
 
 def traced_step(log: Any, stepper: Any) -> StepTrace:
-    """In training it is the second step, since the first makes the optimizer's state."""
     listed = [] if stepper.feed.prepared.live_data else stepper.feed.take()
     log.hold([list(stepper.model.parameters()), [batch[:3] for batch in listed]])
-    if stepper.training and stepper.scaler.is_enabled():
-        stepper.scaler.load_state_dict(
-            stepper.scaler.state_dict() | {"scale": 1.0}
-        )  # so that none is skipped
-    for _ in range(1 + stepper.training):
-        log.begin_step()
-        with log:
-            samples = stepper.step()
+    if stepper.training:
+        log.settle(stepper)
+    log.begin_step()
+    with log:
+        samples = stepper.step()
     return log.trace(samples, next(stepper.feed).sample_shape)  # type: ignore[no-any-return]
 
 
 def trace_script(session: Session, fake: bool) -> StepTrace:
     """It is the second step that is not skipped."""
     log, script = resolve_name(LOG)(fake, session.setting.device_kind != "cpu"), Script(session)
+    log.follow(script.clock)
     updates = 0
     for _ in range(MOST_STEPS):
         log.begin_step()

@@ -14,7 +14,7 @@ from ampbench.store.stored_run import StoredRun
 # A trace does not see the allocator's gaps and cuDNN's workspaces, nor the CUDA context.
 UNSEEN_SHARE, UNSEEN_BYTES = 0.1, 2**29
 PAYS = 1.05  # the least speed-up that counts as a gain
-BATCHES = [2**power for power in range(21)]
+BATCHES = [2**power for power in range(17)]
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class Forecast:
         """It is the largest that leaves room for what a trace does not see, or 0 if none does."""
         room = (1e9 * self.card.memory_gb - UNSEEN_BYTES) / (1 + UNSEEN_SHARE)
         scales = ((room - fixed) / max(growing, 1) for fixed, growing in self.trace.peaks)
-        return max(0, min(math.floor(min(scales) * self.trace.samples), BATCHES[-1]))
+        return max(0, math.floor(min(scales) * self.trace.samples))
 
     @property
     def fits(self) -> bool | None:

@@ -90,10 +90,11 @@ def remarks(forecasts: list[Forecast], results: list[CellResult], cards: list[st
         had = [one.label for one in forecasts if one.card.name == card]
         if lacked := [result.label for result in results if result.ran and result.label not in had]:
             yield f"The {card} has no {listed(lacked, 'or')}."
-    if any(one.time().limit == "host" for one in forecasts):
+    for one in (one for one in best_by_card(forecasts) if one.time().limit == "host"):
+        unhindered = written.roughly(one.baseline.time().card / one.time().card)
         yield (
-            "Where the host is the limit, the forecast assumes a slow one, as in the published results. A "
-            "quicker host gives more samples a second, and a speed-up anywhere in the range."
+            f"On the {one.card.name}, {one.label} waits for the host, which is taken to be as slow as in the "
+            f"published results. A quicker one moves the speed-up towards {unhindered}x."
         )
     if uncounted := list(dict.fromkeys(name for one in forecasts for name in one.trace.uncounted)):
         yield f"The arithmetic of {listed(uncounted)} is left out, which the range does not cover."

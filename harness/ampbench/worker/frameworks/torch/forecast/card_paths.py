@@ -4,7 +4,7 @@ The results have the right shapes and types, and may have other values. Only a f
 """
 
 import warnings
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -17,7 +17,7 @@ from ampbench.worker.frameworks.torch.cuda_rules import RECURRENT
 
 
 class CardPaths:
-    """Holds for as long as it is kept."""
+    """Holds for the rest of this process."""
 
     def __init__(self) -> None:
         self.saw_recurrence = False
@@ -45,6 +45,9 @@ class CardPaths:
         for _ in range(layers):
             inputs = torch.cat([_direction(inputs, next(remaining)) for _ in range(1 + both_ways)], -1)
         return inputs, *(state + inputs.mean() for state in states)
+
+
+card_paths = cache(CardPaths)
 
 
 def _direction(inputs: Tensor, weights: list[Tensor]) -> Tensor:

@@ -4,6 +4,9 @@ Only parameters, and what comes of them, are fake. Data, masks and step counters
 tokenizers and checks of a mask work as they are.
 """
 
+import re
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 from weakref import WeakSet
 
@@ -17,6 +20,8 @@ from ampbench.worker.frameworks.torch.dispatch import tensors_in
 from ampbench.worker.frameworks.torch.internals import FakeTensor
 from ampbench.worker.replacing import patch
 
+ASKS_OF_A_NUMBER = re.compile(r"aten::(_local_scalar_dense|isnan|isinf|eq|ne|[lg][te])\b")
+
 
 class FakeWeights:
     """Holds for the rest of this process."""
@@ -25,6 +30,8 @@ class FakeWeights:
         self._mode = internals.FakeTensorMode(allow_non_fake_inputs=True, allow_fallback_kernels=False)
         self._twins = WeakIdKeyDictionary()  # a weight that two layers share stays shared
         self._stale: WeakSet[Any] = WeakSet()  # real storages to which fake values were written
+        # There, a count that is read back is a script's accuracy or the like, and decides no shape.
+        self.is_between_steps: Callable[[], bool] = lambda: False
         register_module_parameter_registration_hook(self._fake)  # type: ignore[arg-type]
         internals.types_with_foreach.append(FakeTensor)
         patch(torch.utils, "swap_tensors", _swap)
@@ -34,15 +41,19 @@ class FakeWeights:
         real = [tensor for tensor in inputs if not isinstance(tensor, FakeTensor)]
         if len(real) == len(inputs) and not any(map(self._is_stale, real)):
             return operator(*args, **kwargs)
-        if operator.name() == "aten::_local_scalar_dense" and args[0].is_floating_point():
-            return 0.0
-        for tensor in tensors_in(internals.written_by(operator, args, kwargs)) if real else ():
-            if not isinstance(tensor, FakeTensor):
-                self._stale.add(tensor.untyped_storage())
-        if not real:
+        if ASKS_OF_A_NUMBER.match(operator.name()) and all(map(self._may_read_as_zero, inputs)):
+            args = internals.tree_map_only(
+                FakeTensor, lambda fake: torch.zeros(fake.shape, dtype=fake.dtype), args
+            )
             return operator(*args, **kwargs)
-        args, kwargs = internals.tree_map_only(Tensor, self._like, (args, kwargs))
+        if real:
+            written = tensors_in(internals.written_by(operator, args, kwargs))
+            self._stale.update(one.untyped_storage() for one in written if not isinstance(one, FakeTensor))
+            args, kwargs = internals.tree_map_only(Tensor, self._like, (args, kwargs))
         return operator(*args, **kwargs)
+
+    def _may_read_as_zero(self, tensor: Tensor) -> bool:
+        return tensor.numel() == 1 and (tensor.is_floating_point() or self.is_between_steps())
 
     def _is_stale(self, tensor: Tensor) -> bool:
         return tensor.layout == torch.strided and tensor.untyped_storage() in self._stale
@@ -59,6 +70,9 @@ class FakeWeights:
         if parameter not in self._twins:
             self._twins[parameter] = nn.Parameter(self._like(parameter), parameter.requires_grad)
         return self._twins[parameter]  # type: ignore[no-any-return]
+
+
+fake_weights = cache(FakeWeights)
 
 
 def _swap(original: Any, old: Tensor, new: Tensor) -> None:

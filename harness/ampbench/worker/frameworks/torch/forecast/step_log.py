@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from ampbench.errors import Unsupported
 from ampbench.messages import forecasts
@@ -15,12 +16,14 @@ from ampbench.messages.forecasts import Operators, StepTrace
 from ampbench.worker.frameworks.torch import internals
 from ampbench.worker.frameworks.torch.arithmetic import Call, formula_for, may_multiply, name_of
 from ampbench.worker.frameworks.torch.dispatch import OperatorMode, tensors_in
-from ampbench.worker.frameworks.torch.forecast.card_paths import CardPaths
-from ampbench.worker.frameworks.torch.forecast.fakes import FakeWeights
+from ampbench.worker.frameworks.torch.forecast.card_paths import card_paths
+from ampbench.worker.frameworks.torch.forecast.fakes import fake_weights
 from ampbench.worker.frameworks.torch.forecast.held_memory import HeldMemory, bytes_of
 from ampbench.worker.frameworks.torch.internals import Key
-from ampbench.worker.frameworks.torch.steppers import FORMAT_NAMES
+from ampbench.worker.frameworks.torch.optimizers import parameters_of
+from ampbench.worker.frameworks.torch.steppers import FORMAT_NAMES, TrainingStepper
 from ampbench.worker.frameworks.torch.widening import WidenedProducts
+from ampbench.worker.scripts.clock import StepClock
 
 WITHOUT_KERNEL = re.compile(r"(new_)?empty.*|_unsafe_view|unsafe_(split|chunk).*|set|resize|record_stream")
 # These touch about as much as they give, however large their first operand is.
@@ -33,7 +36,7 @@ class StepLog(OperatorMode):
 
     def __init__(self, fake: bool, on_a_card: bool = False) -> None:
         super().__init__()
-        self._fakes, self._paths = FakeWeights() if fake else None, None if on_a_card else CardPaths()
+        self._fakes, self._paths = fake_weights() if fake else None, None if on_a_card else card_paths()
         self._widened = None if on_a_card else WidenedProducts()
         self._memory, self._calls = HeldMemory(), Counter[Operators]()
         self._uncounted: dict[str, None] = {}
@@ -41,7 +44,26 @@ class StepLog(OperatorMode):
     def hold(self, tensors: Iterable[Any]) -> None:
         """These are on the card before the first step."""
         for tensor in _dense(list(tensors)):
-            self._memory.meet(tensor)
+            if not is_lazy(tensor):
+                self._memory.meet(tensor)
+
+    def settle(self, stepper: TrainingStepper) -> None:
+        """Has the optimizers make their state. With fake weights, that needs no whole step."""
+        if stepper.scaler.is_enabled():  # at this scale, no step is skipped
+            stepper.scaler.load_state_dict(stepper.scaler.state_dict() | {"scale": 1.0})
+        with self:
+            if not self._fakes:
+                stepper.step()
+            for optimizer in stepper.optimizers if self._fakes else ():
+                for weight in parameters_of([optimizer]):
+                    weight.grad = torch.empty_like(weight) if weight.requires_grad else None
+                optimizer.step()
+                optimizer.zero_grad()
+
+    def follow(self, clock: StepClock) -> None:
+        """A script's clock knows when the model is at work."""
+        if self._fakes:
+            self._fakes.is_between_steps = lambda: clock.is_resting
 
     def begin_step(self) -> None:
         self._calls.clear()
