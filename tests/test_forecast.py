@@ -57,11 +57,11 @@ def test_a_model_that_is_larger_than_this_machine_is_traced():
 
 @pytest.mark.parametrize(("target", "shape"), [(f"{CASES}:square", None), ("cnn", "image_size=16,width=16")])
 def test_a_trace_scales_to_another_batch_as_tracing_that_batch_does(target, shape):
-    run = unreported("forecast", target, gpu="T4", precision="fp16", batch_size=[16, 4096], shape=shape)
+    run = unreported("forecast", target, gpu="T4", precision="fp16", batch_size=[64, 4096], shape=shape)
     small, large = (found[1] for found in run.analysis.forecasts.values())
     assert small.time(4096) == pytest.approx(large.time(), rel=0.02)
-    scaled = max(fixed + 256 * growing for fixed, growing in small.trace.peaks)
-    assert scaled == pytest.approx(large.memory_bytes, rel=0.1)
+    scaled = max(fixed + 64 * growing for fixed, growing in small.trace.peaks)
+    assert scaled == pytest.approx(large.memory_bytes, rel=0.03)
 
 
 def test_a_model_whose_shapes_depend_on_its_values_gets_a_real_step():

@@ -14,9 +14,9 @@ def huge(batch_size):
 
 
 def square(batch_size):
-    """At batch 16, an activation has a weight's shape."""
-    model = nn.Sequential(nn.Linear(16, 16), nn.GELU(), nn.LayerNorm(16), nn.Linear(16, 16))
-    return Task(model, [(torch.randn(batch_size, 16), torch.randn(batch_size, 16))], nn.MSELoss())
+    """At batch 64, an activation has a weight's shape."""
+    model = nn.Sequential(nn.Linear(64, 64), nn.GELU(), nn.LayerNorm(64), nn.Linear(64, 64))
+    return Task(model, [(torch.randn(batch_size, 64), torch.randn(batch_size, 64))], nn.MSELoss())
 
 
 class Choosy(nn.Linear):

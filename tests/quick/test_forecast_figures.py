@@ -68,7 +68,7 @@ def test_each_data_sheet_has_the_formats_of_its_capability():
         assert set(cards.data_sheet(name).teraflops) == runs, name
 
 
-def forecast(fp32, fp16, card="A100", peaks=((GIB, GIB),)):
+def forecast(fp32, fp16, card="A100", peaks=((GIB, 2**20),)):
     steps = {
         name: TracedStep(name, StepTrace(operators, 8, list(peaks), True))
         for name, operators in (("fp32", fp32), ("fp16", fp16))

@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
 from itertools import cycle
 
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
@@ -14,11 +12,11 @@ from ampbench.analysis.result import CellResult
 from ampbench.analysis.results import Analysis
 from ampbench.report.console import ABSENT, Grid
 from ampbench.report.plots.style import FAINT, Plot, panelled
-from ampbench.report.summary import summarise
 from ampbench.report.view import View
 from ampbench.report.wording import forecasts as written
 from ampbench.report.wording import notes, setting
 from ampbench.report.wording.answer import Answer, Step
+from ampbench.report.wording.commands import Commands
 from ampbench.store.stored_run import StoredRun
 from ampbench.studies.forecast import GPU, words
 from ampbench.text import listed
@@ -44,7 +42,8 @@ class ForecastAnalysis(Analysis):
 
     def on_card(self, result: CellResult, card: str) -> CellResult:
         """Gives the result as that card's row of the summary has it."""
-        result = replace(result, location=replace(result.location, hardware=card))
+        cell = replace(result.cell, autocast_rules="cuda")
+        result = replace(result, cell=cell, location=replace(result.location, hardware=card))
         if not (forecast := self.forecast(result, card)):
             return result
         if not forecast.is_supported:
@@ -58,10 +57,12 @@ class ForecastView(View):
     is_measured = False
     meanings = written.MEANINGS | words.MEANINGS
 
-    @cached_property
-    def summary(self) -> pd.DataFrame:
-        rows = [self.analysis.on_card(result, card) for card in self.analysis.cards for result in self.shown]
-        return summarise(self.analysis, rows).assign(autocast_rules="cuda")
+    def __init__(self, analysis: ForecastAnalysis, shown: list[CellResult], commands: Commands) -> None:
+        """Each cell is shown once for each card."""
+        traced = [analysis.results[name] for name in dict.fromkeys(result.cell.cell_id for result in shown)]
+        super().__init__(
+            analysis, [analysis.on_card(one, card) for card in analysis.cards for one in traced], commands
+        )
 
     @property
     def speed_answers(self) -> list[Answer]:
@@ -77,6 +78,7 @@ class ForecastView(View):
         ]
 
     def answer(self, results: list[CellResult]) -> Answer:
+        results = [self.analysis.results[name] for name in dict.fromkeys(one.cell.cell_id for one in results)]
         found, has_a_batch = self._forecasts(results), results[0].cell.unit == "samples"
         ran = [result for result in results if result.ran] or results
         if found:

@@ -15,6 +15,11 @@ def bytes_of(tensor: Tensor) -> int:
     return math.prod(sizes) * tensor.element_size()
 
 
+def _outline(tensor: Tensor) -> tuple[int, ...]:
+    """A gradient may be made transposed, or with more axes of one."""
+    return tuple(sorted(size for size in tensor.shape if size > 1))
+
+
 class HeldMemory:
     """It tells the bytes that are fixed from those that grow with the batch."""
 
@@ -22,7 +27,7 @@ class HeldMemory:
         self._grows: dict[int, bool] = {}  # by the id of each live storage
         self._held = [0, 0]  # fixed, and growing
         self._moments: set[tuple[int, int]] = set()
-        self.weight_shapes: set[tuple[int, ...]] = set()  # each with its sizes in order
+        self._weight_shapes: set[tuple[int, ...]] = set()
 
     def has(self, tensor: Tensor) -> bool:
         return id(tensor.untyped_storage()) in self._grows or isinstance(tensor, nn.Parameter)
@@ -30,10 +35,13 @@ class HeldMemory:
     def grows(self, tensor: Tensor) -> bool:
         return self._grows.get(id(tensor.untyped_storage()), True)
 
+    def has_a_weights_shape(self, tensor: Tensor) -> bool:
+        return _outline(tensor) in self._weight_shapes
+
     def meet(self, tensor: Tensor) -> None:
         """A tensor that was made unseen may be a slice of a data set, so only its own part counts."""
         if is_a_weight := isinstance(tensor, nn.Parameter):
-            self.weight_shapes.add(tuple(sorted(tensor.shape)))
+            self._weight_shapes.add(_outline(tensor))
         self._add(tensor.untyped_storage(), bytes_of(tensor), not is_a_weight and tensor.dim() > 0)
 
     def make(self, tensor: Tensor, grows: bool) -> None:

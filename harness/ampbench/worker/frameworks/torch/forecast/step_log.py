@@ -144,16 +144,12 @@ class StepLog(OperatorMode):
         growing = [tensor for tensor in inputs if self._memory.grows(tensor)]
         if not growing or not output.dim():
             return False
-        shape = tuple(sorted(size for size in output.shape if size > 1 or output.dim() != 2))
-        if (
-            internals.running_node() is None
-            or not {shape, tuple(sorted(output.shape))} & self._memory.weight_shapes
-        ):
+        if internals.running_node() is None or not self._memory.has_a_weights_shape(output):
             return True
         # An activation may happen to have a weight's shape.
         if name in ("mm", "bmm"):
             return len(growing) < len(inputs)
-        return any(tensor.numel() == output.numel() for tensor in growing if tensor.dim() > 1)
+        return output.dim() > 1 and any(tensor.numel() == output.numel() for tensor in growing)
 
     def _with_arithmetic(self, alike: Operators, name: str, call: Call) -> Operators:
         work = formula(call) if (formula := formula_for(name)) else None
