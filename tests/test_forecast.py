@@ -101,6 +101,22 @@ def test_a_script_is_traced_without_the_work_and_the_memory_of_its_data():
     assert row["forecast_memory_bytes"] < 2**16
 
 
+def test_a_script_is_first_looked_at_with_fake_weights_too():
+    Path("train.py").write_text(
+        "import torch\n"
+        "model = torch.nn.Linear(2**12, 2**12)\n"
+        "assert type(model.weight) is not torch.nn.Parameter\n"
+        "optimizer = torch.optim.AdamW(model.parameters())\n"
+        "while True:\n"
+        "    model(torch.ones(2, 2**12)).sum().backward(); optimizer.step(); optimizer.zero_grad()\n"
+    )
+    (row,) = rows(unreported("forecast", "train.py", gpu="T4", precision="fp32").summary)
+    # Weights, gradients, two moments, and the square roots that AdamW takes of all the weights at once.
+    assert row["forecast_memory_bytes"] == pytest.approx(5 * 2**26, rel=0.01)
+    (row,) = rows(unreported("forecast", "train.py", gpu="T4", precision="fp32", allow_writes=True).summary)
+    assert "AssertionError" in row["reason"]  # since it could save them, it gets real ones
+
+
 def test_a_hub_model_needs_only_its_configuration():
     sizes = {"n_layer": 1, "n_embd": 32, "n_head": 2, "vocab_size": 64}
     Path("tiny").mkdir()

@@ -28,8 +28,11 @@ LLAMA_7B = {
 
 
 def cost(folder, *arguments):
-    """Gives its seconds, and the peak memory of all its processes together, with shared pages counted once."""
-    command, variables = [sys.executable, "-m", "ampbench", *arguments], os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    """Gives its seconds, and its processes' peak memory together, with shared pages counted once."""
+    command, variables = (
+        [sys.executable, "-m", "ampbench", *arguments],
+        os.environ | {"CUDA_VISIBLE_DEVICES": ""},
+    )
     started, peak, process = time.monotonic(), 0, psutil.Popen(command, cwd=folder, env=variables)
     while process.poll() is None:
         with suppress(psutil.Error):
@@ -55,4 +58,7 @@ def run(folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        print(*[part(Path(scratch)) for part in (large, run) if part.__name__ in sys.argv or not sys.argv[1:]], sep="\n")
+        print(
+            *[part(Path(scratch)) for part in (large, run) if part.__name__ in sys.argv or not sys.argv[1:]],
+            sep="\n",
+        )

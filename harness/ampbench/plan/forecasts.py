@@ -16,6 +16,11 @@ def is_pytorch_step(cell: Cell) -> bool:
     return cell.framework == "torch" and cell.mode != "solve" and not cell.target.is_exported
 
 
+def may_be_fake(cell: Cell, plan: Plan) -> bool:
+    """Code that may change things for good must not save or send fake weights."""
+    return cell.builder not in plan.file_digests or not (plan.allow_writes or plan.allow_network)
+
+
 def chosen_sizes(request: Request, cell: Cell) -> list[str]:
     """Names the sizes that the user gave."""
     own = request.for_workload(cell.workload)

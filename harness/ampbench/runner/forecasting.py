@@ -9,6 +9,7 @@ from typing import Any
 from ampbench.messages.forecasts import DataSheet, StepTrace
 from ampbench.messages.outcome import Outcome
 from ampbench.plan.cell import Cell
+from ampbench.plan.forecasts import may_be_fake
 from ampbench.runner.cells.base import Round
 from ampbench.runner.cells.workers import WorkerRunner, running_alone
 from ampbench.runner.processes.process import command
@@ -27,9 +28,7 @@ class Tracer:
         self._changes: dict[str, Any] = (
             {} if on_its_card else {"device_kind": "cpu", "autocast_rules": "cuda"}
         )
-        # Code that may change things for good must not save or send fake weights.
-        is_unguarded = baseline.builder in plan.file_digests and (plan.allow_writes or plan.allow_network)
-        self.fake = not (on_its_card or is_unguarded)
+        self.fake = may_be_fake(baseline, plan) and not on_its_card
         self._workers = ExitStack()
         self._runner: WorkerRunner | None = None
 

@@ -4,12 +4,14 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from ampbench.messages.scripts import OWN, SURVEYED_ROUNDS, ScriptSurvey
 from ampbench.options import spelling
 from ampbench.options.declared.work import MODE, PRECISION
 from ampbench.plan.cell import Cell, Plan
+from ampbench.plan.forecasts import may_be_fake
 from ampbench.plan.variants import with_own_precision, with_survey
 from ampbench.protocols.workload import SERVING_MODES
 from ampbench.runner.cells.base import Round
@@ -24,6 +26,7 @@ from ampbench.store.manifest import Manifest
 from ampbench.store.records import AUDIT, RoundWriter
 from ampbench.worker.engines.commands import Engine
 from ampbench.worker.engines.exporting import survey_model
+from ampbench.worker.forecasting import use_fake_weights
 
 
 @dataclass(frozen=True)
@@ -43,16 +46,18 @@ class Survey:
             is_own = first.builder in plan.file_digests and first.framework == "torch"
             may_add = is_own and first.mode in SERVING_MODES and procedure.adds_models_precision
             if first.target.owns_loop:
-                plan = self._with_script(plan, cells, procedure.will_time(plan))
+                plan = self._with_script(plan, cells, procedure)
             elif first.target.is_exported or (may_add and PRECISION.name not in asked):
                 plan = self._with_model(plan, cells)
         return plan
 
-    def _with_script(self, plan: Plan, cells: list[Cell], is_timed: bool) -> Plan:
+    def _with_script(self, plan: Plan, cells: list[Cell], procedure: Procedure) -> Plan:
         first, asked = cells[0], self.manifest.request
-        seconds = SURVEYED_ROUNDS * plan.seconds_alone if is_timed else 0
+        seconds = SURVEYED_ROUNDS * plan.seconds_alone if procedure.will_time(plan) else 0
         baseline = replace(first, runs_as="fp32", format="fp32")
-        found = surveyed(baseline, first.mode if MODE.name in asked else "", seconds, self._worker)
+        look = partial(surveyed, baseline, first.mode if MODE.name in asked else "", seconds)
+        found = look(self._fake_worker) if not procedure.needs_values and may_be_fake(first, plan) else None
+        found = found if isinstance(found, ScriptSurvey) else look(self._worker)
         if isinstance(found, ScriptSurvey):
             return with_survey(plan, cells, found, spelling.is_among(OWN, asked.get(PRECISION.name)))
         if found.met_a_full_disk:  # a plan would keep this failure for good
@@ -68,6 +73,12 @@ class Survey:
         with self._worker(cells[0].in_one_worker()) as runner:
             came_as = runner.ask(looking, "being opened")
         return with_own_precision(plan, cells, came_as) if came_as else plan
+
+    @contextmanager
+    def _fake_worker(self, cell: Cell, **changes: str) -> Iterator[WorkerRunner]:
+        with self._worker(cell, **changes) as runner:
+            runner.ask(command(use_fake_weights), "being opened")
+            yield runner
 
     @contextmanager
     def _worker(self, cell: Cell, **changes: str) -> Iterator[WorkerRunner]:

@@ -13,7 +13,9 @@ from ampbench.protocols.framework import Setting
 from ampbench.worker.scripts.script import Script
 from ampbench.worker.session import Session
 
+# The worker's core imports no framework.
 LOG = "ampbench.worker.frameworks.torch.forecast.step_log:StepLog"
+FAKES = "ampbench.worker.frameworks.torch.forecast.fakes:fake_weights"
 # A builder that has this argument is told that only its weights' shapes matter.
 FOR_FORECAST = "for_forecast"
 MOST_STEPS = 40  # of which a loss scaler may skip many
@@ -39,6 +41,11 @@ def traced_step(log: Any, stepper: Any) -> StepTrace:
     with log:
         samples = stepper.step()
     return log.trace(samples, next(stepper.feed).sample_shape)  # type: ignore[no-any-return]
+
+
+def use_fake_weights(session: Session) -> None:
+    """This is for the first look at a script, which needs only its inputs' shapes."""
+    resolve_name(FAKES)().mode.is_between_steps = lambda: True
 
 
 def trace_script(session: Session, fake: bool) -> StepTrace:

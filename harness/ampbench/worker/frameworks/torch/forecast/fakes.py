@@ -23,28 +23,38 @@ from ampbench.worker.replacing import patch
 ASKS_OF_A_NUMBER = re.compile(r"aten::(_local_scalar_dense|isnan|isinf|eq|ne|[lg][te])\b")
 
 
+class ReadingZeros(internals.FakeTensorMode):
+    """A fake float, such as a loss, reads as 0. Any other value may decide a shape, and so raises."""
+
+    # There, a count that is read back is a script's accuracy or the like.
+    is_between_steps: Callable[[], bool] = staticmethod(lambda: False)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if ASKS_OF_A_NUMBER.match(func.name()) and all(map(self._may_read_as_zero, tensors_in(args))):
+            args = internals.tree_map_only(
+                FakeTensor, lambda one: torch.zeros(one.shape, dtype=one.dtype), args
+            )
+            return func(*args, **kwargs or {})
+        return super().__torch_dispatch__(func, types, args, kwargs or {})
+
+    def _may_read_as_zero(self, tensor: Tensor) -> bool:
+        return tensor.numel() == 1 and (tensor.is_floating_point() or self.is_between_steps())
+
+
 class FakeWeights:
     """Holds for the rest of this process."""
 
     def __init__(self) -> None:
-        self._mode = internals.FakeTensorMode(allow_non_fake_inputs=True, allow_fallback_kernels=False)
+        self.mode = ReadingZeros(allow_non_fake_inputs=True, allow_fallback_kernels=False)
         self._twins = WeakIdKeyDictionary()  # a weight that two layers share stays shared
         self._stale: WeakSet[Any] = WeakSet()  # real storages to which fake values were written
-        # There, a count that is read back is a script's accuracy or the like, and decides no shape.
-        self.is_between_steps: Callable[[], bool] = lambda: False
         register_module_parameter_registration_hook(self._fake)  # type: ignore[arg-type]
         internals.types_with_foreach.append(FakeTensor)
         patch(torch.utils, "swap_tensors", _swap)
 
     def run(self, operator: Any, args: Any, kwargs: dict[str, Any], inputs: list[Tensor]) -> Any:
-        """A fake float, such as a loss, reads as 0. Any other value may decide a shape, and so raises."""
         real = [tensor for tensor in inputs if not isinstance(tensor, FakeTensor)]
         if len(real) == len(inputs) and not any(map(self._is_stale, real)):
-            return operator(*args, **kwargs)
-        if ASKS_OF_A_NUMBER.match(operator.name()) and all(map(self._may_read_as_zero, inputs)):
-            args = internals.tree_map_only(
-                FakeTensor, lambda fake: torch.zeros(fake.shape, dtype=fake.dtype), args
-            )
             return operator(*args, **kwargs)
         if real:
             written = tensors_in(internals.written_by(operator, args, kwargs))
@@ -52,16 +62,13 @@ class FakeWeights:
             args, kwargs = internals.tree_map_only(Tensor, self._like, (args, kwargs))
         return operator(*args, **kwargs)
 
-    def _may_read_as_zero(self, tensor: Tensor) -> bool:
-        return tensor.numel() == 1 and (tensor.is_floating_point() or self.is_between_steps())
-
     def _is_stale(self, tensor: Tensor) -> bool:
         return tensor.layout == torch.strided and tensor.untyped_storage() in self._stale
 
     def _like(self, tensor: Tensor) -> Tensor:
         if isinstance(tensor, FakeTensor):
             return tensor
-        with self._mode:
+        with self.mode:
             return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="cpu")
 
     def _fake(self, module: nn.Module, name: str, parameter: nn.Parameter) -> nn.Parameter | None:

@@ -63,7 +63,7 @@ class StepLog(OperatorMode):
     def follow(self, clock: StepClock) -> None:
         """A script's clock knows when the model is at work."""
         if self._fakes:
-            self._fakes.is_between_steps = lambda: clock.is_resting
+            self._fakes.mode.is_between_steps = lambda: clock.is_resting
 
     def begin_step(self) -> None:
         self._calls.clear()
