@@ -23,7 +23,7 @@ from ampbench.text import listed
 
 CARD_COLOURS = ("#332288", "#117733", "#cc6677", "#44aa99", "#aa4499", "#999933")  # none is a precision's
 CAPTION = (
-    "These are forecasts, scaled from one traced batch. A line ends at the largest batch that would fit."
+    "Each band is a forecast's range. A line ends at the largest batch that would fit."
 )
 
 
@@ -149,4 +149,4 @@ def _draw(ax: Axes, forecasts: list[Forecast]) -> None:
     ax.set_xscale("log", base=2)
     ax.xaxis.set(major_formatter="{x:,.0f}", minor_locator=NullLocator())
     ax.yaxis.set_major_formatter("{x:g}x")
-    ax.set(xlabel="batch size", ylabel="forecast speed-up over fp32, with its range", ylim=(0, None))
+    ax.set(xlabel="batch size", ylabel="speed-up over fp32", ylim=(0, None))
