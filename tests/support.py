@@ -121,6 +121,7 @@ def made_up_run(
     experiments=None,
     card="Test card",
     batches=None,
+    emulated=(),
 ):
     """`throughputs` gives each precision's samples a second by round; the others override records."""
     precisions = [name for name in throughputs if name != "control"]
@@ -134,7 +135,11 @@ def made_up_run(
         batch_size=batches,
     )
     plan = make_plan(asked)
-    device = replace(CARD, name=card) if gpu else replace(plan.devices["cpu"], caveats={})
+    device = (
+        replace(CARD, name=card)
+        if gpu
+        else replace(plan.devices["cpu"], caveats=dict.fromkeys(emulated, "it is emulated"))
+    )
     cells = tuple(replace(cell, device=device.id, unsupported=None, workload=workload) for cell in plan.cells)
     study = "explain" if experiments else "run"
     plan = replace(plan, audit=bool(audits), study=study, cells=cells, devices={device.id: device})

@@ -1,11 +1,13 @@
 import json
 import platform
+import re
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import ampbench
+from ampbench.report.overview.choices import choices
 from ampbench.report.overview.heat_map import heat_map
 from ampbench.report.overview.page import shared_notices
 from ampbench.text import anonymous
@@ -111,3 +113,34 @@ def test_a_host_or_user_named_like_a_word_does_not_eat_the_word(monkeypatch):
         anonymous("torch will train /data/train/x on train@torch")
         == "torch will train /data/USER/x on USER@HOST"
     )
+
+
+def test_each_link_label_and_plot_belongs_to_the_run_that_it_names():
+    """The runs share their comparisons' ids, and no two have a figure in common."""
+    speeds = {"A100": (1000, 2), "H100": (3000, 3), "T4": (200, 4)}
+    runs = [
+        made_up_run(Path(name), {"fp32": [speed] * 3, "fp16": [gain * speed] * 3}, card=f"NVIDIA {name}")
+        for name, (speed, gain) in speeds.items()
+    ]
+    merged = ampbench.merge(*runs, out="merged")
+    page = merged.page.read_text()
+    answers = dict(
+        re.findall(r'<details id="(run-[^"]+)"(.*?)</details>\s*(?=<details id|</div>)', page, re.S)
+    )
+    tiles = re.findall(r'<td data-label="([^"]*)"><a href="#([^"]+)"[^>]*>([^<]+)</a>', page)
+    lines = re.findall(r'<th scope="row"><a href="#([^"]+)">(.*?)</tr>', page, re.S)
+    assert (len(answers), len(tiles), len(lines)) == (3, 3, 6)
+    for (label, anchor, text), (number, name) in zip(tiles, enumerate(speeds, 1), strict=True):
+        assert label == f"{number}. NVIDIA {name}: fp16" and text.startswith(str(speeds[name][1]))
+        assert f"<summary>{number}. " in answers[anchor] and f"NVIDIA {name}" in answers[anchor]
+        assert f"at {speeds[name][1]}.00x the speed" in answers[anchor]
+        assert all(f"{number}. NVIDIA {name}" in line for link, line in lines if link == anchor)
+    (choice,) = choices(merged.sources)
+    drawn = {entry.machine: round(entry.speed) for entry in choice.entries}
+    assert drawn == {"2. NVIDIA H100": 9000, "1. NVIDIA A100": 2000, "3. NVIDIA T4": 800}
+
+
+def test_a_merged_page_explains_every_runs_columns_and_names_the_run_of_a_problem():
+    merged = ampbench.merge(machine("A100", 1000, 300), ROOT / "tests/stored/launch", out="merged")
+    assert "Steps that changed no weight" in merged.page.read_text()
+    assert "Run 2, growing" in Path("merged/report.md").read_text()

@@ -9,8 +9,7 @@ import textwrap
 from pathlib import Path
 
 from ampbench import api
-from ampbench.options.kinds import SWITCH
-from ampbench.options.option import OUT, RESUME
+from ampbench.options.option import OUT, RESUME, Option
 from ampbench.studies import studies
 
 ROOT = Path(__file__).parents[1]
@@ -23,7 +22,7 @@ from collections.abc import Mapping, Sequence
 from ampbench.api.stored import Interpreters, Names, PathLike, Run, Targets
 from ampbench.protocols.workload import ShapeValue
 """
-TABLE = re.compile(r"^\| Option \| Commands .*?\n\n", re.M | re.S)
+TABLE = re.compile(r"^\| Option \| Meaning .*?\n\n", re.M | re.S)
 
 
 def stub() -> str:
@@ -43,25 +42,17 @@ def stub() -> str:
 
 
 def reference() -> str:
-    takers: dict[str, dict[tuple[str, ...], list[str]]] = {}
+    """An option that differs from command to command is shown as the first of them has it."""
+    takers: dict[str, list[tuple[str, Option]]] = {}
     for study in studies().values():
         for option in (option for option in (*study.options, OUT, RESUME) if not option.ignored):
-            flags = ", ".join(f"`{flag}`" for flag in (option.short, option.flag) if flag)
-            if option.kind is not SWITCH:
-                flags = f"{flags[:-1]} {option.kind.metavar}`"
-            link = f"[More]({option.see})." if option.see else ""
-            meaning = " ".join(filter(None, [option.help, option.kind.limits, link]))
-            variants = takers.setdefault(option.name, {})
-            variants.setdefault((flags, option.described_default, meaning), []).append(study.name)
-    lines = ["| Option | Commands | Default | Meaning |", "|---|---|---|---|"]
-    for (flags, default, meaning), names in (row for rows in takers.values() for row in rows.items()):
-        others = [name for name in studies() if name not in names]
-        commands = (
-            ", ".join(names) if len(others) > 2 else " but ".join(filter(None, ["all", " and ".join(others)]))
-        )
-        lines.append(
-            "| " + " | ".join(text.replace("|", "\\|") for text in (flags, commands, default, meaning)) + " |"
-        )
+            takers.setdefault(option.name, []).append((study.name, option))
+    lines = ["| Option | Meaning |", "|---|---|"]
+    for (first, option), *others in takers.values():
+        flags = ", ".join(f"`{flag}`" for flag in (option.short, option.flag) if flag)
+        default = f"Default: {option.described_default}." if option.described_default else ""
+        meaning = " ".join(filter(None, ["" if others else f"For `{first}`.", option.help, default]))
+        lines.append(f"| {f'[{flags}]({option.see})' if option.see else flags} | {meaning} |")
     return TABLE.sub(lambda _: "\n".join(lines) + "\n\n", REFERENCE.read_text())
 
 

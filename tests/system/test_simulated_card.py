@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -9,8 +11,10 @@ from pathlib import Path
 import pytest
 
 import ampbench
+from ampbench.report.wording.next_steps import adopting
 from image_folders import messy_folder
-from support import ROOT, by_precision, cli
+from pasting import paste, results
+from support import ROOT, by_precision, cli, made_up_run
 
 pytestmark = pytest.mark.system
 CARD = Path(__file__).with_name("simulated_card")
@@ -23,6 +27,53 @@ RULES = ROOT / "tests/models/autocast_rules.py"
 def python(code, *arguments, env):
     command = [sys.executable, "-c", code, *map(str, arguments)]
     return subprocess.run(command, env=os.environ | env, capture_output=True, text=True, check=True).stdout
+
+
+@pytest.fixture(autouse=True)
+def pages_are_for_a_gpu(card, tmp_path):
+    """Holds every page that a test made on the card alone to a GPU's words, snippets and commands."""
+    yield
+    for page in tmp_path.rglob("report.html"):
+        if not page.with_name("run.json").exists():
+            continue
+        run, text = ampbench.load(page.parent), page.read_text()
+        if any(not cell.device.startswith("cuda") for cell in run.view.plan.cells):
+            continue
+        assert "Stand-in A100" in text
+        assert not re.findall(
+            r"ran on the CPU|on the CPU \(|This CPU|Measure on a GPU|Memory \(host RSS", text
+        )
+        for step in (step for answer in run.answers for step in (answer.lead.next_step, *answer.later_steps)):
+            assert not re.findall(r'"cpu"|--device cpu|CPUExecutionProvider', step.code)
+            if re.match(r"ampbench (run|check|explain|sweep|tune|converge) ", step.code):
+                _, study, *rest = shlex.split(step.code)
+                planned = json.loads(cli(study, "--dry-run", "--json", *rest, env=card()).stdout)
+                assert planned and all(cell["device"].startswith("cuda") for cell in planned)
+
+
+def test_the_snippet_of_a_gain_trains_on_the_card(card):
+    cli("check", *TINY, "-p", "fp16", "--out", "run", env=card())
+    run = ampbench.load("run")
+    code = (
+        "import simulated_card, torch\nmodel = torch.nn.Linear(8, 4).cuda()\n"
+        "optimizer, loss_fn = torch.optim.SGD(model.parameters(), 0.1), torch.nn.CrossEntropyLoss()\n"
+        "inputs, targets = torch.randn(64, 8).cuda(), torch.randint(4, (64,)).cuda()\n"
+        "model.register_forward_hook(lambda *given: print(given[2].dtype))\nbefore = model.bias.clone()\n"
+        f"{adopting(run.view.shown[1], run.view.commands).code}\nprint((model.bias != before).all().item())"
+    )
+    assert python(code, env=card()).split() == ["torch.float16", "True"]
+    assert results(paste(run, "To see whether fp16 is faster", env=card(), seconds="0.3"))[
+        "fp16"
+    ].timing.finite
+
+
+def test_a_cpus_advice_to_measure_on_a_gpu_does_that(card):
+    speeds = {"fp32": [100, 101, 99], "bf16": [20, 21, 19]}
+    run = made_up_run(Path("run"), speeds, gpu=False, audits={"bf16": {}}, emulated=["bf16"], batches=2)
+    on_the_card = results(
+        paste(run, "Measure on a GPU", env=card(), seconds="0.3", shape="image_size=8,width=8")
+    )
+    assert [(result.cell.device, result.ran) for result in on_the_card.values()] == [("cuda:0", True)] * 4
 
 
 def test_a_default_run_takes_the_card_and_every_precision(card):

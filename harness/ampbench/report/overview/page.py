@@ -17,7 +17,7 @@ from ampbench.report.overview.choices import COST, ENERGY, SPEED, Choice, choice
 from ampbench.report.overview.machines import Source, run_names
 from ampbench.report.page import render
 from ampbench.report.plots.curves import measure_plots
-from ampbench.report.wording.setting import joined
+from ampbench.report.wording.setting import ACTIVITIES, joined
 from ampbench.text import listed
 
 
@@ -49,6 +49,8 @@ def write_overview(sources: Sequence[Source], out: Path) -> Path:
         lines=lines,
         names=run_names(sources),
         notices=notices,
+        legends={source.view.plan.study: source.view.meanings for source in sources},
+        activities=ACTIVITIES,
     )
     plots = [*drawn, *measured, *heat.heat_plots(heat_map)]
     markdown = document([*_best_machines(chosen), *_speedups(sources, heat_map), *map(Paragraph, notices)])
@@ -75,9 +77,10 @@ def _speedups(sources: Sequence[Source], heat_map: heat.HeatMap) -> Iterator[Blo
         lines = [[name, *(tile.text for tile in line)] for name, line in part.lines.items()]
         yield Heading(" on ".join(filter(None, ["Speed-up", *part.machines])))
         yield Grid(["Comparison", *(name for _, name in part.columns)], lines)
-    answers = (answer for source in sources for answer in source.view.answers)
-    for answer in (answer for answer in answers if answer.tone == "problem"):
-        yield Item(f"{answer.subject}, {answer.setting}: {answer.lead.advice}")
+    answers = ((source, answer) for source in sources for answer in source.view.answers)
+    for source, answer in (pair for pair in answers if pair[1].tone == "problem"):
+        run = f"Run {source.number}, " if len(sources) > 1 else ""
+        yield Item(f"{run}{answer.subject}, {answer.setting}: {answer.lead.advice}")
         yield Item(f"AMP engaged: {answer.lead.engagement} Numbers held: {answer.lead.numbers}", marker="  ")
 
 
