@@ -237,3 +237,15 @@ def test_each_faulty_precision_has_a_recipe_of_its_own():
         step.code for step in run.answers[0].later_steps if "recipe-2" in step.code and "check" in step.code
     ]
     assert "-p recipe" in last
+
+
+def test_a_loss_that_needs_fp32_is_taken_outside_autocast():
+    options = {"precision": "fp16", "device": "cpu", "batch_size": 4, "shape": {"kind": "loud-loss"}}
+    run = unreported("check", f"{MODELS}/usages.py:build", **options)
+    assert run.recipe["keep_fp32"] == ["(loss)"]
+    assert results(paste(run, "To check the mended model"))["recipe"].verdict.numerics == "ok"
+    own, model = runpy.run_path(str(MODELS / "usages.py")), torch.nn.Linear(8, 4)
+    given = dict(zip(("inputs", "targets"), own["pair"](4), strict=True), loud_error=own["loud_error"])
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    names, seen = pasted(offered(run, "outside autocast"), model, optimizer=optimizer, **given)
+    assert names["loss"].isfinite() and seen == {torch.float16}

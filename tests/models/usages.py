@@ -15,6 +15,13 @@ def squared_error(outputs, targets):
     return (outputs.float().sum(1) - targets).square().mean()
 
 
+def loud_error(outputs, targets):
+    """It overflows fp16 on more lines than a remedy at one line can mend."""
+    loud = 1e3 * outputs
+    square = loud * loud
+    return (square @ torch.ones(4, 1)).float().log().mean()
+
+
 def shrink(model, batch):
     return model(batch[0]).square().mean()
 
@@ -38,6 +45,7 @@ def build(batch_size, kind):
     return {
         "library-loss": Task(model, data, cross_entropy),
         "own-loss": Task(model, data, squared_error),
+        "loud-loss": Task(model, data, loud_error),
         "loss-module": Task(model, data, nn.CrossEntropyLoss()),
         "clipped": Task(model, data, cross_entropy, clip_grad_norm=0.01, accumulate=2),
         "step": Task(model, data, step=grow),

@@ -200,7 +200,7 @@ def _fits_a_recipe(trial: Trial) -> bool:
     has_its_lines = all(line.digest for line in trial.lines) and bool(trial.lines) == bool(
         change.lines or change.kind == "line"
     )
-    return has_its_lines and not any(name.startswith("(") for name in change.layers)
+    return has_its_lines and WHOLE_MODEL not in change.layers
 
 
 def is_in_a_library(change: Change) -> bool:

@@ -44,6 +44,10 @@ class Recipe(NamedTuple):
     keep_fp32: list[str]
     edits: Edits = Edits()
 
+    @property
+    def keeps_the_loss(self) -> bool:
+        return any(name.startswith(LOSS) for name in self.keep_fp32)
+
     def as_json(self) -> dict[str, Any]:
         edits = vars(self.edits) | {"lines": [line._asdict() for line in self.edits.lines]}
         return {

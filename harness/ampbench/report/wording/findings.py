@@ -431,7 +431,8 @@ def remedy(finding: ModelFinding, result: CellResult) -> str:
     if not is_untried and not any(not change.format for change in worked):
         return on_trials(result)  # the advice was tried, and did not hold
     if any(map(is_in_a_library, worked)) and (recipe := recipe_for(result)):
-        advice = f"That line is in a library, so keep {'it' if recipe.edits else 'whole layers'} in fp32."
+        kept = "it" if recipe.edits else "the loss" if recipe.keeps_the_loss else "whole layers"
+        advice = f"That line is in a library, so keep {kept} in fp32."
     elif searched := next((change for change in worked if change.kind == "search"), None):
         advice = (
             advice

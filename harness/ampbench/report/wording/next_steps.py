@@ -1,6 +1,7 @@
 """What to do next, with a command or a snippet that can be copied."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from ampbench.analysis.remedies import is_in_a_library, recipe_for
@@ -169,8 +170,8 @@ def remedies(results: list[CellResult], commands: Commands) -> Iterator[Step]:
         worked = [trial.remedy for trial in first.trials if trial.worked]
         is_hopeless = any(trial.remedy.kind == "everything" for trial in first.trials)
         if recipe := recipe_for(first):
-            code = snippets.applying(first.cell, recipe, commands.mending.get(first.cell.cell_id))
-            yield Step(f"To fix {names}: {text} {_how_to_apply(first, recipe)}", snippets.with_imports(code))
+            how = _applying(first, recipe, commands)
+            yield how._replace(text=f"To fix {names}: {text} {how.text}")
             yield _checking_the_recipe(first, commands)
         elif first.engagement.upcast_share and not first.has_wrong_numbers:
             on_a_card = commands.for_cells("run", faulty, device="cuda")
@@ -195,11 +196,20 @@ def remedies(results: list[CellResult], commands: Commands) -> Iterator[Step]:
             yield Step(f"To fix {names}: {text}")
 
 
-def _how_to_apply(result: CellResult, recipe: Recipe) -> str:
+def _applying(result: CellResult, recipe: Recipe, commands: Commands) -> Step:
+    cell, file = result.cell, commands.mending.get(result.cell.cell_id)
+    if recipe.keeps_the_loss:  # which is out of the reach of ampbench.apply
+        if cell.script:
+            return launching(result, commands, recipe=file)
+        mended = replace(cell, keep_fp32=recipe.keep_fp32, edits=recipe.edits)
+        code = snippets.snippet(mended, device_kind(result, commands.manifest), result.usage, file)
+        return Step("Take the loss outside autocast:", code or "")
     when = "you cast the model" if recipe.edits.buffers else "the model's first call"
     needs_no_edit = not recipe.edits or any(is_in_a_library(trial.remedy) for trial in result.trials)
+    start = "Add" if needs_no_edit else "In place of that edit, you can add"
     cost = ". It slows every operator a little" if recipe.edits.lines else ""
-    return f"{'Add' if needs_no_edit else 'In place of that edit, you can add'} this before {when}{cost}:"
+    code = snippets.with_imports(snippets.applying(cell, recipe, file))
+    return Step(f"{start} this before {when}{cost}:", code)
 
 
 def _checking_the_recipe(result: CellResult, commands: Commands) -> Step:

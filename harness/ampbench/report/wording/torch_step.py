@@ -61,7 +61,7 @@ def _forward(cell: Cell, usage: Usage, call: str) -> list[str]:
         own = f"sum({call}.values())" if usage.loss_path == SUM_OF_TERMS else call + usage.loss_path
         return [f"    loss = {own}"]
     function = usage.loss or "loss_fn"
-    if LOSS in (cell.keep_fp32 or ()):
+    if any(name.startswith(LOSS) for name in cell.keep_fp32 or ()):
         return [f"    outputs = {call}", f"loss = {function}(outputs.float(), targets)"]
     return [f"    loss = {function}({call}, targets)"]
 

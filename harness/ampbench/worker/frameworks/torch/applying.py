@@ -8,7 +8,7 @@ from torch import nn
 
 from ampbench.errors import UsageError
 from ampbench.protocols.precision import SCALED_FORMATS
-from ampbench.protocols.recipe import LOSS, Source, read_recipe
+from ampbench.protocols.recipe import Source, read_recipe
 from ampbench.worker.frameworks.torch import models, recipes
 from ampbench.worker.frameworks.torch.diagnosis.remedies import make_edits
 from ampbench.worker.frameworks.torch.scaled import layers as scaled
@@ -22,7 +22,7 @@ def apply(model: Model, recipe: Source) -> Model:
     A recipe for fp8, mxfp8 or nvfp4 also converts the other linear layers, for use under bf16 autocast.
     Raises UsageError, having changed nothing, if the model or the program lacks what the recipe names.
     """
-    precision, names, edits = read_recipe(recipe, in_this_python=True)
+    precision, names, edits = read = read_recipe(recipe, in_this_python=True)
     if not isinstance(model, nn.Module):
         raise UsageError(f"A recipe is for a torch.nn.Module, not {type(model).__name__}.")
     buffers = {name.rpartition(".")[2] for name, _ in model.named_buffers()}
@@ -39,7 +39,7 @@ def apply(model: Model, recipe: Source) -> Model:
     if precision in SCALED_FORMATS and not scaled.convert(model, precision):
         warnings.warn(scaled.none_fits(precision), stacklevel=2)
     make_edits(**vars(edits))
-    if LOSS in names:
+    if read.keeps_the_loss:
         warnings.warn(
             "This recipe also needs the loss in fp32: call it outside autocast, on .float() outputs.",
             stacklevel=2,
