@@ -155,5 +155,5 @@ def test_explain_names_the_cast_that_costs_the_memory():
     rows = json.loads(cli("explain", f"{FAULTS}:expanded_cast", *BRIEF, *flags, "--json").stdout)[1::2]
     costly, mended = ({cause["id"]: cause for cause in row["causes"]} for row in rows)
     assert costly["costly-cast"]["where"]["layer"] == "1"
-    assert "an expanded view of 0.125 MiB, taking 4.00 MiB" in costly["costly-cast"]["evidence"]
+    assert "an expanded view of 128 KiB, taking 4.00 MiB" in costly["costly-cast"]["evidence"]
     assert "memory-not-activations" not in costly and "costly-cast" not in mended

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import ampbench
 from ampbench.cli import app
-from ampbench.figures import duration
+from ampbench.figures import duration, size
 from ampbench.report.plots.bars import bar_plots
 from ampbench.report.tables.meanings import MEANINGS
 from ampbench.report.terminal import render_markdown
@@ -211,3 +211,9 @@ def test_same_predictions_come_with_their_counts():
     (grid,) = (grid for grid in view.tables(view.shown, False) if "Same predictions" in grid.headings)
     entries = [line[grid.headings.index("Same predictions")] for line in grid.lines[1:]]
     assert entries and all(re.fullmatch(r"[\d.]+% \([\d,]+ of [\d,]+\)", entry) for entry in entries)
+
+
+def test_a_baseline_alone_has_no_plot_of_speed_ups_and_small_sizes_share_a_unit(tmp_path):
+    view = made_up_run(tmp_path, {"fp32": [100, 101, 99]}).view
+    assert [plot.name for plot in bar_plots(view)] == ["throughput"]
+    assert (size(120 * 2**10), size(130 * 2**10)) == ("120 KiB", "130 KiB")

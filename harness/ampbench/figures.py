@@ -59,7 +59,7 @@ def _decimals(ratio: float) -> int:
 
 
 def size(count: float) -> str:
-    if 0 < count < 2**17:
+    if 0 < count < 2**20:
         return f"{significant(count / 2**10)} KiB"
     return f"{significant(count / 2**30)} GiB" if count >= 2**30 else f"{significant(count / 2**20)} MiB"
 

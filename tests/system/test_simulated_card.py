@@ -41,7 +41,7 @@ def pages_are_for_a_gpu(card, tmp_path):
             continue
         assert "Stand-in A100" in text
         assert not re.findall(
-            r"ran on the CPU|on the CPU \(|This CPU|Measure on a GPU|Memory \(host RSS", text
+            r"ran on the CPU|on the CPU \(|This CPU|Measure on a GPU|Host RSS includes", text
         )
         for step in (step for answer in run.answers for step in (answer.lead.next_step, *answer.later_steps)):
             assert not re.findall(r'"cpu"|--device cpu|CPUExecutionProvider', step.code)

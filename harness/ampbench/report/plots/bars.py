@@ -126,7 +126,8 @@ def bar_plots(view: View) -> Iterator[Plot]:
     )
     shared = [(answer, _neighbours(answer.results)) for answer in view.answers]
     yield from panelled("concurrent", "Devices at once", AT_ONCE, shared, _at_once, height)
-    yield from row_plot(view, "speedup", "Speed-up", SPEEDUPS, lambda result: result.speedup, draw_ratios)
+    if any(result.speedup for result in view.shown if result.cell.role != "baseline"):
+        yield from row_plot(view, "speedup", "Speed-up", SPEEDUPS, lambda result: result.speedup, draw_ratios)
     units = " or ".join(dict.fromkeys(cell.unit for cell in view.plan.cells))
     speeds = partial(draw_bars, unit=f"{units} a second (more is better)")
     for plot in (

@@ -19,7 +19,9 @@ MEANINGS = {
     "Of the steps alone": "The speed-up of the model's forward passes, backward passes and updates.",
     "Outside the steps": "The share of the time for all else: loading, evaluation, logging, checkpoints.",
     "Over ": "Speed as a multiple of that row's, with its 95% interval.",
-    "Memory": "The peak while timed. Host RSS includes Python and the framework, which no precision shrinks.",
+    "Memory": "The peak while timed.",
+    "Memory (host RSS)": "The peak while timed. Host RSS includes Python and the framework, which no "
+    "precision shrinks.",
     "GPU": "The share of the time in which a kernel was running.",
     "CPU": "CPU use, where 100% is one busy core.",
     "J/sample": "The device's energy for one sample, in joules.",
@@ -51,6 +53,7 @@ MEANINGS = {
     "GMRES iterations": "Those of the iterations that used GMRES, because plain refinement had stalled.",
     "Backward error": "The residual, relative to the matrix and the solution. fp64 reaches about 1e-16.",
     "Forward error": "How far the solution is from the true one, relative to its size.",
+    "Refinement share": "The share of the time to solution that refinement takes.",
     "Factor bytes": "The size of the L and U factors.",
     "One rank alone": "Samples a second of one rank with the others idle.",
     "Scaling": "The total speed as a share of as many times one rank's, with its 95% interval.",
