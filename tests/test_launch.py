@@ -9,10 +9,10 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
 
 import ampbench
 from ampbench.protocols.kept_lines import kept_line
+from ampbench.protocols.recipe import read_recipe
 from ampbench.report.summary import rows
 from ampbench.report.wording.next_steps import adopting
 from ampbench.studies import studies
@@ -88,8 +88,8 @@ def test_each_incident_is_blamed_on_what_caused_it_and_the_recipe_mends_the_prec
     command = shlex.split(run.answers[0].lead.next_step.code)
     (row,) = json.loads(cli(*command[1:2], "--json", *command[2:]).stdout.partition("\n")[2])
     assert [(incident["step"], incident["blame"]) for incident in row["incidents"]] == [(230, "data")]
-    with pytest.raises(ampbench.UsageError, match="only ampbench launch"):
-        ampbench.apply(torch.nn.Linear(1, 1), "run/recipe.json")
+    recipe = read_recipe("run/recipe.json", in_this_python=True)  # as ampbench.apply reads it
+    assert recipe.keep_fp32 == ["stem"] and len(recipe.edits.lines) == 1
 
 
 def test_an_overflow_that_grows_is_foretold_traced_and_mended(capfd):

@@ -133,7 +133,7 @@ def test_each_link_label_and_plot_belongs_to_the_run_that_it_names():
     for (label, anchor, text), (number, name) in zip(tiles, enumerate(speeds, 1), strict=True):
         assert label == f"{number}. NVIDIA {name}: fp16" and text.startswith(str(speeds[name][1]))
         assert f"<summary>{number}. " in answers[anchor] and f"NVIDIA {name}" in answers[anchor]
-        assert f"at {speeds[name][1]}.00x the speed" in answers[anchor]
+        assert f"at {speeds[name][1]}.000x the speed" in answers[anchor]
         assert all(f"{number}. NVIDIA {name}" in line for link, line in lines if link == anchor)
     (choice,) = choices(merged.sources)
     drawn = {entry.machine: round(entry.speed) for entry in choice.entries}

@@ -13,11 +13,13 @@ import torch
 import ampbench
 from ampbench.analysis.result import Tried
 from ampbench.errors import UsageError
+from ampbench.plan.planner import make_plan
 from ampbench.protocols.kept_lines import KeptLines, kept_line
 from ampbench.report.wording.causes import tried
 from ampbench.report.wording.next_steps import adopting
+from ampbench.report.wording.snippets import snippet
 from pasting import offered, paste, results
-from support import ROOT, unreported
+from support import ROOT, interpreter, request, unreported
 
 MODELS = ROOT / "tests/models"
 INFERRING = {"precision": "bf16", "mode": "infer"}
@@ -119,6 +121,24 @@ def test_a_lightning_module_gets_its_trainers_argument():
         advice(f"{ROOT}/examples/own_model/lightning_module.py:build", "bf16"), torch.nn.Identity()
     )
     assert names["trainer"].precision == "bf16-mixed"
+
+
+IN_OTHER_FRAMEWORKS = {
+    "tensorflow": "{}\nprint(keras.layers.Dense(4)(keras.ops.ones((2, 4))).dtype.name)",
+    "jax": "import jax\nfeatures = 4\n{}\n"
+    "print(layer.init_with_output(jax.random.key(0), jnp.ones(4))[0].dtype)",
+    "mxnet": "{}\nx = mxnet.sym.FullyConnected(mxnet.sym.var('x'), num_hidden=4)\n"
+    "print(*set(re.findall('bfloat16', x.tojson(remove_amp_cast=False))))",
+}
+
+
+@pytest.mark.other_frameworks
+@pytest.mark.parametrize("framework", IN_OTHER_FRAMEWORKS)
+def test_another_frameworks_snippet_switches_its_amp_on(framework):
+    cell = make_plan(request("cnn", framework=framework, precision="bf16", device="cpu")).cells[-1]
+    program = "import re\n" + IN_OTHER_FRAMEWORKS[framework].format(snippet(cell, "cpu"))
+    done = subprocess.run([interpreter(framework), "-c", program], capture_output=True, text=True)
+    assert done.stdout.split() == ["bfloat16"], done.stderr
 
 
 @pytest.mark.parametrize("change", [name for name, (_, code) in tried.CHANGES.items() if code])

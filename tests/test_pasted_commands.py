@@ -47,6 +47,28 @@ def test_no_gain_leads_to_an_explanation():
     assert explained.view.plan.study == "explain" and (explained.folder / "trace.json").exists()
 
 
+@pytest.mark.parametrize(
+    ("found", "sentence", "batch", "threads"),
+    [
+        ({"batch_factor": 2, "resized_step_ratio": 1.05}, "To measure twice the batch", 32, "1"),
+        ({"threads": 64, "other_threads": 2, "threads_gain": 3}, "To measure that count", 16, "2"),
+    ],
+)
+def test_explains_command_makes_the_change_that_it_advises(found, sentence, batch, threads, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    operators = [{"name": "mm", "kind": "matmul", "seconds": 0.16, "calls": 50, "tiny": False}]
+    step = {"cached_seconds": 0.16, "profiled_seconds": 0.2, "cached_throughput": 100, "operators": operators}
+    run = figures([100, 101, 99], experiments={"fp32": step, "bf16": step | found}, audits={"bf16": {}})
+    worker = paste(run, sentence).workers.iloc[-1]
+    assert (worker["batch_size"], worker["settings"]["threads"]) == (batch, threads)
+
+
+def test_an_explanation_with_no_cause_leads_to_larger_batches():
+    run = figures([100, 101, 99], experiments={"fp32": {}, "bf16": {}}, audits={"bf16": {}})
+    swept = paste(run, "Try larger batches", **{"batch-size": "16,32"})
+    assert {cell.batch_size for cell in swept.view.plan.cells} == {16, 32}
+
+
 def test_a_run_of_the_baseline_alone_leads_to_the_usual_precisions():
     alone = unreported("check", "cnn", precision="fp32", device="cpu", mode="infer")
     assert list(results(paste(alone, "To check the usual precisions"))) == ["fp32", "fp16", "bf16"]
