@@ -119,6 +119,12 @@ def test_outliers_that_only_fp4_cannot_bear_are_found():
     assert "in fp32, and that worked, with 75%" in rows["nvfp4"]["findings"][0]["remedy"]
 
 
+def test_a_fault_of_the_bf16_round_the_layers_is_found_and_named_so():
+    target = f"{ROOT}/tests/models/faults.py:narrow_weights"
+    row = rows_by_precision(unreported("check", target, precision="nvfp4", device="cpu"))["nvfp4"]
+    assert row["numerics"] == "broken" and "weights are held in bf16" in row["findings"][0]["message"]
+
+
 def test_a_recipe_from_tune_works_as_a_file_and_as_pasted():
     options = {"shape": {"fault": "offset"}, **SMALL}
     run = ampbench.tune(BUILD, precision="fp8", tolerance=0.3, objective="coverage", quiet=True, **options)

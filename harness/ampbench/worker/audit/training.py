@@ -11,6 +11,7 @@ import numpy as np
 from ampbench.messages.audits import RealSteps
 from ampbench.messages.training import Course
 from ampbench.protocols.auditable import Array, AuditableTask, past_warm_up, untimed
+from ampbench.protocols.precision import FORMATS
 from ampbench.worker.audit.distance import rounded
 from ampbench.worker.audit.following import Follower, Take, Taken
 from ampbench.worker.timing import MAX_SKIPPED_WARMUP_STEPS, SETTLED_STEPS, skipped_steps
@@ -77,6 +78,7 @@ def _moved_shares(auditable: AuditableTask, before: dict[str, Array], bits: int)
     for name in (name for name in auditable.trainable() if name in before and before[name].size):
         changed = after[name] != before[name]
         if bits < FP32_BITS:
-            changed &= after[name] != rounded(before[name], bits)
+            held = max(bits, FORMATS["bf16"].bits)  # a narrower format only rounds a weight as it is used
+            changed &= after[name] != rounded(before[name], held)
         shares[name] = np.count_nonzero(changed) / changed.size
     return shares
