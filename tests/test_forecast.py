@@ -83,16 +83,18 @@ def test_attention_and_recurrence_are_fused_as_on_a_card(mode):
     assert {alike.format for alike in amp.operators if alike.macs} == {"fp16"}
 
 
-def test_a_script_is_traced_without_the_work_and_the_memory_of_its_data():
+def test_a_script_is_traced_without_its_data_its_logging_or_its_evaluation():
     Path("train.py").write_text(
         "import sys, torch\n"
         "model = torch.nn.Linear(64, 32)\n"
         "optimizer, data = torch.optim.SGD(model.parameters(), 0.1), torch.randn(2**17, 64)\n"
-        "for batch in data.split(int(sys.argv[1])):\n"
+        "for step, batch in enumerate(data.split(int(sys.argv[1]))):\n"
         "    loss = (scores := model(batch @ torch.eye(64) + batch)).square().mean()\n"
         "    assert torch.isfinite(loss)\n"
         "    optimizer.zero_grad(); loss.backward(); optimizer.step()\n"
-        "    print(loss.item(), (scores > 0).sum().item())\n"
+        "    print(f'{loss:.2f}', (scores > 0).sum().item(), scores.detach().numpy().max())\n"
+        "    if not step:\n"
+        "        with torch.no_grad(): model(data[:4096])\n"
     )
     run = unreported("forecast", "train.py", gpu="T4", script_args=[8])
     row, trace = rows_by_precision(run)["fp16"], traces(run, "fp16")[0]

@@ -49,18 +49,19 @@ def use_fake_weights(session: Session) -> None:
 
 
 def trace_script(session: Session, fake: bool) -> StepTrace:
-    """It is the second step that is not skipped."""
+    """The first update makes the optimizer's state. One of the next two may hold an evaluation."""
     log, script = resolve_name(LOG)(fake, session.setting.device_kind != "cpu"), Script(session)
     log.follow(script.clock)
-    updates = 0
-    for _ in range(MOST_STEPS):
+    traces: list[StepTrace] = []
+    while len(traces) < 3 and len(script.clock.steps) < MOST_STEPS:
         log.begin_step()
         script.process.within = log
         if not (taken := script.take(1)):
-            script.require(len(script.clock.steps) + 1)
-        updates += not taken[0].skipped
-        if updates == 2:
-            return log.trace(taken[0].samples, ())  # type: ignore[no-any-return]
-    raise TaskError(
-        f"Its gradients overflowed in its first {MOST_STEPS} steps. ampbench check finds out why."
-    )
+            break
+        if not taken[0].skipped:
+            traces.append(log.trace(taken[0].samples, ()))
+    script.require(2)
+    if len(traces) < 2:
+        raise TaskError("Its gradients overflowed in nearly every step. ampbench check finds out why.")
+    # An epoch's last batch may be short.
+    return min(traces[1:], key=lambda trace: (-trace.samples, sum(alike.count for alike in trace.operators)))

@@ -51,6 +51,13 @@ class FakeWeights:
         register_module_parameter_registration_hook(self._fake)  # type: ignore[arg-type]
         internals.types_with_foreach.append(FakeTensor)
         patch(torch.utils, "swap_tensors", _swap)
+        patch(
+            FakeTensor,
+            "__format__",
+            lambda plain, fake, spec: plain(fake, spec) if fake.dim() else format(fake.item(), spec),
+        )
+        for method in ("numpy", "tolist"):
+            patch(FakeTensor, method, self._read_out)
 
     def run(self, operator: Any, args: Any, kwargs: dict[str, Any], inputs: list[Tensor]) -> Any:
         real = [tensor for tensor in inputs if not isinstance(tensor, FakeTensor)]
@@ -61,6 +68,12 @@ class FakeWeights:
             self._stale.update(one.untyped_storage() for one in written if not isinstance(one, FakeTensor))
             args, kwargs = internals.tree_map_only(Tensor, self._like, (args, kwargs))
         return operator(*args, **kwargs)
+
+    def _read_out(self, original: Any, fake: Tensor, **options: Any) -> Any:
+        if not self.mode.is_between_steps():
+            return original(fake, **options)
+        with internals.without_modes():
+            return getattr(torch.zeros(fake.shape, dtype=fake.dtype), original.__name__)(**options)
 
     def _is_stale(self, tensor: Tensor) -> bool:
         return tensor.layout == torch.strided and tensor.untyped_storage() in self._stale
