@@ -134,7 +134,7 @@ def searched(wins, shares=None, speed=2, mode="train", caveats=()):
             )
             used = OptionUse(shares=shares or {}, heavy_share=0.9)
             results[cell.cell_id] = CellResult(
-                cell, None, Outcome(), cell.batch_size, "", timed, option_use=used
+                cell, None, Outcome(), cell.batch_size, "", timing=timed, option_use=used
             )
         plan = speed_search.extend(plan, results)
     assert not plan.cell_rounds_to_come
