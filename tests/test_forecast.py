@@ -52,7 +52,8 @@ def test_a_model_that_is_larger_than_this_machine_is_traced():
         3 * 64 * GIB, rel=0.01
     )  # with gradients and momentum
     assert row["forecast_fits"] is False
-    assert "The B200 is too small at any batch." in run.answers[0].lead.engagement
+    lead = run.answers[0].lead
+    assert "On the H200 SXM5 and the B200, no batch fits." in lead.engagement and not lead.next_step.code
 
 
 @pytest.mark.parametrize(("target", "shape"), [(f"{CASES}:square", None), ("cnn", "image_size=16,width=16")])
@@ -62,6 +63,23 @@ def test_a_trace_scales_to_another_batch_as_tracing_that_batch_does(target, shap
     assert small.time(4096) == pytest.approx(large.time(), rel=0.02)
     scaled = max(fixed + 64 * growing for fixed, growing in small.trace.peaks)
     assert scaled == pytest.approx(large.memory_bytes, rel=0.03)
+
+
+def test_a_batch_that_is_too_large_leads_to_one_that_fits():
+    work = {"gpu": "T4", "precision": "fp16"}
+    lead = unreported("forecast", f"{CASES}:wide", batch_size=2**14, **work).answers[0].lead
+    batch = lead.next_step.code.partition(" -b ")[2].split()[0]
+    found = rows_by_precision(unreported("forecast", f"{CASES}:wide", batch_size=batch, **work))
+    assert any(row["forecast_fits"] for row in found.values())
+    assert min(row["forecast_memory_bytes"] for row in found.values()) > 12 * GIB
+
+
+def test_weights_that_are_held_in_16_bits_take_half_the_memory():
+    run = unreported(
+        "forecast", f"{CASES}:huge", gpu="A100", precision="bf16-pure", mode="infer", batch_size=2
+    )
+    sizes = [row["forecast_memory_bytes"] for row in rows(run.summary)]
+    assert sizes == pytest.approx([64 * GIB, 32 * GIB], rel=0.01)
 
 
 def test_a_model_whose_shapes_depend_on_its_values_gets_a_real_step():

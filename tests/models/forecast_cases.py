@@ -13,6 +13,12 @@ def huge(batch_size):
     return Task(model, data, nn.MSELoss())
 
 
+def wide(batch_size):
+    """Each sample takes megabytes."""
+    model = nn.Sequential(nn.Linear(8, 2**20), nn.GELU(), nn.Linear(2**20, 8))
+    return Task(model, [(torch.randn(batch_size, 8), torch.randn(batch_size, 8))], nn.MSELoss())
+
+
 def square(batch_size):
     """At batch 64, an activation has a weight's shape."""
     model = nn.Sequential(nn.Linear(64, 64), nn.GELU(), nn.LayerNorm(64), nn.Linear(64, 64))

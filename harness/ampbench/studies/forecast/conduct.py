@@ -27,7 +27,7 @@ class ForecastProcedure(Procedure):
     def plan(self) -> Plan:
         cards = {(card := data_sheet(name)).name: card for name in self.request.value(GPU)}
         typed = self.request[PRECISION] or ()
-        if others := [name for name in typed if spelling.canonical(name) not in (*PRECISIONS, OWN)]:
+        if others := [name for name in typed if not spelling.is_among(name, (*PRECISIONS, OWN))]:
             raise UsageError(f"There is no forecast for {others[0]}. Choose from: {', '.join(PRECISIONS)}.")
         plan = make_plan(self.request.with_option(DEVICE, "cpu"))
         if other := next((cell for cell in plan.cells if not is_pytorch_step(cell)), None):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import cycle
 
 from matplotlib.axes import Axes
@@ -22,6 +23,7 @@ from ampbench.studies.forecast import GPU, words
 from ampbench.text import listed
 
 CARD_COLOURS = ("#332288", "#117733", "#cc6677", "#44aa99", "#aa4499", "#999933")  # none is a precision's
+LARGEST_CARD = "B200"
 CAPTION = "Each band is a forecast's range. A line ends at the largest batch that would fit."
 
 
@@ -78,25 +80,30 @@ class ForecastView(View):
     def answer(self, results: list[CellResult]) -> Answer:
         results = [self.analysis.results[name] for name in dict.fromkeys(one.cell.cell_id for one in results)]
         found, has_a_batch = self._forecasts(results), results[0].cell.unit == "samples"
-        ran = [result for result in results if result.ran] or results
-        if found:
-            step = Step(
-                "To measure it, run this on the card:",
-                self.commands.for_cells(
-                    "run", ran, device="cuda", precision=self.manifest.request.get("precision")
-                ),
-            )
-        else:
-            step = Step("Deal with what is said above, and run again:", self.commands.repeat)
         size = written.size(found[0], has_a_batch) if found else ""
         return Answer(
             results=results,
             subject=f"Forecast: {self.subject(results[0])}",
             setting=setting.joined(size, "worked out from data sheets, not measured"),
             tone="forecast" if found else "problem",
-            lead=words.lead(found, results[0], step),
+            lead=words.lead(found, results[0], self._next_step(found, results)),
             notes=[*notes.on_protection(results), *words.remarks(found, results, self.analysis.cards)],
         )
+
+    def _next_step(self, found: list[Forecast], results: list[CellResult]) -> Step:
+        if not found:
+            return Step("Deal with what is said above, and run again:", self.commands.repeat)
+        ran = [result for result in results if result.ran]
+        command = partial(
+            self.commands.for_cells, results=ran, precision=self.manifest.request.get("precision")
+        )
+        if any(one.fits is not False for one in found):
+            return Step("To measure it, run this on the card:", command("run", device="cuda"))
+        if (batch := max(one.largest_batch for one in found)) and not ran[0].cell.target.owns_loop:
+            return Step("To see a batch that fits:", command("forecast", batch_size=batch))
+        if LARGEST_CARD not in self.analysis.cards:
+            return Step("To see the card with the most memory:", command("forecast", gpu=LARGEST_CARD))
+        return Step("No one card holds this step. Make it smaller, or split it over several.")
 
     def tables(self, results: list[CellResult], everything: bool) -> list[Grid]:
         if not (found := self._forecasts(results)):

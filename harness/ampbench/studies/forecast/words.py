@@ -61,24 +61,24 @@ def _on_memory(forecasts: list[Forecast], has_a_batch: bool) -> str:
     by_size: dict[str, dict[str, None]] = {}
     for one in forecasts:
         by_size.setdefault(written.memory(one.memory_bytes), {})[one.label] = None
-    sentences = [
-        f"It would take {listed(f'{size} in {listed(labels)}' for size, labels in by_size.items())}."
-    ]
+    short: dict[str, list[str]] = {}
     for card in dict.fromkeys(one.card.name for one in forecasts if not one.fits):
         own = [one for one in forecasts if one.card.name == card]
-        roomiest = max(own, key=lambda one: one.largest_batch)
-        if fitting := [one.label for one in own if one.fits]:
-            sentences.append(f"The {card} has room only for {listed(fitting)}.")
-        elif roomiest.largest_batch and has_a_batch:
-            sentences.append(
-                f"The {card} has room for batch {roomiest.largest_batch:,}, in {roomiest.label}."
-            )
-        else:
-            sure = all(one.fits is False for one in own)
-            sentences.append(
-                f"The {card} {'is' if sure else 'may be'} too small{' at any batch' * has_a_batch}."
-            )
-    return " ".join(sentences) + ("" if sentences[1:] else " That fits.")
+        short.setdefault(_room(own, has_a_batch), []).append(f"the {card}")
+    needs = listed(f"{size} in {listed(labels)}" for size, labels in by_size.items())
+    fitting = [f"On {listed(cards)}, {room}." for room, cards in short.items()] or ["That fits."]
+    return " ".join([f"It would take {needs}.", *fitting])
+
+
+def _room(on_one_card: list[Forecast], has_a_batch: bool) -> str:
+    roomiest = max(on_one_card, key=lambda one: one.largest_batch)
+    if fitting := [one.label for one in on_one_card if one.fits]:
+        return f"there is room to spare only for {listed(fitting)}"
+    if roomiest.largest_batch and has_a_batch:
+        return f"there is room for batch {roomiest.largest_batch:,} in {roomiest.label}"
+    if any(one.fits is None for one in on_one_card):
+        return "it may not fit"
+    return "no batch fits" if has_a_batch else "it does not fit"
 
 
 def remarks(forecasts: list[Forecast], results: list[CellResult], cards: list[str]) -> Iterator[str]:
