@@ -8,10 +8,11 @@ from importlib.resources import files
 from ampbench.errors import UsageError
 from ampbench.messages.forecasts import DataSheet
 from ampbench.protocols.device import Device
+from ampbench.protocols.precision import SCALED_CAPABILITIES
 
 Capability = tuple[int, int]
 SENSOR_LAG_SECONDS = 1.0  # the longest that NVML averages over
-FIRST_CAPABILITY = {"tf32": (8, 0), "bf16": (8, 0), "fp8": (8, 9)}
+FIRST_CAPABILITY = {"tf32": (8, 0), "bf16": (8, 0)} | SCALED_CAPABILITIES
 _LINES = (files(__package__) / "cards.csv").read_text().splitlines()
 TABLE = list(csv.DictReader(line for line in _LINES if not line.startswith("#")))
 CAPABILITIES = {row["name"]: (int(row["capability"][:-2]), int(row["capability"][-1])) for row in TABLE}
