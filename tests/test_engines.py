@@ -14,7 +14,8 @@ import ampbench
 from ampbench.errors import TaskError
 from ampbench.protocols.auditable import Batch
 from ampbench.worker.engines import cache, graphs, onnx_file
-from ampbench.worker.frameworks.onnxruntime import adapter, conversion
+from ampbench.worker.frameworks.onnxruntime import adapter
+from ampbench.worker.frameworks.onnxruntime.quantiser import Quantiser
 from ampbench.worker.frameworks.tensorrt import conversion as modelopt
 from ampbench.worker.frameworks.tensorrt import inspection
 from ampbench.worker.frameworks.torch.serving.export import export_onnx
@@ -97,7 +98,7 @@ def test_an_onnx_file_is_a_target_with_the_engines_own_baseline(exported):
     ] * 2
     assert (rows["int8"]["engaged"], rows["int8"]["agreement"]) == (True, 1)
 
-    conversion.quantise(exported[0], exported[1], Path("quantised.onnx"), "cpu")
+    Quantiser(*exported, True, Path()).write("plain", [], Path("quantised.onnx"))
     (row,) = served("quantised.onnx").values()
     assert (row["precision"], row["low_precision_share"]) == ("int8", 1)
     assert "inputs are random" in row["engagement_notes"][0]

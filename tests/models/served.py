@@ -93,3 +93,32 @@ def language_model(batch_size, padding="left"):
     mask = mask if padding == "left" else mask.flip(1)
     data = [({"input_ids": torch.randint(64, (2, 6)), "attention_mask": mask}, None) for _ in range(4)]
     return Task(GPT2LMHeadModel(config), data)
+
+
+class Offset(nn.Module):
+    """Its input lies far from 0, so that no scale for 8 bits can tell the values apart."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.mix = nn.Linear(width, width)
+        with torch.no_grad():
+            self.mix.weight.copy_(torch.eye(width))
+            self.mix.bias.fill_(-30000.0)
+
+    def forward(self, x):
+        return self.mix(x + 30000.0)
+
+
+def hard_to_quantise(batch_size, why="offset"):
+    """`offset` has one layer that must stay in fp32. `channel` has one channel that drowns the others."""
+    model, data = trained(convolutional=why == "channel")
+    if why == "offset":
+        model.insert(0, Offset(64))
+    else:
+        model.insert(3, second := nn.Conv2d(16, 16, 1))
+        with torch.no_grad():
+            nn.init.dirac_(second.weight), second.bias.zero_()
+            model[1].weight[0] *= 1000
+            model[1].bias[0] *= 1000
+            second.weight[0] /= 1000
+    return Task(model.eval(), [({"input": x}, y) for x, y in data])

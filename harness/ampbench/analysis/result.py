@@ -1,6 +1,7 @@
 """What is known of one cell. Each part's fields are columns of the summary, and are None until measured."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from ampbench.analysis.estimate import UNKNOWN, Estimate
@@ -8,7 +9,7 @@ from ampbench.analysis.findings.finding import ModelFinding, Verdict
 from ampbench.messages.audits import Arithmetic
 from ampbench.messages.faults import Change, Place
 from ampbench.messages.outcome import Outcome
-from ampbench.messages.timing import Usage
+from ampbench.messages.timing import GraphFile, Usage
 from ampbench.plan.cell import Cell
 from ampbench.protocols.auditable import Uncounted
 from ampbench.protocols.kept_lines import KeptLine
@@ -71,6 +72,9 @@ class Serving:
     # What pruning costs with no change of precision.
     pruning_error: float | None = None
     pruning_agreement: float | None = None
+    graph_file: str | None = None  # the ONNX file that an engine ran, within the run folder
+    graph: GraphFile | None = field(default=None, repr=False)
+    graph_path: Path | None = field(default=None, repr=False)  # from the current folder, if it is still there
 
 
 @dataclass(frozen=True)

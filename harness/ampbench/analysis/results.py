@@ -16,7 +16,7 @@ from ampbench.analysis.readings import readings
 from ampbench.analysis.remedies import recipe_for, trial_of
 from ampbench.analysis.result import Cause, CellResult, Protected
 from ampbench.analysis.ruling_out import ruled_out
-from ampbench.analysis.serving import serving
+from ampbench.analysis.serving import serving, with_graph
 from ampbench.messages.outcome import NEVER_RAN, Outcome
 from ampbench.messages.timing import BatchSeen
 from ampbench.plan.cell import Cell
@@ -25,6 +25,7 @@ from ampbench.store.record_types import (
     AuditRecord,
     BlockRecord,
     ExchangeRecord,
+    GraphRecord,
     MissingRecord,
     RemedyRecord,
     UserCodeRecord,
@@ -47,6 +48,7 @@ class Analysis:
         self._second_audits = run.by_cell("cuda_audit", AuditRecord)
         self._remedies = run.by_cell("remedy", RemedyRecord)
         self._user_code = run.by_cell("user_code", UserCodeRecord)
+        self._graphs = run.by_cell("graph", GraphRecord)
         self._locations = locations(self.plan)
 
     @cached_property
@@ -103,6 +105,8 @@ class Analysis:
         result = replace(
             result, serving=serving(self.workers[name], self.run.audit_of.get(name), pruned_only)
         )
+        if graphs := self._graphs[name]:
+            result = replace(result, serving=with_graph(result.serving, graphs[-1], self.run.folder))
         if attempts and (shape := (seen := _batch_seen(attempts[-1])).input_shape) is not None:
             result = replace(
                 result, batch_size=seen.batch_size, shape=result.shape or "x".join(map(str, shape))

@@ -1,8 +1,12 @@
 """A cell's latency, the size of its weights, and what it took to make its engine."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 
 from ampbench.analysis.result import Serving
+from ampbench.messages.timing import GraphFile
 from ampbench.store.record_types import AuditRecord, WorkerRecord
 
 FEWEST_CALLS = {50: 10, 99: 100}  # by percentile
@@ -27,6 +31,12 @@ def serving(
         pruning_error=pruned.errors.output_error,
         pruning_agreement=pruned.predictions.agreement,
     )
+
+
+def with_graph(served: Serving, graph: GraphFile, run_folder: Path) -> Serving:
+    path = run_folder / Path(graph.graph_file).expanduser() if graph.graph_file else None
+    is_there = path and path.is_file()
+    return replace(served, graph_file=graph.graph_file, graph=graph, graph_path=path if is_there else None)
 
 
 def _milliseconds(calls: list[float], percentile: int) -> float | None:

@@ -94,9 +94,10 @@ def explain(
     """Find out by experiment why AMP is no faster, and what to change. Does what `ampbench explain` does."""
 
 def tune(
-    target: Targets, *, tolerance: float | str | None = None, objective: str | None = None,
-    evaluations: int | None = None, framework: Names | None = None, precision: Names | None = None,
-    mode: Names | None = None, batch_size: int | Names | Sequence[int] | None = None,
+    target: Targets, *, tolerance: float | str | None = None, agreement: float | str | None = None,
+    objective: str | None = None, evaluations: int | None = None, framework: Names | None = None,
+    precision: Names | None = None, mode: Names | None = None,
+    batch_size: int | Names | Sequence[int] | None = None,
     shape: Mapping[str, ShapeValue | Sequence[ShapeValue]] | Names | None = None,
     python: Interpreters | None = None, timeout: float | None = None, no_fork: bool = False,
     allow_writes: bool = False, write_limit: int | str | None = None, allow_network: bool = False,
@@ -108,7 +109,8 @@ def tune(
     module: str | None = None, samples: int | None = None, script_args: Sequence[object] | None = None,
     out: PathLike | None = None, resume: bool = False, quiet: bool = False,
 ) -> Run:
-    """Find which layers to keep in fp32, and write a recipe. Does what `ampbench tune` does."""
+    """Find which layers to keep in fp32, and write a recipe or an int8 ONNX file. Does what `ampbench tune`
+    does."""
 
 def sweep(
     *targets: Targets, framework: Names | None = None, precision: Names | None = None,

@@ -109,6 +109,14 @@ class Errors:
     outputs_differ_in_size: bool = False  # as when a detector keeps other boxes
 
 
+@dataclass(frozen=True)
+class DistinctInputs:
+    """What an agreement rests on. One text gives a prediction for each token, and one picture many crops."""
+
+    count: int
+    kind: str  # "picture", "text" or "input"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Predictions:
     """How well the top-1 classes or tokens, or an integer output, match the baseline's."""
@@ -120,6 +128,7 @@ class Predictions:
     task_metric: float | None = None
     baseline_task_metric: float | None = None
     metric_samples: int = 0
+    rests_on: DistinctInputs | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -114,6 +114,26 @@ class EngineTimes:
 
 
 @dataclass(frozen=True)
+class GraphTensor:
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class GraphFile:
+    """The ONNX graph that an engine runs."""
+
+    graph_file: str | None  # in a record, it is within the run folder, and None if there was no room
+    graph_bytes: int
+    graph_inputs: list[GraphTensor]
+    graph_outputs: list[GraphTensor]
+    has_weights_file: bool = False
+    is_converted: bool = False  # from the graph that was exported or given
+    is_the_targets: bool = False  # the user's own file, of which the run folder needs no copy
+
+
+@dataclass(frozen=True)
 class OwnPrecision:
     """The precision in which a model came."""
 

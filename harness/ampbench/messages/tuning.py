@@ -2,7 +2,13 @@
 
 from dataclasses import dataclass
 
+from ampbench.messages.audits import DistinctInputs, Predictions
 from ampbench.messages.timing import BatchSeen
+
+QUANTISER, PLAIN = (
+    "quantiser",
+    "plain",
+)  # the option of a cell that names its int8 settings, and the usual ones
 
 
 @dataclass(frozen=True)
@@ -21,6 +27,22 @@ class ChoiceErrors:
     headroom: float | None
     headroom_layer: str | None
     raised: bool = False  # an exception, in the layer that `suspicion` names
+
+
+@dataclass(frozen=True)
+class GraphOutline(ModelOutline):
+    quantisers: list[str]  # the settings that there are to try
+    inputs: int  # distinct ones, that the search may see
+    shared_inputs: int  # of those that judge, how many the search has too
+
+
+@dataclass(frozen=True)
+class GraphChoice:
+    """What a graph in int8 gave, over all the batches that it was tried on."""
+
+    error: float | None  # None if anything was not finite
+    predictions: Predictions
+    inputs: DistinctInputs
 
 
 @dataclass(frozen=True)

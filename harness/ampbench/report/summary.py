@@ -45,7 +45,7 @@ LAST = """autocast_rules fault_under_cuda cuda_numerics cuda_engaged cuda_reason
     latency_p50_ms latency_p99_ms latency_calls first_token_ms weight_bytes export_seconds calibration_seconds
     engine_build_seconds engine_cached pruning_error pruning_agreement fallback_share upcast_share
     uncounted_operators counted_share file_protection stopped_requests step_speedup step_speedup_low
-    step_speedup_high outside_step_share script_changes idle_options"""
+    step_speedup_high outside_step_share script_changes idle_options graph_file distinct_inputs"""
 BOUNDS = ("", "_low", "_high")
 COLUMNS = [
     word.rstrip("*") + bound for word in ORDER.split() for bound in (BOUNDS if word.endswith("*") else [""])
@@ -63,7 +63,8 @@ DTYPES = {Estimate: "float", float: "float", float | None: "float", int | None: 
 
 
 def summarise(analysis: Analysis, results: Iterable[CellResult]) -> pd.DataFrame:
-    found, dtypes = [], {}
+    found = []
+    dtypes: dict[str, str | None] = {"distinct_inputs": "Int64"}
     for result in results:
         row = _plain_columns(result, analysis.plan) | result.readings.others
         parts = (
@@ -149,6 +150,7 @@ def _plain_columns(result: CellResult, plan: Plan) -> Row:
         **{name: getattr(cell, name) for name in OF_THE_CELL.split()},
         **{name: measured[name] for name in (*OF_THE_AUDIT.split(), *PREDICTIONS)},
         **{name: as_json(getattr(outcome, name)) for name in ("status", "reason", "finding", "log")},
+        "distinct_inputs": audit.predictions.rests_on and audit.predictions.rests_on.count,
         "planned_batch": cell.batch_size,
         "batch_size": result.batch_size,
         "shape": result.shape,

@@ -21,6 +21,7 @@ PAGE, MARKDOWN, SUMMARY = "report.html", "report.md", "summary.csv"
 REPORT_MARK = ".ampbench-report"
 LOGS = "logs"
 JOBS = "jobs"
+GRAPHS = "graphs"
 COMMAND = f"{LOGS}/command.txt"
 
 

@@ -16,7 +16,7 @@ from ampbench.messages.audits import (
 from ampbench.messages.faults import Change, Located, Watched
 from ampbench.messages.outcome import Outcome, UserCode
 from ampbench.messages.scripts import OwnLoop
-from ampbench.messages.timing import Block, Built, Calls, EngineTimes, MemoryPeaks, WarmUp
+from ampbench.messages.timing import Block, Built, Calls, EngineTimes, GraphFile, MemoryPeaks, WarmUp
 from ampbench.messages.training import Course
 from ampbench.protocols.kept_lines import KeptLine
 
@@ -77,6 +77,11 @@ class ExchangeRecord(Stamp, GradientExchange):
     """The audit of the gradients that a cell's ranks exchange."""
 
     failures: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GraphRecord(Stamp, GraphFile):
+    pass
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from ampbench.errors import TaskError, Unsupported
 from ampbench.protocols.auditable import AuditableTask, Batch
 from ampbench.protocols.framework import Adapter, Setting
 from ampbench.protocols.task import Stepper, Task
-from ampbench.worker.data.images import with_images
+from ampbench.worker.data.images import read_listing, with_images
 from ampbench.worker.failure import describe_failure
 from ampbench.worker.loading import seed_python
 
@@ -32,6 +32,11 @@ class ModelBuilder:
     builder: Callable[[int], object]
     batch_size: int
     images: dict[str, Any] | None
+
+    @property
+    def pictures(self) -> int | None:
+        """How many a folder of images holds, if one feeds the model."""
+        return len(read_listing(self.images["listing"])[0]) if self.images else None
 
     def build(self, batch_size: int) -> Task | Stepper:
         self.adapter.enforce_precision()

@@ -9,6 +9,7 @@ from ampbench.analysis.result import CellResult
 from ampbench.figures import duration, percent, ratio_with_interval, share_with_interval, significant, size
 from ampbench.messages.outcome import STATUS_WORDS
 from ampbench.report.console import ABSENT, Grid
+from ampbench.report.wording.numbers import agreeing
 
 Value = TypeVar("Value")
 
@@ -106,10 +107,11 @@ def _speed_columns(results: list[CellResult], reference: str) -> list[Column]:
 
 def _agreement(result: CellResult) -> str | None:
     """An untrained model's predictions are near-ties, so in training the figure would only mislead."""
-    share, count = result.audit.predictions.agreement, result.audit.predictions.predictions
-    if result.cell.mode == "train" or share is None:
+    judged = result.audit.predictions
+    if result.cell.mode == "train" or judged.agreement is None:
         return None
-    return f"{percent(share)} ({round(share * count):,} of {count:,})" if count else percent(share)
+    share = percent(judged.agreement)
+    return f"{share} ({agreeing(judged)})" if judged.predictions else share
 
 
 def _audit_columns(results: list[CellResult], everything: bool) -> list[Column]:

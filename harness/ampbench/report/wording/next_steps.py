@@ -13,7 +13,7 @@ from ampbench.plan.cell import Plan
 from ampbench.protocols.precision import SCALED_FORMATS
 from ampbench.protocols.recipe import PRECISIONS, RECIPE_ALONE, Recipe
 from ampbench.protocols.speed_options import SPEED_OPTIONS
-from ampbench.report.wording import findings, snippets, solving
+from ampbench.report.wording import findings, graphs, snippets, solving
 from ampbench.report.wording.answer import Step
 from ampbench.report.wording.causes.remedies import how_to_engage
 from ampbench.report.wording.commands import Commands
@@ -39,7 +39,7 @@ def after_timing(results: list[CellResult], commands: Commands) -> list[Step]:
     if best and decision == USE:
         return [adopting(best, commands), *repairs, *_confirming(best, commands)]
     if best and decision == UNSURE:
-        return [_settling(results, commands), *repairs]
+        return [_settling(results, commands), *repairs, *_deploying(best, commands)]
     if repairs:
         return repairs
     return [_after_no_gain(results, best, commands) if best else with_more_precisions(results, commands)]
@@ -55,6 +55,8 @@ def adopting(result: CellResult, commands: Commands) -> Step:
         )
     if cell.runs_as == OWN:
         return Step("Keep the script as it is.")
+    if step := graphs.loading(result, device_kind(result, commands.manifest)):
+        return step
     if cell.script:  # no snippet could be known to fit its loop
         return launching(result, commands)
     recipe = commands.recipe or commands.manifest.request.get("recipe")
@@ -229,6 +231,13 @@ def _steps_to_see(result: CellResult) -> int:
 
 
 def _after_int8(result: CellResult, remedy: str, commands: Commands) -> Step:
+    cell = result.cell
+    is_on_a_cpu = commands.manifest.plan.devices[cell.device].kind == "cpu"
+    if result.verdict.is_wrong and is_on_a_cpu and cell.mode == "infer" and cell.role == "candidate":
+        search = commands.for_cells("tune", [result], framework="onnxruntime")
+        return Step(
+            f"To mend {result.label}, search for better settings and for layers to keep in fp32:", search
+        )
     if result.verdict.is_wrong:
         return Step(f"{remedy} To try 16 bits:", commands.for_cells("run", [result], precision="fp16-pure"))
     return Step(remedy, commands.for_cells("run", [result], framework="onnxruntime"))
@@ -266,6 +275,10 @@ def _remedy(result: CellResult) -> str | None:
         limits = "torchao quantises only linear layers, and on a GPU only calls with more than 16 rows."
         return f"{limits} An engine quantises convolutions too:" if is_torchao else None
     return how_to_engage(result)
+
+
+def _deploying(result: CellResult, commands: Commands) -> Iterator[Step]:
+    return filter(None, [graphs.loading(result, device_kind(result, commands.manifest))])
 
 
 def _confirming(best: CellResult, commands: Commands) -> Iterator[Step]:

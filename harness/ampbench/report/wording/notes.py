@@ -14,7 +14,7 @@ from ampbench.report.wording.scripts import script_notes
 from ampbench.store.manifest import Manifest
 from ampbench.store.record_types import AuditRecord, WorkerRecord
 from ampbench.store.stored_run import StoredRun
-from ampbench.text import counted, listed
+from ampbench.text import counted, listed, without_home
 
 MOST_REQUESTS = 5  # that are named
 UNDER_CUDAS_RULES = (
@@ -90,6 +90,7 @@ def cell_notes(result: CellResult) -> Iterator[str]:
         )
     yield from _unsteadiness(timing)
     yield from _idle_options(result)
+    yield from filter(None, [_on_the_graph(result)])
     if result.engagement.audited_compiled is False and cell.framework != "jax":
         yield (
             "Its numbers were checked without compilation. The compiled step was checked only for NaN and "
@@ -113,6 +114,25 @@ def cell_notes(result: CellResult) -> Iterator[str]:
             f"the baseline differs from itself, by {ratio_with_interval(result.speedup)}. Distrust "
             "differences of that size, and try more --rounds or a quieter machine."
         )
+
+
+def _on_the_graph(result: CellResult) -> str | None:
+    """Gives a remark on any cell that ran a graph of ampbench's making."""
+    graph = result.serving.graph
+    if not graph or graph.is_the_targets:
+        return None
+    if result.serving.graph_path:
+        return f"its graph is {graph_file(result)}."
+    if graph.graph_file:
+        return f"its graph, {graph.graph_file}, is no longer in the run folder."
+    return f"its graph was not kept, since its {size(graph.graph_bytes)} is over half of the free disk space."
+
+
+def graph_file(result: CellResult) -> str:
+    graph = result.serving.graph
+    assert graph
+    beside = ", with its weights in a file beside it" if graph.has_weights_file else ""
+    return f"{without_home(str(result.serving.graph_path))} ({size(graph.graph_bytes)}{beside})"
 
 
 def _idle_options(result: CellResult) -> Iterator[str]:

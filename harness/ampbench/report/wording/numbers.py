@@ -2,6 +2,7 @@
 
 from ampbench.analysis.result import CellResult
 from ampbench.figures import percent
+from ampbench.messages.audits import Predictions
 from ampbench.report.wording.findings import message, numerics_reason, told
 from ampbench.report.wording.notes import shared_lines
 from ampbench.report.wording.places import as_subject
@@ -31,6 +32,16 @@ def details(result: CellResult) -> list[str]:
     """Gives what the lead's line leaves out."""
     caveats = result.verdict.reasons[1:] if result.verdict.numerics == "ok" else ()
     return list(filter(None, [told(result, "discrete-choice"), message(caveats, result)]))
+
+
+def agreeing(judged: Predictions) -> str:
+    """Counts the predictions that are the baseline's, and the different inputs that they were made for."""
+    counts = f"{round((judged.agreement or 0) * judged.predictions):,} of {judged.predictions:,}"
+    if not (inputs := judged.rests_on):
+        return counts
+    distinct = counted(inputs.count, f"distinct {inputs.kind}")
+    is_one_each = inputs.count == judged.predictions
+    return f"{counts.partition(' ')[0]} of {distinct}" if is_one_each else f"{counts}, from {distinct}"
 
 
 def _on_errors(sound: list[CellResult], baseline: CellResult) -> str:

@@ -11,15 +11,12 @@ from ampbench.protocols.recipe import LOSS, WHOLE_MODEL, Recipe
 from ampbench.protocols.speed_options import PROCESS_OPTIONS
 from ampbench.report.wording.torch_step import DTYPES, speed_lines, under_autocast
 
-IMPORTS = {
-    name: f"import {name}" for name in ("ampbench", "jax", "keras", "onnx", "onnxruntime", "torch")
-} | {
+IMPORTS = {name: f"import {name}" for name in ("ampbench", "jax", "keras", "torch")} | {
     "jnp": "import jax.numpy as jnp",
     "linen": "from flax import linen",
     "mxnet": "import mxnet.contrib.amp",
     "tf": "import tensorflow as tf",
 }
-EXPORT = 'torch.onnx.export(model.eval(), (example_input,), "model.onnx")'
 INT8_CONFIG = "Int8DynamicActivationInt8WeightConfig"
 INT8_IMPORT = f"from torchao.quantization import {INT8_CONFIG}, quantize_"
 INT8_ON_A_GPU = f"""{INT8_IMPORT}
@@ -39,8 +36,6 @@ def snippet(
         "tensorflow": _keras,
         "jax": _jax,
         "mxnet": _mxnet,
-        "onnxruntime": _onnx_runtime,
-        "tensorrt": _tensorrt,
     }
     code = writers[cell.framework](cell, device) if cell.framework in writers else None
     on = (variables for name, variables in PROCESS_OPTIONS.items() if cell.options.get(name) == "on")
@@ -126,41 +121,3 @@ def _jax(cell: Cell, device: str) -> str | None:
 def _mxnet(cell: Cell, device: str) -> str | None:
     dtype = DTYPES.get(cell.runs_as)
     return dtype and f'mxnet.contrib.amp.init(target_dtype="{dtype}")  # before the model is built'
-
-
-def _exported(cell: Cell) -> tuple[list[str], str]:
-    """Gives the lines that make the cell's ONNX file, and its name."""
-    return ([], cell.workload) if cell.target.is_exported else ([EXPORT], "model.onnx")
-
-
-def _onnx_runtime(cell: Cell, device: str) -> str:
-    lines, name = _exported(cell)
-    if cell.format == "int8":
-        lines += [
-            "from onnxruntime.quantization import quantize_static",
-            f'quantize_static({name!r}, "int8.onnx", calibration_reader, per_channel=True)',
-        ]
-    elif cell.format == "fp16":
-        lines += [
-            "from onnxruntime.transformers.float16 import convert_float_to_float16",
-            f'onnx.save(convert_float_to_float16(onnx.load({name!r}), keep_io_types=True), "fp16.onnx")',
-        ]
-    path = name if cell.format == "fp32" else f"{cell.format}.onnx"
-    provider = f"{device.upper()}ExecutionProvider"
-    return "\n".join([*lines, f"session = onnxruntime.InferenceSession({path!r}, providers=[{provider!r}])"])
-
-
-def _tensorrt(cell: Cell, device: str) -> str:
-    lines, name = _exported(cell)
-    path = name if cell.format == "fp32" else f"{cell.format}.onnx"
-    if cell.format == "int8":
-        lines += [
-            "from modelopt.onnx.quantization import quantize",
-            f'quantize({name!r}, "int8", calibration_arrays, output_path={path!r})',
-        ]
-    elif cell.format != "fp32":
-        lines += [
-            "from modelopt.onnx.autocast import convert_to_mixed_precision",
-            f"onnx.save(convert_to_mixed_precision({name!r}, {cell.format!r}, keep_io_types=True), {path!r})",
-        ]
-    return "\n".join([*lines, f"# then build the engine: trtexec --onnx={path} --saveEngine=model.engine"])

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from ampbench.plan.cell import Cell
 from ampbench.protocols.device import Device
 from ampbench.runner.cluster.job import NODES, RUN
-from ampbench.store.folder import JOBS, LOGS, write_whole
+from ampbench.store.folder import GRAPHS, JOBS, LOGS, write_whole
 from ampbench.store.manifest import Environment, Manifest, read_manifest, write_manifest
 from ampbench.store.records import RECORDS
 
@@ -93,6 +94,10 @@ def _move_files(run: Path, folder: Path, comparison_id: str) -> None:
         with (folder / LOGS / log.name).open("ab") as kept:  # every job has a probe's log of the same name
             kept.write(log.read_bytes())
         log.unlink()
+    for graph in run.glob(f"{GRAPHS}/*"):
+        shutil.rmtree(folder / GRAPHS / graph.name, ignore_errors=True)  # an earlier job's
+        (folder / GRAPHS).mkdir(exist_ok=True)
+        graph.rename(folder / GRAPHS / graph.name)
     if (run / RECORDS / comparison_id).is_dir():
         (folder / RECORDS).mkdir(exist_ok=True)
         if (folder / RECORDS / comparison_id).is_dir():  # a retry, whose node may not be the first job's

@@ -23,9 +23,23 @@ def _relative_error(flag: str, typed: object) -> float:
     return float(fraction)
 
 
+def _share(flag: str, typed: object) -> float:
+    """97%, 97 and 0.97 are the same."""
+    text = str(typed).strip()
+    number = spelling.scalar(text.removesuffix("%").strip())
+    if isinstance(number, (str, bool)) or not 0 < number <= 100:
+        raise UsageError(f"{flag} must be a share of the predictions, such as 97%, not {text!r}.")
+    return float(number / 100 if text.endswith("%") or number > 1 else number)
+
+
 TOLERANCE = Option(
     "tolerance", Kind(_relative_error, "X", "float | str"),
     "The relative error of outputs and, in training, gradients.", default=0.01,
+    default_text="0.01, or 0.14 for int8",
+)  # fmt: skip
+AGREEMENT = Option(
+    "agreement", Kind(_share, "PERCENT", "float | str"),
+    "For int8: the least share of the predictions that must be fp32's.", default=0.97, default_text="97%",
 )  # fmt: skip
 OBJECTIVE = Option(
     "objective", kinds.choice(("speed", "coverage")), "The fastest here, or the most in low precision.",
@@ -34,21 +48,34 @@ OBJECTIVE = Option(
 EVALUATIONS = Option(
     "evaluations", kinds.whole_number(MAX_ROUNDS, least=2), "The search's budget.", default=60
 )
-_PRECISION = PRECISION.only_once(help="fp16 or bf16.", default=("fp16",), default_text="", see="")
-_ROUNDS = ROUNDS.changed(help="In which a recipe for speed is timed.", default=3, default_text="", see="")
+_PRECISION = PRECISION.only_once(
+    help="fp16, bf16, or int8 in ONNX Runtime.", default=("fp16",), default_text="", see=""
+)
+_ROUNDS = ROUNDS.changed(
+    help="In which a recipe for speed, or an int8 graph, is timed.", default=3, default_text="", see=""
+)
 _SHARED = Group.WORK, _PRECISION, ONE_DEVICE, Group.TIMING, _ROUNDS, Group.SPEED, Group.DATA, AS
 
 STUDY = Study(
     "tune",
-    "Find which layers to keep in fp32, and write a recipe.",
-    select(TOLERANCE, OBJECTIVE, EVALUATIONS, *_SHARED, *SCRIPT_OPTIONS, without=[CONTROL, RECIPE, COMPILE]),
+    "Find which layers to keep in fp32, and write a recipe or an int8 ONNX file.",
+    select(
+        TOLERANCE,
+        AGREEMENT,
+        OBJECTIVE,
+        EVALUATIONS,
+        *_SHARED,
+        *SCRIPT_OPTIONS,
+        without=[CONTROL, RECIPE, COMPILE],
+    ),
     TARGETS.only_once(
-        help="A PyTorch workload, your own file.py:function, or a script.py with its arguments after --.",
+        help="A PyTorch workload, your own file.py:function, a model.onnx, or a script.py "
+        "with its arguments after --.",
         default_text="",
     ),
     position=5,
     fails_if="it finds no recipe",
     procedure=f"{__name__}.conduct:TuneProcedure",
-    analysis=f"{__name__}.results:TuneAnalysis",
-    view=f"{__name__}.view:TuneView",
+    analysis=f"{__name__}.parts:analysis_of",
+    view=f"{__name__}.parts:view_of",
 )

@@ -15,10 +15,14 @@ from ampbench.plan.planner import make_plan
 from ampbench.protocols.recipe import PRECISIONS, WHOLE_MODEL
 from ampbench.runner.cells.workers import WorkerRunner
 from ampbench.runner.procedure import Procedure
+from ampbench.runner.processes.launcher import is_engine
 from ampbench.store.records import finished_records
-from ampbench.studies.tune import EVALUATIONS, OBJECTIVE, TOLERANCE
+from ampbench.studies.tune import AGREEMENT, EVALUATIONS, OBJECTIVE, TOLERANCE
+from ampbench.studies.tune.int8.planning import asks_for_int8, cells_to_time, plan_search
+from ampbench.studies.tune.int8.records import Int8Choice, is_for_int8
+from ampbench.studies.tune.int8.searching import Int8Searcher
 from ampbench.studies.tune.records import Choice, Goal
-from ampbench.studies.tune.searching import search_in
+from ampbench.studies.tune.searching import LayerSearcher, search_in
 
 
 class TuneProcedure(Procedure):
@@ -27,9 +31,15 @@ class TuneProcedure(Procedure):
         if TARGETS.name not in request.given and not request[MODULE]:
             raise UsageError("Name the model or the script to tune, as in ampbench tune train.py.")
         check_one_device("ampbench tune", request)
+        if asks_for_int8(request):
+            return plan_search(request)
+        if AGREEMENT.name in request.given:
+            raise UsageError("--agreement is for -p int8. Other precisions are held to --tolerance.")
         plan = make_plan(request)
         if request[OBJECTIVE] != "speed":  # which is timed, and so is always the real device's
             plan = for_a_gpu(plan, request)
+        if any(map(is_engine, plan.cells)):
+            raise UsageError("tune cannot search 16 bits in an engine. It takes -f onnxruntime -p int8.")
         if other := next((cell for cell in plan.cells if cell.framework != "torch"), None):
             raise UsageError(
                 f"tune searches PyTorch modules only. For {other.framework}, ampbench check names the "
@@ -52,15 +62,21 @@ class TuneProcedure(Procedure):
         return plan.growing
 
     def use_workers(self, runners: list[WorkerRunner]) -> None:
-        if runners[0].cell.guides_search:
-            search_in(runners[0])
-        else:
+        if not runners[0].cell.guides_search:
             super().use_workers(runners)
+        elif is_for_int8(runners[0].plan):
+            _search_the_graph(runners)
+        else:
+            search_in(runners[0], LayerSearcher)
 
     def extend(self, plan: Plan, folder: Path) -> Plan:
         """The search's own races are in one process, and show nothing on their own."""
-        searches = (record for record in finished_records(folder) if record["kind"] == "worker")
-        kept = decode(next(searches, {}), Choice).kept_fp32
+        records = (record for record in finished_records(folder) if record["kind"] == "worker")
+        search = next((record for record in records if record["cell_id"] == plan.cells[-1].cell_id), {})
+        if is_for_int8(plan):
+            timed = cells_to_time(plan, decode(search, Int8Choice))
+            return replace(plan, cells=(*plan.cells, *timed), growing=False)
+        kept = decode(search, Choice).kept_fp32
         searched = plan.cells[0]  # a script's mode and batch size were learnt after the goal was set
         cells = [
             replace(cell, mode=searched.mode, batch_size=searched.batch_size, script=searched.script)
@@ -69,3 +85,14 @@ class TuneProcedure(Procedure):
         if kept and kept != [WHOLE_MODEL]:
             cells.append(with_recipe(cells[1], kept))
         return replace(plan, cells=(*plan.cells, *cells), growing=False)
+
+
+def _search_the_graph(runners: list[WorkerRunner]) -> None:
+    """The baseline is there only to be exported. The cells that are timed later take that export over."""
+    launcher = runners[0].round.launcher
+    for runner in runners:
+        if runner.cell != launcher.plan.cells[-1]:
+            runner.leave("worker")
+            continue
+        search_in(runner, Int8Searcher)
+        launcher.export_folder(runner.cell).rename(launcher.export_folder(Goal.of(launcher.plan).cells[-1]))

@@ -4,6 +4,7 @@ It starts from the whole model, which is right by definition, and only ever move
 So whenever the budget ends, what it holds is an answer.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
@@ -51,6 +52,27 @@ class Tree:
     def in_order(self, kept: Kept) -> list[str]:
         return [name for name in self.children if name in kept]
 
+    def merged(self, kept: Kept, name: str = WHOLE_MODEL) -> Kept:
+        """Names a group in the place of its children, where all of them are kept and it does no more."""
+        if name in kept:
+            return frozenset([name])
+        inner = frozenset[str]().union(*(self.merged(kept, child) for child in self.children[name]))
+        is_whole = inner and inner == set(self.children[name]) and name not in self._macs
+        return frozenset([name]) if is_whole and len(inner) > 1 else inner
+
+    def parts(self, most: int) -> list[Kept]:
+        """Cuts the model into at most so many, by opening the heaviest groups or joining neighbours."""
+        names = list(self.children[WHOLE_MODEL])
+        while groups := [
+            name
+            for name in names
+            if name not in self._macs and 0 < len(self.children[name]) <= max(most - len(names) + 1, 1)
+        ]:
+            names.remove(name := max(groups, key=self.macs))
+            names += self.children[name]
+        names, size = self.in_order(frozenset(names)), max(math.ceil(len(names) / max(most, 1)), 1)
+        return [frozenset(names[first : first + size]) for first in range(0, len(names), size)]
+
 
 class OutOfBudget(Exception):
     pass
@@ -91,6 +113,17 @@ class Search:
                 whole |= self._open(groups)
             for name in sorted(self._tree.in_order(self.kept), key=self._tree.macs, reverse=True):
                 self._move_to(self.kept - {name})
+
+    def for_ranking(self, parts: list[Kept]) -> None:
+        """For an error that every layer adds to. Keeps the fewest parts that will do, from the worst on."""
+        too_few, enough = 0, len(parts)
+        with suppress(OutOfBudget):
+            while enough - too_few > 1:
+                count = (too_few + enough) // 2
+                if self._move_to(frozenset[str]().union(*parts[:count])):
+                    enough = count
+                else:
+                    too_few = count
 
     def for_headroom(self) -> None:
         """A layer that only just fits would overflow on other inputs."""

@@ -1,5 +1,6 @@
 """Carries a search out: measures and records each choice, and validates the result on unseen batches."""
 
+from abc import ABC, abstractmethod
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
@@ -27,6 +28,12 @@ class WorkerGone(Exception):
     pass
 
 
+def ask(runner: WorkerRunner, asked: Command[Reply], stage: str, overtime: float = 0) -> Reply:
+    if (reply := runner.ask(asked, stage, overtime)) is None:
+        raise WorkerGone
+    return reply
+
+
 class Choices(Protocol):
     """Each method raises WorkerGone after a failure, which the search's runner then holds."""
 
@@ -51,21 +58,20 @@ class _TaskChoices:
 
     def outline(self) -> ModelOutline:
         self._runner.configure()
-        return self._ask(command(start_tuning, train_first=self._runner.cell.fresh), "building the model")
+        return ask(
+            self._runner, command(start_tuning, train_first=self._runner.cell.fresh), "building the model"
+        )
 
     def errors(self, kept: list[str], batches: list[int], stage: str) -> ChoiceErrors:
-        return self._ask(command(Tuning.evaluate, kept=kept, batches=batches), stage)
+        return ask(self._runner, command(Tuning.evaluate, kept=kept, batches=batches), stage)
 
     def share(self, kept: list[str]) -> float:
-        return self._ask(command(Tuning.coverage, kept=kept), "being validated")
+        return ask(self._runner, command(Tuning.coverage, kept=kept), "being validated")
 
     def gain(self, kept: list[str], other: list[str]) -> float:
-        return self._ask(command(Tuning.race, kept=kept, other=other, seconds=RACE_SECONDS), "being timed")
-
-    def _ask(self, asked: Command[Reply], stage: str) -> Reply:
-        if (reply := self._runner.ask(asked, stage)) is None:
-            raise WorkerGone
-        return reply
+        return ask(
+            self._runner, command(Tuning.race, kept=kept, other=other, seconds=RACE_SECONDS), "being timed"
+        )
 
 
 class _ScriptChoices:
@@ -108,18 +114,56 @@ class _ScriptChoices:
         return reply
 
 
-def search_in(runner: WorkerRunner) -> None:
+def search_in(runner: WorkerRunner, searcher: "type[Searcher]") -> None:
     try:
-        runner.note(_Searcher(runner).run())
+        runner.note(searcher(runner).run())
     except WorkerGone:
         runner.round.progress.say("The search ended early.")
     runner.leave("worker")
 
 
-class _Searcher:
+class Searcher(ABC):
+    """Keeps a search's budget, and records each choice that is tried."""
+
+    _tree: Tree
+
     def __init__(self, runner: WorkerRunner) -> None:
         self._runner, self._goal = runner, Goal.of(runner.plan)
-        self._spent, self._out_of_budget, self._plain_raises = 0, False, False
+        self._spent, self._out_of_budget = 0, False
+
+    @abstractmethod
+    def run(self) -> object:
+        """Gives the message that says where the search ended."""
+
+    def _spend(self, reserved: int) -> None:
+        if self._spent + reserved >= self._goal.evaluations:
+            self._out_of_budget = True
+            raise OutOfBudget
+        self._spent += 1
+
+    def _trial(self, kept: Kept) -> Evaluation:
+        return Evaluation(
+            number=self._spent, kept=self._tree.in_order(kept), coverage=self._tree.coverage(kept)
+        )
+
+    def _record(self, tried: Evaluation) -> None:
+        self._runner.write("evaluation", tried)
+        outcome = f"{tried.gain:.2f}x the speed of the best so far" if tried.gain else tried.described_error
+        self._runner.round.progress.say(
+            f"{tried.number} of at most {self._goal.evaluations}: {self._title(tried)}, "
+            f"{tried.coverage:.0%} in low precision: {outcome}"
+        )
+
+    def _title(self, tried: Evaluation) -> str:
+        return (
+            f"{'all' if frozenset(tried.kept) == EVERYTHING else counted(len(tried.kept), 'layer')} in fp32"
+        )
+
+
+class LayerSearcher(Searcher):
+    def __init__(self, runner: WorkerRunner) -> None:
+        super().__init__(runner)
+        self._plain_raises = False
         self._choices = choices_of(runner)
         model = self._choices.outline()
         runner.note(model.seen)
@@ -170,26 +214,6 @@ class _Searcher:
 
     def _within(self, error: float | None) -> bool:
         return error is not None and error <= self._goal.tolerance
-
-    def _spend(self, reserved: int) -> None:
-        if self._spent + reserved >= self._goal.evaluations:
-            self._out_of_budget = True
-            raise OutOfBudget
-        self._spent += 1
-
-    def _trial(self, kept: Kept) -> Evaluation:
-        return Evaluation(
-            number=self._spent, kept=self._tree.in_order(kept), coverage=self._tree.coverage(kept)
-        )
-
-    def _record(self, tried: Evaluation) -> None:
-        self._runner.write("evaluation", tried)
-        what = "all" if frozenset(tried.kept) == EVERYTHING else counted(len(tried.kept), "layer")
-        outcome = f"{tried.gain:.2f}x the speed of the best so far" if tried.gain else tried.described_error
-        self._runner.round.progress.say(
-            f"{tried.number} of at most {self._goal.evaluations}: {what} in fp32, "
-            f"{tried.coverage:.0%} in low precision: {outcome}"
-        )
 
     def _evaluate(self, kept: Kept) -> Verdict:
         self._spend(reserved=self._goal.objective == "speed")  # for the race against all of fp32

@@ -123,10 +123,10 @@ class TuneView(View):
 def _line(step: Evaluation) -> list[str]:
     verdict = "passes" if step.passes else "fails"
     outcome = f"{times(step.gain)} the speed" if step.gain else f"{step.described_error}, {verdict}"
-    return [str(step.number), _names(step.kept), percent(step.coverage), outcome]
+    return [str(step.number), names_in_brief(step.kept), percent(step.coverage), outcome]
 
 
-def _names(kept: list[str]) -> str:
+def names_in_brief(kept: list[str]) -> str:
     """Names are never cut, since they differ at their ends."""
     if len(kept) <= MOST_NAMED:
         return ", ".join(kept) or "none"

@@ -19,7 +19,7 @@ from ampbench.worker.audit.distance import Distance
 from ampbench.worker.audit.evaluation import BATCHES
 from ampbench.worker.audit.following import Follower
 from ampbench.worker.audit.recording import Recording
-from ampbench.worker.audit.splitting import Split, split
+from ampbench.worker.audit.splitting import ENOUGH_SAMPLES, Split, distinct_inputs, split
 from ampbench.worker.audit.training import FP32_BITS, Training
 from ampbench.worker.data.nesting import converted
 from ampbench.worker.diagnosis.frames import locating_errors
@@ -57,6 +57,7 @@ class Audit:
         else:
             batches = [converted(auditable.to_host, auditable.next_batch()) for _ in range(BATCHES)]
         recording = self.recording = Recording(weights=weights, batches=batches)
+        recording.inputs = distinct_inputs(batches, self._builder.pictures)
         self._evaluate()
         for bits in widths:
             rounded = evaluation.rounded_weights(auditable, weights, bits)
@@ -133,11 +134,15 @@ def _is_gross(errors: Errors) -> bool:
     return (errors.output_error or 0) > max(GROSS_ERROR, 10 * (errors.output_sensitivity or 0))
 
 
-def split_batches(auditable: AuditableTask, first: Batch, builder: ModelBuilder) -> Split:
+def split_batches(
+    auditable: AuditableTask, first: Batch, builder: ModelBuilder, samples: int = ENOUGH_SAMPLES
+) -> Split:
     """`first` has been drawn from the task already."""
     on_host = partial(converted, auditable.to_host)
     batches = chain([first], (auditable.next_batch() for _ in count()))
-    return split(map(on_host, batches), lambda: map(on_host, builder.reseeded_batches()))
+    return split(
+        map(on_host, batches), lambda: map(on_host, builder.reseeded_batches()), samples, builder.pictures
+    )
 
 
 def start_audit(session: Session, train_first: bool, exact: bool) -> Arithmetic:

@@ -33,6 +33,8 @@ def compare(own: Recording, baseline: Recording | None = None, bits: int = 0) ->
         baseline_task_metric=baseline.metric,
         metric_samples=sum(batch.samples for batch in own.batches),
     )
+    if predictions.agreement is not None:
+        predictions = replace(predictions, rests_on=baseline.inputs)
     predictions = replace(predictions, tied_share=max(predictions.tied_share or 0, _tied_share(pairs)))
     sensitivity = baseline.sensitivity.get(bits, Distance())
     return finite, errors(pairs, sensitivity), predictions, _updates(own, baseline)

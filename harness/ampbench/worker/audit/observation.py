@@ -1,5 +1,6 @@
 """Keeps what one evaluation showed, its predictions included, in a size that does not grow with the model."""
 
+import hashlib
 import math
 from collections import Counter
 from collections.abc import Callable
@@ -113,6 +114,7 @@ class Observation:
     layers: dict[tuple[str, int], Digest] = field(default_factory=dict)  # by name and call, in order
     dtypes: dict[tuple[str, int], str] = field(default_factory=dict)
     inputs: list[Digest] = field(default_factory=list)  # of a script, which draws its batches itself
+    input_rows: list[bytes] = field(default_factory=list)  # a hash of each row of the first
     outputs: list[Digest] = field(default_factory=list)
     gradients: dict[str, Digest | None] = field(default_factory=dict)
     loss: float | None = None
@@ -146,6 +148,8 @@ class Recorder:
             self.seen.layers[key], self.seen.dtypes[key] = self._digest(output, LAYER_SAMPLE), dtype
 
     def input(self, array: Array) -> None:
+        if not self.seen.inputs and len(array.shape):
+            self.seen.input_rows = [hashlib.sha256(row.tobytes()).digest() for row in self._host(array)]
         self.seen.inputs.append(self._digest(array, LAYER_SAMPLE))
 
     def output(self, output: Array) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
+from ampbench.messages.audits import DistinctInputs
 from ampbench.protocols.auditable import Array, Batch
 from ampbench.worker.audit.distance import Distance, Pair, had_the_same_batch
 from ampbench.worker.audit.observation import Observation
@@ -17,6 +18,7 @@ class Recording:
 
     seen: dict[int, Observation] = field(default_factory=dict)  # by the number of a batch, or a script's step
     metric: float | None = None
+    inputs: DistinctInputs | None = None  # behind its predictions
     # What another cell needs to do the same work. A script does that by itself.
     weights: dict[str, Array] = field(default_factory=dict)
     batches: list[Batch] = field(default_factory=list)

@@ -65,9 +65,14 @@ def with_images(task: Task, adapter: Adapter, listing: str, workers: int, prefet
     shape = next(iter(task.data))[0].shape
     if 3 not in (shape[1], shape[3]):
         raise TaskError(f"--data gives colour images, and the model takes inputs of shape {tuple(shape)}.")
-    paths, labels = json.loads(Path(listing).read_bytes())
+    paths, labels = read_listing(listing)
     source = ImageSource(paths, labels, shape[0], shape[2], workers, prefetch)
     return replace(task, data=NamingLoader(source, adapter.pipeline(source)))
+
+
+def read_listing(listing: str) -> tuple[list[str], list[int]]:
+    paths, labels = json.loads(Path(listing).read_bytes())
+    return paths, labels
 
 
 def random_square(width: int, height: int) -> tuple[int, int, int]:

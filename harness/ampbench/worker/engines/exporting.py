@@ -2,6 +2,7 @@
 
 import importlib.util
 import pickle
+import re
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -21,8 +22,9 @@ from ampbench.worker.audit.distance import Distance
 from ampbench.worker.audit.evaluation import BATCHES, rounded_inputs, rounded_weights
 from ampbench.worker.audit.observation import Observation, Recorder
 from ampbench.worker.audit.recording import Recording
+from ampbench.worker.audit.splitting import ENOUGH_SAMPLES, distinct_inputs
 from ampbench.worker.data.feed import HELD_BATCHES, shapes_of
-from ampbench.worker.data.nesting import arrays_in, converted, map_arrays, members
+from ampbench.worker.data.nesting import arrays_in, converted, is_array, map_arrays, members
 from ampbench.worker.engines.protocols import Exporter
 from ampbench.worker.metric import metric_of, targets_of
 from ampbench.worker.session import Session
@@ -42,10 +44,12 @@ class Exported:
     parameters: int | None = None
     notes: list[str] = field(default_factory=list)
     output_names: list[str] | None = None  # if the model's outputs have any
+    samples: int = ENOUGH_SAMPLES  # that were asked of the data
+    pictures: int | None = None  # in the folder that the data came from
 
     def write(self, folder: Path, recording: Recording, calibration: list[Batch]) -> None:
         (folder / DESCRIPTION_FILE).write_bytes(pickle.dumps(self))
-        (folder / CALIBRATION_FILE).write_bytes(pickle.dumps([batch.kwargs for batch in calibration]))
+        (folder / CALIBRATION_FILE).write_bytes(pickle.dumps(calibration))
         recording.write(folder / RECORDING_FILE)
 
     @staticmethod
@@ -74,6 +78,13 @@ def names_of(outputs: Any) -> list[str] | None:
     return [str(name) for name, item in inside.items() for _ in arrays_in(item)]
 
 
+def input_names(example: Batch) -> list[str]:
+    """An array that the model takes by keyword keeps that name. Others are numbered."""
+    given = [*(("", value) for value in example.args), *example.kwargs.items()]
+    names = [name if is_array(value) else "" for name, value in given for _ in arrays_in(value)]
+    return [name if re.fullmatch(r"(?!input_\d)\w+", name) else f"input_{n}" for n, name in enumerate(names)]
+
+
 def survey_model(session: Session) -> OwnPrecision:
     adapter, built = session.adapter, session.builder.build(session.builder.batch_size)
     if isinstance(adapter, Exporter) and isinstance(built, Task):
@@ -88,17 +99,18 @@ def missing_modules(session: Session, names: list[str]) -> list[str]:
 class Export:
     """The baseline's model, with the batches that its graph can take."""
 
-    def __init__(self, session: Session, train_first: bool) -> None:
+    def __init__(self, session: Session, train_first: bool, samples: int) -> None:
         self.auditable, self.task, self.weights, _ = session.builder.open(train_first)
         self.auditable.load(self.weights)
         self.example = self.auditable.next_batch()
-        parts = split_batches(self.auditable, self.example, session.builder)
+        parts = split_batches(self.auditable, self.example, session.builder, samples)
+        self.pictures = session.builder.pictures
         self.calibration, judged = (
-            [batch for batch in part if shapes_of(batch) == shapes_of(self.example)] for part in parts
+            [batch for batch in part if shapes_of(batch) == shapes_of(self.example)] for part in parts[:2]
         )
         self.judged, self.overlaps = judged or self.calibration, parts.overlaps or not judged
-        self.left_out = sum(map(len, parts)) - len(self.calibration) - len(judged)
-        self.input_names = [f"input_{number}" for number in range(len(arrays_in(self.example[:2])))]
+        self.left_out = sum(map(len, parts[:2])) - len(self.calibration) - len(judged)
+        self.input_names = input_names(self.example)
 
     def flattened(self, batch: Batch) -> Batch:
         arrays = (np.array(array, order="C") for array in arrays_in(batch[:2]))
@@ -119,6 +131,7 @@ class Export:
         outputs, judged = list(map(self.outputs, self.judged)), list(map(self.flattened, self.judged))
         exported.output_names = names_of(outputs[0])
         recording = exported.record(judged, map(self._on_host, outputs))
+        recording.inputs = distinct_inputs(judged, self.pictures)
         recording.metric = self.metric(outputs) if self.task.metric else None
         for bits in widths:
             self.auditable.load(rounded_weights(self.auditable, self.weights, bits))
@@ -133,7 +146,12 @@ class Export:
 
 
 def export_model(
-    session: Session, folder: str, train_first: bool, widths: list[int], spare_packages: str | None
+    session: Session,
+    folder: str,
+    train_first: bool,
+    widths: list[int],
+    samples: int,
+    spare_packages: str | None,
 ) -> None:
     """`widths` are the bits of the formats that engines will use.
 
@@ -142,7 +160,7 @@ def export_model(
     if not isinstance(adapter := session.adapter, Exporter):
         raise Unsupported("Only PyTorch models can be exported. For another, give its .onnx file.")
     sys.path += filter(None, [spare_packages])
-    export, started = Export(session, train_first), perf_counter()
+    export, started = Export(session, train_first, samples), perf_counter()
     adapter.export(export.auditable.stepper, export.example, export.input_names, Path(folder, GRAPH_FILE))
     seconds, notes = perf_counter() - started, []
     if export.left_out > 0:
@@ -150,14 +168,21 @@ def export_model(
     calibration = list(map(export.flattened, export.calibration))
     parameters = sum(export.weights[name].size for name in export.auditable.trainable())
     exported = Exported(
-        calibration[:HELD_BATCHES], export.overlaps, seconds, parameters=parameters, notes=notes
+        calibration[:HELD_BATCHES],
+        export.overlaps,
+        seconds,
+        parameters=parameters,
+        notes=notes,
+        samples=samples,
+        pictures=export.pictures,
     )
     exported.write(Path(folder), export.record(exported, widths), calibration)
 
 
 def metric_of_engine(session: Session, folder: str, outputs_file: str) -> TaskMetric:
     """The engine's outputs are given the form of the model's own."""
-    export, judged = Export(session, train_first=False), Recording.read(Path(folder, RECORDING_FILE)).batches
+    export = Export(session, train_first=False, samples=Exported.read(Path(folder)).samples)
+    judged = Recording.read(Path(folder, RECORDING_FILE)).batches
     if len(judged) != len(export.judged) or not all(
         np.array_equal(ours, theirs)
         for own, batch in zip(export.judged, judged, strict=True)

@@ -7,12 +7,13 @@ from typing import Any
 
 import onnx
 
+from ampbench.messages.timing import GraphFile, GraphTensor
 from ampbench.protocols.auditable import Operator, einsum_macs
 from ampbench.protocols.recipe import WHOLE_MODEL
 from ampbench.worker.engines.protocols import Inputs
 
 Shape = Sequence[int]
-LARGEST_SINGLE_FILE = 2**30  # protobuf stops at 2 GiB
+LARGEST_SINGLE_FILE = 2 * 10**9  # protobuf stops at 2 GiB
 # A fused operator has one of these in its name.
 PRODUCTS = ("Conv", "MatMul", "Gemm", "Attention", "LSTM", "GRU", "RNN", "Einsum")
 
@@ -24,6 +25,38 @@ def read_structure(path: Path) -> Any:
 
 def save(model: Any, path: Path) -> None:
     onnx.save(model, path, save_as_external_data=is_large(model), location=f"{path.name}.data")
+
+
+def join_files(path: Path) -> None:
+    """Moves the weights into the graph's own file, if they fit."""
+    if len(files := files_of(path)) > 1 and not is_large(read_structure(path)):
+        onnx.save(onnx.load(path), path)
+        for file in files - {path}:
+            file.unlink()
+
+
+def files_of(path: Path) -> set[Path]:
+    return set(path.parent.glob(f"{path.name}*"))
+
+
+def describe(path: Path) -> tuple[GraphFile, int]:
+    """Also gives the size of its weights."""
+    model, files = read_structure(path), files_of(path)
+    weights = {weight.name for weight in model.graph.initializer}
+    described = GraphFile(
+        graph_file=str(path),
+        graph_bytes=sum(file.stat().st_size for file in files),
+        graph_inputs=[_tensor(value) for value in model.graph.input if value.name not in weights],
+        graph_outputs=[_tensor(value) for value in model.graph.output if value.type.tensor_type.elem_type],
+        has_weights_file=len(files) > 1,
+    )
+    return described, weight_bytes(model)
+
+
+def _tensor(value: Any) -> GraphTensor:
+    tensor = value.type.tensor_type
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+    return GraphTensor(value.name, tuple(dim.dim_value for dim in tensor.shape.dim), dtype.name)
 
 
 def is_large(model: Any) -> bool:

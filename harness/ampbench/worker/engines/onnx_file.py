@@ -18,7 +18,7 @@ from ampbench.worker.engines.protocols import Inputs
 
 Types = dict[str, Any]  # each input's tensor type, by its name
 DATA_KEY = "inputs"  # of --shape: an .npz file with an array for each input
-RANDOM_BATCHES, MOST_BATCHES = 4, 256
+RANDOM_BATCHES, MOST_BATCHES = 4, 1024
 INTEGER_OPERATOR = re.compile("(Q|Deq)uantizeLinear|QLinear|Integer|QGemm|DynamicQuantize|MatMulNBits")
 PURE = {onnx.TensorProto.FLOAT16: "fp16-pure", onnx.TensorProto.BFLOAT16: "bf16-pure"}
 RANDOM_NOTE = (
@@ -66,7 +66,7 @@ def with_fixed_shapes(model: Any, batch_size: int, shape: dict[str, ShapeValue])
     del model.graph.value_info[:]
     feeds = _cut(given, inputs) if given else [_random(model, inputs, seed) for seed in range(RANDOM_BATCHES)]
     first = next(iter(feeds[0].values())).shape or (1,)
-    return [Batch((), feed, None, first[0], first[1:]) for feed in feeds]
+    return [Batch((), feed, None, first[0], first[1:], np.size(feed.get("input_ids", ()))) for feed in feeds]
 
 
 def with_rounded_weights(model: Any, bits: int) -> Any:

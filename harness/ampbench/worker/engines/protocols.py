@@ -1,6 +1,6 @@
 """What an inference engine implements and how it is stepped, and what a framework adds to export to one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple, Protocol, runtime_checkable
@@ -47,6 +47,24 @@ class EngineAdapter(Protocol):
         """Leaves in the folder whatever `load` needs beside the graph."""
 
     def load(self, graph: Path, folder: Path) -> LoadedEngine: ...
+
+
+class Int8Writer(Protocol):
+    """Writes one graph in int8, in any of the ways that it knows."""
+
+    def settings(self) -> list[str]:
+        """Names those ways. The first is the plain one."""
+
+    def macs_by_layer(self) -> dict[str, int]:
+        """Gives the layers that can be in int8, in the order in which they run."""
+
+    def write(self, settings: str, kept: Collection[str], path: Path) -> None:
+        """The layers that are `kept`, and all within them, stay in fp32."""
+
+
+@runtime_checkable
+class TunesInt8(EngineAdapter, Protocol):
+    def quantiser(self, graph: Path, calibration: list[Inputs], folder: Path) -> Int8Writer: ...
 
 
 @runtime_checkable

@@ -6,7 +6,7 @@ from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
-from ampbench.messages.audits import Arithmetic, Comparison, RealSteps
+from ampbench.messages.audits import Arithmetic, Comparison, DistinctInputs, RealSteps
 from ampbench.messages.faults import Watched
 from ampbench.messages.training import Horizon
 from ampbench.worker.audit.comparison import compare
@@ -45,6 +45,9 @@ def record_script(
     if goes_on:
         follower.keep_watching()
     script.require(1)
+    counted, rows = script.hooks.arithmetic(), [seen.input_rows for seen in recording.seen.values()]
+    if all(len(of_a_step) == counted.batch_size for of_a_step in rows):  # or its rows are not its samples
+        recording.inputs = DistinctInputs(len(set().union(*rows)), "input")
     recording.write(path)
     (steps, course), moved = follower.finish(), recording.moved_shares
     steps = replace(
@@ -53,7 +56,7 @@ def record_script(
         compared_steps=tuple(recording.seen),
     )
     more = {"own_loop": script.hooks.own_loop(), "course": course}
-    return script.hooks.arithmetic(), steps, compare(recording), follower.watched, more
+    return counted, steps, compare(recording), follower.watched, more
 
 
 def _is_settled(taken: list[Taken], script: Script) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import re
 import tempfile
 from functools import partial
@@ -12,9 +13,10 @@ import onnx
 import onnxruntime
 
 from ampbench.errors import TaskError, Unsupported
+from ampbench.messages.tuning import PLAIN, QUANTISER
 from ampbench.protocols.framework import Adapter, Facts, Setting
 from ampbench.worker.engines import graphs
-from ampbench.worker.engines.protocols import Call, Execution, Inputs
+from ampbench.worker.engines.protocols import Call, Execution, Inputs, Int8Writer
 from ampbench.worker.frameworks.onnxruntime import conversion
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
@@ -52,14 +54,28 @@ class OnnxRuntimeAdapter(Adapter):
         return {"threads": str(_threads())}
 
     def identity(self) -> Facts:
-        reduced = conversion.needs_reduced_range(self._setting.device_kind)
-        return self.describe_build() | {"reduced range": str(reduced)}
+        return self.describe_build() | {"reduced range": str(self._is_reduced)}
 
     def convert(self, graph: Path, calibration: list[Inputs], converted: Path) -> None:
         if self._setting.format == "int8":
-            conversion.quantise(graph, calibration, converted, self._setting.device_kind)
+            with tempfile.TemporaryDirectory(prefix="ampbench-") as folder:
+                settings, kept = self._setting.options.get(QUANTISER, PLAIN), self._setting.keep_fp32
+                self.quantiser(graph, calibration, Path(folder)).write(settings, kept, converted)
         else:
             conversion.halve(graph, converted, pure=self._setting.precision.endswith("-pure"))
+
+    def quantiser(self, graph: Path, calibration: list[Inputs], folder: Path) -> Int8Writer:
+        from ampbench.worker.frameworks.onnxruntime.quantiser import (
+            Quantiser,
+        )  # no timed worker needs it
+
+        return Quantiser(graph, calibration, self._is_reduced, folder)
+
+    @property
+    def _is_reduced(self) -> bool:
+        """An x86 CPU without VNNI adds its products in 16 bits, which weights of 8 bits would overflow."""
+        on_x86 = self._setting.device_kind == "cpu" and platform.machine() == "x86_64"
+        return on_x86 and "vnni" not in Path("/proc/cpuinfo").read_text()
 
     def build(self, graph: Path, folder: Path) -> None:
         """A session cannot be stored, so this only shows that one can be made, and how long that takes."""

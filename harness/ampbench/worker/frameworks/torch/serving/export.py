@@ -28,6 +28,8 @@ class Flattened(nn.Module):
 
 
 def export_onnx(model: nn.Module, example: Batch, input_names: list[str], path: Path) -> None:
+    from ampbench.worker.engines import graphs  # which needs the onnx package
+
     # The exporter would merge inputs that are one tensor.
     tensors = tuple(tensor.clone() for tensor in arrays_in(example[:2]))
     flat = Flattened(model, example).eval()
@@ -43,9 +45,15 @@ def export_onnx(model: nn.Module, example: Batch, input_names: list[str], path: 
         node.name = f"{_layer_of(node)}/{node.op_type}_{number}"
         node.metadata_props.clear()  # its stack trace has this run's paths, which would defeat the cache
     program.save(path, external_data=True)
+    graphs.join_files(path)
 
 
 def _layer_of(node: Any) -> str:
+    """A convolution with a batch norm folded into it has the norm's scope, and its own weight."""
+    if node.op_type == "Conv" and (
+        weight := re.fullmatch(r"(?:model\.){1,2}(.+)\.weight", node.inputs[1].name)
+    ):
+        return weight[1]
     scopes = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))
     return re.sub(r"^(model\.?){1,2}", "", scopes[-2]) if len(scopes) > 1 else ""
 
