@@ -1,10 +1,12 @@
 """On a GPU: int8, engines, sparsity and generation."""
 
 import json
+import sys
 
 import pytest
 
 from gpu.machine import ONCE, needs
+from pasted_graphs import expected_outputs, outputs_of_the_lines
 from support import ROOT, by_precision, cli
 
 pytestmark = pytest.mark.gpu
@@ -24,9 +26,10 @@ def test_int8_engages_with_enough_rows_and_says_why_not_otherwise(batch_size, en
 def test_an_engine_runs_on_the_card(engine):
     needs(engine)
     target = [f"{ROOT}/tests/models/served.py:classifier", "--shape", "convolutional=true", "-f", engine]
-    _, fp32, fp16 = json.loads(cli("run", *target, "-p", "fp32,fp16", *ONCE).stdout)
+    _, fp32, fp16 = json.loads(cli("run", *target, "-p", "fp32,fp16", *ONCE, "--out", "run").stdout)
     for row in (fp32, fp16):
         assert (row["engaged"], row["numerics"], row["fallback_share"]) == (True, "ok", 0)
+    assert outputs_of_the_lines("run", sys.executable) == pytest.approx(expected_outputs(), abs=0.05)
 
 
 def test_pruned_layers_are_timed_with_sparse_kernels():

@@ -39,7 +39,8 @@ class Builder:
         return SimpleNamespace(flags=flags, clear_flag=flags.discard)
 
     def build_serialized_network(self, network, config):
-        assert not config.flags and config.profiling_verbosity is ProfilingVerbosity.DETAILED
+        assert not config.flags
+        network.model.doc_string = str(getattr(config, "profiling_verbosity", None))
         return memoryview(network.model.SerializeToString())
 
 
@@ -101,6 +102,7 @@ class Engine:
         return True
 
     def get_engine_information(self, format):
+        assert self._model.doc_string == str(ProfilingVerbosity.DETAILED)
         graph = self._model.graph
         types = {
             each.name: TYPE_NAMES.get(each.type.tensor_type.elem_type)

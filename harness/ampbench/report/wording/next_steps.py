@@ -17,11 +17,12 @@ from ampbench.report.wording import findings, graphs, snippets, solving
 from ampbench.report.wording.answer import Step
 from ampbench.report.wording.causes.remedies import how_to_engage
 from ampbench.report.wording.commands import Commands
-from ampbench.report.wording.speed import SETTLING_WIDTH, UNSURE, USE, recommend
+from ampbench.report.wording.speed import SETTLING_WIDTH, STAY, UNSURE, USE, recommend
 from ampbench.store.manifest import Manifest
 from ampbench.text import listed
 
 STEPS = 8  # that every check takes
+MEND_INT8 = "To mend int8, search ONNX Runtime's settings and the layers to keep in fp32:"
 
 
 def after_timing(results: list[CellResult], commands: Commands) -> list[Step]:
@@ -36,6 +37,10 @@ def after_timing(results: list[CellResult], commands: Commands) -> list[Step]:
             Step("Memory spilled from the GPU, which distorts these speeds. Halve the batch:", smaller),
             *repairs,
         ]
+    mendable = (result for result in results if _can_be_mended(result, commands))
+    if best and decision != STAY and any(result.speedup.value > best.speedup.value for result in mendable):
+        mending_first = sorted(repairs, key=lambda step: step.text != MEND_INT8)  # it would then be the best
+        return [*mending_first, adopting(best, commands)]
     if best and decision == USE:
         return [adopting(best, commands), *repairs, *_confirming(best, commands)]
     if best and decision == UNSURE:
@@ -230,14 +235,17 @@ def _steps_to_see(result: CellResult) -> int:
     return 2 * step if (step := max(seen, default=0)) > STEPS else 0
 
 
-def _after_int8(result: CellResult, remedy: str, commands: Commands) -> Step:
+def _can_be_mended(result: CellResult, commands: Commands) -> bool:
+    """Whether it is int8 with wrong numbers, of the kind that `tune` searches."""
     cell = result.cell
+    is_int8 = cell.format == "int8" and cell.role == "candidate" and not cell.is_pruned
     is_on_a_cpu = commands.manifest.plan.devices[cell.device].kind == "cpu"
-    if result.verdict.is_wrong and is_on_a_cpu and cell.mode == "infer" and cell.role == "candidate":
-        search = commands.for_cells("tune", [result], framework="onnxruntime")
-        return Step(
-            f"To mend {result.label}, search for better settings and for layers to keep in fp32:", search
-        )
+    return is_int8 and is_on_a_cpu and cell.mode == "infer" and result.verdict.is_wrong
+
+
+def _after_int8(result: CellResult, remedy: str, commands: Commands) -> Step:
+    if _can_be_mended(result, commands):
+        return Step(MEND_INT8, commands.for_cells("tune", [result], framework="onnxruntime"))
     if result.verdict.is_wrong:
         return Step(f"{remedy} To try 16 bits:", commands.for_cells("run", [result], precision="fp16-pure"))
     return Step(remedy, commands.for_cells("run", [result], framework="onnxruntime"))
