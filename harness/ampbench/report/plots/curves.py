@@ -11,6 +11,7 @@ from ampbench.analysis.result import CellResult
 from ampbench.figures import duration, percent
 from ampbench.report.plots.style import INK, Plot, colour, label, log_y_axis, mention, panelled, panels_of
 from ampbench.report.view import View
+from ampbench.report.wording.answer import Answer
 from ampbench.report.wording.setting import place
 from ampbench.report.wording.speed import USE, recommend
 from ampbench.text import assignments, slug
@@ -35,7 +36,7 @@ class Series(NamedTuple):
 
 def serving_plots(view: View) -> Iterator[Plot]:
     panels = [
-        (answer, answer.results)
+        (answer, answer)
         for answer in view.answers
         if any(result.cell.is_for_serving for result in answer.results) and len(_served(answer.results)) > 1
     ]
@@ -48,8 +49,10 @@ def _served(results: list[CellResult]) -> list[CellResult]:
     return [result for result in checked if result.serving.latency_p50_ms]
 
 
-def _accuracies(ax: Axes, results: list[CellResult]) -> None:
+def _accuracies(ax: Axes, answer: Answer) -> None:
+    results = answer.results
     (decision, best), drawn = recommend(results), _served(results)
+    advised = answer.chosen or (best if decision == USE else results[0])
     others = (result for result in drawn if result is not results[0])
     by_predictions = all(result.audit.predictions.agreement is not None for result in others)
     for result in drawn:
@@ -59,7 +62,7 @@ def _accuracies(ax: Axes, results: list[CellResult]) -> None:
         name = label(f"{result.label}: {percent(kept)}, {duration(latency / 1000)}", 56)
         marker = MARKERS.get(result.cell.framework, "o")
         ax.plot(latency, 100 * kept, marker, color=colour(result.label), markersize=8, label=name)
-        if result is (best if decision == USE else results[0]):
+        if result is advised:
             ax.plot(latency, 100 * kept, "o", color=INK, fillstyle="none", markersize=17)
             mention(ax, RING)
     span = max(100 - ax.dataLim.ymin, 2)

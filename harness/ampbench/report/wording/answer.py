@@ -57,6 +57,7 @@ class Answer:
     reasons: list[Reason] = field(default_factory=list)
     conclusion: str = ""  # from the reasons
     later_steps: list[Step] = field(default_factory=list)  # after the lead's
+    chosen: CellResult | None = None  # what a study advises, if it goes by more than speed and verdicts
     rows: list[dict[str, Any]] = field(default_factory=list)  # for users: its rows of the summary
 
     @property

@@ -1,6 +1,7 @@
 """Reads ONNX graphs: their weights, and the arithmetic of their nodes."""
 
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -118,6 +119,7 @@ def macs_of(node: Any, inputs: list[Shape], output: Shape) -> int:
 
 
 def operator_of(node_name: str, macs: int, dtype: str) -> Operator:
-    """Nodes that ampbench exported are named LAYER/OPERATOR."""
+    """Nodes that ampbench exported are named LAYER/OPERATOR_NUMBER. An engine's fusions add to that."""
+    node_name = re.sub(r"(/[A-Za-z]+_\d+)\w*/.*", r"\1", node_name)
     layer = node_name.rpartition("/")[0] if "/" in node_name else node_name
     return Operator(layer.removeprefix("fused ").strip("/") or WHOLE_MODEL, macs, dtype)

@@ -6,8 +6,9 @@ from typing import Any
 
 from scipy.stats import binomtest
 
+from ampbench.analysis.causes.case import Case
 from ampbench.analysis.estimate import Estimate
-from ampbench.analysis.result import CellResult
+from ampbench.analysis.result import Cause, CellResult
 from ampbench.analysis.results import Analysis
 from ampbench.studies.tune.int8.records import Int8Choice, Int8ChoiceRecord, Int8EvaluationRecord, Int8Goal
 
@@ -68,6 +69,16 @@ class Int8Analysis(Analysis):
         if self.speedup.is_clear_loss:
             return "fp32-is-faster"
         return "plain-amp" if found.cell.precision == "int8" else "recipe"
+
+    @property
+    def advised(self) -> CellResult | None:
+        if self.outcome == "failed":
+            return None
+        return self.found if self.outcome in ("recipe", "plain-amp") else self.in_fp32
+
+    def causes(self, case: Case) -> list[Cause]:
+        """The second baseline here is the engine's fp32, and not TF32."""
+        return [cause for cause in super().causes(case) if cause.id != "tf32-baseline"]
 
     @property
     def failed(self) -> bool:

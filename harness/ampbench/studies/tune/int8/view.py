@@ -47,7 +47,9 @@ class Int8View(View):
         lead = usual.lead._replace(numbers=self._on_numbers(found)) if found else usual.lead
         is_unsure = found and not self.analysis.failed and not self.analysis.speedup.is_clear_gain
         tone = "neutral" if is_unsure else TONES.get(self.analysis.outcome, "problem")
-        return replace(usual, tone=tone, lead=lead, notes=[*self._cautions(), *usual.notes])
+        return replace(
+            usual, tone=tone, lead=lead, notes=[*self._cautions(), *usual.notes], chosen=self.analysis.advised
+        )
 
     def on_engagement(self, results: list[CellResult], unchecked: str) -> str:
         return engagement.on_engagement([self.analysis.found] if self.analysis.found else results, unchecked)
@@ -65,8 +67,8 @@ class Int8View(View):
         speedup = self.analysis.speedup
         figure, interval = ratio(speedup)
         speed = f"infers at {figure}x the speed of {fp32}{f' (95% interval {interval})' if interval else ''}"
-        kept = f"{counted(len(choice.kept_fp32), 'layer')}" if choice.kept_fp32 else "no layer"
-        how = f"It has {SETTINGS.get(str(choice.quantiser), choice.quantiser)}, and {kept} kept in fp32."
+        kept = counted(len(choice.kept_fp32), "layer") if choice.kept_fp32 else "no layer"
+        how = f"It keeps {kept} in fp32, and was quantised with {SETTINGS[str(choice.quantiser)]}."
         if outcome == "not-validated":
             advice = f"The best that was found, {found.label}, misses the goal of {self._goal}. It {speed}."
         elif outcome == "fp32-is-faster":
@@ -94,7 +96,7 @@ class Int8View(View):
             steps.insert(0, Step("To keep more in fp32, search with a stricter goal:", again(**stricter)))
         elif found and outcome != "fp32-is-faster" and not self.analysis.speedup.is_clear_gain:
             rounds = min(3 * max(self.plan.rounds, 2), MAX_ROUNDS)
-            steps.append(Step("To settle the speed, run again with more rounds:", again(rounds=rounds)))
+            steps.insert(0, Step("To settle the speed, run again with more rounds:", again(rounds=rounds)))
         return steps
 
     def searches(self) -> list[Search]:
