@@ -41,7 +41,8 @@ class Int8Evaluation(Evaluation):
 
     @property
     def described_error(self) -> str:
-        same = "" if self.agreement is None else f", {percent(self.agreement)} the same predictions"
+        is_told = self.agreement is not None and not self.alone_in_int8  # a ranking goes by the error alone
+        same = f", {percent(self.agreement or 0)} the same predictions" if is_told else ""
         error = "NaN or infinity" if self.error is None else f"error {percent(self.error)}"
         return f"{error}{same}, on {counted(self.inputs.count, self.inputs.kind)}"
 

@@ -101,6 +101,8 @@ class Int8Searcher(Searcher):
         return found
 
     def _title(self, tried: Evaluation) -> str:
+        if isinstance(tried, Int8Evaluation) and (alone := tried.alone_in_int8):
+            return f"only {' to '.join(dict.fromkeys([alone[0], alone[-1]]))} in int8"
         return f"{self._quantiser} settings, {super()._title(tried)}"
 
 
