@@ -123,9 +123,12 @@ def test_nodes_that_fell_back_to_the_cpu_are_counted(exported):
     session = onnxruntime.InferenceSession(exported[0], options)
     session.run(None, exported[1][0])
     files = Path(session.end_profiling()), Path("optimized.onnx")
-    operators, fallback = adapter.read_execution(*files, adapter.CUDA)
+    operators, fallback = adapter.read_execution(*files, adapter.CUDA, exported[0])
     assert (
-        fallback == sum(each.macs for each in operators) > 0 == adapter.read_execution(*files, adapter.CPU)[1]
+        fallback
+        == sum(each.macs for each in operators)
+        > 0
+        == adapter.read_execution(*files, adapter.CPU, exported[0])[1]
     )
 
 

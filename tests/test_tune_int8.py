@@ -194,6 +194,7 @@ def test_a_kept_layer_really_runs_in_fp32_under_every_setting(is_convolutional):
         quantiser.write(settings, ["2"], Path("int8.onnx"))
         operators = LoadedSession(Path("int8.onnx"), "cpu").execution({"x": x.numpy()}).operators
         assert [operator.dtype for operator in operators] == ["int8", "float32", "int8"], settings
+        assert operators[1].layer == "2"
 
 
 def test_layers_are_named_as_each_exporter_has_them():

@@ -1,5 +1,6 @@
 """What a search for an int8 graph is asked for, and what it stores."""
 
+import math
 from dataclasses import dataclass
 
 from ampbench.decoding import decode
@@ -26,6 +27,11 @@ class Int8Goal(Goal):
         return is_close and (agreement is None or agreement >= self.agreement)
 
 
+def finely(share: float) -> str:
+    """An agreement is rounded down, so that one which misses its goal never reads as that goal."""
+    return f"{math.floor(round(1000 * share, 6)) / 10:g}%"
+
+
 def is_for_int8(plan: Plan) -> bool:
     return "agreement" in plan.study_options
 
@@ -42,7 +48,7 @@ class Int8Evaluation(Evaluation):
     @property
     def described_error(self) -> str:
         is_told = self.agreement is not None and not self.alone_in_int8  # a ranking goes by the error alone
-        same = f", {percent(self.agreement or 0)} the same predictions" if is_told else ""
+        same = f", {finely(self.agreement or 0)} the same predictions" if is_told else ""
         error = "NaN or infinity" if self.error is None else f"error {percent(self.error)}"
         return f"{error}{same}, on {counted(self.inputs.count, self.inputs.kind)}"
 

@@ -15,7 +15,7 @@ from ampbench.report.wording import engagement, findings, graphs
 from ampbench.report.wording.answer import Answer, Conclusion, Step
 from ampbench.report.wording.numbers import agreeing
 from ampbench.studies.tune.int8.plots import search_plots
-from ampbench.studies.tune.int8.records import Int8Evaluation
+from ampbench.studies.tune.int8.records import Int8Evaluation, finely
 from ampbench.studies.tune.int8.results import Int8Analysis
 from ampbench.studies.tune.view import TuneView, names_in_brief
 from ampbench.text import counted
@@ -90,7 +90,7 @@ class Int8View(View):
             more = again(evaluations=min(max(3 * goal.evaluations, 60), MAX_ROUNDS))
             steps.append(Step("The evaluations ran out. To let the search try more choices:", more))
         elif found and outcome == "not-validated":
-            stricter = {"agreement": f"{100 - 50 * (1 - goal.agreement):g}%"}
+            stricter = {"agreement": f"{100 * (1 + 2 * goal.agreement) / 3:.4g}%"}
             if (found.audit.errors.output_error or 0) > goal.tolerance:
                 stricter["tolerance"] = f"{50 * goal.tolerance:g}%"
             steps.insert(0, Step("To keep more in fp32, search with a stricter goal:", again(**stricter)))
@@ -155,7 +155,7 @@ class Int8View(View):
         sentences = [f"{start} On {data}, {_accuracy(found)}."]
         if interval := self.analysis.agreement:
             sentences.append(
-                f"The 95% interval of that share is {percent(interval.low)} to {percent(interval.high)}."
+                f"The 95% interval of that share is {finely(interval.low)} to {finely(interval.high)}."
             )
         if found.verdict.is_wrong:
             reason = findings.message(found.verdict.reasons, found, after_a_colon=True)
@@ -178,7 +178,7 @@ def _accuracy(result: CellResult) -> str:
     judged, error = result.audit.predictions, result.audit.errors.output_error
     if error is None or not result.audit.finiteness.outputs_finite:
         return "the output is NaN or infinite"
-    same = f" and {percent(judged.agreement or 0)} of the predictions are fp32's ({agreeing(judged)})"
+    same = f" and {finely(judged.agreement or 0)} of the predictions are fp32's ({agreeing(judged)})"
     return f"the output is off by {percent(error)}{'' if judged.agreement is None else same}"
 
 

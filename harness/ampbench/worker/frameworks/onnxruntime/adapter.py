@@ -17,7 +17,7 @@ from ampbench.messages.tuning import PLAIN, QUANTISER
 from ampbench.protocols.framework import Adapter, Facts, Setting
 from ampbench.worker.engines import graphs
 from ampbench.worker.engines.protocols import Call, Execution, Inputs, Int8Writer
-from ampbench.worker.frameworks.onnxruntime import conversion
+from ampbench.worker.frameworks.onnxruntime import conversion, layers
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 DTYPES = {"float": "float32", "double": "float64", "uint8": "int8"}
@@ -111,7 +111,7 @@ class LoadedSession:
             session = self._open(options)
             session.run(None, self._taken(inputs))
             wanted = CUDA if self._device == "cuda" else CPU
-            return read_execution(Path(session.end_profiling()), Path(optimised), wanted)
+            return read_execution(Path(session.end_profiling()), Path(optimised), wanted, self._graph)
 
     def _taken(self, inputs: Inputs) -> Inputs:
         return {taken.name: inputs[taken.name] for taken in self._session.get_inputs()}
@@ -144,22 +144,26 @@ def _threads() -> int:
     return len({path.read_text() if path.exists() else path for path in siblings})
 
 
-def read_execution(profile: Path, optimised: Path, wanted_provider: str) -> Execution:
+def read_execution(profile: Path, optimised: Path, wanted_provider: str, given: Path) -> Execution:
     """Reads what ran from the profile, and the weights' shapes from the graph that was optimised."""
     model = graphs.read_structure(optimised)
     nodes = {node.name: node for node in model.graph.node if graphs.is_product(node)}
     weights = {weight.name: list(weight.dims) for weight in model.graph.initializer}
-    operators, fallback_macs = [], 0
+    operators, fallback_macs, layer_of = [], 0, layers.layers_by_tensor(graphs.read_structure(given))
     for event in json.loads(profile.read_text()):
         if not (node := nodes.get(event["name"].removesuffix("_kernel_time"))) or event["cat"] != "Node":
             continue
         facts = event["args"]
-        (dtype, data), *others = (next(iter(given.items())) for given in facts["input_type_shape"])
+        (dtype, data), *others = (next(iter(taken.items())) for taken in facts["input_type_shape"])
         # The profile leaves out the weights that a kernel has packed.
         packed = [weights[name] for name in node.input[1:] if len(weights.get(name, ())) > 1]
         (output,) = facts["output_type_shape"][0].values()
         macs = graphs.macs_of(node, [data, *(packed or (shape for _, shape in others))], output)
-        operators.append(graphs.operator_of(node.name, macs, _arithmetic_type(node, dtype)))
+        tensor = node.name.partition("_nchwc")[
+            0
+        ]  # a convolution in a blocked layout is named after its result
+        name = f"{layer_of[tensor]}/" if tensor != node.name and tensor in layer_of else node.name
+        operators.append(graphs.operator_of(name, macs, _arithmetic_type(node, dtype)))
         fallback_macs += macs if facts["provider"] != wanted_provider else 0
     return Execution(operators, fallback_macs)
 

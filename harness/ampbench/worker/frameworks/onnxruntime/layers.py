@@ -38,6 +38,13 @@ def layers_by_node(model: Any) -> dict[str, str]:
     return found
 
 
+def layers_by_tensor(model: Any) -> dict[str, str]:
+    by_node = layers_by_node(model)
+    return {
+        name: by_node[node.name] for node in model.graph.node if node.name in by_node for name in node.output
+    }
+
+
 def _layer_of(node: Any) -> str:
     """Exporters name a node after its module, as in /layer1/layer1.0/conv1/Conv, or else its weight."""
     if "/" not in node.name:
