@@ -127,7 +127,7 @@ def test_a_fault_of_the_bf16_round_the_layers_is_found_and_named_so():
 
 def test_a_recipe_from_tune_works_as_a_file_and_as_pasted():
     options = {"shape": {"fault": "offset"}, **SMALL}
-    run = ampbench.tune(BUILD, precision="fp8", tolerance=0.3, objective="coverage", quiet=True, **options)
+    run = ampbench.tune(BUILD, precision="fp8", quiet=True, **options)
     found = run.view.as_json(run.folder)
     assert found["kept_fp32"] == ["fragile.linear"] and found["low_precision_share"] == pytest.approx(0.8)
     checked = unreported("check", BUILD, precision="fp8", recipe=found["recipe"], **options)

@@ -173,7 +173,7 @@ def test_the_speed_objective_ends_with_real_rounds():
     ("flags", "message"),
     [
         ({"framework": "jax"}, "PyTorch modules only"),
-        ({"precision": "fp32"}, "-p fp16 or -p bf16"),
+        ({"precision": "fp32"}, "-p fp16, bf16, fp8"),
         ({"batch_size": "2,4"}, "one mode and batch size"),
         ({"tolerance": 5}, "between 0 and 1"),
     ],
@@ -208,7 +208,7 @@ def test_apply_leaves_the_model_whole():
             "block.0.1, head.*nearest.* blocks.0.1",
         ),
         ({"precision": "fp16", "keep_fp32": "blocks"}, "not a recipe"),
-        ({"recipe_version": "1", "precision": "fp8", "keep_fp32": []}, "fp16 or bf16"),
+        ({"recipe_version": "1", "precision": "fp4", "keep_fp32": []}, "fp16, bf16, fp8, mxfp8 or nvfp4"),
         ({"recipe_version": 3, "keep_fp32": []}, "Upgrade"),
         ("absent.json", "not a recipe file"),
     ],

@@ -52,12 +52,7 @@ def with_imports(code: str) -> str:
 def applying(cell: Cell, recipe: Recipe, file: str | None) -> str:
     """A few layers are spelt out, and so are those of a script that has several models."""
     layers = [name for name in recipe.keep_fp32 if not name.startswith(LOSS)]
-    is_still_sought = file and cell.guides_search and cell.keep_fp32 is None  # so only the file has them
-    if (
-        recipe.edits
-        or is_still_sought
-        or (file and len(layers) > 2 and not (cell.script and cell.script.other_models))
-    ):
+    if recipe.edits or (file and len(layers) > 2 and not (cell.script and cell.script.other_models)):
         return f"ampbench.apply(model, {file or recipe.as_json()!r})"
     return keeping_in_fp32(cell, layers)
 

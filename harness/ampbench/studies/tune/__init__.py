@@ -35,7 +35,7 @@ def _share(flag: str, typed: object) -> float:
 TOLERANCE = Option(
     "tolerance", Kind(_relative_error, "X", "float | str"),
     "The relative error of outputs and, in training, gradients.", default=0.01,
-    default_text="0.01, or 0.14 for int8",
+    default_text="0.01; 0.14 for int8, 0.25 for fp8 and mxfp8, and 0.5 for nvfp4",
 )  # fmt: skip
 AGREEMENT = Option(
     "agreement", Kind(_share, "PERCENT", "float | str"),
@@ -43,13 +43,13 @@ AGREEMENT = Option(
 )  # fmt: skip
 OBJECTIVE = Option(
     "objective", kinds.choice(("speed", "coverage")), "The fastest here, or the most in low precision.",
-    default_text="speed, or coverage under CUDA's rules on a CPU",
+    default_text="speed, or coverage in an emulated format and under CUDA's rules on a CPU",
 )  # fmt: skip
 EVALUATIONS = Option(
     "evaluations", kinds.whole_number(MAX_ROUNDS, least=2), "The search's budget.", default=60
 )
 _PRECISION = PRECISION.only_once(
-    help="fp16, bf16, or int8 in ONNX Runtime.", default=("fp16",), default_text="", see=""
+    help="fp16, bf16, fp8, mxfp8, nvfp4, or int8 in ONNX Runtime.", default=("fp16",), default_text="", see=""
 )
 _ROUNDS = ROUNDS.changed(
     help="In which a recipe for speed, or an int8 graph, is timed.", default=3, default_text="", see=""

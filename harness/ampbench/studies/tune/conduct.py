@@ -3,6 +3,7 @@
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from ampbench.analysis.findings.accuracy import norm_of
 from ampbench.decoding import decode
 from ampbench.errors import UsageError
 from ampbench.options.declared.work import TARGETS
@@ -23,6 +24,7 @@ from ampbench.studies.tune.int8.records import Int8Choice, is_for_int8
 from ampbench.studies.tune.int8.searching import Int8Searcher
 from ampbench.studies.tune.records import Choice, Goal
 from ampbench.studies.tune.searching import LayerSearcher, search_in
+from ampbench.text import listed
 
 
 class TuneProcedure(Procedure):
@@ -46,15 +48,22 @@ class TuneProcedure(Procedure):
                 "first bad layer, which you can then give a dtype of float32 by hand."
             )
         if len(plan.cells) != 2 or plan.cells[1].runs_as not in PRECISIONS or plan.cells[0].runs_as != "fp32":
-            raise UsageError("tune takes one model, in one mode and batch size, and -p fp16 or -p bf16.")
+            raise UsageError(
+                f"tune takes one model, in one mode and batch size, and -p {listed(PRECISIONS, 'or')}."
+            )
         amp = plan.cells[1]
-        objective = request[OBJECTIVE] or ("coverage" if amp.autocast_rules else "speed")
+        objective = request[OBJECTIVE] or (
+            "coverage" if amp.autocast_rules or plan.emulates(amp) else "speed"
+        )
         if amp.autocast_rules and objective == "speed":
             raise UsageError(
                 "A CPU cannot tell what is fastest on a GPU, so --as cuda takes --objective coverage."
             )
         searching = replace(amp, role="baseline", baseline_id=amp.cell_id, stage=SEARCH)
-        goal = Goal(request.value(TOLERANCE), objective, request.value(EVALUATIONS), list(plan.cells))
+        tolerance, number_format = request.value(TOLERANCE), plan.format_of(amp)
+        if number_format.is_scaled and TOLERANCE.name not in request.given:
+            tolerance = norm_of(number_format).output.large  # one layer alone is far past the usual default
+        goal = Goal(tolerance, objective, request.value(EVALUATIONS), list(plan.cells))
         cells = tuple(regrouped([searching], f"{amp.comparison_id}-search"))
         return replace(plan, cells=cells, study_options=asdict(goal), growing=objective == "speed")
 

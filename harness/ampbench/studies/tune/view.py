@@ -16,6 +16,7 @@ from ampbench.report.console import Grid, Search
 from ampbench.report.plots.style import INK, Plot, counting_x_axis, log_y_axis, panelled
 from ampbench.report.tables.meanings import MEANINGS
 from ampbench.report.view import View
+from ampbench.report.wording import scaled
 from ampbench.report.wording.answer import Answer, Lead, Step
 from ampbench.report.wording.next_steps import after_timing, device_kind, launching
 from ampbench.report.wording.notes import on_protection
@@ -81,6 +82,9 @@ class TuneView(View):
             Search(self.subject(self.shown[0]), setting, tried, kept if lines else None, has_long_text=True)
         ]
 
+    def notices(self, with_cause: bool = True) -> list[str]:
+        return [*scaled.notices(self.shown, self.plan), *super().notices(with_cause)]
+
     def method(self) -> str:
         search = (
             "Each trial ran the model with some layers in fp32, and compared it with fp32 on the same "
@@ -94,7 +98,7 @@ class TuneView(View):
             cell = replace(result.cell, keep_fp32=found.choice.kept_fp32)
             if cell.script:
                 recipe = without_home(str(self.run.folder / RECIPE))
-                return launching(result, self.commands, recipe=recipe)
+                return launching(replace(result, cell=cell), self.commands, recipe=recipe)
             code = snippet(cell, device_kind(result, self.manifest), result.usage)
             return Step("To use this in your own code:", code or "")
         if found.outcome == "fp32-is-faster":
