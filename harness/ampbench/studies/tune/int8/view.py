@@ -25,7 +25,6 @@ SETTINGS = {
     "corrected": "biases corrected for the weights' rounding",
     "balanced": "channels rescaled to even out their ranges",
     "balanced-clipped": "channels rescaled to even out their ranges, and outliers clipped",
-    "float-results": "the matmuls' results left unrounded",
     "dynamic": "the matmuls' inputs scaled at each call",
     "balanced-dynamic": "channels rescaled, and the matmuls' inputs scaled at each call",
 }
@@ -86,6 +85,10 @@ class Int8View(View):
             return [Step("Fix that, and run again:", self.commands.repeat)]
         chosen = found if found and outcome != "fp32-is-faster" else self.analysis.in_fp32
         steps = [graphs.loading(chosen, "cpu") or Step("To make its file again:", self.commands.repeat)]
+        if outcome == "not-validated":
+            steps[0] = steps[0]._replace(
+                text=steps[0].text.replace("Deploy", "If it is close enough, deploy", 1)
+            )
         if self.analysis.choice.out_of_budget:
             more = again(evaluations=min(max(3 * goal.evaluations, 60), MAX_ROUNDS))
             steps.append(Step("The evaluations ran out. To let the search try more choices:", more))

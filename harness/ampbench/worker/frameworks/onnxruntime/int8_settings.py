@@ -9,7 +9,7 @@ class Settings(NamedTuple):
     balanced: bool = False  # each channel is rescaled, so that a few large ones do not take the whole range
     corrected: bool = False  # biases make up for what rounding a convolution's weights does to its mean
     clipped: bool = False  # a range is the mean of the batches' extremes, which leaves out rare outliers
-    float_results: bool = False  # a matmul's result is not rounded again
+    float_results: bool = False  # a Gemm's result, such as the logits, is not rounded again
     dynamic: bool = False  # a matmul's input is scaled afresh at each call
 
 
@@ -22,7 +22,6 @@ FOR_CONVOLUTIONS = {
 }
 FOR_MATMULS = {
     PLAIN: Settings(),
-    "float-results": Settings(float_results=True),
     "balanced": Settings(balanced=True, float_results=True),
     "dynamic": Settings(dynamic=True),
     "balanced-dynamic": Settings(balanced=True, dynamic=True),

@@ -72,7 +72,8 @@ class Quantiser:
         self._saved(model, path)
 
     def _quantised(self, model: Any, chosen: Settings, ranges: Any, in_fp32: list[str]) -> Any:
-        unrounded = ["MatMul", "Gemm"] if chosen.float_results else []
+        # A MatMul with rounded inputs and an unrounded result ran at a quarter of fp32's speed in DistilBERT.
+        unrounded = ["Gemm"] if chosen.float_results else []
         shared = {
             "model": self._with_shapes(model),
             "per_channel": True,
