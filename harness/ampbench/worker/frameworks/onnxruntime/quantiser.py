@@ -72,7 +72,7 @@ class Quantiser:
         self._saved(model, path)
 
     def _quantised(self, model: Any, chosen: Settings, ranges: Any, in_fp32: list[str]) -> Any:
-        # A MatMul with rounded inputs and an unrounded result ran at a quarter of fp32's speed in DistilBERT.
+        # A session may run a MatMul whose result is unrounded in fp32, and widen its weights at every call.
         unrounded = ["Gemm"] if chosen.float_results else []
         shared = {
             "model": self._with_shapes(model),
