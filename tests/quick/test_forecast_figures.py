@@ -9,7 +9,7 @@ import ampbench
 from ampbench.analysis.forecast import Forecast, ForecastRecord, TracedStep
 from ampbench.analysis.forecast.speedup import stored_fit
 from ampbench.devices.nvidia import cards
-from ampbench.messages.forecasts import CAST, MATMUL, OTHER, Operators, StepTrace
+from ampbench.messages.forecasts import CAST, CONVOLUTION, MATMUL, OTHER, Operators, StepTrace
 from ampbench.report.wording.forecasts import on_speed
 from support import CARD, ROOT, request
 
@@ -74,6 +74,16 @@ def forecast(fp32, fp16, card="A100", peaks=((GIB, 2**20),)):
         for name, operators in (("fp32", fp32), ("fp16", fp16))
     }
     return Forecast("fp16", cards.data_sheet(card), ForecastRecord(cards=[], steps=steps, shape=""))
+
+
+def test_strict_fp32_is_never_forecast_to_beat_tf32():
+    """On this card both have one peak, and tensor cores would add the cost of transposing."""
+    steps = [
+        [Operators(CONVOLUTION, 0, size, name, 10**9, channels_first=True)]
+        for name, size in (("fp32", 2 * GIB), ("fp16", GIB))
+    ]
+    found = forecast(*steps, card="RTX 4090")
+    assert found.speedup().value == pytest.approx(found.over_tf32.value) == pytest.approx(2, rel=0.01)
 
 
 def test_the_limit_is_whichever_takes_longest():

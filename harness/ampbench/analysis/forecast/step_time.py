@@ -68,6 +68,9 @@ class StepOnCard:
         rates = card.teraflops
         choices = [rates.get("tf32", rates["fp32"]), rates["fp16"]]
         self._peaks = 1e12 * np.select([self._in_tf32, self._on_tensor_cores], choices, rates["fp32"])
+        # cuDNN may decline TF32, so allowing it never slows a step. Only that side is fitted to results.
+        could_use_tf32 = not tf32 and "tf32" in rates and not self._is_narrow.any()
+        self._with_tf32 = StepOnCard(trace, card, tf32=True) if could_use_tf32 else None
 
     def time(self, constants: Constants, samples: int | None = None) -> StepTime:
         """`samples` is a batch size other than the traced one."""
@@ -76,7 +79,9 @@ class StepOnCard:
         seconds = counts * np.hypot(arithmetic, memory)
         computing = float(seconds[arithmetic > memory].sum())
         host = counts @ np.where(self._is[CAST], constants.cast_seconds, constants.host_seconds)
-        return StepTime(computing, float(seconds.sum()) - computing, float(host))
+        own = StepTime(computing, float(seconds.sum()) - computing, float(host))
+        least = self._with_tf32.time(constants, samples) if self._with_tf32 else own
+        return least if least.total > own.total else own
 
     def _arithmetic(self, constants: Constants, scale: float) -> Seconds:
         flops = 2.0 * self._operators["macs"] * scale ** self._operators["macs_grow"]

@@ -136,7 +136,7 @@ def _line(forecast: Forecast, has_a_batch: bool, everything: bool) -> dict[str, 
         "Forecast memory": written.memory(forecast.memory_bytes),
         "Fits": {True: "yes", None: "maybe", False: "no"}[forecast.fits],
         "Pays from batch": pays_from if has_a_batch and forecast.is_narrow else ABSENT,
-        "Limited by": forecast.time().limit,
+        "Limited by": forecast.time().limit.replace("memory", "memory traffic"),
     }
     if everything:
         line["Forecast over tf32"] = written.gain(forecast.over_tf32)
