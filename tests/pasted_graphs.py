@@ -16,11 +16,11 @@ PRINT = """
 print(logits.tolist()[0])"""
 
 
-def outputs_of_the_lines(folder, python, env=None):
+def outputs_of_the_lines(folder, python, env=None, prelude=""):
     """Gives the first sample's, for the run's last configuration."""
     code = loading(ampbench.load(folder).view.shown[-1], "cuda").code
     done = subprocess.run(
-        [python, "-c", code + PRINT], env=os.environ | (env or {}), capture_output=True, text=True
+        [python, "-c", prelude + code + PRINT], env=os.environ | (env or {}), capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout.splitlines()[-1])

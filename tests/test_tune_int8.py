@@ -41,9 +41,10 @@ def exported(model, example, path="model.onnx"):
     return Path(path)
 
 
-def pasted(step):
+def pasted(answer):
+    (code,) = (step.code for step in (answer.lead.next_step, *answer.later_steps) if "import" in step.code)
     names = {}
-    exec(step.code, names)
+    exec(code, names)
     return names
 
 
@@ -65,7 +66,7 @@ def test_broken_int8_leads_to_a_mended_file_that_runs_as_the_report_says():
     assert found["graph_file"] in (run.folder / "report.html").read_text()
     assert "128 of 128 distinct inputs" in answer.lead.numbers
 
-    names, task = pasted(answer.lead.next_step), import_builder(HARD, {})(16)
+    names, task = pasted(answer), import_builder(HARD, {})(16)
     assert names["outputs"][0].shape == (16, 4)
     judged = [inputs["input"] for inputs, _ in task.data[1::2]]
     own = np.concatenate([names["session"].run(None, {"input": x.numpy()})[0] for x in judged])
@@ -102,7 +103,7 @@ def test_a_goal_that_int8_cannot_meet_ends_with_the_fp32_file():
         None,
         1,
     )
-    names = pasted(run.answers[0].lead.next_step)
+    names = pasted(run.answers[0])
     exact = import_builder(HARD, {})(16).model(torch.from_numpy(names["inputs"]["input"]))
     assert names["outputs"][0] == pytest.approx(exact.detach().numpy(), abs=0.01)
 

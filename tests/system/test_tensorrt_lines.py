@@ -19,4 +19,5 @@ def test_they_give_the_models_outputs(card):
     done = cli("run", *target, "-p", "fp16-pure", "--rounds", 1, "--seconds", 0.3, "--out", "run", env=env)
     (file,) = Path("run/graphs").glob("*/*")
     assert str(file) in done.stdout
-    assert outputs_of_the_lines("run", sys.executable, env) == pytest.approx(expected_outputs(), abs=0.05)
+    outputs = outputs_of_the_lines("run", sys.executable, env, prelude="import simulated_card\n")
+    assert outputs == pytest.approx(expected_outputs(), abs=0.05)
