@@ -8,7 +8,8 @@ import pytest
 
 from ampbench import Task
 from ampbench.errors import TaskError
-from ampbench.worker.data.feed import Feed
+from ampbench.worker.audit.splitting import split
+from ampbench.worker.data.feed import HELD_BATCHES, Feed
 
 Fields = namedtuple("Fields", "x mask")
 
@@ -118,3 +119,11 @@ def test_tokens_are_counted_without_the_padding():
     assert first(({"input_ids": ids}, ids), loss=print).tokens == 8
     assert first((ids, ids), loss=print).tokens == 0
     assert first((mask, ids), loss=print, tokens=lambda batch: batch[0].sum()).tokens == 5
+
+
+def test_a_framework_is_timed_on_the_batches_that_an_engine_is():
+    data = [{"input_ids": np.full((1, 8), n), "attention_mask": np.arange(8)[None] < n} for n in range(1, 9)]
+    held, whole = (Feed(Task(print, data), np.asarray, training=False) for _ in range(2))
+    held.hold()
+    engines = split(whole.take()).calibration[:HELD_BATCHES]
+    assert [batch.tokens for batch in held.take()] == [batch.tokens for batch in engines] == [1, 3, 5]

@@ -89,9 +89,14 @@ class Feed:
         return self._listed or list(itertools.islice(self._batches, HELD_BATCHES))
 
     def hold(self) -> None:
-        """From now on it gives only a few batches of the first one's shapes, which stay on the device."""
-        taken = self.take()
-        self._listed = [batch for batch in taken if shapes_of(batch) == shapes_of(taken[0])][:HELD_BATCHES]
+        """From now on it gives only a few batches of the first one's shapes, which stay on the device.
+
+        They are every other one, as an engine's are, so that both count the same tokens.
+        """
+        taken = self._listed or list(itertools.islice(self._batches, 2 * HELD_BATCHES))
+        self._listed = [batch for batch in taken if shapes_of(batch) == shapes_of(taken[0])][::2][
+            :HELD_BATCHES
+        ]
         self._batches, self.prepared = itertools.cycle(self._listed), Prepared()
 
     @contextmanager
