@@ -39,7 +39,7 @@ def pages_are_for_a_gpu(card, tmp_path):
         run, text = ampbench.load(page.parent), page.read_text()
         if any(not cell.device.startswith("cuda") for cell in run.view.plan.cells):
             continue
-        assert "Stand-in A100" in text
+        assert all(device.name in text for device in run.view.plan.devices.values())
         assert not re.findall(
             r"ran on the CPU|on the CPU \(|This CPU|Measure on a GPU|Host RSS includes", text
         )
