@@ -17,6 +17,7 @@ from ampbench.protocols.task import Task
 from ampbench.worker.data.images import CHANNELS_FIRST, Images, random_square
 from ampbench.worker.experiments.kernels import random_bytes
 from ampbench.worker.failure import library_ran_out
+from ampbench.worker.frameworks.mxnet import MXNET
 from ampbench.worker.frameworks.mxnet.auditable import GluonAuditableTask
 from ampbench.worker.frameworks.mxnet.operator_tools import MXNetOperatorTools
 from ampbench.worker.frameworks.mxnet.stepper import GluonStepper
@@ -29,6 +30,8 @@ class MXNetAdapter(Adapter):
         self._setting = setting
         self._context = _open_card() if setting.device_kind == "cuda" else mx.Context(setting.device_kind)
         self._amp_dtype = AMP_DTYPES.get(setting.format)
+        if reason := MXNET.lacks.get((setting.device_kind, setting.format)):  # `doctor` asks for any format
+            raise Unsupported(reason)
         if self._amp_dtype:
             # This cannot be undone. If a model's file calls it, the audit of the baseline says so.
             amp.init(self._amp_dtype)
