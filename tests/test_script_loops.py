@@ -107,12 +107,25 @@ def test_the_user_may_give_the_samples():
     [
         (f"{RECURRENT}ids = torch.tensor([[1, 2], [3, 4], [5, 0]])\ntrain(net, lambda: net(ids).sum())", 5),
         (
+            "class Net(nn.Module):\n"
+            "    def __init__(self):\n"
+            "        super().__init__()\n"
+            "        self.words, self.guess = nn.Embedding(40, 8), nn.Linear(8, 40)\n"
+            "    def forward(self, ids):\n"
+            "        return self.guess(self.words(ids))\n"
+            "net, ids = torch.compile(Net(), backend='eager'), torch.ones(3, 2).long()\n"
+            "optimizer = torch.optim.SGD(net.parameters(), 0.01)\n"
+            "with torch.no_grad(): net(ids)\n"
+            "train(net, lambda: net(ids).sum(), optimizer)",
+            6,
+        ),
+        (
             "net = nn.Sequential(nn.Embedding(40, 4), nn.Flatten(), nn.Linear(12, 1))\n"
             "train(net, lambda: net(torch.randint(40, (8, 3))).sum())",
             None,
         ),
     ],
-    ids=["padded text", "a table's categories"],
+    ids=["padded text", "a compiled model that is evaluated first", "a table's categories"],
 )
 def test_tokens_are_counted_where_the_inputs_are_text(source, tokens):
     row = rows_by_precision(timed(source))["fp32"]

@@ -48,7 +48,12 @@ def tokens_in(model: nn.Module | None, inputs: Inputs) -> int:
     ids = named.setdefault("input_ids", arrays_in(inputs)[0])
     if (padding := next((table.padding_idx for table in _tables(model)), None)) is not None:
         named.setdefault("attention_mask", ids != padding)
-    return count_tokens(Task(model and unwrapped(model), ()), named)
+    return count_tokens(Task(_bare(model), ()), named)
+
+
+def _bare(model: nn.Module | None) -> nn.Module | None:
+    """A compiled model raises when it is asked whether it is true."""
+    return None if model is None else unwrapped(model)
 
 
 class BatchSurvey(Listener):
@@ -146,7 +151,7 @@ class BatchSurvey(Listener):
         vocabularies = {table.num_embeddings for table in _tables(model)}
         return bool(vocabularies) and (
             bool(self._sequence_batches)
-            or getattr(model and unwrapped(model), "main_input_name", None) == "input_ids"
+            or getattr(_bare(model), "main_input_name", None) == "input_ids"
             or any(len(shape) > 1 and shape[-1] in vocabularies for shape in output_shapes)
         )
 

@@ -28,8 +28,8 @@ class Models:
             return False
         self.called.add(module)
         before, whole = list(self.whole), _outermost_owner(module)[0]
-        if known := next((model for model in self.whole if _holds(model, unwrapped(module))), None):
-            whole = known
+        if owners := [model for model in self.whole if _holds(model, unwrapped(module))]:
+            whole = owners[0]
         elif not self._has_trained or any(weight not in self.parameters for weight in module.parameters()):
             others = [model for model in self.whole if self._has_trained or not _holds(whole, model)]
             self.whole = [*others, whole]
