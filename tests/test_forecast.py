@@ -121,6 +121,78 @@ def test_a_script_is_traced_without_its_data_its_logging_or_its_evaluation():
     assert row["forecast_memory_bytes"] < 2**16
 
 
+ON_A_DEVICE = """
+import sys, torch
+device = sys.argv[1]
+model = torch.nn.Linear(64, 32)
+if device == "cuda":
+    torch.cuda.set_device(0)
+    model.cuda()
+    torch.set_default_device("cuda:0")
+optimizer = torch.optim.SGD(model.to(torch.device(device)).parameters(), 0.1)
+while True:
+    batch = torch.randn(8, 64, device=device)
+    if device == "cuda":
+        batch = batch.pin_memory().to(0, non_blocking=True).cuda()
+        torch.cuda.synchronize()
+    with torch.autocast(device, torch.bfloat16):
+        loss = model(batch).square().mean()
+    loss.backward(); optimizer.step(); optimizer.zero_grad()
+"""
+
+
+@pytest.mark.parametrize("real_weights", [False, True])
+def test_a_script_that_names_cuda_is_forecast_as_one_that_names_the_cpu(real_weights):
+    Path("train.py").write_text(ON_A_DEVICE)
+    work = {"gpu": "T4", "precision": "fp16", "allow_writes": real_weights}
+    for_cuda, for_the_cpu = (
+        traces(unreported("forecast", "train.py", script_args=[device], **work), "fp16")[0]
+        for device in ("cuda", "cpu")
+    )
+    assert for_cuda == for_the_cpu and for_cuda.is_fake != real_weights
+    assert total(for_cuda, "macs") == 2 * 8 * 64 * 32
+
+
+def test_a_builder_may_name_cuda():
+    Path("own.py").write_text(
+        "import ampbench, torch\n"
+        "def build(batch_size):\n"
+        "    return ampbench.Task(torch.nn.Linear(4, 2).cuda(), [torch.ones(batch_size, 4, device='cuda')])\n"
+    )
+    (trace,) = traces(unreported("forecast", "own.py:build", gpu="T4", mode="infer", batch_size=3))
+    assert total(trace, "macs") == 3 * 4 * 2
+
+
+TEACHING = """
+import sys, torch
+class Teacher(torch.nn.Linear):
+    runs = 0
+    def forward(self, x):
+        Teacher.runs += 1
+        return super().forward(x.repeat(Teacher.runs % 20 + 1 if "growing" in sys.argv else 1, 1))[:8]
+teacher, student = Teacher(16, 16).requires_grad_(False), torch.nn.Linear(16, 16)
+optimizer, batch = torch.optim.SGD(student.parameters(), 0.1), torch.randn(8, 16)
+while True:
+    before = Teacher.runs
+    with torch.no_grad():
+        targets = torch.stack([teacher(batch).softmax(1) for _ in range(20)]).mean(0)
+    print("ran", Teacher.runs - before)
+    (student(batch) - targets).square().mean().backward(); optimizer.step(); optimizer.zero_grad()
+"""
+
+
+@pytest.mark.parametrize(("how", "runs"), [("alike", 2), ("growing", 20)])
+def test_calls_that_are_spared_as_repeats_count_as_if_they_ran(how, runs):
+    """Real weights, which --allow-writes brings, spare no call."""
+    Path("train.py").write_text(TEACHING)
+    work = {"gpu": "T4", "precision": "fp32", "script_args": [how]}
+    (real,) = traces(unreported("forecast", "train.py", allow_writes=True, **work))
+    (fake,) = traces(run := unreported("forecast", "train.py", **work))
+    assert (run.folder / rows(run.summary)[0]["log"]).read_text().split()[-1] == str(runs)
+    assert fake.is_fake and set(fake.operators) == set(real.operators)
+    assert max(map(sum, fake.peaks)) == max(map(sum, real.peaks))
+
+
 def test_a_script_is_first_looked_at_with_fake_weights_too():
     Path("train.py").write_text(
         "import torch\n"

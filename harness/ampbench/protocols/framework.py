@@ -42,6 +42,7 @@ class Setting:
     # It is timed on batches of one shape that stay on the device, as an engine is.
     holds_batches: bool = False
     edits: Mapping[str, Any] = field(default_factory=dict)  # the rest of the recipe, as the fields of Edits
+    cuda_is_the_cpu: bool = False  # for a forecast, in which the user's code may name a card that is not here
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ class Tracer:
         self._round, plan, self._ends = current, current.launcher.plan, time.monotonic() + seconds
         on_its_card = baseline.target.owns_loop and plan.devices[baseline.device].accelerator
         self._changes: dict[str, Any] = (
-            {} if on_its_card else {"device_kind": "cpu", "autocast_rules": "cuda"}
+            {} if on_its_card else {"device_kind": "cpu", "autocast_rules": "cuda", "cuda_is_the_cpu": True}
         )
         self.fake = may_be_fake(baseline, plan) and not on_its_card
         self._workers = ExitStack()

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 class Procedure:
     measures_links = True  # between a run's several devices
-    needs_values = True  # of a script's tensors; if not, the first look at it may use fake weights
+    only_traces = False  # a script, so the first look at that needs neither real weights nor a card
     adds_models_precision = False  # as a cell, for a model that came halved or quantised
 
     def __init__(self, request: Request) -> None:

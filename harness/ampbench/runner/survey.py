@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ampbench.messages.scripts import OWN, SURVEYED_ROUNDS, ScriptSurvey
 from ampbench.options import spelling
@@ -56,8 +57,10 @@ class Survey:
         seconds = SURVEYED_ROUNDS * plan.seconds_alone if procedure.will_time(plan) else 0
         baseline = replace(first, runs_as="fp32", format="fp32")
         look = partial(surveyed, baseline, first.mode if MODE.name in asked else "", seconds)
-        found = look(self._fake_worker) if not procedure.needs_values and may_be_fake(first, plan) else None
-        found = found if isinstance(found, ScriptSurvey) else look(self._worker)
+        changes: dict[str, Any] = {"cuda_is_the_cpu": True} if procedure.only_traces else {}
+        may_fake = procedure.only_traces and may_be_fake(first, plan)
+        found = look(partial(self._fake_worker, **changes)) if may_fake else None
+        found = found if isinstance(found, ScriptSurvey) else look(partial(self._worker, **changes))
         if isinstance(found, ScriptSurvey):
             return with_survey(plan, cells, found, spelling.is_among(OWN, asked.get(PRECISION.name)))
         if found.met_a_full_disk:  # a plan would keep this failure for good
@@ -75,13 +78,13 @@ class Survey:
         return with_own_precision(plan, cells, came_as) if came_as else plan
 
     @contextmanager
-    def _fake_worker(self, cell: Cell, **changes: str) -> Iterator[WorkerRunner]:
+    def _fake_worker(self, cell: Cell, **changes: object) -> Iterator[WorkerRunner]:
         with self._worker(cell, **changes) as runner:
             runner.ask(command(use_fake_weights), "being opened")
             yield runner
 
     @contextmanager
-    def _worker(self, cell: Cell, **changes: str) -> Iterator[WorkerRunner]:
+    def _worker(self, cell: Cell, **changes: object) -> Iterator[WorkerRunner]:
         with tempfile.TemporaryDirectory(prefix="ampbench-") as scratch:
             Path(scratch, LOGS).symlink_to(self.folder.absolute() / LOGS)  # its log is kept, and no record
             with closing(RoundWriter(Path(scratch), "survey", AUDIT)) as writer:

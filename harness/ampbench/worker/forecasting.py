@@ -2,6 +2,7 @@
 
 import gc
 import inspect
+from collections import Counter
 from dataclasses import replace
 from functools import partial
 from pkgutil import resolve_name
@@ -16,6 +17,7 @@ from ampbench.worker.session import Session
 # The worker's core imports no framework.
 LOG = "ampbench.worker.frameworks.torch.forecast.step_log:StepLog"
 FAKES = "ampbench.worker.frameworks.torch.forecast.fakes:fake_weights"
+REPEATS = "ampbench.worker.frameworks.torch.forecast.repeats:RepeatedCalls"
 # A builder that has this argument is told that only its weights' shapes matter.
 FOR_FORECAST = "for_forecast"
 MOST_STEPS = 40  # of which a loss scaler may skip many
@@ -46,6 +48,7 @@ def traced_step(log: Any, stepper: Any) -> StepTrace:
 def use_fake_weights(session: Session) -> None:
     """This is for the first look at a script, which needs only its inputs' shapes."""
     resolve_name(FAKES)().mode.is_between_steps = lambda: True
+    resolve_name(REPEATS)(operators=Counter(), hold=list)
 
 
 def trace_script(session: Session, fake: bool) -> StepTrace:

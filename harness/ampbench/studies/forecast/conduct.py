@@ -22,7 +22,7 @@ from ampbench.studies.forecast import GPU
 
 
 class ForecastProcedure(Procedure):
-    measures_links = needs_values = False
+    measures_links, only_traces = False, True
 
     def plan(self) -> Plan:
         cards = {(card := data_sheet(name)).name: card for name in self.request.value(GPU)}

@@ -25,6 +25,7 @@ from ampbench.worker.frameworks.torch.cuda_rules import follow_cuda_rules
 from ampbench.worker.frameworks.torch.diagnosis.probe import Surroundings
 from ampbench.worker.frameworks.torch.diagnosis.remedies import ReplacedCasts, make_change, make_edits
 from ampbench.worker.frameworks.torch.diagnosis.task import TorchDiagnosableTask
+from ampbench.worker.frameworks.torch.forecast.without_a_card import move_cuda_to_the_cpu
 from ampbench.worker.frameworks.torch.models import as_one_module
 from ampbench.worker.frameworks.torch.operator_tools import TorchOperatorTools
 from ampbench.worker.frameworks.torch.ranks import Group, TorchReplica
@@ -72,6 +73,8 @@ class TorchAdapter(Adapter):
         self._select_device()
         if setting.autocast_rules == "cuda":
             follow_cuda_rules()
+        if setting.cuda_is_the_cpu:
+            move_cuda_to_the_cpu()
         if setting.remedy.get("kind") in SPEED_CHANGES:
             dtype = AUTOCAST_DTYPES[setting.format]
             make_speed_change(setting.remedy, self._device.type, dtype, setting.mode == "train")

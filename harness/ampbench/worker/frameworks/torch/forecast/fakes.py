@@ -78,11 +78,12 @@ class FakeWeights:
     def _is_stale(self, tensor: Tensor) -> bool:
         return tensor.layout == torch.strided and tensor.untyped_storage() in self._stale
 
-    def _like(self, tensor: Tensor) -> Tensor:
-        if isinstance(tensor, FakeTensor):
-            return tensor
+    def empty_like(self, tensor: Tensor) -> Tensor:
         with self.mode:
             return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="cpu")
+
+    def _like(self, tensor: Tensor) -> Tensor:
+        return tensor if isinstance(tensor, FakeTensor) else self.empty_like(tensor)
 
     def _fake(self, module: nn.Module, name: str, parameter: nn.Parameter) -> nn.Parameter | None:
         if type(parameter) is not nn.Parameter or not parameter.is_cpu:

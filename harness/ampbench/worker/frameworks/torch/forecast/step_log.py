@@ -19,6 +19,7 @@ from ampbench.worker.frameworks.torch.dispatch import OperatorMode, tensors_in
 from ampbench.worker.frameworks.torch.forecast.card_paths import card_paths
 from ampbench.worker.frameworks.torch.forecast.fakes import fake_weights
 from ampbench.worker.frameworks.torch.forecast.held_memory import HeldMemory, bytes_of
+from ampbench.worker.frameworks.torch.forecast.repeats import RepeatedCalls
 from ampbench.worker.frameworks.torch.internals import Key
 from ampbench.worker.frameworks.torch.optimizers import parameters_of
 from ampbench.worker.frameworks.torch.steppers import FORMAT_NAMES, TrainingStepper
@@ -40,6 +41,7 @@ class StepLog(OperatorMode):
         self._widened = None if on_a_card else WidenedProducts()
         self._memory, self._calls = HeldMemory(), Counter[Operators]()
         self._uncounted: dict[str, None] = {}
+        self._repeats: RepeatedCalls | None = None
 
     def hold(self, tensors: Iterable[Any]) -> None:
         """These are on the card before the first step."""
@@ -64,10 +66,13 @@ class StepLog(OperatorMode):
         """A script's clock knows when the model is at work."""
         if self._fakes:
             self._fakes.mode.is_between_steps = lambda: clock.is_resting
+            self._repeats = RepeatedCalls(self._calls, self.hold)
 
     def begin_step(self) -> None:
         self._calls.clear()
         self._memory.forget_peaks()
+        if self._repeats:  # so that each step shows the memory which such a call takes
+            self._repeats.forget()
 
     def trace(self, samples: int, sample_shape: Iterable[int]) -> StepTrace:
         if not self._calls:
