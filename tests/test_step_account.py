@@ -2,6 +2,8 @@
 
 import json
 import runpy
+import subprocess
+import sys
 import time
 from contextlib import nullcontext
 from pathlib import Path
@@ -27,7 +29,7 @@ WASTES = {
     "collect": (SCRIPT, {"slow-line", "outside-the-steps"}, None),
     "orthogonal": (SCRIPT, {"fp32-arithmetic"}, None),
     "history": (SCRIPT, {"growing-memory"}, None),
-    "expanded": (MODELS, {"costly-cast"}, None),
+    "expanded": (MODELS, {"costly-cast"}, "broadcast"),
     "recast": (MODELS, {"more-memory"}, "16-bit-weights"),
 }
 
@@ -78,6 +80,51 @@ def test_a_waste_gets_its_line_and_its_remedy(waste):
 def test_the_mended_twin_does_not_get_that_cause(waste):
     row, _ = explained(waste, "--no-audit", fixed=True)
     assert row["line_seconds"] and not WASTES[waste][1] & set(causes_at(row, waste))
+
+
+CHANGED = """
+import runpy, sys, torch
+from ampbench.worker.frameworks.torch.speed_changes import make_speed_change
+kind, file, line = sys.argv[1:4]
+make_speed_change({"kind": kind, "lines": [{"file": file, "line": int(line)}]}, "cpu", torch.bfloat16, True)
+runpy.run_path(file)
+"""
+IN_AN_OPTIMIZER = """import torch
+class Orthogonal(torch.optim.SGD):
+    def step(self):
+        changed = weight.grad @ weight.grad.T
+        print(changed.dtype, (weight.grad @ weight.grad.T).dtype)
+weight = torch.ones(4, 4, requires_grad=True)
+weight.sum().backward()
+Orthogonal([weight]).step()
+"""
+EXPANDED = """import torch
+x, table = torch.randn(5, 2, 3), torch.randn(5, 3, requires_grad=True)
+def product(view):
+    return torch.bmm(x, view), torch.matmul(view.mT, view), x @ view
+def plain(view):
+    return torch.bmm(x, view), torch.matmul(view.mT, view), x @ view
+found = [way(table[1:].T.expand(5, -1, -1)) for way in (product, plain)]
+gradients = [torch.autograd.grad(sum(one.square().sum() for one in way), table) for way in found]
+torch.testing.assert_close(*found)
+torch.testing.assert_close(*gradients)
+with torch.profiler.profile() as profile:
+    product(table.T.expand(5, -1, -1))
+print([event.name for event in profile.events()].count("aten::mm"))
+"""
+
+
+@pytest.mark.parametrize(
+    ("kind", "program", "printed"),
+    [("into-autocast", IN_AN_OPTIMIZER, "torch.bfloat16 torch.float32"), ("broadcast", EXPANDED, "2")],
+    ids=["into-autocast", "broadcast"],
+)
+def test_a_change_acts_on_its_line_alone(kind, program, printed):
+    Path("own.py").write_text(program)
+    done = subprocess.run(
+        [sys.executable, "-c", CHANGED, kind, "own.py", "4"], capture_output=True, text=True
+    )
+    assert done.stdout.strip() == printed, done.stderr
 
 
 def test_without_audits_the_page_says_that_no_remedy_was_tried():

@@ -5,7 +5,16 @@ from collections.abc import Callable, Iterable
 
 from ampbench.analysis.causes.account import HEAVY
 from ampbench.analysis.result import OptionUse
-from ampbench.messages.experiments import BACKWARD, DATA, FORWARD, OPTIMIZER, Experiment, ProfiledOperator
+from ampbench.messages.experiments import (
+    BACKWARD,
+    COMPILED_CODE,
+    DATA,
+    FORWARD,
+    OPTIMIZER,
+    TRANSFER,
+    Experiment,
+    ProfiledOperator,
+)
 from ampbench.plan.cell import Cell
 from ampbench.protocols.speed_options import options_switched_on
 
@@ -31,14 +40,14 @@ ACTS_ON: dict[str, Test] = {
     "layout": is_on_images,
     "fused_optimizer": lambda operator: operator.origin.phase == OPTIMIZER,
     "fused_attention": lambda operator: OF_ATTENTION.search(operator.part_of),
-    "pinned": lambda operator: operator.origin.phase == DATA or operator.name == "transfer",
+    "pinned": lambda operator: operator.origin.phase == DATA or operator.name == TRANSFER,
     "compile": _can_be_fused,
 }
 SHOWS_IN: dict[str, Test] = ACTS_ON | {
     "fused_optimizer": lambda operator: operator.name.startswith("_fused_"),
     "fused_attention": lambda operator: OF_ATTENTION.search(operator.name) and operator.kind in HEAVY,
-    "pinned": lambda operator: operator.name == "transfer",
-    "compile": lambda operator: "compiled code" in (operator.name, operator.part_of),
+    "pinned": lambda operator: operator.name == TRANSFER,
+    "compile": lambda operator: COMPILED_CODE in (operator.name, operator.part_of),
 }
 
 

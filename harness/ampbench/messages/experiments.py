@@ -13,6 +13,8 @@ PHASES = DATA, FORWARD, LOSS, BACKWARD, OPTIMIZER, REST = (
     "rest",
 )
 HOST = "host"  # the kind of the time in which no operator ran
+COMPILED_CODE, TRANSFER = "compiled code", "transfer"  # in the place of an operator's name
+BATCHED_PRODUCTS = ("bmm", "matmul")
 
 
 @dataclass(frozen=True)

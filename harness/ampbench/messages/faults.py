@@ -43,6 +43,7 @@ SPEED_CHANGES = {
     "into-autocast": True,
     "out-of-autocast": True,
     "cast-cache": True,
+    "broadcast": True,
     "fused-attention": True,
     "channels-last": False,
     "autotuning": False,

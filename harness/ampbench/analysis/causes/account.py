@@ -77,11 +77,15 @@ class Account:
         return max(copies, key=lambda one: (one.times * prod(one.shape), bool(one.name)))
 
     @property
+    def heaviest_line(self) -> "Account":
+        return next(iter(self.by(line_of).values()))
+
+    @property
     def place(self) -> Place:
         """The line that takes the most of it, with that line's largest operator."""
         if not self:
             return Place()
-        operator = next(iter(self.by(line_of).values())).largest
+        operator = self.heaviest_line.largest
         return place_of(operator.origin, operator.name)
 
     def where(self, condition: Callable[[ProfiledOperator], object]) -> "Account":

@@ -6,7 +6,7 @@ from ampbench.analysis.causes.account import HEAVY, Account
 from ampbench.analysis.causes.case import Case
 from ampbench.analysis.option_use import is_on_images
 from ampbench.analysis.result import Cause
-from ampbench.messages.experiments import OPTIMIZER, Copied
+from ampbench.messages.experiments import BATCHED_PRODUCTS, OPTIMIZER, Copied, ProfiledOperator
 from ampbench.messages.faults import Change, Place
 from ampbench.messages.scripts import OWN
 from ampbench.protocols.recipe import WHOLE_MODEL
@@ -47,6 +47,8 @@ def _changes(cause: Cause, case: Case) -> Iterator[Change]:
 
 
 def _for_copies(copied: Copied | None, case: Case) -> Iterator[Change]:
+    if copied and copied.is_expanded and (products := case.own.account.where(_copies_an_expanded_operand)):
+        yield from _at_lines("broadcast", products)
     if not copied or not copied.name:
         return
     cell = case.result.cell
@@ -54,6 +56,10 @@ def _for_copies(copied: Copied | None, case: Case) -> Iterator[Change]:
         yield Change("16-bit-weights")
     elif cell.runs_as == OWN and copied.times > 1:
         yield Change("cast-cache")
+
+
+def _copies_an_expanded_operand(operator: ProfiledOperator) -> bool:
+    return bool(operator.copied and operator.copied.is_expanded) and operator.part_of in BATCHED_PRODUCTS
 
 
 def _for_kernels(account: Account, case: Case) -> Iterator[Change]:

@@ -17,7 +17,7 @@ from ampbench.messages.experiments import (
 )
 from ampbench.messages.faults import Place
 from ampbench.protocols.recipe import WHOLE_MODEL
-from ampbench.report.wording.places import line_words
+from ampbench.report.wording.places import line_words, starting
 from ampbench.text import listed
 
 PHASE_WORDS = {
@@ -44,10 +44,6 @@ def at(origin: Origin, with_code: bool = True) -> str:
     if origin.layer not in (None, WHOLE_MODEL):
         return f"the layer {origin.layer}"
     return PHASE_WORDS.get(origin.phase, "the step")
-
-
-def heaviest_line(account: Account) -> Origin:
-    return next(iter(account.by(line_of).values())).largest.origin
 
 
 def what_runs(account: Account) -> str:
@@ -95,7 +91,7 @@ def how_often(times: float) -> str:
 def on_a_slow_operator(pair: Pair, name: str, baseline: str) -> str:
     usual = duration(pair.before.seconds) if pair.before.seconds else "no time"
     text = f"In {pair.name}, a step spends {duration(pair.own.seconds)} in {name} and {usual} in {baseline}"
-    line = next(iter(pair.own.by(line_of).values()))
+    line = pair.own.heaviest_line
     operator = line.largest
     if operator.origin.phase:
         part = (
@@ -122,11 +118,11 @@ def on_an_unchanged_line(pair: Pair, name: str, baseline: str) -> str:
     )
     if own.waits >= 1:
         text += f" It makes the host wait for the GPU {how_often(own.waits)} a step."
-    return text[0].upper() + text[1:]
+    return starting(text)
 
 
 def on_wide_arithmetic(wide: Account) -> str:
-    operator = next(iter(wide.by(line_of).values())).largest
+    operator = wide.heaviest_line.largest
     kinds = listed(f"{kind}s" for kind in HEAVY if wide.of_kind(kind))
     phase = f", in {PHASE_WORDS[operator.origin.phase]}" if operator.origin.file else ""
     return (

@@ -6,7 +6,7 @@ from ampbench.analysis.causes.lines import Pair
 from ampbench.analysis.result import Cause, CellResult
 from ampbench.analysis.ruling_out import COMPILING, LARGER_BATCH
 from ampbench.figures import times
-from ampbench.messages.experiments import HOST, OPTIMIZER, Copied
+from ampbench.messages.experiments import HOST, OPTIMIZER, TRANSFER, Copied
 from ampbench.messages.scripts import OWN
 from ampbench.protocols.precision import SCALED_FORMATS
 from ampbench.report.wording.scaled import ONLY_LINEAR
@@ -166,7 +166,8 @@ def _for_copies(copied: Copied | None, result: CellResult) -> Choice:
     if not copied:
         return Choice(CAST_LESS, LARGER_BATCH)
     if copied.is_expanded:
-        return Choice("Give the operator the tensor itself to broadcast, and not an expanded view of it.")
+        text = "Give the operator the tensor itself to broadcast, and not an expanded view of it."
+        return Choice(text, "broadcast")
     if copied.is_widened and copied.times == 1:
         return Choice(f"Leave that tensor in {cell.format}, or widen it to fp32 a piece at a time.")
     if copied.name and (cell.mode != "train" or not copied.is_trained):
@@ -185,7 +186,7 @@ def _for_copies(copied: Copied | None, result: CellResult) -> Choice:
 
 def _for_a_line(pair: Pair) -> list[Choice]:
     operator = pair.own.largest
-    if operator.name == "transfer":
+    if operator.name == TRANSFER:
         return [Choice("Copy less between the host and the GPU, or pin the memory and pass non_blocking.")]
     if pair.own.waits >= 1 and operator.kind == HOST:
         return [Choice("Leave the values on the GPU, and read them back rarely and all at once.")]

@@ -28,6 +28,7 @@ CHANGES = {
         "switching autocast's cache on",
         'with torch.autocast("{device}", torch.{dtype}, cache_enabled=True):\n    ...',
     ),
+    "broadcast": ("multiplying with @ by the tensor itself, and not by its expanded view, at {places}", ""),
     "fused-attention": (
         "allowing the fused attention kernels",
         "torch.backends.cuda.enable_flash_sdp(True)\ntorch.backends.cuda.enable_mem_efficient_sdp(True)\n"

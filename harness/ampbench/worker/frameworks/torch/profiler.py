@@ -12,7 +12,16 @@ from typing import Any
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from ampbench.messages.experiments import BACKWARD, DATA, FORWARD, OPTIMIZER, REST, Copied
+from ampbench.messages.experiments import (
+    BACKWARD,
+    COMPILED_CODE,
+    DATA,
+    FORWARD,
+    OPTIMIZER,
+    REST,
+    TRANSFER,
+    Copied,
+)
 from ampbench.protocols.operator_tools import Kind, kind_by_name
 from ampbench.worker.audit.arithmetic import PROFILER_OVERHEAD
 from ampbench.worker.data.nesting import arrays_in
@@ -127,7 +136,7 @@ class _Reader:
             owner = self._owner(event, name, middle, owner, forward)
         # A compiler's kernel, or an extension's, may be launched from no operator.
         own = owner
-        if not owner or (owner.name == "compiled code" and not name.startswith(COMPILED)):
+        if not owner or (owner.name == COMPILED_CODE and not name.startswith(COMPILED)):
             part_of = (owner or forward or Call("", "", name, 0)).part_of
             own = Call(name, kind_by_name(name, HEAVY), part_of, middle, forward.time if forward else None)
         assert own
@@ -146,13 +155,13 @@ class _Reader:
 
     def _owner(self, event: Any, name: str, time: int, outer: Call | None, forward: Call | None) -> Call:
         kind, copy = kind_by_name(name, HEAVY), _copy_in(event) if name in ("_to_copy", "clone") else None
-        if outer and outer.name == "compiled code":
+        if outer and outer.name == COMPILED_CODE:
             outer = outer if name.startswith(COMPILED) else None
         if outer and outer.dtype and outer.name == name:  # autocast calls it again, with its operands cast
             outer.dtype = _dtype_in(event)
         if outer and (outer.copied or not (copy or outer.kind == "other" != kind)):
             return outer
-        name = "compiled code" if name.startswith(COMPILED) else name
+        name = COMPILED_CODE if name.startswith(COMPILED) else name
         called = forward or outer
         call = Call(name, kind, called.part_of if called else name, time, forward.time if forward else None)
         if copy:
@@ -163,7 +172,7 @@ class _Reader:
 
     def _describe_copy(self, call: Call, copy: Any, source: Any) -> None:
         if copy.device.type != source.device.type:
-            call.name = "transfer"
+            call.name = TRANSFER
         else:
             call.name, call.kind = ("copy", "other") if copy.dtype == source.dtype else ("cast", "cast")
         stored = [size for size, stride in zip(source.sizes, source.strides, strict=False) if stride]

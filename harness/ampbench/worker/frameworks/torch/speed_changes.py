@@ -1,14 +1,18 @@
 """The changes that `explain` tries for speed or memory. None adds a cost to the steps that are timed."""
 
+import operator
 from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
+from torch.overrides import TorchFunctionMode
 
+from ampbench.messages.experiments import BATCHED_PRODUCTS
 from ampbench.worker.editing import wrap_lines
 from ampbench.worker.frameworks.torch import internals, speed_options
 from ampbench.worker.frameworks.torch.diagnosis.remedies import LinesInFp32
@@ -26,6 +30,24 @@ class _Autocast(torch.autocast):
     __enter__, __exit__ = torch.autocast.__enter__, torch.autocast.__exit__
 
 
+class _Broadcasting(TorchFunctionMode):
+    """Gives a product the tensor itself, in the place of a view that repeats it over the batch."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", "") in BATCHED_PRODUCTS and len(args) == 2 and not kwargs:
+            left, right = map(_unexpanded, args)
+            if max(left.dim(), right.dim()) == max(operand.dim() for operand in args):  # the batch stays
+                return left @ right
+        return func(*args, **kwargs or {})
+
+
+def _unexpanded(view: Tensor) -> Tensor:
+    """It is taken from the original, since a part of the view would get a gradient of the view's size."""
+    repeats = sum(1 for _ in takewhile(operator.not_, view.stride()[:-2]))
+    layout = view.shape[repeats:], view.stride()[repeats:], view.storage_offset()
+    return internals.viewed(view).as_strided(*layout) if repeats else view
+
+
 def make_speed_change(change: Mapping[str, Any], device: str, dtype: Any, is_training: bool) -> None:
     """It precedes the user's code."""
     lines = [(place["file"], place["line"]) for place in change["lines"]]
@@ -34,6 +56,8 @@ def make_speed_change(change: Mapping[str, Any], device: str, dtype: Any, is_tra
             wrap_lines(lines, partial(_Autocast, device, dtype))
         case "out-of-autocast":
             wrap_lines(lines, partial(LinesInFp32, lines))
+        case "broadcast":
+            wrap_lines(lines, _Broadcasting)
         case "cast-cache":
             patch(torch.autocast, "__init__", lambda made, *args, **named: made(*args[:4], **_cached(named)))
         case "fused-optimizer":
