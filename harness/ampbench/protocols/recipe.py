@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -46,7 +46,7 @@ class Recipe(NamedTuple):
 
     @property
     def keeps_the_loss(self) -> bool:
-        return any(name.startswith(LOSS) for name in self.keep_fp32)
+        return has_the_loss(self.keep_fp32)
 
     def as_json(self) -> dict[str, Any]:
         edits = vars(self.edits) | {"lines": [line._asdict() for line in self.edits.lines]}
@@ -56,6 +56,10 @@ class Recipe(NamedTuple):
             "keep_fp32": list(dict.fromkeys(self.keep_fp32)),
             **{name: list(values) for name, values in edits.items() if values},
         }
+
+
+def has_the_loss(layers: Iterable[str]) -> bool:
+    return any(name.startswith(LOSS) for name in layers)
 
 
 def read_recipe(source: Source, in_this_python: bool = False) -> Recipe:

@@ -21,7 +21,7 @@ def check_same_machine(manifest: Manifest, machine: dict[str, str]) -> None:
         _check_same(f"The device {name}", then, now)
 
 
-def check_same_files(plan: Plan) -> None:
+def check_same_files(plan: Plan, advice: str = START_AFRESH) -> None:
     if any(cell.target.shows_its_steps for cell in plan.cells) and plan.script_folder != current_folder():
         if not plan.script_folder:
             raise UsageError(
@@ -32,7 +32,7 @@ def check_same_files(plan: Plan) -> None:
         if (target := Target.of(builder)).is_temporary:
             raise UsageError("This run was of a Python object, so it cannot be resumed. Start it again.")
         if file_digest(builder) != digest:
-            raise UsageError(f"{target.source} has changed since the run began. {START_AFRESH}")
+            raise UsageError(f"{target.source} has changed since the run began. {advice}")
 
 
 def check_same_imports(sources: dict[str, str]) -> None:

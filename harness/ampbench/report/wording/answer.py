@@ -13,7 +13,6 @@ from ampbench.report.wording.scripts import on_time_outside_steps
 from ampbench.report.wording.speed import STAY, UNSURE, USE, is_eligible, recommend
 from ampbench.text import listed
 
-OUTCOMES = {"oom": "ran out of memory", "timeout": "timed out", "unsupported": "is unsupported"}
 Words = Callable[[CellResult], str]
 
 
@@ -119,20 +118,21 @@ def on_speed(results: list[CellResult], rate: Words, name: Words, stay: str) -> 
 
 
 def fates(lost: list[CellResult]) -> list[str]:
-    by_fate: dict[str, list[str]] = {}
+    by_fate: dict[str, list[CellResult]] = {}
     for result in lost:
-        by_fate.setdefault(_what_went_wrong(result), []).append(result.label)
+        by_fate.setdefault(_what_went_wrong(result, "is"), []).append(result)
     return [
-        f"{listed(names)} {fate.replace('is ', 'are ') if len(names) > 1 else fate}"
-        for fate, names in by_fate.items()
+        f"{listed(one.label for one in alike)} {_what_went_wrong(alike[0], 'are') if alike[1:] else fate}"
+        for fate, alike in by_fate.items()
     ]
 
 
-def _what_went_wrong(result: CellResult) -> str:
+def _what_went_wrong(result: CellResult, verb: str) -> str:
     if (fault := result.outcome.finding) and fault.id == NO_CPU_KERNEL:
         return f"cannot run here. {str(result.outcome.reason).rstrip('.')}"
     if not result.ran:
-        return OUTCOMES.get(result.outcome.status, "failed")
+        fates = {"oom": "ran out of memory", "timeout": "timed out", "unsupported": f"{verb} unsupported"}
+        return fates.get(result.outcome.status, "failed")
     if result.verdict.is_broken:
-        return "is broken"
+        return f"{verb} broken"
     return "skipped most of its steps" if result.timing.finite else "gave NaN or infinity"

@@ -66,6 +66,11 @@ class Commands:
         return any(cell.workload.startswith(PREFIX) for cell in self.manifest.plan.cells)
 
     @property
+    def recipe_file(self) -> str | None:
+        """It is the one with which the cells ran."""
+        return self.recipe or self.manifest.request.get("recipe")
+
+    @property
     def repeat(self) -> str:
         return self.for_the_whole_run() if self.is_for_python else self.manifest.command
 
@@ -96,9 +101,7 @@ class Commands:
             "shape": cell.shape if asked.get("shape") or is_varied else None,
             **{name: value for name, value in cell.options.items() if name in SPEED_OPTIONS},
             "data": without_home(images.folder) if images else asked.get("data"),
-            "recipe": (self.recipe or asked.get("recipe"))
-            if any(cell.has_a_recipe for cell in cells)
-            else None,
+            "recipe": self.recipe_file if any(cell.has_a_recipe for cell in cells) else None,
             "as_": asked.get("as_"),
         }
 

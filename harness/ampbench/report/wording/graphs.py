@@ -39,7 +39,7 @@ assert context.execute_async_v3(torch.cuda.current_stream().cuda_stream)
 torch.cuda.synchronize()"""
 
 
-def loading(result: CellResult, device: str) -> Step | None:
+def loading(result: CellResult, device: str, verb: str = "Deploy") -> Step | None:
     """`device` is the engine's name for its kind. There is no step if the file is not there."""
     graph, path, engine = result.serving.graph, result.serving.graph_path, result.cell.framework
     if not graph or not path or engine not in ("onnxruntime", "tensorrt"):
@@ -59,5 +59,5 @@ def loading(result: CellResult, device: str) -> Step | None:
     )
     imports = ["import os"] * name.startswith("~") + ["import numpy as np"]
     return Step(
-        f"Deploy {graph_file(result)}, which is what was measured. To run it:", "\n".join([*imports, code])
+        f"{verb} {graph_file(result)}, which is what was measured. To run it:", "\n".join([*imports, code])
     )

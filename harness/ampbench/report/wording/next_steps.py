@@ -22,7 +22,7 @@ from ampbench.store.manifest import Manifest
 from ampbench.text import listed
 
 STEPS = 8  # that every check takes
-MEND_INT8 = "To mend int8, search ONNX Runtime's settings and the layers to keep in fp32:"
+WRONG_INT8 = "wrong-int8"  # what the step that mends it deals with
 
 
 def after_timing(results: list[CellResult], commands: Commands) -> list[Step]:
@@ -39,7 +39,7 @@ def after_timing(results: list[CellResult], commands: Commands) -> list[Step]:
         ]
     mendable = (result for result in results if _can_be_mended(result, commands))
     if best and decision != STAY and any(result.speedup.value > best.speedup.value for result in mendable):
-        mending_first = sorted(repairs, key=lambda step: step.text != MEND_INT8)  # it would then be the best
+        mending_first = sorted(repairs, key=lambda step: step.cause != WRONG_INT8)  # int8 would then be best
         return [*mending_first, adopting(best, commands)]
     if best and decision == USE:
         return [adopting(best, commands), *repairs, *_confirming(best, commands)]
@@ -60,12 +60,12 @@ def adopting(result: CellResult, commands: Commands) -> Step:
         )
     if cell.runs_as == OWN:
         return Step("Keep the script as it is.")
-    if step := graphs.loading(result, device_kind(result, commands.manifest)):
+    kind = device_kind(result, commands.manifest)
+    if step := graphs.loading(result, kind):
         return step
     if cell.script:  # no snippet could be known to fit its loop
         return launching(result, commands)
-    recipe = commands.recipe or commands.manifest.request.get("recipe")
-    if code := snippets.snippet(cell, device_kind(result, commands.manifest), result.usage, recipe):
+    if code := snippets.snippet(cell, kind, result.usage, commands.recipe_file):
         return Step(f"To use {result.label} in your own code:", code)
     return Step(
         "To repeat this measurement on another machine:", commands.for_cells("run", [result], device=None)
@@ -76,9 +76,8 @@ def launching(result: CellResult, commands: Commands, **changes: object) -> Step
     cell, script = result.cell, result.cell.script
     assert script
     if cell.format in SCALED_FORMATS:  # which `launch` does not take
-        recipe = changes.get("recipe") or commands.recipe or commands.manifest.request.get("recipe")
-        kind, file = device_kind(result, commands.manifest), str(recipe or "")
-        code = snippets.snippet(cell, kind, recipe_file=file)
+        file = str(changes.get("recipe") or commands.recipe_file or "")
+        code = snippets.snippet(cell, device_kind(result, commands.manifest), recipe_file=file)
         return Step(f"To use {cell.format}, edit the script's step like this:", code or "")
     has_a_launcher = (cell.ranks > 1 or script.needs_launcher) and not script.spawns_its_ranks
     command = commands.for_cells(
@@ -245,7 +244,8 @@ def _can_be_mended(result: CellResult, commands: Commands) -> bool:
 
 def _after_int8(result: CellResult, remedy: str, commands: Commands) -> Step:
     if _can_be_mended(result, commands):
-        return Step(MEND_INT8, commands.for_cells("tune", [result], framework="onnxruntime"))
+        text = "To mend int8, search ONNX Runtime's settings and the layers to keep in fp32:"
+        return Step(text, commands.for_cells("tune", [result], framework="onnxruntime"), WRONG_INT8)
     if result.verdict.is_wrong:
         return Step(f"{remedy} To try 16 bits:", commands.for_cells("run", [result], precision="fp16-pure"))
     return Step(remedy, commands.for_cells("run", [result], framework="onnxruntime"))

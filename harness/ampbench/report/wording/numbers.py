@@ -36,12 +36,12 @@ def details(result: CellResult) -> list[str]:
 
 def agreeing(judged: Predictions) -> str:
     """Counts the predictions that are the baseline's, and the different inputs that they were made for."""
-    counts = f"{round((judged.agreement or 0) * judged.predictions):,} of {judged.predictions:,}"
-    if not (inputs := judged.rests_on):
+    same, inputs = round((judged.agreement or 0) * judged.predictions), judged.rests_on
+    counts = f"{same:,} of {judged.predictions:,}"
+    if not inputs:
         return counts
     distinct = counted(inputs.count, f"distinct {inputs.kind}")
-    is_one_each = inputs.count == judged.predictions
-    return f"{counts.partition(' ')[0]} of {distinct}" if is_one_each else f"{counts}, from {distinct}"
+    return f"{same:,} of {distinct}" if inputs.count == judged.predictions else f"{counts}, from {distinct}"
 
 
 def _on_errors(sound: list[CellResult], baseline: CellResult) -> str:

@@ -7,11 +7,12 @@ from ampbench.messages.faults import Place
 from ampbench.messages.scripts import OWN
 from ampbench.protocols.recipe import LOSS, WHOLE_MODEL
 
+NOT_LAYERS = {LOSS: "the loss", WHOLE_MODEL: "the model's own forward method"}
 OPERATORS = {"mm": "matmul", "bmm": "matmul", "addmm": "matmul", "baddbmm": "matmul", "dot_general": "matmul"}
 
 
 def layer_words(layer: str) -> str:
-    return {LOSS: "the loss", WHOLE_MODEL: "the model's own forward method"}.get(layer, f"the layer {layer}")
+    return NOT_LAYERS.get(layer, f"the layer {layer}")
 
 
 def line_words(place: Place) -> str:

@@ -5,7 +5,7 @@ from keyword import iskeyword
 from ampbench.messages.timing import SUM_OF_TERMS, Usage
 from ampbench.plan.cell import Cell
 from ampbench.protocols.precision import SCALED_FORMATS
-from ampbench.protocols.recipe import LOSS
+from ampbench.protocols.recipe import has_the_loss
 
 DTYPES = {"fp16": "float16", "bf16": "bfloat16"} | dict.fromkeys(SCALED_FORMATS, "bfloat16")  # of autocast
 SPEED_LINES = {
@@ -61,7 +61,7 @@ def _forward(cell: Cell, usage: Usage, call: str) -> list[str]:
         own = f"sum({call}.values())" if usage.loss_path == SUM_OF_TERMS else call + usage.loss_path
         return [f"    loss = {own}"]
     function = usage.loss or "loss_fn"
-    if any(name.startswith(LOSS) for name in cell.keep_fp32 or ()):
+    if has_the_loss(cell.keep_fp32 or ()):
         return [f"    outputs = {call}", f"loss = {function}(outputs.float(), targets)"]
     return [f"    loss = {function}({call}, targets)"]
 

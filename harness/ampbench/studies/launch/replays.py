@@ -144,9 +144,11 @@ def _obstacle(manifest: Manifest) -> str | None:
     if not manifest.plan.allow_writes and not can_protect_files():
         return words.NO_PROTECTION
     try:
-        check_same_files(manifest.plan)
+        check_same_files(
+            manifest.plan, advice="A replay needs the code that was trained, so undo the change."
+        )
     except UsageError as error:
-        return str(error).partition(" Rounds from")[0]
+        return str(error)
     return None
 
 

@@ -15,7 +15,7 @@ from ampbench.report.plots.style import Plot
 from ampbench.report.view import View
 from ampbench.report.wording import scripts
 from ampbench.report.wording.answer import Answer, Lead, Step
-from ampbench.report.wording.places import layer_words
+from ampbench.report.wording.places import NOT_LAYERS
 from ampbench.store.folder import RECIPE
 from ampbench.studies.launch import words
 from ampbench.studies.launch.plots import launch_plots
@@ -91,7 +91,7 @@ class LaunchView(View):
         peaks = list(self.analysis.layer_peaks.items())[:LAYERS_SHOWN]
         limit = FORMATS["fp16"].largest
         lines = [
-            [layer_words(name).removeprefix("the layer "), significant(peak), f"{significant(limit / peak)}x"]
+            [NOT_LAYERS.get(name, name), significant(peak), f"{significant(limit / peak)}x"]
             for name, peak in peaks
         ]
         table = Grid(["Layer", "Largest value", "Headroom"], lines)

@@ -6,7 +6,7 @@ from typing import Any
 
 from ampbench.analysis.results import Analysis
 from ampbench.figures import percent, significant
-from ampbench.protocols.recipe import LEAST_HEADROOM, LOSS, VERSION, WHOLE_MODEL
+from ampbench.protocols.recipe import LEAST_HEADROOM, LOSS, WHOLE_MODEL, Recipe
 from ampbench.studies.tune.records import Choice, ChoiceRecord, EvaluationRecord, Goal
 from ampbench.text import counted, listed
 
@@ -64,7 +64,7 @@ class TuneAnalysis(Analysis):
         if self.failed:
             return {"tuning": tuning}
         figures = {name: float(f"{tuning[name]:.3g}") for name in ("error", "low_precision_share")}
-        recipe = {"recipe_version": VERSION, "precision": cell.precision, "keep_fp32": choice.kept_fp32}
+        recipe = Recipe(cell.precision, choice.kept_fp32 or []).as_json()
         return {"tuning": tuning, "recipe": {**recipe, "found_for": {**work, **goal, **figures}}}
 
 

@@ -84,11 +84,8 @@ class Int8View(View):
         if outcome == "failed":
             return [Step("Fix that, and run again:", self.commands.repeat)]
         chosen = found if found and outcome != "fp32-is-faster" else self.analysis.in_fp32
-        steps = [graphs.loading(chosen, "cpu") or Step("To make its file again:", self.commands.repeat)]
-        if outcome == "not-validated":
-            steps[0] = steps[0]._replace(
-                text=steps[0].text.replace("Deploy", "If it is close enough, deploy", 1)
-            )
+        verb = "If it is close enough, deploy" if outcome == "not-validated" else "Deploy"
+        steps = [graphs.loading(chosen, "cpu", verb) or Step("To make its file again:", self.commands.repeat)]
         if self.analysis.choice.out_of_budget:
             more = again(evaluations=min(max(3 * goal.evaluations, 60), MAX_ROUNDS))
             steps.append(Step("The evaluations ran out. To let the search try more choices:", more))

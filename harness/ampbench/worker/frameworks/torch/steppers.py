@@ -15,7 +15,7 @@ from ampbench.errors import TaskError, Unsupported
 from ampbench.protocols.auditable import Batch
 from ampbench.protocols.framework import Setting
 from ampbench.protocols.precision import SCALED_FORMATS
-from ampbench.protocols.recipe import LOSS
+from ampbench.protocols.recipe import has_the_loss
 from ampbench.protocols.task import Health, Prepared, Task
 from ampbench.text import listed
 from ampbench.worker.data.feed import Feed, Loading
@@ -65,7 +65,7 @@ class TorchStepper:
         # Whatever comes in 16 bits is held in this type.
         widens = "master-weights" in (self._remedy, *setting.edits.get("switches", ()))
         self._held_dtype = torch.float32 if widens else self.dtype or torch.float32
-        self.loss_in_fp32 = any(name.startswith(LOSS) for name in setting.keep_fp32)
+        self.loss_in_fp32 = has_the_loss(setting.keep_fp32)
         self.prepare_weights(setting)
         if setting.format not in SCALED_FORMATS:
             scaled.restore(self.model)  # which the user's own call of `apply` may have converted
