@@ -101,7 +101,7 @@ def test_attention_and_recurrence_are_fused_as_on_a_card(mode):
     assert {alike.format for alike in amp.operators if alike.macs} == {"fp16"}
 
 
-def test_a_script_is_traced_without_its_data_its_logging_or_its_evaluation():
+def test_a_script_is_traced_without_its_data_its_logging_its_evaluation_or_its_checkpoint():
     Path("train.py").write_text(
         "import sys, torch\n"
         "model = torch.nn.Linear(64, 32)\n"
@@ -113,12 +113,13 @@ def test_a_script_is_traced_without_its_data_its_logging_or_its_evaluation():
         "    print(f'{loss:.2f}', (scores > 0).sum().item(), scores.detach().numpy().max())\n"
         "    if not step:\n"
         "        with torch.no_grad(): model(data[:4096])\n"
+        "        torch.save([model.state_dict(), optimizer.state_dict()], 'checkpoint.pt')\n"
     )
     run = unreported("forecast", "train.py", gpu="T4", script_args=[8])
     row, trace = rows_by_precision(run)["fp16"], traces(run, "fp16")[0]
     assert trace.is_fake and total(trace, "macs") == 2 * 8 * 64 * 32
     assert (row["batch_size"], row["forecast_limit"]) == (8, "host") and row["forecast_speedup"] < 1
-    assert row["forecast_memory_bytes"] < 2**16
+    assert row["forecast_memory_bytes"] < 2**16 and not Path("checkpoint.pt").exists()
 
 
 ON_A_DEVICE = """

@@ -56,6 +56,8 @@ class FakeWeights:
             "__format__",
             lambda plain, fake, spec: plain(fake, spec) if fake.dim() else format(fake.item(), spec),
         )
+        # A checkpoint is thrown away here. One that is loaded again has the wrong sizes, and so raises.
+        patch(FakeTensor, "__reduce_ex__", lambda *_: (torch.zeros, (0,)))
         for method in ("numpy", "tolist"):
             patch(FakeTensor, method, self._read_out)
 
