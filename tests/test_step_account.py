@@ -15,12 +15,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ampbench.analysis.causes.account import account_of, line_of
+from ampbench.analysis.causes.lines import Contrast
+from ampbench.studies.explain.results import Timings
 from ampbench.worker.frameworks.torch.profiler import TorchProfiler
 from ampbench.worker.frameworks.torch.recipes import layers_of
 from ampbench.worker.profiling.origins import origin_of
 from ampbench.worker.profiling.profile import Window
 from ampbench.worker.profiling.taking import by_line
-from support import BRIEF, ROOT, by_precision, cli
+from support import BRIEF, ROOT, by_precision, cli, rows_by_precision, unreported
 
 SCRIPT, MODELS = ROOT / "tests/scripts/slow_steps.py", ROOT / "tests/models/slow_steps.py"
 # Each waste: where it is, the causes of which it must get one, and a change that must be tried for it.
@@ -125,6 +127,16 @@ def test_a_change_acts_on_its_line_alone(kind, program, printed):
         [sys.executable, "-c", CHANGED, kind, "own.py", "4"], capture_output=True, text=True
     )
     assert done.stdout.strip() == printed, done.stderr
+
+
+def test_an_optimizers_arithmetic_is_tried_under_autocast_and_checked(monkeypatch):
+    """Whether it is faster goes by the CPU, so that alone is taken as given."""
+    monkeypatch.setattr(Contrast, "has_no_fast_path", False)
+    monkeypatch.setattr(Timings, "helped", True)
+    brief = {"device": "cpu", "rounds": 1, "seconds": 0.1}
+    run = unreported("explain", SCRIPT, precision="own", script_args=["orthogonal"], **brief)
+    (tried,) = causes_at(rows_by_precision(run)["own"], "orthogonal")["fp32-arithmetic"]["tried"]
+    assert (tried["change"], tried["failure"], tried["numerics"]) == ("into-autocast", None, "ok")
 
 
 def test_without_audits_the_page_says_that_no_remedy_was_tried():

@@ -292,7 +292,8 @@ def test_noise_in_the_fp32_arithmetic_is_not_taken_for_a_fast_path():
     fp32 = traced((10, "forward", "matmul", 2, WIDE), (20, "optimizer", "matmul", 120, WIDE))
     fp16 = traced((10, "forward", "matmul", 4, NARROW), (20, "optimizer", "matmul", 100, WIDE), flops=5e12)
     run, causes = explained(fp32, fp16)
-    assert "no-fast-path" in causes and rows(run.summary)[1]["speedup_limit"] is None
+    assert causes["no-fast-path"]["where"]["line"] == 10 and rows(run.summary)[1]["speedup_limit"] is None
+    assert causes["fp32-arithmetic"]["remedy"].startswith("On a device that has fast kernels")
 
 
 def holding(line, mebibytes, **more):

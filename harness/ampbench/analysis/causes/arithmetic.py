@@ -1,9 +1,10 @@
 """Causes in what AMP computes."""
 
 import math
-from dataclasses import replace
+from functools import partial
+from typing import Any
 
-from ampbench.analysis.causes.account import HEAVY, PARTS, joined
+from ampbench.analysis.causes.account import HEAVY, PARTS, is_wide, joined
 from ampbench.analysis.causes.case import NO_GAIN, Case
 from ampbench.analysis.causes.lines import FAST_PATH_GAIN, GOOD_SPEEDUP, Pair, label
 from ampbench.analysis.causes.waiting import HOST_SHARE, input_bound, outside_the_steps
@@ -40,10 +41,8 @@ def fp32_arithmetic(case: Case) -> Cause | None:
     ):
         return None
     _, gain, speedup = case.saving(wide.seconds * (1 - 1 / max(contrast.heavy_gain or 1, 1)))
-    found = case.cause("fp32-arithmetic", True, wide.seconds, where=wide.place, wide=wide)
-    return (
-        found if contrast.has_no_fast_path else replace(found, expected_gain=gain, expected_speedup=speedup)
-    )
+    found = partial(case.cause, "fp32-arithmetic", True, wide.seconds, where=wide.place, wide=wide)
+    return found(no_fast_path=True) if contrast.has_no_fast_path else found(gain, speedup)
 
 
 def tf32_baseline(case: Case) -> Cause | None:
@@ -58,10 +57,10 @@ def no_fast_path(case: Case) -> Cause | None:
     gain, own, before = case.kernel_gain, case.own.heavy_seconds, case.before.heavy_seconds
     if case.contrast.has_no_fast_path if case.contrast else gain is not None and gain < FAST_PATH_GAIN:
         rates = {kind: (rate, case.before.flops.get(kind, 0)) for kind, rate in case.own.flops.items()}
-        back = max(1 / case.speedup, 1)
-        return case.cause(
-            "no-fast-path", True, max(own - before, 0), back, 1.0, rates=rates, caveat=case.caveat
-        )
+        expected = max(own - before, 0), max(1 / case.speedup, 1), 1.0
+        narrow = case.own.account.of_kind(*HEAVY).where(lambda one: one.origin.phase and not is_wide(one))
+        facts: dict[str, Any] = {"narrow": narrow, "rates": rates, "caveat": case.caveat}
+        return case.cause("no-fast-path", True, *expected, where=narrow.place, **facts)
     if case.untested and case.caveat and _may_gain_nothing(case):
         return case.cause("no-fast-path", False, speed=case.speedup, caveat=case.caveat)
     return None

@@ -197,12 +197,14 @@ def _on_arithmetic(cause: Cause, result: CellResult) -> str:
                 f"{name} runs at {times(speedup)} the speed of true {baseline}, but {times(over_tf32)} that "
                 f"of TF32, which alone gives {times(speedup / over_tf32)}."
             )
-        case "no-fast-path", {"rates": rates, "caveat": caveat}:
+        case "no-fast-path", {"rates": rates, "caveat": caveat, "narrow": narrow}:
             clauses = "; ".join(
                 f"a large {kind} runs at {flops(own)} in {name} and {flops(usual)} in {baseline}"
                 for kind, (own, usual) in rates.items()
             )
-            return f"On this device {clauses}." + (f" The reason: {caveat}." if caveat else "")
+            text = f"On this device {clauses}." + (f" The reason: {caveat}." if caveat else "")
+            spent = f"A step spends {duration(narrow.seconds)} on arithmetic in {name}."
+            return f"{spent}{lines.on_lines(narrow)} {text}" if narrow else text
         case "no-fast-path", {"speed": speed, "caveat": caveat}:
             return f"It runs at {times(speed)} the speed, and {caveat}."
         case "slow-operator", {"slow": slow}:

@@ -71,8 +71,9 @@ def _choices(cause: Cause, result: CellResult) -> list[Choice]:
     match cause.id, cause.facts:
         case "fp32-arithmetic", {"wide": wide} if wide.largest.dtype == "float64":
             return [Choice(FROM_FLOAT64)]
-        case "fp32-arithmetic", _:
-            text = f"Run that arithmetic in {cell.format}: put it under autocast, or cast its operands."
+        case "fp32-arithmetic", facts:
+            start = "On a device that has fast kernels, run" if facts.get("no_fast_path") else "Run"
+            text = f"{start} that arithmetic in {cell.format}: put it under autocast, or cast its operands."
             return [Choice(text, "into-autocast")]
         case "slow-operator", {"slow": slow}:
             return [choice for pair in slow for choice in _for_an_operator(pair, result, baseline)]
