@@ -130,6 +130,8 @@ if device == "cuda":
     torch.cuda.set_device(0)
     model.cuda()
     torch.set_default_device("cuda:0")
+    torch.save(torch.ones(2), "ones.pt")
+    assert torch.load("ones.pt", "cuda").sum() == torch.load(f="ones.pt", map_location="cuda").sum()
 optimizer = torch.optim.SGD(model.to(torch.device(device)).parameters(), 0.1)
 while True:
     batch = torch.randn(8, 64, device=device)

@@ -33,7 +33,7 @@ def move_cuda_to_the_cpu() -> None:
     """Holds for the rest of this thread."""
     internals.add_function_mode_for_good(_OnTheCpu())
     patch(internals.DeviceMode, "__init__", lambda made, mode, device: made(mode, _cpu_for(device)))
-    patch(torch, "load", lambda load, file, *args, **named: load(file, **named | {"map_location": "cpu"}))
+    patch(torch, "load", lambda load, *args, **named: load(*args[:1], **named | {"map_location": "cpu"}))
     for name, answer in ANSWERS.items():
         patch(torch.cuda, name, lambda *_, answer=answer, **__: answer)
     torch.compiler.set_stance("force_eager")  # a forecast is of the code as it is before compiling
