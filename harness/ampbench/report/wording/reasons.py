@@ -53,7 +53,9 @@ class Reason(NamedTuple):
 
     @property
     def words_and_line(self) -> str:
-        return f"{self.words}, at {line_words(self.where)}" if self.where.file else self.words
+        """A device that emulates the format is slow at every line, so none is to blame."""
+        has_a_line = self.where.file and self.id != "no-fast-path"
+        return f"{self.words}, at {line_words(self.where)}" if has_a_line else self.words
 
     @property
     def title(self) -> str:

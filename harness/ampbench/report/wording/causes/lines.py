@@ -103,10 +103,9 @@ def on_a_slow_operator(pair: Pair, name: str, baseline: str) -> str:
     if copied := line.copied:
         copies = f"{'copies' if copied.times >= 1.5 else 'a copy'} of {size(copied.copy_bytes)}"
         verb = "cast" if operator.kind == "cast" else "copied"
-        return (
-            f"{text}. That line makes {line.calls:,.0f} {pair.name} a step, and {tensor_words(copied)} is "
-            f"{verb} {how_often(copied.times)}, into {copies}."
-        )
+        calls = f"That line makes {line.calls:,.0f} {pair.name} a step, and"
+        start = calls if line.calls >= 1.5 else "There,"
+        return f"{text}. {start} {tensor_words(copied)} is {verb} {how_often(copied.times)}, into {copies}."
     return f"{text}.{on_the_kernel(line, pair.before)}"
 
 
