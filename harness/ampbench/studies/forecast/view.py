@@ -24,7 +24,7 @@ from ampbench.text import listed
 
 CARD_COLOURS = ("#332288", "#117733", "#cc6677", "#44aa99", "#aa4499", "#999933")  # none is a precision's
 LARGEST_CARD = "B200"
-CAPTION = "Each band is a forecast's range. A line ends at the largest batch that would fit."
+CAPTION = "Each band is a forecast's range. A line ends at the largest power of two that would fit."
 
 
 class ForecastAnalysis(Analysis):
