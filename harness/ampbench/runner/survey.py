@@ -6,7 +6,6 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from ampbench.messages.scripts import OWN, SURVEYED_ROUNDS, ScriptSurvey
 from ampbench.options import spelling
@@ -57,10 +56,10 @@ class Survey:
         seconds = SURVEYED_ROUNDS * plan.seconds_alone if procedure.will_time(plan) else 0
         baseline = replace(first, runs_as="fp32", format="fp32")
         look = partial(surveyed, baseline, first.mode if MODE.name in asked else "", seconds)
-        changes: dict[str, Any] = {"cuda_is_the_cpu": True} if procedure.only_traces else {}
         may_fake = procedure.only_traces and may_be_fake(first, plan)
-        found = look(partial(self._fake_worker, **changes)) if may_fake else None
-        found = found if isinstance(found, ScriptSurvey) else look(partial(self._worker, **changes))
+        found = look(partial(self._fake_worker, cuda_is_the_cpu=True)) if may_fake else None
+        if not isinstance(found, ScriptSurvey):
+            found = look(partial(self._worker, cuda_is_the_cpu=procedure.only_traces))
         if isinstance(found, ScriptSurvey):
             return with_survey(plan, cells, found, spelling.is_among(OWN, asked.get(PRECISION.name)))
         if found.met_a_full_disk:  # a plan would keep this failure for good

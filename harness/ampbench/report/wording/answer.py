@@ -131,8 +131,8 @@ def _what_went_wrong(result: CellResult, verb: str) -> str:
     if (fault := result.outcome.finding) and fault.id == NO_CPU_KERNEL:
         return f"cannot run here. {str(result.outcome.reason).rstrip('.')}"
     if not result.ran:
-        fates = {"oom": "ran out of memory", "timeout": "timed out", "unsupported": f"{verb} unsupported"}
-        return fates.get(result.outcome.status, "failed")
+        by_status = {"oom": "ran out of memory", "timeout": "timed out", "unsupported": f"{verb} unsupported"}
+        return by_status.get(result.outcome.status, "failed")
     if result.verdict.is_broken:
         return f"{verb} broken"
     return "skipped most of its steps" if result.timing.finite else "gave NaN or infinity"

@@ -15,7 +15,6 @@ from torch.optim import Optimizer
 from ampbench.errors import UsageError
 from ampbench.messages.flights import Job
 from ampbench.messages.scripts import CASTS_REPLACED, OWN, UNCOMPILED
-from ampbench.protocols.recipe import WHOLE_MODEL, has_the_loss
 from ampbench.text import printable
 from ampbench.worker.data.nesting import arrays_in
 from ampbench.worker.frameworks.torch import internals
@@ -48,8 +47,7 @@ class LaunchHooks(Listener):
         if job.precision != OWN:
             enforce = partial(set_tf32, job.precision == "tf32")
             self._autocast = OutsideAutocast(events, "cpu", AUTOCAST_DTYPES.get(job.precision), enforce)
-            self._autocast.covers_the_models = WHOLE_MODEL not in job.keep_fp32
-            self._autocast.covers_the_loss = not has_the_loss(job.keep_fp32)
+            self._autocast.leave_out(job.keep_fp32)
             if job.precision == "fp16" and self._autocast.covers_the_models:
                 scaler = OutsideScaler(events, FIRST_SCALE)
         self._amp = self._autocast or OwnAmp(events, "cpu", in_detail=False)

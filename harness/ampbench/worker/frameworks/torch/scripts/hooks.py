@@ -17,7 +17,7 @@ from ampbench.messages.scripts import CASTS_REPLACED, OWN, OwnLoop, ScriptSurvey
 from ampbench.protocols.auditable import Trace
 from ampbench.protocols.framework import Adapter, Setting
 from ampbench.protocols.precision import SCALED_FORMATS
-from ampbench.protocols.recipe import WHOLE_MODEL, has_the_loss
+from ampbench.protocols.recipe import WHOLE_MODEL
 from ampbench.protocols.task import Health
 from ampbench.worker.audit.arithmetic import counted, with_float32_errors
 from ampbench.worker.data.nesting import outputs_are_finite
@@ -94,8 +94,7 @@ class TorchScriptHooks(Listener):
     def keep(self, names: Sequence[str]) -> None:
         self._kept.choose(names)
         if self._autocast:
-            self._autocast.covers_the_models = WHOLE_MODEL not in names
-            self._autocast.covers_the_loss = not has_the_loss(names)
+            self._autocast.leave_out(names)
         scaler = None if WHOLE_MODEL in names else self._scaler
         # The finder is the last to hear of a step's end, since it may pause the script there.
         first = self, self._finder, self._replay, self._batches, self._own, self._autocast

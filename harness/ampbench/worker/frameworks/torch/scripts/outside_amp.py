@@ -1,6 +1,6 @@
 """Switches a script's own AMP off, and applies a cell's precision in its place."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 from weakref import WeakSet
 
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from ampbench.messages.scripts import BCE_IN_FP32, INPUTS_WIDENED, WEIGHTS_CONVERTED
+from ampbench.protocols.recipe import WHOLE_MODEL, has_the_loss
 from ampbench.worker.data.nesting import arrays_in, map_arrays
 from ampbench.worker.frameworks.torch import internals
 from ampbench.worker.frameworks.torch.models import convert_narrow_weights
@@ -36,7 +37,7 @@ class OutsideAutocast(Listener):
         self._events, self._device, self._dtype, self._enforce = events, device, dtype, enforce
         self._foreign = set(NARROW) - {dtype}
         self._is_on = self._stays_on = False
-        self.covers_the_models = self.covers_the_loss = True
+        self.covers_the_models = self._covers_the_loss = True
         self._ignored: list[bool] = []
         self._converted: WeakSet[nn.Module] = WeakSet()
         self._has_own_autocast = self._has_enforced = False
@@ -51,6 +52,10 @@ class OutsideAutocast(Listener):
         patch(torch.autocast, "__exit__", self._exit)
         patch(torch.amp.GradScaler, "__init__", _switched_off)
         patch(nn.functional, "binary_cross_entropy", self._binary_cross_entropy)
+
+    def leave_out(self, kept: Collection[str]) -> None:
+        """A recipe may keep the whole model or the loss in fp32, as well as layers."""
+        self.covers_the_models, self._covers_the_loss = WHOLE_MODEL not in kept, not has_the_loss(kept)
 
     def move_to(self, device: str) -> None:
         if device != self._device:
@@ -70,7 +75,7 @@ class OutsideAutocast(Listener):
             self._enforce()
         if self._dtype and self.covers_the_models:
             is_training = internals.will_be_differentiated() and self._events.trains
-            self._stays_on = self._is_on or (is_training and self.covers_the_loss)
+            self._stays_on = self._is_on or (is_training and self._covers_the_loss)
             self._switch(True)
         if WEIGHTS_CONVERTED in self.changes:
             return _widened(inputs)  # type: ignore[no-any-return]
